@@ -1,0 +1,1 @@
+"""The `srl-interp` command: thin commands over the verbs."""

@@ -1,0 +1,181 @@
+"""The one place where a user's file becomes text: size limits, gzip and encodings."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from srl_interp.support.errors import DataError, first_line, warn
+
+MAX_LINE = 1_000_000
+"""Characters in a line. The longest line of a public corpus here has under 20,000."""
+MAX_BYTES = 1 << 30
+"""Bytes in a file or an archive, once unpacked."""
+MAX_RATIO = 200
+"""How many times its packed size a file may unpack to, beyond its first 32 MB. Corpora reach about 30."""
+MAX_DEPTH = 32
+"""Levels of nesting in JSON. The QA-SRL Bank has 9."""
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_MULTIBYTE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def unpacked_limit(packed: int) -> int:
+    return min(MAX_BYTES, max(32 << 20, packed * MAX_RATIO))
+
+
+def too_large(name: object, limit: int) -> DataError:
+    return DataError(f"{name} unpacks to more than the limit of {limit >> 20} MB. Unpack it, or split it into parts.")
+
+
+def gunzip(path: Path, raw: bytes) -> bytes:
+    """The content of a gzip file. Anything else is returned as it is."""
+    if not raw.startswith(b"\x1f\x8b"):
+        return raw
+    limit = unpacked_limit(len(raw))
+    try:
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(limit + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{path} is a damaged gzip file ({first_line(error)}). Copy or download it again.") from error
+    if len(unpacked) > limit:
+        raise too_large(path, limit)
+    return unpacked
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise DataError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB. Split it into parts.")
+        return gunzip(path, path.read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _guess_encoding(raw: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if raw.startswith(mark):
+            return encoding
+    head = raw[:2000]
+    if head.count(0) > len(head) / 4:
+        return "utf-16-le" if head[1::2].count(0) > head[0::2].count(0) else "utf-16-be"
+    return "utf-8"
+
+
+def decode(name: str, raw: bytes) -> str:
+    encoding = _guess_encoding(raw)
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
+        failure = DataError(f"{name}, line {line}: not valid {encoding.upper()}. Save the file again as UTF-8.")
+        text = raw.decode("cp1252", "replace")
+        # Text that is partly UTF-8, or has long runs of accented letters, is not Windows-1252.
+        if encoding != "utf-8" or _MULTIBYTE.search(raw) or re.search("\ufffd|[\xc0-\xff]{4}", text):
+            raise failure from error
+        warn(f"{name} is not UTF-8, so it was read as Windows-1252. If accents look wrong, save it as UTF-8.")
+    if "\0" in text:
+        raise DataError(f"{name} is not a text file, or is damaged: it holds NUL bytes.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        containers = (item for item in level if isinstance(item, dict | list))
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+        if not level:
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class Document:
+    """A file's content, with the means to report a fault by file and line."""
+
+    path: Path
+    raw: bytes
+
+    @classmethod
+    def open(cls, path: Path) -> "Document":
+        return cls(path, read_bytes(path))
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
+    def fault(self, line: int, problem: str) -> DataError:
+        return DataError(f"{self.name}, line {line}: {problem}")
+
+    @cached_property
+    def text(self) -> str:
+        return decode(self.name, self.raw)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        lines = self.text.split("\n")
+        for number, line in enumerate(lines, 1):
+            if len(line) > MAX_LINE:
+                raise self.fault(number, f"longer than the limit of {MAX_LINE:,} characters. Put one record on a line.")
+        return lines
+
+    def blocks(self) -> Iterator[list[tuple[int, str]]]:
+        """Numbered lines, in the groups that empty lines separate."""
+        block: list[tuple[int, str]] = []
+        for number, line in enumerate([*self.lines, ""], 1):
+            if line.strip():
+                block.append((number, line))
+            elif block:
+                yield block
+                block = []
+
+    def json_objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The objects of JSON Lines, or of one JSON array, each with the line on which it starts."""
+        text, decoder = "\n".join(self.lines), json.JSONDecoder(object_pairs_hook=_refuse_twins)
+        opening = re.match(r"\s*\[", text)
+        gap = re.compile(r"[\s,]*" if opening else r"[\s\ufeff]*")
+        end, counted, line = opening.end() if opening else 0, 0, 1
+        while True:
+            start = gap.match(text, end).end()  # type: ignore[union-attr]
+            line, counted = line + text.count("\n", counted, start), start
+            if opening and text.startswith("]", start) and not text[start + 1 :].strip():
+                return
+            if start == len(text) and not opening:
+                return
+            try:
+                value, end = decoder.raw_decode(text, start)
+                if _SURROGATE.search(text, start, end):
+                    json.dumps(value, ensure_ascii=False).encode()
+                deep = text.count("{", start, end) + text.count("[", start, end) > MAX_DEPTH and _is_too_deep(value)
+            except RecursionError:
+                deep = True
+            except ValueError as error:
+                problem = getattr(error, "msg", None) or first_line(error)
+                raise self.fault(line, f"not valid JSON ({problem}). Mend or remove this record.") from error
+            if deep:
+                raise self.fault(line, f"JSON nested deeper than the limit of {MAX_DEPTH} levels.")
+            if not isinstance(value, dict):
+                raise self.fault(line, "expected a JSON object, in curly brackets.")
+            yield line, value
+
+
+def _refuse_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        for key, value in pairs:
+            if content[key] != value:
+                raise ValueError(f"the key {key[:40]!r} has two values")
+    return content

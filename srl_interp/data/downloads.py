@@ -1,0 +1,58 @@
+"""Public corpora: where their files are, and checked downloads."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from srl_interp.support.errors import DataError, UnreachableError, first_line
+from srl_interp.support.files import atomic, cache_home
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file, by its path below the data folder. `sha256` is None for archives that their host builds on request."""
+
+    path: str
+    url: str
+    sha256: str | None
+
+
+def find_local(path: str) -> Path | None:
+    """The file in `$SRL_INTERP_DATA`, else among earlier downloads."""
+    roots = [os.environ.get("SRL_INTERP_DATA"), cache_home() / "data"]
+    return next((file for root in roots if root and (file := Path(root, path).expanduser()).is_file()), None)
+
+
+def _is_intact(file: Path, download: Download) -> bool:
+    with file.open("rb") as handle:
+        return download.sha256 in (None, hashlib.file_digest(handle, "sha256").hexdigest())
+
+
+def fetch(download: Download) -> Path:
+    """A checked local copy of the file, downloaded if there is none."""
+    import pooch
+    import requests
+
+    target = cache_home() / "data" / download.path
+    if local := find_local(download.path):
+        if _is_intact(local, download):
+            return local
+        if local != target:
+            raise DataError(
+                f"{local} does not match its checksum: it is cut short or changed. "
+                f"Replace it from {download.url}, or pass its path to read it as it is."
+            )
+    by_hand = f"Or save the file as {download.path} in a folder, and set SRL_INTERP_DATA to that folder."
+    with atomic(target) as scratch:
+        try:
+            pooch.HTTPDownloader(timeout=(10, 60), chunk_size=1 << 16)(download.url, str(scratch), None)
+        except requests.RequestException as error:
+            # A connection that breaks once bytes have arrived is a damaged download, not an absent source.
+            started = scratch.exists() and scratch.stat().st_size > 0
+            if isinstance(error, requests.ConnectionError | requests.Timeout) and not started:
+                raise UnreachableError(f"Cannot reach {download.url}. Check the network. {by_hand}") from error
+            raise DataError(f"Downloading {download.url} failed ({first_line(error)}). Try again. {by_hand}") from error
+        if not _is_intact(scratch, download):
+            raise DataError(f"{download.url} arrived damaged: it does not match its checksum. Try again. {by_hand}")
+    return target

@@ -1,0 +1,123 @@
+"""Questions, and the corpus that holds them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from srl_interp.support.errors import DataError, OptionError, check_choice, suggest
+from srl_interp.support.frozen import FrozenDict
+from srl_interp.support.hashing import digest
+
+from .roles import canonical_role
+
+Span = tuple[int, int]
+"""Character offsets, end exclusive."""
+
+SPLITS = ("train", "dev", "test")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Example:
+    """A question about a sentence. The first answer is the training target."""
+
+    sentence: str
+    question: str
+    answers: tuple[Span, ...]
+    role: str
+    sentence_id: str
+    predicate: str | None = None
+    predicate_span: Span | None = None
+    voice: str | None = None
+    raw_role: str | None = None
+    """The label before it was collapsed, such as ARG2."""
+    role_source: str = "given"
+    item: str | None = None
+    split: str | None = None
+    extra: Mapping[str, Any] = field(default=FrozenDict())
+
+    @property
+    def answer(self) -> str:
+        return self.sentence[slice(*self.answers[0])]
+
+    @property
+    def id(self) -> str:
+        """A hash of the text and spans, so that a label or a score cannot attach to another question."""
+        return digest(self.sentence, self.question, self.answers[0], self.predicate_span)[:12]
+
+    @property
+    def unit(self) -> str:
+        """What is sampled, split and resampled as a whole: the item, else the sentence."""
+        return self.item if self.item is not None else self.sentence
+
+
+@dataclass(frozen=True, slots=True)
+class Skip:
+    """A row that was left out, and why."""
+
+    reason: str
+    file: str
+    line: int
+
+
+def count_skips(skips: Iterable[Skip]) -> Mapping[str, int]:
+    return FrozenDict(Counter(skip.reason for skip in skips))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Corpus:
+    """Questions in three splits. `split_given` is False where `load_data` made the split itself."""
+
+    name: str
+    train: tuple[Example, ...] = ()
+    dev: tuple[Example, ...] = ()
+    test: tuple[Example, ...] = ()
+    skips: tuple[Skip, ...] = ()
+    labels: str = "given"
+    split_given: bool = True
+
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        return (*self.train, *self.dev, *self.test)
+
+    @property
+    def skipped(self) -> Mapping[str, int]:
+        """Reason → number of rows left out. `skips` has their files and lines."""
+        return count_skips(self.skips)
+
+    @cached_property
+    def roles(self) -> tuple[str, ...]:
+        """Commonest first."""
+        return tuple(role for role, _ in Counter(example.role for example in self.examples).most_common())
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(*(digest(*((e.id, e.answers, e.role, e.item) for e in self.split(name))) for name in SPLITS))[:16]
+
+    def split(self, name: str) -> tuple[Example, ...]:
+        check_choice("split", name, SPLITS)
+        examples: tuple[Example, ...] = getattr(self, name)
+        return examples
+
+    def filled_split(self, name: str) -> tuple[Example, ...]:
+        if not self.split(name):
+            sizes = ", ".join(f"{split} {len(self.split(split))}" for split in SPLITS)
+            raise DataError(
+                f"{self.name} has no {name} questions ({sizes}). Add some, choose another split=, "
+                "or pass this corpus as score_on= and fit on another."
+            )
+        return self.split(name)
+
+    def find_role(self, name: str) -> str:
+        """This corpus's spelling of a role, given in any letter case or by its PropBank name."""
+        if not isinstance(name, str):
+            raise OptionError(f"A role is a name such as 'Agent', not {name!r}.")
+        for role in self.roles:
+            if role.casefold() == canonical_role(name).casefold():
+                return role
+        raise OptionError(f"{self.name} has no questions with the role {name!r}. {suggest(name, self.roles)}")
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name}={len(self.split(name))}" for name in SPLITS)
+        return f"Corpus({self.name!r}, labels={self.labels!r}, {sizes}, skipped={len(self.skips)})"

@@ -1,0 +1,102 @@
+"""`load_data`: one way in for every corpus."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from srl_interp.support.errors import DataError, UnreachableError, suggest, warn
+
+from .catalogue import SOURCES
+from .examples import SPLITS, Corpus, Example, Skip, count_skips
+from .formats import in_split, read_path
+from .readers import records
+from .sampling import partition
+
+SHARES = (0.7, 0.15, 0.15)
+
+
+def load_data(source: Any = "auto", *, labels: Any = None) -> Corpus:
+    """Read questions with their answers and roles.
+
+    Args:
+        source: A name from `srl-interp data`, a file or a folder of splits, a list of dicts, a DataFrame, a
+            `datasets.Dataset` or `DatasetDict`, or a `Corpus`. "auto" is QA-SRL; only if its source cannot be
+            reached does it warn and take the bundled minimal-pairs.
+        labels: Where roles come from: "slots" (the question's form), "propbank" (the bundled tagger's labels for
+            QA-SRL), or a label table or tagger's predictions. By default, the corpus's own.
+
+    Rows with no split are split 70/15/15 by item, else by sentence.
+    """
+    return _read(source)
+
+
+def _read(source: Any) -> Corpus:
+    if isinstance(source, Corpus):
+        return source
+    if isinstance(source, str) and source == "auto":
+        try:
+            return _read("qasrl")
+        except UnreachableError as error:
+            warn(f"Using the bundled minimal-pairs set in place of QA-SRL. {error}")
+            return _read("minimal-pairs")
+    if isinstance(source, str) and source in SOURCES:
+        if (read := SOURCES[source].read) is None:
+            raise DataError(f"{source} holds no questions. It is for: {SOURCES[source].about}.")
+        return assemble(source, read())
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if not os.fspath(source) or not os.path.exists(path):
+            names = [name for name, known in SOURCES.items() if known.read]
+            raise DataError(f"There is no file or corpus named {os.fspath(source)!r:.200}. {suggest(source, names)}")
+        return assemble(os.fspath(source), read_path(path))
+    return assemble("in-memory data", _read_memory(source))
+
+
+def _read_memory(source: Any) -> Iterable[Example | Skip]:
+    if isinstance(source, Mapping):
+        if source and all(key in records.SPLIT_NAMES for key in source):
+            return [
+                row for key in source for row in in_split(iter(_read_memory(source[key])), records.SPLIT_NAMES[key])
+            ]
+        raise DataError("A mapping must have splits as keys (train, dev, test). Pass columns as a DataFrame.")
+    if hasattr(source, "columns") and hasattr(source, "to_dict"):
+        records.check_columns(source.columns, "The DataFrame")
+        if not source.columns.is_unique:
+            raise DataError("The DataFrame has two columns of the same name. Rename or remove one.")
+        source = source.to_dict("records")
+    if not isinstance(source, Iterable) or isinstance(source, bytes):
+        raise DataError(f"Data is a name, a path, a Corpus or a table of questions, not {type(source).__name__}.")
+    rows = list(source)
+    if rows and all(isinstance(row, Example) for row in rows):
+        return rows
+    return records.read(enumerate(rows, 1), "in-memory data", "row")
+
+
+def assemble(name: str, rows: Iterable[Example | Skip]) -> Corpus:
+    examples, skips = [], []
+    for row in rows:
+        if isinstance(row, Skip):
+            skips.append(row)
+        else:
+            examples.append(row)
+    if not examples:
+        reasons = "".join(f" {count} rows: {reason}." for reason, count in count_skips(skips).items())
+        raise DataError(f"{name} has no usable questions.{reasons}")
+    given = Counter(example.split is not None for example in examples)
+    if len(given) > 1:
+        stray = next(example for example in examples if example.split is None)
+        raise DataError(
+            f"{name}: {given[False]} rows have no split while the others do, first {stray.sentence[:60]!r}. "
+            "Fill in the column, or remove it."
+        )
+    if given[False]:
+        parts = zip(SPLITS, partition(examples, SHARES, "split"), strict=True)
+        examples = [replace(example, split=split) for split, part in parts for example in part]
+    train, dev, test = (tuple(example for example in examples if example.split == split) for split in SPLITS)
+    labels = "+".join(sorted({example.role_source for example in examples}))
+    return Corpus(
+        name=name, train=train, dev=dev, test=test, skips=tuple(skips), labels=labels, split_given=not given[False]
+    )

@@ -1,0 +1,1 @@
+"""One reader per file format. Each yields an `Example` or a `Skip` for every question it meets."""

@@ -1,0 +1,165 @@
+"""A user's own questions: one record each, from a table, JSON or memory."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from srl_interp.data.examples import Example, Skip, Span
+from srl_interp.data.roles import canonical_role
+from srl_interp.data.spans import clean_text, find_phrase, locate_answers
+from srl_interp.data.tables import column_key, is_blank
+from srl_interp.support.errors import DataError
+from srl_interp.support.frozen import FrozenDict, freeze
+from srl_interp.support.hashing import digest
+
+REQUIRED = ("sentence", "question", "answer", "role")
+# In order of preference. A column that loses to an earlier spelling is kept as the user's own.
+_SPELLINGS = {
+    "sentence": ("sentence", "context"),
+    "question": ("question",),
+    "answer": ("answer", "answers"),
+    "role": ("role",),
+    "predicate": ("predicate", "verb"),
+    "split": ("split",),
+    "item": ("item", "itemid"),
+    "answer_start": ("answerstart", "answeroffset", "offset"),
+    "predicate_start": ("predicatestart", "predicateoffset"),
+    "sentence_id": ("sentenceid",),
+    "voice": ("voice",),
+}
+SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+    ("dev", "development", "val", "valid", "validation"), "dev"
+)
+_EDGE_PUNCTUATION = ".,;:!?\"'"
+
+
+def likeness(keys: set[str]) -> int:
+    return sum(not keys.isdisjoint(_SPELLINGS[field]) for field in REQUIRED)
+
+
+def _map_columns(names: tuple[str, ...], place: str) -> dict[str, str]:
+    by_key: dict[str, str] = {}
+    for name in names:
+        if by_key.setdefault(column_key(name), name) != name:
+            raise DataError(f"{place}: {name!r} and {by_key[column_key(name)]!r} are the same column. Remove one.")
+    return {
+        field: name
+        for field, spellings in _SPELLINGS.items()
+        if (name := next((by_key[key] for key in spellings if key in by_key), "")) != ""
+    }
+
+
+def check_columns(names: Iterable[object], place: str) -> None:
+    names = [str(name) for name in names]
+    keys = set(map(column_key, names))
+    if missing := [field for field in REQUIRED if keys.isdisjoint(_SPELLINGS[field])]:
+        raise DataError(
+            f"{place} has no {' or '.join(map(repr, missing))} column. It needs {', '.join(REQUIRED)}; "
+            f"it has {', '.join(name[:30] for name in names[:12]) or 'none'}."
+        )
+
+
+def _text(value: Any, field: str) -> str:
+    if isinstance(value, Mapping | tuple):
+        raise ValueError(f"{field} must be text, not a list or an object")
+    # A spreadsheet or a DataFrame turns 1990 into 1990.0.
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return "" if value is None else clean_text(str(value))
+
+
+def _offset(value: Any, field: str) -> int | None:
+    if is_blank(value):
+        return None
+    if not (match := re.fullmatch(r"\+?([0-9]{1,9})(?:[.,]0{1,2})?", _text(value, field))):
+        raise ValueError(f"{field} must be a number of characters from 0, not {str(value)[:30]!r}")
+    return int(match[1])
+
+
+def _span_at(raw: str, sentence: str, phrase: str, offset: int) -> Span | None:
+    """The phrase at an offset into the sentence as it was typed, or as it is once cleaned."""
+    places = find_phrase(sentence, phrase)
+    starts = [len(clean_text(f"{text[:offset]}x")) - 1 for text in (raw, unicodedata.normalize("NFC", raw))]
+    return next((span for start in (*starts, offset) for span in places if span[0] == start), None)
+
+
+def _answer_texts(value: Any, offset: Any) -> tuple[list[str], Any]:
+    if isinstance(value, Mapping) and "text" in value:  # as in SQuAD
+        value, offset = value["text"], value.get("answer_start")
+    parts = value if isinstance(value, tuple) else _text(value, "answer").split(" ### ")
+    offset = (offset[0] if offset else None) if isinstance(offset, tuple) else offset
+    return [text for part in parts if (text := _text(part, "answer"))], offset
+
+
+def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str:
+    text = {field: _text(fields.get(field), field) for field in _SPELLINGS if not field.startswith("answer")}
+    answers, start = _answer_texts(fields.get("answer"), fields.get("answer_start"))
+    if empty := [field for field in REQUIRED if not (answers if field == "answer" else text[field])]:
+        return f"no {empty[0]}"
+    if all(column_key(text[field]) in _SPELLINGS[field] for field in ("sentence", "question", "role")):
+        return "header repeated"
+    sentence, raw = text["sentence"], str(fields["sentence"])
+    answers = [answer if find_phrase(sentence, answer) else answer.strip(_EDGE_PUNCTUATION) for answer in answers]
+    spans: tuple[Span, ...] | str
+    if (offset := _offset(start, "answer_start")) is None:
+        spans = locate_answers(sentence, answers)
+    elif first := _span_at(raw, sentence, answers[0], offset):
+        spans = tuple(dict.fromkeys([first, *(s for a in answers[1:] for s in find_phrase(sentence, a))]))
+    else:
+        spans = "answer not at its offset"
+    if isinstance(spans, str):
+        return spans
+    if text["split"] and text["split"].casefold() not in SPLIT_NAMES:
+        raise ValueError(f"split must be train, dev or test, not {text['split'][:30]!r}")
+    if (offset := _offset(fields.get("predicate_start"), "predicate_start")) is not None:
+        if not (predicate := _span_at(raw, sentence, text["predicate"], offset)):
+            return "predicate not at its offset"
+    else:
+        places = find_phrase(sentence, text["predicate"])
+        predicate = places[0] if len(places) == 1 else None
+    return Example(
+        sentence=sentence,
+        question=text["question"],
+        answers=spans,
+        role=canonical_role(text["role"]),
+        raw_role=text["role"] if text["role"].casefold() != canonical_role(text["role"]).casefold() else None,
+        sentence_id=text["sentence_id"] or digest(sentence)[:10],
+        predicate=text["predicate"] or None,
+        predicate_span=predicate,
+        voice=text["voice"].casefold() or None,
+        item=text["item"] or None,
+        split=SPLIT_NAMES.get(text["split"].casefold()),
+        extra=FrozenDict(extra),
+    )
+
+
+def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> Iterator[Example | Skip]:
+    """`records` are mappings, each with its line in the file or its number in memory."""
+    layouts: dict[tuple[str, ...], dict[str, str]] = {}
+    spellings: dict[str, str] = {}
+    names: dict[str, None] = {}
+    for number, record in records:
+        place = f"{name}, {unit} {number}"
+        if not isinstance(record, Mapping):
+            raise DataError(f"{place}: expected a mapping with {', '.join(REQUIRED)}, not {type(record).__name__}.")
+        values = {str(key).strip(): freeze(value) for key, value in record.items()}
+        if (layout := layouts.get(tuple(values))) is None:
+            layout = layouts[tuple(values)] = _map_columns(tuple(values), place)
+            names |= dict.fromkeys(values)
+        fields = {field: values.pop(column) for field, column in layout.items()}
+        try:
+            example = _parse(fields, {key: _kept(value) for key, value in values.items()})
+        except ValueError as error:
+            raise DataError(f"{place}: {error}.") from None
+        if isinstance(example, str):
+            yield Skip(example, name, number)
+        else:  # "experiencer" and "Experiencer" are one role
+            role = spellings.setdefault(example.role.casefold(), example.role)
+            yield example if role == example.role else replace(example, role=role)
+    if layouts:
+        check_columns(names, name)
+
+
+def _kept(value: Any) -> Any:
+    return (value.strip() or None) if isinstance(value, str) else value

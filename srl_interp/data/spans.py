@@ -1,0 +1,88 @@
+"""Words, and finding a phrase in a sentence as whole words."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+
+from .examples import Span
+
+ABSENT = "answer not in the sentence"
+AMBIGUOUS = "answer occurs more than once"
+
+# Scripts written without spaces: each character stands as a word.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+_CHUNK = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
+_UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_PLAIN = str.maketrans(
+    {"‘": "'", "’": "'", "‚": "'", "“": '"', "”": '"', "„": '"'}
+    | dict.fromkeys("\u200b\ufeff\u00ad\u2060")  # zero-width characters and soft hyphens
+)
+
+
+def clean_text(text: str) -> str:
+    """One spelling for text that looks the same: composed accents, straight quotes, single spaces."""
+    return " ".join(unicodedata.normalize("NFC", text.translate(_PLAIN)).split())
+
+
+def _in_word(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LNM"
+
+
+@lru_cache(maxsize=8192)
+def word_spans(sentence: str) -> tuple[Span, ...]:
+    """The words of a sentence, without the punctuation around them."""
+    spans = []
+    for match in _CHUNK.finditer(sentence):
+        start, end = match.span()
+        while start < end and not _in_word(sentence[start]):
+            start += 1
+        while end > start and not _in_word(sentence[end - 1]):
+            end -= 1
+        if start < end:
+            spans.append((start, end))
+    return tuple(spans)
+
+
+def join_tokens(tokens: Sequence[str]) -> tuple[str, list[Span]]:
+    """A sentence with a space between tokens, and each token's place in it."""
+    ends = accumulate(len(token) + 1 for token in tokens)
+    return " ".join(tokens), [(end - 1 - len(token), end - 1) for token, end in zip(tokens, ends, strict=True)]
+
+
+def _is_boundary(text: str, index: int, tokenised: bool) -> bool:
+    if index in (0, len(text)):
+        return True
+    pair = text[index - 1 : index + 1]
+    if tokenised:
+        return " " in pair
+    return not all(map(_in_word, pair)) or bool(_UNSPACED_CHARACTER.search(pair))
+
+
+def _fold(text: str) -> str:
+    """Lower case that keeps every character in its place."""
+    return text.lower() if text.isascii() else "".join(character.casefold()[0] for character in text)
+
+
+def find_phrase(sentence: str, phrase: str, *, tokenised: bool = False) -> list[Span]:
+    """Every place where `phrase` stands as whole words, in any letter case.
+
+    In `tokenised` text only spaces end a word; otherwise punctuation does too.
+    """
+    text, wanted = _fold(sentence), _fold(phrase)
+    spans = []
+    start = text.find(wanted) if wanted else -1
+    while start >= 0:
+        if all(_is_boundary(sentence, index, tokenised) for index in (start, start + len(wanted))):
+            spans.append((start, start + len(wanted)))
+        start = text.find(wanted, start + 1)
+    return spans
+
+
+def locate_answers(sentence: str, answers: Sequence[str], *, tokenised: bool = False) -> tuple[Span, ...] | str:
+    """The spans of the answers, or the reason to skip the question. Only the first must be unique."""
+    first, *others = (find_phrase(sentence, answer, tokenised=tokenised) for answer in answers)
+    if len(first) != 1:
+        return AMBIGUOUS if first else ABSENT
+    return tuple(dict.fromkeys(first + [span for spans in others for span in spans]))

@@ -1,0 +1,165 @@
+"""Tables as people save them: any common delimiter or `.xlsx`, a title above the header, loose column names."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from srl_interp.support.errors import DataError, first_line
+
+from .archives import check_zip_size
+from .documents import MAX_LINE, Document
+from .spans import clean_text
+
+HEADER_WITHIN = 50
+MAX_COLUMNS = 2000
+MAX_CELLS = 50_000_000
+_DELIMITERS = ",\t;|"
+
+Row = tuple[int, list[Any]]
+Record = tuple[int, dict[str, Any]]
+
+
+def column_key(name: object) -> str:
+    """ "Answer Start", "answer-start" and "answerStart" are one column."""
+    return re.sub(r"[\s_.\-]+", "", clean_text(str(name))).casefold()
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not clean_text(value))
+
+
+@dataclass(frozen=True)
+class Table:
+    """`records` gives each row that is not empty, with its line, by the names in `header`."""
+
+    document: Document
+    header: list[str]
+    rows: Iterator[Row]
+    delimiter: str | None
+
+    @property
+    def keys(self) -> set[str]:
+        return set(map(column_key, self.header))
+
+    def records(self) -> Iterator[Record]:
+        width = max(index for index, name in enumerate(self.header, 1) if name)
+        for line, cells in self.rows:
+            if all(map(is_blank, cells)):
+                continue
+            if self.delimiter and (len(cells) > len(self.header) and not all(map(is_blank, cells[width:]))):
+                raise self.document.fault(
+                    line,
+                    f"{len(cells)} cells under a header of {width}. Put text that holds {self.delimiter!r} in quotes.",
+                )
+            cells = [*cells, *[None] * (len(self.header) - len(cells))]
+            names = [*self.header, *[""] * (len(cells) - len(self.header))]
+            yield (
+                line,
+                {
+                    name or f"column_{index}": cell
+                    for index, (name, cell) in enumerate(zip(names, cells, strict=True), 1)
+                    if name or not is_blank(cell)
+                },
+            )
+
+
+def _delimited_rows(document: Document, delimiter: str, strict: bool) -> Iterator[Row]:
+    lines = document.lines
+    quoting = csv.QUOTE_NONE if delimiter == "\t" and not _quotes_tabs(lines) else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        (f"{line}\n" for line in lines), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
+    )
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    start = 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise document.fault(
+                start, f'a quoted cell is not closed properly ({error}). Inside quotes, write " as "".'
+            ) from error
+
+
+def _quotes_tabs(lines: Sequence[str]) -> bool:
+    """Spreadsheets quote cells in TSV; other programs do not, and their sentences may begin with a quote."""
+    try:
+        rows = list(csv.reader((f"{line}\n" for line in lines), delimiter="\t", strict=True))
+    except csv.Error:
+        return False
+    return not any("\n" in cell and "\t" in cell for row in rows for cell in row)
+
+
+def _sheets(document: Document) -> list[list[Row]]:
+    import openpyxl
+
+    try:
+        check_zip_size(document)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about styles and extensions that hold no data
+            book = openpyxl.load_workbook(io.BytesIO(document.raw), read_only=True, data_only=True)
+            sheets, cells = [], 0
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()
+                rows = []
+                for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+                    cells += len(row) + 1
+                    if cells > MAX_CELLS or line > 1 << 20:
+                        raise DataError(f"{document.name} has more than the limit of {MAX_CELLS:,} cells.")
+                    if row:
+                        rows.append((line, list(row)))
+                if sheet.sheet_state == "visible":
+                    sheets.append(rows)
+    except DataError:
+        raise
+    except Exception as error:
+        raise DataError(f"{document.name} is not a whole .xlsx file ({first_line(error)}). Save it again.") from error
+    return sheets
+
+
+def is_workbook(document: Document) -> bool:
+    return document.raw.startswith(b"PK\x03\x04")
+
+
+def _candidates(document: Document) -> list[tuple[str | None, Callable[[bool], Iterator[Row]]]]:
+    if document.raw.startswith(b"\xd0\xcf\x11\xe0"):
+        raise DataError(f"{document.name} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
+    if is_workbook(document):
+        return [(None, lambda strict, rows=rows: iter(rows)) for rows in _sheets(document)]  # type: ignore[misc]
+    head = "".join(document.lines[:HEADER_WITHIN])
+    return [
+        (mark, lambda strict, mark=mark: _delimited_rows(document, mark, strict))  # type: ignore[misc]
+        for mark in _DELIMITERS
+        if mark in head
+    ]
+
+
+def find_table(document: Document, likeness: Callable[[set[str]], int]) -> Table | None:
+    """The table whose header is the row most like what the caller wants. A likeness of 0 is no header."""
+    found = []
+    for delimiter, rows in _candidates(document):
+        top = [
+            (likeness(set(map(column_key, cells))), line, cells) for line, cells in islice(rows(False), HEADER_WITHIN)
+        ]
+        if top and (best := max(top, key=lambda entry: entry[0]))[0]:
+            found.append((*best, delimiter, rows))
+    if not found:
+        return None
+    score, line, cells, delimiter, rows = max(found, key=lambda entry: entry[0])
+    if delimiter is None and sum(entry[0] == score for entry in found) > 1:
+        raise DataError(f"{document.name} has several sheets with such a table. Put the rows on one sheet.")
+    header = ["" if is_blank(cell) else clean_text(str(cell)) for cell in cells]
+    if len(header) > MAX_COLUMNS:
+        raise document.fault(line, f"more than the limit of {MAX_COLUMNS:,} columns.")
+    seen = set()
+    for name in filter(None, header):
+        if column_key(name) in seen:
+            raise document.fault(line, f"the column {name!r} appears twice. Rename or remove one.")
+        seen.add(column_key(name))
+    return Table(document, header, (row for row in rows(True) if row[0] > line), delimiter)

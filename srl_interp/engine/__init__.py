@@ -1,0 +1,1 @@
+"""Tokens and spans, batching, partial passes and the cache."""

@@ -1,0 +1,121 @@
+"""Batches of similar length under a token budget, halved when memory runs out."""
+
+from collections.abc import Callable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from srl_interp.models.model import Mask, Tokens
+from srl_interp.support.errors import ModelError
+from srl_interp.support.progress import progress
+
+from .encoding import Encoded, cover
+
+POSITIONS = ("all", "after-first", "question", "sentence", "answer", "predicate")
+TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
+
+T = TypeVar("T")
+
+
+def pad(
+    rows: Sequence[Sequence[int] | np.ndarray], padding: int, device: torch.device | str = "cpu"
+) -> tuple[Tokens, Mask]:
+    """Pad on the right, so that no token's position depends on its batch."""
+    lengths = np.array([len(row) for row in rows])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    tokens = np.full(mask.shape, padding, dtype=np.int64)
+    tokens[mask] = np.concatenate(rows)
+    return torch.from_numpy(tokens).to(device), torch.from_numpy(mask).to(device)
+
+
+@dataclass(frozen=True)
+class Batch:
+    items: Sequence[Encoded]
+    tokens: Tokens
+    mask: Mask
+
+    @classmethod
+    def of(cls, items: Sequence[Encoded], padding: int, device: torch.device | str = "cpu") -> "Batch":
+        return cls(items, *pad([item.ids for item in items], padding, device))
+
+    def between(self, bounds: Sequence[tuple[int, int]]) -> Mask:
+        """For each row, the positions from a first to a last, both included."""
+        limits = torch.tensor(bounds, device=self.tokens.device)
+        position = torch.arange(self.tokens.shape[1], device=self.tokens.device)
+        return (position >= limits[:, :1]) & (position <= limits[:, 1:])
+
+    @cached_property
+    def sentence(self) -> Mask:
+        return self.between([(item.start, item.start + item.size - 1) for item in self.items])
+
+    @cached_property
+    def gold(self) -> Int[Tensor, "batch 2"]:
+        bounds = [(item.start + item.gold[0], item.start + item.gold[1]) for item in self.items]
+        return torch.tensor(bounds, device=self.tokens.device)
+
+    def positions(self, name: str) -> Mask:
+        """One of `POSITIONS`, never including padding."""
+        if name == "all":
+            return self.mask
+        if name == "sentence":
+            return self.sentence
+        return self.between([_bounds(item, name) for item in self.items])
+
+
+def _bounds(item: Encoded, name: str) -> tuple[int, int]:
+    if name == "after-first":
+        return 1, len(item) - 1
+    if name == "question":
+        return 1, item.start - 1
+    span = item.example.predicate_span
+    tokens = item.gold if name == "answer" else cover(item.offsets, span) if span else None
+    return (item.start + tokens[0], item.start + tokens[1]) if tokens else (0, -1)
+
+
+def group_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
+    """Row numbers in groups of at most `budget` padded tokens. The longest come first, so memory fails early."""
+    groups: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        if not groups or (len(groups[-1]) + 1) * lengths[groups[-1][0]] > budget:
+            groups.append([])
+        groups[-1].append(index)
+    return groups
+
+
+def map_rows(
+    rows: Sequence[Sized], work: Callable[[list[int]], T], device: torch.device, label: str, *, weight: int = 1
+) -> Iterator[tuple[list[int], T]]:
+    """Run `work` on groups of row numbers. `weight` shrinks the groups for work that needs more memory a token.
+
+    `work` must change nothing outside itself, since it runs again on each half of a group that ran out of memory.
+    """
+    lengths = [len(row) for row in rows]
+    pending = group_by_length(lengths, TOKEN_BUDGETS.get(device.type, 4096) // weight)[::-1]
+    ceiling = float("inf")
+    with progress(label, total=sum(lengths)) as bar:
+        while pending:
+            group = pending.pop()
+            size = len(group) * lengths[group[0]]
+            if size >= ceiling and len(group) > 1:
+                pending += [group[len(group) // 2 :], group[: len(group) // 2]]
+                continue
+            try:
+                value = work(group)
+            except RuntimeError as error:
+                if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+                    raise
+                if len(group) == 1:
+                    raise ModelError(
+                        f"One input of {size} tokens does not fit in the memory of {device}. "
+                        "Try dtype='bfloat16', a smaller model, or device='cpu'."
+                    ) from error
+                ceiling = size // 2 + 1
+                pending.append(group)
+                continue
+            bar.update(sum(lengths[index] for index in group))
+            yield group, value

@@ -1,0 +1,109 @@
+"""A cache of arrays on disk: keyed by content, bounded in size, safe for several processes.
+
+An entry is one safetensors file, renamed into place, with a checksum of its arrays. One that is missing, damaged or
+evicted mid-read is computed again, so no lock is needed. This module imports no torch.
+"""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from srl_interp.support.errors import OptionError, StorageError, warn
+from srl_interp.support.files import PARTIAL, PathLike, atomic, cache_home, remove
+from srl_interp.support.hashing import digest
+
+Arrays = dict[str, np.ndarray]
+VERSION = 1
+"""Raise this when the meaning of an entry changes."""
+DEFAULT_GB = 4.0
+
+
+def _checksum(name: str, arrays: Mapping[str, np.ndarray]) -> str:
+    return digest(name, *(part for key in sorted(arrays) for part in (key, arrays[key])))
+
+
+def _size_limit() -> int:
+    value = os.environ.get("SRL_INTERP_CACHE_GB") or DEFAULT_GB
+    try:
+        return int(float(value) * 1e9)
+    except (ValueError, OverflowError):
+        raise OptionError(f"SRL_INTERP_CACHE_GB must be a number of gigabytes, not {value!r}.") from None
+
+
+@dataclass(frozen=True)
+class Cache:
+    """With no `folder`, nothing is kept."""
+
+    folder: Path | None
+    limit: int = 0
+
+    @classmethod
+    def open(cls, cache: bool | PathLike = True) -> "Cache":
+        if not cache:
+            return cls(None)
+        return cls((cache_home() if cache is True else Path(cache).expanduser()) / "activations", _size_limit())
+
+    def _path(self, kind: str, key: Any) -> Path | None:
+        return self.folder and self.folder / f"{kind}.{digest(VERSION, key)}.safetensors"
+
+    def get(self, kind: str, key: Any) -> Arrays | None:
+        if (path := self._path(kind, key)) is None:
+            return None
+        try:
+            with safe_open(path, "numpy") as file:
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                intact = (file.metadata() or {}).get("checksum") == _checksum(path.name, arrays)
+        except (SafetensorError, OSError, ValueError, TypeError):
+            intact = False
+        if not intact:
+            remove(path)
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return arrays
+
+    def put(self, kind: str, key: Any, arrays: Arrays) -> None:
+        if (path := self._path(kind, key)) is None or sum(array.nbytes for array in arrays.values()) > self.limit:
+            return
+        arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+        try:
+            with atomic(path) as scratch:
+                save_file(arrays, scratch, metadata={"checksum": _checksum(path.name, arrays)})
+        except StorageError:
+            warn(f"The cache at {self.folder} cannot be written, so this run goes on without it.")
+        self._trim()
+
+    def fetch(self, kind: str, key: Any, compute: Callable[[], Arrays]) -> Arrays:
+        if (arrays := self.get(kind, key)) is None:
+            arrays = compute()
+            self.put(kind, key, arrays)
+        return arrays
+
+    def entries(self, pattern: str = "*.safetensors") -> list[tuple[Path, os.stat_result]]:
+        """Most recently used first."""
+        found = []
+        for path in self.folder.glob(pattern) if self.folder else ():
+            with suppress(OSError):
+                found.append((path, path.stat()))
+        return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
+
+    def _trim(self) -> None:
+        total = 0
+        for path, status in self.entries():
+            total += status.st_size
+            if total > self.limit:
+                remove(path)
+        for path, status in self.entries(f".*{PARTIAL}"):  # left by a process that was killed
+            if time.time() - status.st_mtime > 3600:
+                remove(path)
+
+    def clear(self) -> None:
+        Cache(self.folder, -1)._trim()

@@ -1,0 +1,14 @@
+"""Plain TransformerLens hook functions, the same for every family.
+
+Each builder takes the model (from `to_hooked` or `load_model`) to look up its sites, and returns a list of
+`(name, function)` pairs for `run_with_hooks(fwd_hooks=...)` or `with model.hooks(...)`. Lists add up.
+
+Sites are `"neurons"` (after the MLP's nonlinearity), `"mlp"` and `"attention"` (outputs, before the residual add),
+`"heads"` (each head's z), and `"input"` and `"residual"` (the stream before and after a block).
+"""
+
+from .ablation import ablate_heads, ablate_neurons, ablate_site
+from .attribution import track_gradients
+from .collection import collect
+
+__all__ = ["ablate_heads", "ablate_neurons", "ablate_site", "collect", "track_gradients"]

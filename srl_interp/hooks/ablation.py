@@ -1,0 +1,83 @@
+"""Hooks that overwrite activations: with zeros, with a mean, or with those of another run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from srl_interp.models.model import Hook, Mask
+from srl_interp.support.errors import OptionError
+
+from .sites import bind, unwrap
+
+Replacement = Float[Tensor, "*batch coordinate"] | float
+
+
+def ablate_site(
+    model: Any,
+    site: str,
+    layer: int,
+    *,
+    indices: Sequence[int] | None = None,
+    replacement: Replacement = 0.0,
+    where: Mask | None = None,
+) -> list[Hook]:
+    """Overwrite some coordinates of a site, or all of them. With another run's activations this is patching.
+
+    Args:
+        indices: Coordinates along the last axis; heads are laid end to end.
+        replacement: A number, or a tensor that broadcasts to [batch, position, chosen coordinates].
+        where: The positions to edit. By default, all.
+    """
+
+    def overwrite(value: Tensor) -> Tensor:
+        flat = value.flatten(2)
+        if indices is not None and not all(0 <= index < flat.shape[-1] for index in indices):
+            raise OptionError(f"The site {site!r} of block {layer} has coordinates 0 to {flat.shape[-1] - 1} only.")
+        columns = slice(None) if indices is None else list(indices)
+        new = torch.as_tensor(replacement, dtype=value.dtype, device=value.device)
+        if where is not None:
+            new = torch.where(where.to(value.device, torch.bool)[..., None], new, flat[..., columns])
+        edited = flat.clone()  # an earlier hook may hold on to the original
+        edited[..., columns] = new
+        return edited.view(value.shape)
+
+    return [bind(model, site, layer, overwrite)]
+
+
+def ablate_neurons(
+    model: Any,
+    neurons: Mapping[int, Sequence[int]],
+    *,
+    replacement: Mapping[int, Replacement] | None = None,
+    where: Mask | None = None,
+) -> list[Hook]:
+    """Zero `neurons` (block → indices), or set them to `replacement[block]`, with a value for each index."""
+    return [
+        hook
+        for layer, indices in neurons.items()
+        for hook in ablate_site(
+            model,
+            "neurons",
+            layer,
+            indices=indices,
+            replacement=replacement[layer] if replacement else 0.0,
+            where=where,
+        )
+    ]
+
+
+def head_coordinates(model: Any, heads: Sequence[int]) -> list[int]:
+    width = unwrap(model).cfg.d_head
+    return [head * width + offset for head in heads for offset in range(width)]
+
+
+def ablate_heads(model: Any, heads: Mapping[int, Sequence[int]], *, where: Mask | None = None) -> list[Hook]:
+    """Zero the output of attention heads (block → head numbers)."""
+    return [
+        hook
+        for layer, numbers in heads.items()
+        for hook in ablate_site(model, "heads", layer, indices=head_coordinates(model, numbers), where=where)
+    ]

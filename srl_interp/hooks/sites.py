@@ -1,0 +1,24 @@
+"""Binding a function to a site, whichever form the model comes in."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from srl_interp.models.families import is_wrapped, site_name
+from srl_interp.models.model import Hook
+from srl_interp.support.errors import ModelError
+
+
+def unwrap(model: Any) -> Any:
+    hooked = model if is_wrapped(model) else getattr(model, "hooked", None)
+    if hooked is None:
+        raise ModelError(
+            "Hooks need a TransformerLens model. Pass the result of to_hooked(model) or load_model(model)."
+        )
+    return hooked
+
+
+def bind(model: Any, site: str, layer: int, function: Callable[[Tensor], Tensor | None]) -> Hook:
+    """The layer lives in the closure, since a bridge's `hook.name` is not the name that was asked for."""
+    return site_name(unwrap(model), site, layer), lambda value, hook: function(value)

@@ -1,0 +1,1 @@
+"""Protocols, neuron selection, matched controls and interventions."""

@@ -1,0 +1,182 @@
+"""A model, its questions and a protocol, with the cached steps that every study shares."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from srl_interp.engine.cache import Cache
+from srl_interp.engine.encoding import Encoded, hash_items
+from srl_interp.models.model import Model
+from srl_interp.readouts.heads import find_span_head
+from srl_interp.readouts.spans import Scores, SpanReadout
+from srl_interp.support.errors import DataError, OptionError
+from srl_interp.support.hashing import digest
+
+from .interventions import Intervention
+from .probing import MIN_QUESTIONS, fit_readouts, head_roles, score_layers, score_variants
+from .protocols import Protocol
+from .recording import Profile, Recorder
+from .samples import Samples, hold_out, resample
+
+LAYER_SAMPLE = 1200
+"""Training questions on which the layer is chosen; a third of them are held out to judge."""
+PROFILE_SAMPLE = 8000
+"""The most questions whose activations are kept for means and selection."""
+
+
+class Experiment:
+    """Each step runs when it is first needed, and at most once for the same content.
+
+    `lowest` is the lowest layer that may be read. `head` is a fine-tuned model's own.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        samples: Samples,
+        protocol: Protocol,
+        cache: Cache,
+        *,
+        lowest: int = 1,
+        head: SpanReadout | None = None,
+    ) -> None:
+        self.model, self.samples, self.protocol, self.lowest = model, samples, protocol, lowest
+        self.head = head or (find_span_head(model) if protocol.readout == "own" else None)
+        self.identity = model.describe()
+        self.cache = Cache(None) if self.identity["user_hooks"] else cache
+        self.seed = samples.seed
+        self._profiles: dict[tuple[str, str, int], Profile] = {}
+        if protocol.fit == "converged" and protocol.seeds > 1 and self.head is None:
+            raise OptionError("A converged head is the same for every seed. Use seeds=1, or fit='adamw'.")
+        if protocol.positions == "predicate" and not all(example.predicate_span for example in samples.pool):
+            raise DataError("positions='predicate' needs a predicate that occurs once in each scored sentence.")
+
+    def key(self, items: Sequence[Encoded], *parts: Any) -> list[Any]:
+        return [self.identity["fingerprint"], hash_items(items), *parts]
+
+    @cached_property
+    def layer(self) -> int:
+        """The layer read. The best is the one whose heads give held-out training answers the most probability."""
+        asked, top = self.protocol.layer, self.model.n_layers
+        if self.head is not None and asked not in ("best", "final", top):
+            raise OptionError("A fine-tuned model's own head reads the final layer. Drop layer=, or fit a new readout.")
+        if asked == "final" or self.head is not None or (asked == "best" and self.lowest == top):
+            return top
+        if isinstance(asked, int):
+            if not self.lowest <= asked <= top:
+                raise OptionError(
+                    f"layer must be from {self.lowest} to {top}, not {asked}. It counts the blocks that run before "
+                    f"the readout, so block {self.lowest - 1} has no effect on any lower layer."
+                )
+            return asked
+        items = resample(self.samples.train, LAYER_SAMPLE, "layer", self.seed)
+        rule = Protocol(readout=self.protocol.readout)
+
+        def compute() -> dict[str, np.ndarray]:
+            fit, held = hold_out(items, 1 / 3, "layer", self.seed)
+            roles = head_roles(fit, rule, least=1)
+            held = [item for item in held if not roles or item.example.role in roles]
+            if not held:
+                raise DataError("There are too few training sentences to choose a layer. Pass layer=.")
+            readouts = fit_readouts(self.model, fit, range(1, top + 1), roles, rule, seed=self.seed)
+            scores = score_layers(self.model, held, readouts, rule.metric)
+            return {"log_prob": np.array([layer.log_prob.mean() for layer in scores.values()])}
+
+        quality = self.cache.fetch("layers", self.key(items, rule.readout, self.seed), compute)["log_prob"]
+        return self.lowest + int(quality[self.lowest - 1 :].argmax())
+
+    def fit(
+        self, layers: Sequence[int], *, variant: Intervention | None = None, recorder: Recorder | None = None
+    ) -> dict[int, SpanReadout]:
+        """The protocol's readout at each layer, of the model as it is or under an intervention."""
+        protocol, samples = self.protocol, self.samples
+        items, held = samples.stopping(protocol.select_on) if protocol.fit == "adamw" else (samples.train, [])
+        present = {item.example.role for item in items}
+        roles = tuple(role for role in head_roles(samples.train, protocol) if role in present)
+        if protocol.readout == "per-role" and not roles:
+            raise DataError(f"No role of {samples.corpus.name} has {MIN_QUESTIONS} training questions. Add some.")
+        stopping = [hash_items(held), self.seed, protocol.seeds] if protocol.fit == "adamw" else None
+        key = self.key(items, roles, stopping, variant and variant.key())
+        found = {layer: self.cache.get("probe", [*key, layer]) for layer in layers}
+        readouts = {layer: SpanReadout(torch.from_numpy(hit["weight"]), roles) for layer, hit in found.items() if hit}
+        if missing := [layer for layer in layers if layer not in readouts]:
+            readouts |= fit_readouts(
+                self.model,
+                items,
+                missing,
+                roles,
+                protocol,
+                seed=self.seed,
+                held_out=held,
+                recorder=recorder,
+                variant=variant,
+            )
+            for layer in missing:
+                self.cache.put("probe", [*key, layer], {"weight": readouts[layer].weight.numpy()})
+        return {layer: readouts[layer] for layer in layers}
+
+    @cached_property
+    def readout(self) -> SpanReadout:
+        return self.head or self.fit([self.layer])[self.layer]
+
+    def prepare(self, site: str = "neurons") -> None:
+        """Fit the readout and profile the site below it in one pass, rather than one each."""
+        self.profiles(site, self.protocol.select_on if site == "neurons" else "train", range(self.layer), fitting=True)
+
+    def profiled(self, on: str) -> list[Encoded]:
+        """The questions behind a profile, in the order of its pooled rows."""
+        items = self.samples.train if on == "train" else self.samples.scored
+        return resample(items, PROFILE_SAMPLE, "profile", self.seed, per_role=MIN_QUESTIONS)
+
+    def profiles(self, site: str, on: str, blocks: Sequence[int], *, fitting: bool = False) -> dict[int, Profile]:
+        """The site's statistics in each block, over the "train" or the "scored" questions."""
+        if missing := [block for block in blocks if (site, on, block) not in self._profiles]:
+            items, pooling = self.profiled(on), self.protocol.pooling if site == "neurons" else None
+            key = self.key(items, site, pooling)
+            found = {
+                block: Profile(**hit) for block in missing if (hit := self.cache.get("activations", [*key, block]))
+            }
+            recorder = Recorder(items, site, [block for block in missing if block not in found], pooling)
+            if fitting and self.head is None and "readout" not in vars(self):
+                self.readout = self.fit([self.layer], recorder=recorder)[self.layer]
+            for block, profile in recorder.finish(self.model).items():
+                self.cache.put("activations", [*key, block], vars(profile))
+                found[block] = profile
+            self._profiles |= {(site, on, block): profile for block, profile in found.items()}
+        return {block: self._profiles[site, on, block] for block in blocks}
+
+    def intervention(self, targets: Mapping[int, Sequence[int] | None], site: str = "neurons") -> Intervention:
+        method = self.protocol.method
+        profiles = {} if method == "zero" else self.profiles(site, "train", list(targets))
+        return Intervention(site, targets, method, self.protocol.positions, profiles, self.seed)
+
+    def score(
+        self,
+        items: Sequence[Encoded],
+        variants: Sequence[Intervention | None],
+        label: str = "Scoring",
+        readout: SpanReadout | None = None,
+    ) -> list[Scores]:
+        """The scores under each variant; None is the unedited model."""
+        readout, metric = readout or self.readout, self.protocol.metric
+        base = self.key(items, self.layer, metric, readout.roles, digest(readout.weight.numpy()))
+        keys = [[*base, variant and variant.key()] for variant in variants]
+        found = {index: Scores(**hit) for index, key in enumerate(keys) if (hit := self.cache.get("scores", key))}
+        if missing := [index for index in range(len(variants)) if index not in found]:
+            fresh = score_variants(
+                self.model, items, self.layer, readout, [variants[i] for i in missing], metric, label
+            )
+            for index, scores in zip(missing, fresh, strict=True):
+                self.cache.put("scores", keys[index], vars(scores))
+                found[index] = scores
+        return [found[index] for index in range(len(variants))]
+
+    def others(self, role: str) -> list[Encoded]:
+        """A sample of the other roles' scored questions."""
+        fitted = head_roles(self.samples.train, self.protocol)
+        rest = [i for i in self.samples.scorable if i.example.role != role and (not fitted or i.example.role in fitted)]
+        size = min(self.protocol.others, self.samples.limit or self.protocol.others)
+        return resample(rest, size, "others", self.seed) if size else []

@@ -1,0 +1,121 @@
+"""The two presets of the pipeline. Each of their fields is also an option of its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from srl_interp.engine.batching import POSITIONS
+from srl_interp.readouts.metrics import METRICS
+from srl_interp.support.errors import OptionError, check_choice, check_count
+
+CHOICES = {
+    "readout": ("per-role", "single", "own"),
+    "fit": ("converged", "adamw"),
+    "metric": METRICS,
+    "pooling": ("answer", "sequence"),
+    "select_on": ("train", "scored"),
+    "method": ("zero", "mean", "resample"),
+    "positions": POSITIONS,
+    "match": ("variance", "count"),
+    "uncertainty": ("bootstrap", "seeds"),
+}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How roles are read, and how neurons are chosen, removed and judged. The defaults are `standard`'s.
+
+    Pass `protocol=Protocol(metric="subwords")` to change a row of `standard`, or
+    `protocol=Protocol.named("paper", select_on="train")` to change one of `paper`.
+
+    Attributes:
+        readout: A head for each role, a single head, or a fine-tuned model's own head.
+        layer: The layer read: "best" (chosen on training sentences), "final", or a number of blocks.
+        fit: Regularised and to convergence on standardised states, or by the paper's AdamW schedule.
+        metric: F1 in words against the best gold answer, or in subwords against the first.
+        pooling: A neuron's activation for a question is its mean over the answer, or over the sequence.
+        select_on: The split on which neurons are chosen and AdamW stops early. "scored" is the paper's flaw.
+        method: What replaces an activation: zero, its training mean, or that of a random training token.
+        positions: Where it is replaced. "after-first" spares position 0, an attention sink.
+        controls: The number of random sets.
+        match: Whether they match in layer and count alone, or in activation variance too.
+        seeds: The number of heads fitted by AdamW, with seeds `seed + 1000 k`.
+        uncertainty: A 95% bootstrap interval over sentences, or mean ± sd over seeds.
+        others: About how many questions of other roles are scored, to judge specificity.
+        margin: An effect on log-probability within this many nats of zero is negligible.
+    """
+
+    name: str = "standard"
+    readout: str = "per-role"
+    layer: int | str = "best"
+    fit: str = "converged"
+    metric: str = "words"
+    pooling: str = "answer"
+    select_on: str = "train"
+    method: str = "mean"
+    positions: str = "after-first"
+    controls: int = 5
+    match: str = "variance"
+    seeds: int = 1
+    uncertainty: str = "bootstrap"
+    others: int = 300
+    margin: float = 0.05
+
+    def __post_init__(self) -> None:
+        for option, known in CHOICES.items():
+            check_choice(option, getattr(self, option), known)
+        for option, least in (("controls", 0), ("others", 0), ("seeds", 1)):
+            object.__setattr__(self, option, check_count(option, getattr(self, option), least))
+        if self.layer not in ("best", "final"):
+            if isinstance(self.layer, str):
+                raise OptionError(f"layer must be 'best', 'final' or a number, not {self.layer!r}.")
+            object.__setattr__(self, "layer", "final" if self.layer == -1 else check_count("layer", self.layer, 0))
+        if not isinstance(self.margin, int | float) or not 0 < self.margin < float("inf"):
+            raise OptionError(f"margin must be a positive number of nats, not {self.margin!r}.")
+        if self.uncertainty == "seeds" and self.seeds < 2:
+            raise OptionError("uncertainty='seeds' needs at least 2 seeds. Raise seeds, or use 'bootstrap'.")
+
+    @classmethod
+    def named(cls, preset: "str | Protocol | Mapping[str, Any]", /, **changes: Any) -> "Protocol":
+        """A preset with some fields changed. A change of None keeps the preset's value.
+
+        The preset may also be the mapping in a result's `settings["protocol"]`.
+        """
+        if isinstance(preset, Mapping):
+            changes = {**preset, **{key: value for key, value in changes.items() if value is not None}}
+            preset = changes.pop("name", "standard")
+        if not isinstance(preset, Protocol):
+            check_choice("protocol", preset, PRESETS)
+            preset = PRESETS[preset]  # type: ignore[index]
+        for option in changes:
+            check_choice("protocol option", option, [field.name for field in fields(cls)])
+        return replace(preset, **{option: value for option, value in changes.items() if value is not None})
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The fields that differ from the preset of the same name."""
+        preset = PRESETS.get(self.name, PRESETS["standard"])
+        return {key: value for key, value in vars(self).items() if value != getattr(preset, key)}
+
+
+PRESETS = {
+    "standard": Protocol(),
+    "paper": Protocol(
+        name="paper",
+        readout="single",
+        layer="final",
+        fit="adamw",
+        metric="subwords",
+        pooling="sequence",
+        select_on="scored",
+        method="zero",
+        positions="all",
+        match="count",
+        seeds=5,
+        uncertainty="seeds",
+    ),
+}
+
+
+def seed_series(seed: int, count: int) -> list[int]:
+    return [seed + 1000 * index for index in range(count)]

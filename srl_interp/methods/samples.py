@@ -1,0 +1,121 @@
+"""Which questions each job gets: fitting, selecting and scoring."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from srl_interp.data.examples import SPLITS, Corpus, Example
+from srl_interp.data.sampling import partition, sample
+from srl_interp.engine.encoding import Encoded, Reader, encode
+from srl_interp.support.errors import DataError, check_choice, check_count
+
+from .probing import MIN_QUESTIONS
+
+RARE_ROLE = 30
+"""Under a limit, a rare role is topped up to this many training questions."""
+HELD_OUT = 0.1
+
+
+def resample(items: Sequence[Encoded], limit: int | None, *seed: object, per_role: int = 0) -> list[Encoded]:
+    chosen = set(map(id, sample([item.example for item in items], limit, *seed, per_role=per_role)))
+    return [item for item in items if id(item.example) in chosen]
+
+
+def hold_out(items: Sequence[Encoded], share: float, *seed: object) -> tuple[list[Encoded], list[Encoded]]:
+    """Split by sentence into the rest and about `share`."""
+    held = set(map(id, partition([item.example for item in items], (1 - share, share), *seed)[1]))
+    return [i for i in items if id(i.example) not in held], [i for i in items if id(i.example) in held]
+
+
+class Samples:
+    """The encoded questions of a run. Those that the model cannot take are counted in `skipped`."""
+
+    def __init__(
+        self, model: Reader, corpus: Corpus, *, split: str, score_on: Corpus | None, limit: int | None, seed: int
+    ) -> None:
+        check_choice("split", split, SPLITS)
+        self.model, self.corpus, self.target, self.split = model, corpus, score_on or corpus, split
+        self.limit = None if limit is None else check_count("limit", limit)
+        self.seed = check_count("seed", seed, 0)
+        self.skipped: Counter[str] = Counter()
+        self.notes: list[str] = []
+        if score_on and (not score_on.split_given or sum(bool(score_on.split(name)) for name in SPLITS) == 1):
+            self.split, self.pool = "all", score_on.examples
+        else:
+            self.pool = self.target.filled_split(split)
+        if self.split == "train" and not score_on:
+            self.notes.append("The training split was scored, so these figures are not held out.")
+
+    def _encode(self, examples: Sequence[Example]) -> list[Encoded]:
+        items, reasons = encode(self.model, examples)
+        self.skipped.update(reasons)
+        return items
+
+    @cached_property
+    def train(self) -> list[Encoded]:
+        examples = self.corpus.filled_split("train")
+        if self.pool is not examples:
+            seen = {example.sentence for example in self.pool}
+            kept = tuple(example for example in examples if example.sentence not in seen)
+            if not kept:
+                raise DataError(
+                    f"Every training sentence of {self.corpus.name} is also scored, which would leave nothing to fit "
+                    "on. Give the splits different sentences, or pass another corpus as data=."
+                )
+            if len(kept) < len(examples):
+                self.skipped["training sentence is also scored"] += len(examples) - len(kept)
+            examples = kept
+        return self._filled(self._encode(sample(examples, self.limit, "train", self.seed, per_role=RARE_ROLE)))
+
+    @cached_property
+    def scorable(self) -> list[Encoded]:
+        return self._filled(self._encode(self.pool))
+
+    @cached_property
+    def scored(self) -> list[Encoded]:
+        """A sample of the scored split, across roles."""
+        return resample(self.scorable, self.limit, "scored", self.seed, per_role=MIN_QUESTIONS)
+
+    def _filled(self, items: list[Encoded]) -> list[Encoded]:
+        if not items:
+            raise DataError(f"No question fits the model's context of {self.model.context} tokens. Use shorter ones.")
+        return items
+
+    def of_role(self, role: str) -> list[Encoded]:
+        """The role's scored questions, once it is clear that there are enough to fit and to score."""
+        own = [item for item in self.scorable if item.example.role == role]
+        fitted = sum(item.example.role == role for item in self.train)
+        for count, place in ((len(own), f"{self.target.name} ({self.split})"), (fitted, f"{self.corpus.name} (train)")):
+            if count < MIN_QUESTIONS:
+                skips = "".join(f" {number} were skipped: {reason}." for reason, number in self.skipped.items())
+                raise DataError(
+                    f"{place} has too few {role} questions: {count}, where at least {MIN_QUESTIONS} are needed.{skips} "
+                    "Add questions, or fit on a larger corpus and pass a small set as score_on=."
+                )
+        return resample(own, self.limit, "scored", self.seed, per_role=MIN_QUESTIONS)
+
+    @cached_property
+    def roles(self) -> list[str]:
+        """The roles with enough questions to fit and to score, commonest first."""
+        fitted, scored = (Counter(item.example.role for item in items) for items in (self.train, self.scorable))
+        return [role for role in self.corpus.roles if min(fitted[role], scored[role]) >= MIN_QUESTIONS]
+
+    def stopping(self, select_on: str) -> tuple[list[Encoded], list[Encoded]]:
+        """The questions to train on, and those that decide when to stop."""
+        return (self.train, self.scored) if select_on == "scored" else hold_out(self.train, HELD_OUT, "stop", self.seed)
+
+    def describe(self) -> dict[str, object]:
+        def name(corpus: Corpus) -> dict[str, object]:
+            return {"name": corpus.name, "hash": corpus.hash, "labels": corpus.labels}
+
+        return {
+            "data": name(self.corpus),
+            "score_on": name(self.target) if self.target is not self.corpus else None,
+            "split": self.split,
+            "limit": self.limit,
+            "seed": self.seed,
+            "skipped": dict(self.skipped),
+        }
+
+    def warnings(self) -> list[str]:
+        return [*self.notes, *(f"{count} questions were skipped: {reason}." for reason, count in self.skipped.items())]

@@ -1,0 +1,210 @@
+"""A model ready for analysis: its sizes, its identity, and passes over a range of its blocks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from srl_interp.support.errors import ModelError
+from srl_interp.support.hashing import digest
+
+from .families import Family, family_of, is_bridge
+from .plain import context_length, describe_config, hash_weights
+from .tokenizers import Tokenizer
+
+Hook = tuple[str, Callable[..., Any]]
+Tokens = Int[Tensor, "batch position"]
+Mask = Bool[Tensor, "batch position"]
+States = Float[Tensor, "batch position width"]
+
+
+class _ReachedBlocks(Exception):
+    """Carries the first block's arguments out of the model's own forward pass."""
+
+
+def count_user_hooks(module: torch.nn.Module) -> int:
+    """Forward hooks that neither TransformerLens nor transformers put there for its own wiring."""
+    count = 0
+    for part in module.modules():
+        lens = {handle.hook.id: getattr(handle, "user_hook", None) for handle in getattr(part, "fwd_hooks", ())}
+        for key, hook in (*part._forward_hooks.items(), *part._forward_pre_hooks.items()):
+            origin = getattr(lens.get(key) or hook, "__module__", None) or ""
+            count += not origin.startswith(("transformer_lens.model_bridge", "transformers."))
+    return count
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What `load_model` returns. `hooked` is the TransformerLens model.
+
+    A *layer* that is read counts the blocks before it: 0 is the embeddings, and `n_layers` is the final state,
+    after a decoder's last norm. Blocks themselves, and so neurons, are numbered from 0.
+    """
+
+    hooked: Any
+    tokenizer: Tokenizer
+    name: str
+    revision: str | None = None
+    parameters: int = 0
+    folder: Path | None = None
+    has_language_head: bool = True
+    carries_hooks: bool = False
+    """The source had torch hooks, whose effect wrapping may hide from `count_user_hooks`."""
+    family: Family = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "family", family_of(self.hooked))
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {self.n_layers} layers, width {self.d_model}, {self.dtype}, {self.device})"
+
+    @property
+    def causal(self) -> bool:
+        return self.family.causal
+
+    @property
+    def n_layers(self) -> int:
+        return int(self.hooked.cfg.n_layers)
+
+    @property
+    def n_heads(self) -> int:
+        return int(self.hooked.cfg.n_heads)
+
+    @property
+    def d_model(self) -> int:
+        return int(self.hooked.cfg.d_model)
+
+    @property
+    def d_mlp(self) -> int:
+        return int(self.hooked.cfg.d_mlp)
+
+    @property
+    def context(self) -> int:
+        bridge = is_bridge(self.hooked)
+        return context_length(self.hooked.original_model.config) if bridge else int(self.hooked.cfg.n_ctx)
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(next(self.hooked.parameters()).device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = next(self.hooked.blocks[0].mlp.parameters()).dtype
+        return dtype
+
+    @property
+    def processing(self) -> str:
+        """Whether TransformerLens folded or centred the weights, which changes hidden states."""
+        if is_bridge(self.hooked):
+            return "compatibility mode" if self.hooked.compatibility_mode else "none"
+        if self.hooked.cfg.normalization_type in ("LNPre", "RMSPre"):
+            return "folded"
+        embedding = self.hooked.W_E[:64].float()
+        return "centred" if embedding.mean(-1).abs().max() < 1e-5 * embedding.abs().max() else "none"
+
+    def has_user_hooks(self) -> bool:
+        return self.carries_hooks or count_user_hooks(self.hooked) > 0
+
+    def fingerprint(self) -> str:
+        """A hash of what the model computes. It is taken anew each time, since weights can change in place."""
+        if is_bridge(self.hooked):
+            config = describe_config(self.hooked.original_model.config)
+        else:
+            config = {key: value for key, value in vars(self.hooked.cfg).items() if "name" not in key}
+        return digest(hash_weights(self.hooked), config, self.processing, self.device.type)[:16]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "revision": self.revision,
+            "fingerprint": self.fingerprint(),
+            "family": self.family.name,
+            "parameters": self.parameters,
+            "layers": self.n_layers,
+            "backend": type(self.hooked).__name__,
+            "processing": self.processing,
+            "user_hooks": self.has_user_hooks(),
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "device": self.device.type,
+        }
+
+    @contextmanager
+    def hooks(self, hooks: Sequence[Hook]) -> Iterator[None]:
+        """Apply hooks in evaluation mode, restore the model afterwards, and raise if a hook never fired."""
+        silent = dict(enumerate(name for name, _ in hooks))
+
+        def watch(index: int, function: Callable[..., Any]) -> Callable[..., Any]:
+            def watched(value: Tensor, hook: Any) -> Any:
+                silent.pop(index, None)
+                return function(value, hook=hook)
+
+            return watched
+
+        training = [part for part in self.hooked.modules() if part.training]
+        try:
+            for part in training:
+                part.training = False
+            with self.hooked.hooks(fwd_hooks=[(name, watch(i, function)) for i, (name, function) in enumerate(hooks)]):
+                yield
+                if silent:
+                    raise ModelError(
+                        f"The hook at {next(iter(silent.values()))} never fired, so its effect would read as zero. "
+                        f"That site is above the layer read, or {self.name} does not use it."
+                    )
+        finally:
+            for part in training:
+                part.training = True
+
+    def run(
+        self,
+        tokens: Tokens,
+        mask: Mask,
+        *,
+        hooks: Sequence[Hook] = (),
+        layer: int | None = None,
+        resume: tuple[int, States] | None = None,
+    ) -> States:
+        """The state at `layer` for right-padded tokens. `resume` is a block and the residual that enters it.
+
+        Only the blocks in between run, and the unembedding never does.
+        """
+        layer = self.n_layers if layer is None else layer
+        with self.hooks(hooks):
+            (state, *args), kwargs = self._enter(tokens, mask)
+            start, state = resume or (0, state)
+            for block in list(self.hooked.blocks)[start:layer]:
+                state = block(state, *args, **kwargs)
+                state = state[0] if isinstance(state, tuple) else state
+            if layer == self.n_layers and not self.family.norm_after and hasattr(self.hooked, "ln_final"):
+                state = self.hooked.ln_final(state)
+        result: States = state
+        return result
+
+    def _enter(self, tokens: Tokens, mask: Mask) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Let the model embed the tokens and build its masks and rotations, and take them at the first block."""
+
+        def intercept(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            raise _ReachedBlocks(args, kwargs)
+
+        try:
+            with self.hooked.blocks[0].register_forward_pre_hook(intercept, with_kwargs=True, prepend=True):
+                if is_bridge(self.hooked):
+                    self.hooked.original_model(input_ids=tokens, attention_mask=mask.long(), use_cache=False)
+                else:
+                    self.hooked(tokens, attention_mask=mask.long())
+        except _ReachedBlocks as reached:
+            return reached.args[0], reached.args[1]
+        raise ModelError(f"{self.name} never called its first block, so it cannot be analysed.")
+
+    def unembed(self, final: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch vocabulary"]:
+        if not self.has_language_head:
+            raise ModelError(f"{self.name} came without a language-model head, so it has no next-token scores.")
+        head = self.hooked.unembed if self.causal else self.hooked.original_model.lm_head
+        with self.hooks([]):
+            logits: Tensor = head(final[None])[0]
+        return logits

@@ -1,0 +1,211 @@
+"""Plain `transformers` models: what is trained, saved and copied for wrapping."""
+
+import copy
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from srl_interp.support.errors import ModelError, first_line
+from srl_interp.support.hashing import digest
+
+from .families import SHORT_NAMES, Family, family_of_config, is_wrapped
+from .tokenizers import Tokenizer, load_tokenizer
+
+TOKENIZER_KEY = "srl_interp_tokenizer"
+"""A config entry that names the tokenizer of a model that has no folder yet."""
+
+
+@dataclass(frozen=True)
+class Plain:
+    """A private copy of a model, with its tokenizer and where it came from."""
+
+    module: Any
+    tokenizer: Tokenizer
+    name: str
+    revision: str | None = None
+    folder: Path | None = None
+
+    @property
+    def family(self) -> Family:
+        return family_of_config(self.module.config)
+
+    @property
+    def causal(self) -> bool:
+        return self.family.causal
+
+    @property
+    def context(self) -> int:
+        return context_length(self.module.config)
+
+
+def context_length(config: Any) -> int:
+    length = getattr(config, "max_position_embeddings", None) or 2048
+    if "roberta" in config.model_type:  # its positions start after the padding index
+        length -= config.pad_token_id + 1
+    # Within one window every block takes the same mask, which partial passes rely on.
+    return int(min(length, getattr(config, "sliding_window", None) or length))
+
+
+def hash_weights(module: torch.nn.Module) -> str:
+    return digest(
+        *(digest(name, p.detach().cpu().reshape(-1).view(torch.uint8).numpy()) for name, p in module.named_parameters())
+    )
+
+
+def describe_config(config: Any) -> dict[str, Any]:
+    """The settings that change what a model computes, without those that say where it came from."""
+    incidental = ("transformers_version", "architectures", "dtype", "use_cache", TOKENIZER_KEY)
+    return {key: value for key, value in config.to_dict().items() if key[0] != "_" and key not in incidental}
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Keep load reports and bars off stderr, and undo what importing TransformerLens does to the log level."""
+    logging = transformers.utils.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging._tqdm_active = False  # the public switch would also hide the hub's download bars
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        logging._tqdm_active = bars
+
+
+def split_revision(source: str | os.PathLike[str], revision: str | None) -> tuple[str, str | None]:
+    """A hub id or a folder, and the revision from `name@revision` or the option."""
+    name = os.path.expanduser(os.fspath(source))
+    if os.path.isdir(name):
+        if revision:
+            raise ModelError(f"{name} is a folder, which has no revisions. Pass the checkpoint's own folder.")
+        # A training run keeps its finished model in `model`.
+        return (str(Path(name, "model")) if Path(name, "model", "config.json").is_file() else name), None
+    if isinstance(source, os.PathLike) or name.startswith((".", "/")) or os.path.exists(name):
+        raise ModelError(f"There is no model folder at {name}. Pass the folder that holds config.json.")
+    name, _, suffix = name.partition("@")
+    return SHORT_NAMES.get(name.lower(), name), revision or suffix or None
+
+
+def _language_model_class(config: Any) -> Any:
+    causal = family_of_config(config).causal
+    return transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
+
+
+def _from_pretrained(name: str, revision: str | None, dtype: torch.dtype, headless: bool) -> Any:
+    try:
+        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+            config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+            loader = transformers.AutoModel if headless else _language_model_class(config)
+            torch.manual_seed(0)
+            module, report = loader.from_pretrained(name, revision=revision, dtype=dtype, output_loading_info=True)
+    except ModelError:
+        raise
+    except Exception as error:
+        cure = (
+            "The folder needs a whole config.json and weights."
+            if os.path.isdir(name)
+            else "Check the name and the network. A model is a hub id, a folder, or a short name such as gpt2, "
+            "pythia-70m or roberta-base."
+        )
+        raise ModelError(f"Cannot load the model {name!r} ({first_line(error)}). {cure}") from error
+    backbone = "" if headless else module.base_model_prefix
+    missing = sorted(report["missing_keys"])
+    if lost := [key for key in missing if key.startswith(backbone) and "pooler" not in key]:
+        raise ModelError(f"{name} lacks {len(lost)} weights, such as {lost[0]}. They would be random: save it again.")
+    module.srl_interp_headless = bool(missing)
+    return module
+
+
+def _add_head(module: Any) -> Any:
+    """TransformerLens wraps only language models, so a bare backbone gets a head that nothing reads."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        full = _language_model_class(module.config).from_config(module.config)
+    setattr(full, full.base_model_prefix, module.base_model)
+    if getattr(full.base_model, "pooler", None) is not None:
+        full.base_model.pooler = None
+    full.srl_interp_headless = True
+    return full
+
+
+def load_module(
+    source: Any, *, revision: str | None = None, dtype: torch.dtype = torch.float32, headless: bool = False
+) -> tuple[Any, str, str | None]:
+    """A private copy of a model in evaluation mode, with its name and revision."""
+    if isinstance(source, str | os.PathLike):
+        name, revision = split_revision(source, revision)
+        module = _from_pretrained(name, revision, dtype, headless)
+        return module.eval(), name, revision or getattr(module.config, "_commit_hash", None)
+    if is_wrapped(getattr(source, "hooked", source)) or any("_original_component" in key for key in _keys(source)):
+        raise ModelError(
+            "This model is already wrapped by TransformerLens, where training and saving go wrong. "
+            "Pass its hub id, its folder, or a plain transformers module."
+        )
+    if not isinstance(source, transformers.PreTrainedModel):
+        raise ModelError(
+            f"A model is a hub id, a folder, a transformers module or a TransformerLens model, not {source!r:.60}."
+        )
+    if revision:
+        raise ModelError("revision= applies to a hub id, not to a model that is already in memory.")
+    module: Any = copy.deepcopy(source)
+    if headless:
+        module = module.base_model
+    elif type(module).__name__ != family_of_config(module.config).architecture:
+        module = _add_head(module)
+    config = source.config
+    name = source.name_or_path or f"{config.model_type} ({config.num_hidden_layers} × {config.hidden_size})"
+    return module.to(dtype=dtype).eval(), name, getattr(config, "_commit_hash", None)
+
+
+def _keys(source: Any) -> list[str]:
+    return [name for name, _ in source.named_modules()] if isinstance(source, torch.nn.Module) else []
+
+
+def find_tokenizer(given: Any, config: Any, vocabulary: int, revision: str | None = None) -> Tokenizer:
+    if given is not None:
+        return load_tokenizer(given, vocabulary)
+    place = getattr(config, "name_or_path", "")
+    named = getattr(config, TOKENIZER_KEY, None)
+    if named and not Path(place, "tokenizer.json").is_file():
+        return load_tokenizer(named, vocabulary)
+    if not place:
+        raise ModelError("This model names no tokenizer. Pass one, as in load_model(model, tokenizer=tokenizer).")
+    return load_tokenizer(place, vocabulary, revision=revision)
+
+
+def load_plain(
+    source: Any,
+    *,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    dtype: torch.dtype = torch.float32,
+    headless: bool = False,
+) -> Plain:
+    """A language model, or with `headless` any backbone. The caller's own objects are not touched."""
+    module, name, found = load_module(source, revision=revision, dtype=dtype, headless=headless)
+    by_name = isinstance(source, str | os.PathLike)
+    asked = split_revision(source, revision)[1] if by_name else None
+    loaded = find_tokenizer(tokenizer, module.config, module.config.vocab_size, asked)
+    return Plain(module, loaded, name, found, Path(name) if by_name and os.path.isdir(name) else None)
+
+
+def reinitialise(module: Any, seed: int) -> Any:
+    """An untrained model of the same architecture."""
+    config = copy.deepcopy(module.config)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return _language_model_class(config).from_config(config, dtype=torch.float32).eval()
+
+
+def fuse_activations(module: torch.nn.Module) -> None:
+    """Run GPT-2's GELU as one kernel, not eight. The function is the same."""
+    for parent in module.modules():
+        for name, child in parent.named_children():
+            if type(child).__name__ == "NewGELUActivation" and not (child._forward_hooks or child._forward_pre_hooks):
+                setattr(parent, name, torch.nn.GELU(approximate="tanh"))

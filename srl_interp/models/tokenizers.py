@@ -1,0 +1,91 @@
+"""A private, plain copy of a tokenizer, with the input layout of its model."""
+
+import copy
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import tokenizers
+
+from srl_interp.support.errors import ModelError, first_line
+
+from .families import SHORT_NAMES
+
+
+class Tokenizer:
+    """Encodes text with character offsets. It never pads, truncates or adds a token of its own accord."""
+
+    def __init__(self, source: Any) -> None:
+        if getattr(source, "backend_tokenizer", None) is None:
+            raise ModelError(
+                f"{type(source).__name__} gives no character offsets. Pass a fast tokenizer, as AutoTokenizer returns."
+            )
+        self.source = source
+        self._backend = tokenizers.Tokenizer.from_str(source.backend_tokenizer.to_str())
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True  # "[SEP]" in a user's sentence is text
+        separator = source.sep_token_id if source.sep_token_id is not None else source.eos_token_id
+        if separator is None:
+            raise ModelError("The tokenizer has neither a SEP nor an EOS token to separate question and sentence.")
+        self.separator: int = separator
+        self.opener: int | None = source.cls_token_id if source.cls_token_id is not None else source.bos_token_id
+        self.padding: int = source.pad_token_id if source.pad_token_id is not None else separator
+        self.mask: int | None = source.mask_token_id
+
+    def __len__(self) -> int:
+        return int(self._backend.get_vocab_size())
+
+    def encode(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """Token ids, and each token's characters without the space before it."""
+        encoded = []
+        for text, encoding in zip(texts, self._backend.encode_batch(texts, add_special_tokens=False), strict=True):
+            offsets = [(end - len(text[start:end].lstrip()), end) for start, end in encoding.offsets]
+            encoded.append((encoding.ids, offsets))
+        return encoded
+
+    def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def frame(self, causal: bool) -> tuple[list[int], list[int]]:
+        """The tokens before and after a lone sentence. Decoders get none."""
+        if causal:
+            return [], []
+        if self.opener is None:
+            raise ModelError("An encoder needs a tokenizer with a CLS or BOS token. Pass the model's own tokenizer.")
+        return [self.opener], [self.separator]
+
+    def pair_prefix(self, question: list[int], causal: bool) -> list[int]:
+        """Everything before the sentence: `question SEP` for decoders, `<s> question </s></s>` for RoBERTa."""
+        before, after = self.frame(causal)
+        return [*before, *question, *after, self.separator]
+
+    def definition(self) -> str:
+        return str(self._backend.to_str())
+
+    def save(self, folder: os.PathLike[str]) -> None:
+        copy.deepcopy(self.source).save_pretrained(folder)
+
+
+def load_tokenizer(source: Any, vocabulary: int | None = None, *, revision: str | None = None) -> Tokenizer:
+    """A tokenizer from an object, a name or a folder, checked against the model's vocabulary size."""
+    if isinstance(source, str | os.PathLike):
+        from transformers import AutoTokenizer
+
+        name = os.fspath(source) if os.path.isdir(source) else SHORT_NAMES.get(os.fspath(source), os.fspath(source))
+        try:
+            source = AutoTokenizer.from_pretrained(name, revision=revision)
+        except Exception as error:
+            raise ModelError(
+                f"Cannot load a tokenizer from {name!r} ({first_line(error)}). Check the network, or pass tokenizer=."
+            ) from error
+    tokenizer = source if isinstance(source, Tokenizer) else Tokenizer(source)
+    size = len(tokenizer)
+    # Embedding tables are often padded by some hundred rows. Offline, a tokenizer can load as only its special tokens.
+    if size < 10 or (vocabulary and not vocabulary - max(1024, vocabulary // 10) <= size <= vocabulary):
+        raise ModelError(
+            f"The tokenizer has {size:,} tokens and does not fit the model"
+            f"{f', whose vocabulary has {vocabulary:,}' if vocabulary else ''}. "
+            "Pass the model's own as tokenizer=; offline, check that its files are all cached."
+        )
+    return tokenizer

@@ -1,0 +1,51 @@
+"""Files of trained heads: safetensors, with a format version and a description in the metadata."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from srl_interp.models.model import Model
+from srl_interp.support.errors import ModelError, StorageError, first_line
+from srl_interp.support.files import atomic, check_header, format_header
+
+from .spans import SpanReadout
+
+VERSION = 1
+SPAN_HEAD = "span-head"
+
+
+def head_path(folder: Path, kind: str) -> Path:
+    return folder / f"{kind}.safetensors"
+
+
+def save_head(path: Path, kind: str, tensors: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
+    with atomic(path) as scratch:
+        save_file(
+            {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()},
+            scratch,
+            metadata={"srl-interp": json.dumps({**format_header(kind, VERSION), **about})},
+        )
+
+
+def load_head(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            about = check_header(path, json.loads((file.metadata() or {}).get("srl-interp", "null")), kind, VERSION)
+            return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118
+    except (SafetensorError, OSError, ValueError) as error:
+        raise StorageError(f"{path} is missing or damaged ({first_line(error)}). Restore it or train again.") from error
+
+
+def has_span_head(model: Model) -> bool:
+    return model.folder is not None and head_path(model.folder, SPAN_HEAD).is_file()
+
+
+def find_span_head(model: Model) -> SpanReadout:
+    if model.folder is None or not has_span_head(model):
+        raise ModelError(f"{model.name} has no span head of its own. Pass the folder that finetune wrote.")
+    return SpanReadout(load_head(head_path(model.folder, SPAN_HEAD), SPAN_HEAD)[0]["weight"].T[None, None].contiguous())

@@ -1,0 +1,1 @@
+"""Frozen result types and their files. Nothing here imports torch."""

@@ -1,0 +1,138 @@
+"""The result of `ablate`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from srl_interp.figures.ablation import draw_ablation
+from srl_interp.stats.verdicts import Finding
+
+from .base import Result, bracket, signed
+
+_MATTER = {
+    "harms": "Yes. Removing them harms {role} more than removing matched random neurons does",
+    "helps": "In reverse. Removing them helps {role}, compared with removing matched random neurons",
+    "negligible": "No. Their effect on {role} is negligible: within {margin:g} nats of that of matched random neurons",
+    "inconclusive": "Inconclusive. Their effect on {role} cannot be told from that of matched random neurons",
+}
+_SPECIFIC = {
+    "harms": "Yes. Removing them harms {role} more than it harms the other roles",
+    "helps": "No. Removing them costs {role} less than it costs the other roles",
+    "negligible": "No. The difference between {role} and the other roles is negligible: within {margin:g} nats",
+    "inconclusive": "Inconclusive. The loss on {role} cannot be told from the loss on the other roles",
+}
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A measure before and after an ablation. `interval` is for `delta`; `control_delta` is the random sets' mean."""
+
+    baseline: float
+    ablated: float
+    delta: float
+    interval: tuple[float, float] | None
+    control_delta: float | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Do the neurons matter, and are they specific to the role? `str()` answers in plain words."""
+
+    role: str
+    matter: Finding
+    specific: Finding
+
+    def _answer(self, finding: Finding, wording: Mapping[str, str]) -> str:
+        if finding.estimate is None:
+            return f"Inconclusive: {finding.reason}."
+        rank = "" if finding.rank_p is None else f", rank p = {finding.rank_p:.3g}"
+        return (
+            f"{wording[finding.answer].format(role=self.role, margin=finding.margin)} "
+            f"({signed(finding.estimate, 3)} nats, 95% interval {bracket(finding.interval, 3)}{rank}). "
+            f"This run could detect about {finding.detectable:.2g} nats."
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"Do the neurons matter? {self._answer(self.matter, _MATTER)}\n"
+            f"Are they specific to {self.role}? {self._answer(self.specific, _SPECIFIC)}"
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Ablation(Result):
+    """What removing a role's neurons costs.
+
+    `baseline`, `ablated`, `delta`, `interval` and `control_delta` are F1 points on the role's questions, and
+    `log_prob` has the same five for the gold span's log-probability. `floors` holds the F1 of rules that use no model.
+    `refit` is F1 with the probe fitted again after the ablation, and `lm_loss` is the language-model loss in nats a
+    token; each is None unless it was asked for.
+
+    Tables: "main" (a row for each group of questions), "controls", "seeds" and "examples".
+    """
+
+    kind = "ablation"
+
+    role: str
+    neurons: Mapping[int, tuple[int, ...]]
+    layer: int
+    baseline: float
+    ablated: float
+    delta: float
+    interval: tuple[float, float] | None
+    control_delta: float | None
+    log_prob: Effect
+    floors: Mapping[str, float]
+    verdict: Verdict
+    controls: tuple[Mapping[int, tuple[int, ...]], ...] = ()
+    refit: Effect | None = None
+    lm_loss: Effect | None = None
+
+    @property
+    def title(self) -> str:
+        count = sum(map(len, self.neurons.values()))
+        way = "Retrain ablation" if self.settings.get("retrain") else "Ablation"
+        return f"{way} of {count} {self.role} neuron{'s' * (count != 1)}, read at layer {self.layer}"
+
+    def summary(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "questions": row["group"],
+                "n": row["n"],
+                "F1": f"{row['baseline']:.1f}",
+                "ablated": f"{row['ablated']:.1f}",
+                "Δ F1": f"{signed(row['delta'])} {bracket((row['low'], row['high']))}",
+                "random": signed(row["control_delta"]),
+                "Δ log-prob": f"{signed(row['log_prob_delta'], 3)} "
+                + bracket((row["log_prob_low"], row["log_prob_high"]), 3),
+                "random ": signed(row["log_prob_control_delta"], 3),
+            }
+            for row in self.to_frame().to_dict("records")
+        )
+
+    def findings(self) -> list[str]:
+        lines = str(self.verdict).split("\n")
+        lines.append("No-model floors: " + ", ".join(f"{name} {f1:.1f}" for name, f1 in self.floors.items()) + " F1.")
+        if refit := self.refit:
+            lines.append(
+                f"A probe fitted again after the ablation scores {refit.ablated:.1f} F1: "
+                f"{signed(refit.delta)} {bracket(refit.interval)} from the intact model's."
+            )
+        if loss := self.lm_loss:
+            lines.append(
+                f"Language-model loss goes from {loss.baseline:.3f} to {loss.ablated:.3f} nats a token: "
+                f"{signed(loss.delta, 3)} {bracket(loss.interval, 3)}; random sets {signed(loss.control_delta, 3)}."
+            )
+        by_seed = self.settings["protocol"]["uncertainty"] == "seeds"
+        lines.append(
+            "The table's intervals are mean ± sd over seeds, and hold the questions and the selection fixed."
+            if by_seed
+            else "Intervals are 95%, over sentences or items, and hold the probe and the selection fixed."
+        )
+        return lines
+
+    def figures(self) -> dict[str, go.Figure]:
+        tables = self.to_frame(), self.to_frame("controls")
+        return {"ablation": draw_ablation(*tables, self.floors, self.role, self.title, self.source)}

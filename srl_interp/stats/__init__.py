@@ -1,0 +1,1 @@
+"""Bootstrap intervals, verdicts and similarity statistics."""

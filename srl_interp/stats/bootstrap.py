@@ -1,0 +1,75 @@
+"""A paired bootstrap that resamples whole sentences or items."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import scipy.stats
+from jaxtyping import Bool, Float
+
+from srl_interp.support.hashing import generator
+
+Interval = tuple[float, float]
+DRAWS = 2000
+
+
+class Bootstrap:
+    """Every call uses the same draws, so differences between calls are paired."""
+
+    def __init__(self, units: Sequence[Hashable], seed: int) -> None:
+        numbers: dict[Hashable, int] = {}
+        self.units = np.array([numbers.setdefault(unit, len(numbers)) for unit in units])
+        self.count = len(numbers)
+        self.seed = seed
+
+    def means(
+        self, values: Float[np.ndarray, "*series row"], among: Bool[np.ndarray, " row"] | None = None
+    ) -> Float[np.ndarray, "*series draw"]:
+        """The mean over the rows in `among`, in each draw. It is NaN in a draw that holds none of them."""
+        weights = np.ones(len(self.units)) if among is None else among.astype(float)
+        series = np.vstack([np.reshape(values, (-1, len(self.units))) * weights, weights])
+        totals = np.stack([np.bincount(self.units, row, self.count) for row in series])
+        random, sums = generator("bootstrap", self.seed), []
+        for _ in range(DRAWS // 100):  # in parts, so that memory does not grow with draws × units
+            picks = random.integers(self.count, size=(100, self.count)) + self.count * np.arange(100)[:, None]
+            sums.append(totals @ np.bincount(picks.ravel(), minlength=100 * self.count).reshape(100, -1).T)
+        *sums, sizes = np.hstack(sums)
+        return np.reshape(np.array(sums) / np.where(sizes > 0, sizes, np.nan), (*np.shape(values)[:-1], DRAWS))
+
+    def interval(
+        self, values: Float[np.ndarray, " row"], among: Bool[np.ndarray, " row"] | None = None, *, comparisons: int = 1
+    ) -> Interval:
+        """A 95% interval for the mean, corrected by Bonferroni when it is one of several `comparisons`.
+
+        It is the bootstrap's standard error times a t quantile, which keeps its coverage with few sentences and far
+        in the tails, where percentiles do not.
+        """
+        rows = slice(None) if among is None else among
+        return t_interval(
+            float(np.mean(values[rows])), self.means(values, among), len(set(self.units[rows])), comparisons
+        )
+
+
+def half_width(draws: Float[np.ndarray, " draw"], units: int, comparisons: int = 1) -> float:
+    if units < 2:
+        return float("nan")
+    error = np.nanstd(draws, ddof=1) * np.sqrt(units / (units - 1))
+    return float(scipy.stats.t.isf(0.025 / comparisons, units - 1) * error)
+
+
+def t_interval(estimate: float, draws: Float[np.ndarray, " draw"], units: int, comparisons: int = 1) -> Interval:
+    half = half_width(draws, units, comparisons)
+    return estimate - half, estimate + half
+
+
+def percentile_interval(draws: Float[np.ndarray, " draw"]) -> Interval:
+    """For ratios and counts, whose spread is not symmetric."""
+    finite = draws[np.isfinite(draws)]
+    low, high = np.percentile(finite, [2.5, 97.5]) if len(finite) else (np.nan, np.nan)
+    return float(low), float(high)
+
+
+def seed_interval(values: Float[np.ndarray, " seed"]) -> Interval:
+    """A 95% t interval for the mean over seeds."""
+    mean = float(np.mean(values))
+    half = scipy.stats.t.isf(0.025, len(values) - 1) * scipy.stats.sem(values) if len(values) > 1 else np.nan
+    return mean - float(half), mean + float(half)

@@ -1,0 +1,78 @@
+"""What every verb does first and last: resolve its arguments, and record its settings."""
+
+import platform
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from typing import Any
+
+from srl_interp.data.examples import Corpus
+from srl_interp.data.loading import load_data
+from srl_interp.engine.cache import Cache
+from srl_interp.methods.experiment import Experiment
+from srl_interp.methods.protocols import Protocol
+from srl_interp.methods.samples import Samples
+from srl_interp.models.loading import load_model
+from srl_interp.models.model import Model
+from srl_interp.readouts.heads import has_span_head
+from srl_interp.support.errors import warn
+from srl_interp.support.files import PathLike
+
+Preset = str | Protocol | Mapping[str, Any]
+CacheOption = bool | PathLike
+
+
+def versions() -> dict[str, str]:
+    packages = ("srl-interp", "transformer-lens", "transformers", "torch", "numpy", "scikit-learn")
+    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+
+
+def resolve_data(data: Any, protocol: Protocol) -> Corpus:
+    return load_data(data)
+
+
+def use_own_head(model: Model, protocol: Protocol) -> Protocol:
+    """A fine-tuned model is scored with its own head, unless the caller asked for another readout or layer."""
+    if not has_span_head(model) or protocol.changes.keys() & {"readout", "layer", "fit", "seeds"}:
+        return protocol
+    return Protocol.named(protocol, readout="own", layer="final", seeds=1, uncertainty="bootstrap")
+
+
+def start_experiment(
+    model: Any,
+    corpus: Corpus,
+    protocol: Protocol,
+    *,
+    split: str,
+    limit: int | None,
+    seed: int,
+    cache: CacheOption,
+    score_on: Corpus | None = None,
+    lowest: int = 1,
+) -> Experiment:
+    loaded = load_model(model)
+    samples = Samples(loaded, corpus, split=split, score_on=score_on, limit=limit, seed=seed)
+    return Experiment(loaded, samples, protocol, Cache.open(cache), lowest=lowest)
+
+
+def describe_protocol(protocol: Protocol) -> dict[str, Any]:
+    return {"protocol": vars(protocol), "protocol_changes": protocol.changes}
+
+
+def conclude(experiment: Experiment, warnings: Iterable[str] = (), **options: Any) -> dict[str, Any]:
+    """The `settings` and `warnings` of an experiment's result. Each warning is also raised as a Python warning."""
+    notes = [*warnings, *experiment.samples.warnings()]
+    if (processing := experiment.identity["processing"]) != "none":
+        notes.append(
+            f"The model's weights are processed ({processing}), so its hidden states differ from the original's. "
+            "Load it with from_pretrained_no_processing, or by name, to compare with other results."
+        )
+    for note in notes:
+        warn(note)
+    settings = {
+        "model": experiment.identity,
+        **experiment.samples.describe(),
+        **describe_protocol(experiment.protocol),
+        **options,
+        "versions": versions(),
+    }
+    return {"settings": settings, "warnings": tuple(notes)}

@@ -1,0 +1,64 @@
+"""Errors that a user can mend, and the checks that raise them."""
+
+import difflib
+import numbers
+import warnings
+from collections.abc import Iterable
+
+
+class SrlInterpError(Exception):
+    """A problem that the user can mend. The message names the cause and the cure."""
+
+
+class DataError(SrlInterpError):
+    """A corpus, a label table or a text file cannot be read or used."""
+
+
+class UnreachableError(DataError):
+    """A download's source cannot be reached at all."""
+
+
+class ModelError(SrlInterpError):
+    """A model or its tokenizer cannot be loaded or analysed."""
+
+
+class OptionError(SrlInterpError):
+    """An option has a value that the call cannot use."""
+
+
+class StorageError(SrlInterpError):
+    """A result, a checkpoint or a run folder cannot be written or read."""
+
+
+class SrlInterpWarning(UserWarning):
+    """Something that limits how far a result can be trusted."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SrlInterpWarning, stacklevel=3)
+
+
+def suggest(value: object, known: Iterable[object]) -> str:
+    """The end of an error message: the nearest known name, and the list of them."""
+    names = [str(name) for name in known]
+    near = difflib.get_close_matches(str(value), names, n=1)
+    hint = f"Did you mean {near[0]!r}? " if near else ""
+    return f"{hint}Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+
+
+def check_choice(name: str, value: object, known: Iterable[object]) -> None:
+    known = list(known)
+    if value not in known:
+        raise OptionError(f"Unknown {name} {value!r}. {suggest(value, known)}")
+
+
+def check_count(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to what fits inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__

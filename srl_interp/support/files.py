@@ -1,0 +1,91 @@
+"""Atomic writes and versioned JSON: a reader sees the old file or the new one, never a part."""
+
+import errno
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from safetensors import SafetensorError
+
+from srl_interp.support.errors import StorageError, first_line
+
+PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"
+
+
+def cache_home() -> Path:
+    """Where downloads, token files and cached activations live."""
+    return Path(os.environ.get("SRL_INTERP_CACHE") or platformdirs.user_cache_dir("srl-interp")).expanduser()
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            path.unlink()
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path for a file or a new folder, which becomes `path` if the block finishes."""
+    target = Path(path).expanduser()
+    scratch = target.parent / f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+            if file.is_file():
+                with file.open("rb+") as handle:
+                    os.fsync(handle.fileno())
+        os.replace(scratch, target)
+    except (OSError, SafetensorError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
+            cause = "the disk is full. Free some space and run the same command again"
+        else:
+            cause = f"{getattr(error, 'strerror', None) or first_line(error)}. Choose another place"
+        raise StorageError(f"Cannot write {target}: {cause}. Earlier files are intact.") from error
+    finally:
+        remove(scratch)
+
+
+def write_text(path: PathLike, text: str) -> Path:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+    return Path(path).expanduser()
+
+
+def format_header(kind: str, version: int) -> dict[str, Any]:
+    return {"format": f"srl-interp/{kind}", "version": version}
+
+
+def write_json(path: PathLike, kind: str, version: int, content: Mapping[str, Any]) -> Path:
+    return write_text(path, json.dumps({**format_header(kind, version), **content}, allow_nan=False) + "\n")
+
+
+def check_header(path: PathLike, content: Any, kind: str, version: int) -> dict[str, Any]:
+    """The content without its header, if it is a `kind` file of a version that this release reads."""
+    if not isinstance(content, dict) or content.get("format") != f"srl-interp/{kind}":
+        raise StorageError(f"{path} is not an srl-interp {kind} file.")
+    found = content.get("version")
+    if not isinstance(found, int) or not 1 <= found <= version:
+        raise StorageError(
+            f"{path} has {kind} format version {found!r}, and this release reads up to {version}. Upgrade srl-interp."
+        )
+    return {key: value for key, value in content.items() if key not in ("format", "version")}
+
+
+def read_json(path: PathLike, kind: str, version: int) -> dict[str, Any]:
+    try:
+        content = json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise StorageError(f"{path} is damaged or is not JSON: {first_line(error)}.") from error
+    return check_header(path, content, kind, version)

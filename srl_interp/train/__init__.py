@@ -1,0 +1,1 @@
+"""The shared training loop, its checkpoints and the tasks that run on it."""
