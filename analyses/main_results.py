@@ -10,11 +10,8 @@ import srl_interp as si
 RUNS = {
     "pythia-70m.standard.agent": {"model": "pythia-70m"},
     "pythia-70m.standard.time": {"model": "pythia-70m", "role": "Time"},
-    "pythia-70m.attribution.agent": {"model": "pythia-70m", "select": "attribution"},
     "pythia-70m.on-pairs.agent": {"model": "pythia-70m", "score_on": "minimal-pairs"},
-    "pythia-70m.pairs.agent": {"model": "pythia-70m", "data": "minimal-pairs"},
     "gpt2.standard.agent": {"model": "gpt2", "limit": 1000},
-    "gpt2.standard.time": {"model": "gpt2", "role": "Time", "limit": 1000},
     "roberta-base.standard.agent": {"model": "roberta-base", "limit": 600},
 }
 

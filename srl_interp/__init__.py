@@ -17,7 +17,15 @@ _EXPORTS = {
     "models.loading": ("load_model", "to_hooked"),
     "results.ablation": ("Ablation",),
     "results.base": ("Result", "load_result"),
+    "results.training": ("Emergence", "Training"),
+    "models.custom": ("custom_gpt",),
     "studies.ablation": ("ablate",),
+    "studies.emergence": ("emergence",),
+    "studies.finetuning": ("finetune",),
+    "studies.pretraining": ("pretrain",),
+    "studies.tagging": ("tag", "train_tagger"),
+    "results.tagging": ("Tagging",),
+    "studies.recipes": ("run_recipe",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = ["SrlInterpError", "SrlInterpWarning", "hooks", *_MODULES]

@@ -40,17 +40,18 @@ def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
 
 def read_archive(path: Path, pattern: str) -> list[Document]:
     """The regular files whose names end with a match of `pattern`, in order of name."""
-    documents, total = [], 0
+    documents, total, passed = [], 0, 0
     try:
         limit = unpacked_limit(path.stat().st_size)
         for count, (name, size, handle) in enumerate(_members(path)):
             if count >= MAX_MEMBERS:
                 raise DataError(f"{path} has more than the limit of {MAX_MEMBERS:,} members. Pass the files you need.")
-            total += size
-            if total > limit:
-                raise too_large(path, limit)
             parts = [part for part in PurePosixPath(name).parts if part not in ("/", "..")]
-            if handle and parts and not parts[-1].startswith(".") and re.search(f"(?:{pattern})$", name):
+            wanted = handle and parts and not parts[-1].startswith(".") and re.search(f"(?:{pattern})$", name)
+            total, passed = total + size * bool(wanted), passed + size
+            if total > limit or passed > 8 * limit:  # members that are passed over cost time, not memory
+                raise too_large(path, limit)
+            if handle and wanted:
                 place = path.joinpath(*parts)
                 documents.append(Document(place, gunzip(place, handle.read(size))))
                 total += len(documents[-1].raw) - size
@@ -65,3 +66,9 @@ def check_zip_size(document: Document) -> None:
     with zipfile.ZipFile(io.BytesIO(document.raw)) as bundle:
         if sum(entry.file_size for entry in bundle.infolist()) > limit:
             raise too_large(document.name, limit)
+
+
+def is_archive(document: Document) -> bool:
+    """A tar file, or a zip file that is not a workbook."""
+    raw = document.raw
+    return raw[257:262] == b"ustar" or (raw.startswith(b"PK\x03\x04") and b"[Content_Types].xml" not in raw)

@@ -1,49 +1,119 @@
 """The corpora that have a name."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import minimal_pairs
+from .archives import read_archive
 from .documents import Document
 from .downloads import Download, fetch, find_local
-from .examples import SPLITS, Example, Skip
-from .formats import in_split, read_document
+from .formats import Row, read_documents
 
-_QASRL_SHA256 = (
-    "f927417e94e67b7ae17e33dd882989a5556d7ff37376f8bf5c78ece7d17a6c64",
-    "caa94beaaf22304422cdc1a2fd8732b1a47401c9555a81e1f4da81e0a7557a8b",
-    "b43a998344fbd520955fb8f0f7b3691ace363daa8628552cf5cf5c8d84df6cca",
-)
+_QASRL = "https://dada.cs.washington.edu/qasrl/data"
+_UD = "https://github.com/UniversalDependencies/UD_English-EWT/archive"
+_SPR = "https://decomp.io/projects/semantic-proto-roles"
+_GOLD = "https://raw.githubusercontent.com/plroit/qasrl-gs/master/data"
+
 QASRL = tuple(
-    Download(f"qasrl/wiki1.{split}.qa", f"https://dada.cs.washington.edu/qasrl/data/wiki1.{split}.qa", sha256)
-    for split, sha256 in zip(SPLITS, _QASRL_SHA256, strict=True)
+    Download(f"qasrl/wiki1.{split}.qa", f"{_QASRL}/wiki1.{split}.qa", sha256)
+    for split, sha256 in (
+        ("train", "f927417e94e67b7ae17e33dd882989a5556d7ff37376f8bf5c78ece7d17a6c64"),
+        ("dev", "caa94beaaf22304422cdc1a2fd8732b1a47401c9555a81e1f4da81e0a7557a8b"),
+        ("test", "b43a998344fbd520955fb8f0f7b3691ace363daa8628552cf5cf5c8d84df6cca"),
+    )
 )
+BANK = Download("qasrl-v2/qasrl-v2.tar", "http://qasrl.org/data/qasrl-v2.tar", None, r"orig/\w+\.jsonl\.gz")
+GOLD = Download(
+    "qasrl-bank/qasrl-gs.tar",
+    "http://qasrl.org/data/qasrl-gs.tar",
+    "2fdbe4274141842cdb22efc04b6330e01455e843dd1a3d6c779bd799e7110eda",
+    r"dev\.jsonl\.gz",
+    ("qasrl-bank/dev.jsonl.gz",),
+)
+GOLD_CSV = (
+    Download("qasrl-gs/wikipedia.dev.gold.csv", f"{_GOLD}/gold/wikipedia.dev.gold.csv", None),
+    Download("qasrl-gs/wikipedia.dev.full.csv", f"{_GOLD}/sentences/wikipedia.dev.full.csv", None),
+)
+PROPBANK = (
+    Download(
+        "propbank-ewt/skeletons.tar.gz",
+        "https://github.com/propbank/propbank-release/archive/4abade0b.tar.gz",
+        None,
+        r"google/ewt/.*\.gold_skel",
+    ),
+    Download(
+        "propbank-ewt/ud-r1.4-sources.tar.gz",
+        f"{_UD}/r1.4.tar.gz",
+        None,
+        r"sources/.*\.conllu|file-lists/files\.(train|dev|test)",
+    ),
+)
+SPR1 = Download(
+    "spr/protoroles_eng_pb.tar.gz",
+    f"{_SPR}/protoroles_eng_pb.tar.gz",
+    "792f0a229b9fdd774327824447713a3e3b2bbfbbb7a1411be522e1b3f3a95281",
+    r"protoroles_eng_pb_\d+\.tsv",
+)
+SPR2 = Download(
+    "spr/protoroles_eng_udewt.tar.gz",
+    f"{_SPR}/protoroles_eng_udewt.tar.gz",
+    "02ff748be0279dcffc4b3458e4c17f2b7c1de35f6c64bb8738113d6bac9343cc",
+    r"protoroles_eng_ud[\d._]+\.tsv",
+)
+TREEBANK = Download(
+    "ud-ewt/r1.2.zip",
+    f"{_UD}/r1.2.zip",
+    None,
+    r"en-ud-(train|dev|test)\.conllu",
+    tuple(f"ud-ewt/en-ud-{split}.conllu" for split in ("train", "dev", "test")),
+)
+
+
+def _unpacked(download: Download) -> list[Path]:
+    files = [file for path in download.unpacked if (file := find_local(path))]
+    return files if len(files) == len(download.unpacked) else []
+
+
+def open_download(download: Download) -> list[Document]:
+    """The files that a download stands for, fetched if they are not at hand."""
+    if files := _unpacked(download):
+        return [Document.open(file) for file in files]
+    path = fetch(download)
+    return read_archive(path, download.members) if download.members else [Document.open(path)]
 
 
 @dataclass(frozen=True)
 class Source:
-    """`read` is None for a corpus that holds no questions."""
-
     about: str
     credit: str
     downloads: tuple[Download, ...] = ()
-    read: Callable[[], Iterator[Example | Skip]] | None = None
+    questions: bool = True
+    generate: Callable[[], Iterable[Row]] | None = None
 
     @property
     def status(self) -> str:
-        if not self.downloads:
-            return "bundled"
-        return "present" if all(find_local(download.path) for download in self.downloads) else "not fetched"
+        present = all(_unpacked(download) or find_local(download.path) for download in self.downloads)
+        return "bundled" if self.generate else "present" if present else "not fetched"
 
+    def open(self) -> list[Document]:
+        return [document for download in self.downloads for document in open_download(download)]
 
-def _read_qasrl() -> Iterator[Example | Skip]:
-    for split, download in zip(SPLITS, QASRL, strict=True):
-        yield from in_split(read_document(Document.open(fetch(download))), split)
+    def read(self) -> Iterator[Row]:
+        if self.generate:
+            return iter(self.generate())
+        documents = self.open()
+        return read_documents(documents, Path(os.path.commonpath([d.path.parent for d in documents] or ["."])))
 
 
 SOURCES = {
-    "qasrl": Source("QA-SRL, Wikipedia part", "He, Lewis and Zettlemoyer 2015", QASRL, _read_qasrl),
-    "minimal-pairs": Source(
-        "Generated sentences balanced for voice and position", "srl-interp", (), minimal_pairs.generate
-    ),
+    "qasrl": Source("QA-SRL, Wikipedia part", "He, Lewis and Zettlemoyer 2015", QASRL),
+    "minimal-pairs": Source("Sentences balanced for voice and position", "generated", generate=minimal_pairs.generate),
+    "qasrl-bank": Source("QA-SRL gold standard dev set, Bank format", "Roit et al. 2020", (GOLD,)),
+    "qasrl-gs": Source("Its Wikipedia half, as CSV", "Roit et al. 2020 (MIT)", GOLD_CSV),
+    "qasrl-v2": Source("QA-SRL Bank 2.0", "FitzGerald et al. 2018", (BANK,)),
+    "propbank-ewt": Source("PropBank on English web text", "PropBank, UD English EWT (CC BY-SA 4.0)", PROPBANK),
+    "spr2": Source("Proto-role ratings V2", "White et al. 2016 (CC BY-SA 4.0)", (SPR2, TREEBANK), questions=False),
+    "spr1": Source("Proto-role ratings V1, without text", "Reisinger et al. 2015", (SPR1,), questions=False),
 }

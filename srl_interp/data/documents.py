@@ -65,7 +65,7 @@ def read_bytes(path: Path) -> bytes:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _guess_encoding(raw: bytes) -> str:
+def guess_encoding(raw: bytes) -> str:
     for mark, encoding in _MARKS:
         if raw.startswith(mark):
             return encoding
@@ -76,7 +76,7 @@ def _guess_encoding(raw: bytes) -> str:
 
 
 def decode(name: str, raw: bytes) -> str:
-    encoding = _guess_encoding(raw)
+    encoding = guess_encoding(raw)
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:

@@ -11,11 +11,16 @@ from srl_interp.support.files import atomic, cache_home
 
 @dataclass(frozen=True)
 class Download:
-    """A file, by its path below the data folder. `sha256` is None for archives that their host builds on request."""
+    """A file, by its path below the data folder. `sha256` is None where its source publishes none that is stable.
+
+    For an archive, `members` matches the files that are wanted, and `unpacked` lists files that may stand in for it.
+    """
 
     path: str
     url: str
     sha256: str | None
+    members: str | None = None
+    unpacked: tuple[str, ...] = ()
 
 
 def find_local(path: str) -> Path | None:

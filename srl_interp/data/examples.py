@@ -36,6 +36,8 @@ class Example:
     item: str | None = None
     split: str | None = None
     extra: Mapping[str, Any] = field(default=FrozenDict())
+    origin: tuple[str, int] = field(default=("", 0), compare=False, repr=False)
+    """The file and line that it came from."""
 
     @property
     def answer(self) -> str:
@@ -94,6 +96,9 @@ class Corpus:
     @cached_property
     def hash(self) -> str:
         return digest(*(digest(*((e.id, e.answers, e.role, e.item) for e in self.split(name))) for name in SPLITS))[:16]
+
+    def describe(self) -> dict[str, str]:
+        return {"name": self.name, "hash": self.hash, "labels": self.labels}
 
     def split(self, name: str) -> tuple[Example, ...]:
         check_choice("split", name, SPLITS)

@@ -1,64 +1,108 @@
-"""Recognising a file's format from its content, and reading files and folders."""
+"""Recognising a file's format from its content, and reading files, archives and folders."""
 
+import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from srl_interp.support.errors import DataError
 
-from .documents import Document
+from .archives import is_archive, read_archive
+from .documents import MAX_BYTES, Document, too_large
 from .examples import Example, Skip
-from .readers import qa, records
-from .tables import find_table, is_workbook
+from .propositions import Framed
+from .readers import allennlp, bank, conll, qa, records
+from .tables import find_table, is_spreadsheet
 
-Rows = Iterator[Example | Skip]
-_KNOWN = "CSV, TSV, .xlsx or JSON Lines with the columns sentence, question, answer and role, or a QA-SRL file"
-_NOT_DATA = re.compile(r"^[.~]|^(readme|licen[cs]e)|\.(md|pdf|py|sh)$", re.IGNORECASE)
+Row = Example | Skip | Framed
+_KNOWN = (
+    "CSV, TSV, .xlsx or JSON Lines with the columns sentence, question, answer and role; "
+    "or QA-SRL (.qa, Bank, gold CSV); or CoNLL-2012"
+)
+_NOT_DATA = re.compile(r"^[.~]|^__MACOSX$|^(readme|licen[cs]e)|\.(md|pdf|py|sh|ini|db)$", re.IGNORECASE)
+_JSON = re.compile(r"\s*(\[\s*)?\{\s*[\"'}]|\s*\[\s*[\[\]]")
 
 
-def read_document(document: Document) -> Rows:
-    if not document.raw.strip():
-        raise DataError(f"{document.name} is empty.")
-    if not is_workbook(document) and not document.raw.startswith(b"\xd0\xcf"):
-        if re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*[\[\]]', document.text):
+def open_documents(path: Path) -> list[Document]:
+    """A file, an archive's members, or everything in a folder."""
+    if not path.is_dir():
+        document = Document.open(path)
+        if not is_archive(document):
+            return [document]
+        members = read_archive(path, "")
+        return [member for member in members if not any(map(_NOT_DATA.search, member.path.relative_to(path).parts))]
+    documents, size = [], 0
+    for file in sorted(path.rglob("*")):
+        if file.is_file() and not any(map(_NOT_DATA.search, file.relative_to(path).parts)):
+            documents += (opened := open_documents(file))
+            if (size := size + sum(len(document.raw) for document in opened)) > MAX_BYTES:
+                raise too_large(path, MAX_BYTES)
+    return documents
+
+
+def _beside(document: Document, pattern: str) -> list[Document]:
+    return [Document.open(file) for file in sorted(document.path.parent.glob(pattern)) if file.is_file()]
+
+
+def read_document(document: Document, neighbours: Sequence[Document] = ()) -> Iterable[Row]:
+    if not is_spreadsheet(document):
+        if not document.text.strip():
+            raise DataError(f"{document.name} is empty.")
+        if _JSON.match(document.text):
+            keys = set(next(document.json_objects(), (0, {}))[1])
+            if keys & bank.KEYS:
+                return bank.read(document)
+            if keys >= allennlp.KEYS:
+                return allennlp.read(document)
             return records.read(document.json_objects(), document.name)
         if qa.recognise(document):
             return qa.read(document)
-    table = find_table(document, records.likeness)
+        if conll.is_skeleton(document):
+            return conll.join_skeletons([document, *_beside(document, f"{glob.escape(document.path.stem)}.conllu")])
+        if conll.recognise(document):
+            return conll.read(document)
+    table = find_table(document, lambda keys: bank.likeness(keys) or records.likeness(keys))
     if table is None:
         raise DataError(f"{document.name} is in no known format. Use {_KNOWN}.")
+    if table.keys >= bank.GOLD_KEYS:
+        return bank.read_gold(table, neighbours or _beside(document, "*.full.*"))
+    if bank.holds_sentences(table):
+        if not neighbours:
+            raise DataError(f"{document.name} holds only sentences. Pass the .gold.csv file beside it.")
+        return ()
     records.check_columns(filter(None, table.header), document.name)
     return records.read(table.records(), document.name)
 
 
-def split_of(path: Path) -> str | None:
-    """The split that a path names, as in `wiki1.dev.qa` or `train/part1.csv`."""
-    found = {
-        records.SPLIT_NAMES[word] for word in re.findall("[a-z]+", str(path).lower()) if word in records.SPLIT_NAMES
-    }
-    return found.pop() if len(found) == 1 else None
+def _named_split(path: Path, root: Path) -> str | None:
+    """The split in a file's name, as in `wiki1.dev.qa`, or else in its folders' below `root`."""
+    for part in reversed(path.relative_to(root).parts):
+        found = {records.SPLIT_NAMES[w] for w in re.findall("[a-z]+", part.lower()) if w in records.SPLIT_NAMES}
+        if len(found) == 1:
+            return found.pop()
+    return None
 
 
-def in_split(rows: Rows, split: str | None) -> Rows:
+def in_split(rows: Iterable[Row], split: str | None) -> Iterator[Row]:
     """A row's own split outranks its file's."""
-    return (replace(row, split=split) if isinstance(row, Example) and not row.split else row for row in rows)
+    return (row if isinstance(row, Skip) or row.split or not split else replace(row, split=split) for row in rows)
 
 
-def read_path(path: Path) -> Rows:
-    if not path.is_dir():
-        yield from read_document(Document.open(path))
+def read_documents(documents: Sequence[Document], root: Path) -> Iterator[Row]:
+    """Several files as one corpus. Their names give the splits, if they name more than one."""
+    if not documents:
+        raise DataError(f"{root} holds no data files.")
+    if len(documents) > 1 and any(not is_spreadsheet(d) and conll.is_skeleton(d) for d in documents):
+        yield from conll.join_skeletons(documents)
         return
-    files = sorted(
-        file.relative_to(path)
-        for file in path.rglob("*")
-        if file.is_file() and not any(_NOT_DATA.search(part) for part in file.relative_to(path).parts)
-    )
-    if not files:
-        raise DataError(f"The folder {path} holds no data files.")
-    splits = {file: split_of(Path(file.name)) or split_of(file.parent) for file in files}
-    named = len(set(splits.values()) - {None}) > 1
-    for file, split in splits.items():
+    splits = [_named_split(document.path, root) for document in documents]
+    named = len(set(splits) - {None}) > 1
+    for document, split in zip(documents, splits, strict=True):
         if named and not split:
-            raise DataError(f"{path / file} names no split, unlike the files beside it. Rename it or move it away.")
-        yield from in_split(read_document(Document.open(path / file)), split if named else None)
+            raise DataError(f"{document.name} names no split, unlike the files beside it. Rename it or move it away.")
+        yield from in_split(read_document(document, documents if documents[1:] else ()), split if named else None)
+
+
+def read_path(path: Path) -> Iterator[Row]:
+    return read_documents(open_documents(path), path)

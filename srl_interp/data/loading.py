@@ -11,7 +11,10 @@ from srl_interp.support.errors import DataError, UnreachableError, suggest, warn
 
 from .catalogue import SOURCES
 from .examples import SPLITS, Corpus, Example, Skip, count_skips
-from .formats import in_split, read_path
+from .formats import Row, in_split, read_path
+from .labels import open_labels
+from .propositions import Framed, pose_questions
+from .roles import canonical_role
 from .readers import records
 from .sampling import partition
 
@@ -30,7 +33,47 @@ def load_data(source: Any = "auto", *, labels: Any = None) -> Corpus:
 
     Rows with no split are split 70/15/15 by item, else by sentence.
     """
-    return _read(source)
+    if isinstance(source, Corpus) and labels is not None and labels != source.labels:
+        raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
+    corpus = _read(source)
+    return corpus if labels is None or isinstance(source, Corpus) else _relabel(corpus, labels)
+
+
+def _relabel(corpus: Corpus, labels: Any) -> Corpus:
+    if isinstance(labels, str) and labels == corpus.labels:
+        return corpus
+    if isinstance(labels, str) and labels == "slots":
+        raise DataError(f"{corpus.name} has no QA-SRL question slots. Leave out labels= to use its own roles.")
+    name, label = open_labels(labels)
+    splits: dict[str, list[Example]] = {split: [] for split in SPLITS}
+    missing = []
+    for split, kept in splits.items():
+        for example in corpus.split(split):
+            if (raw := label(example)) is None:
+                missing.append(Skip(f"not covered by the labels {name}", *example.origin))
+            else:
+                kept.append(replace(example, role=canonical_role(raw), raw_role=raw, role_source=name))
+    if len(missing) == len(corpus.examples):
+        raise DataError(
+            f"The labels {name!r} cover no question of {corpus.name}. The bundled ones are for 'qasrl' alone, and "
+            "predictions need the same sentences and a predicate for each question. Make a table with tag."
+        )
+    if missing:
+        warn(f"The labels {name!r} do not cover {len(missing)} questions of {corpus.name}, which were skipped.")
+    train, dev, test = map(tuple, splits.values())
+    return replace(corpus, train=train, dev=dev, test=test, labels=name, skips=(*corpus.skips, *missing))
+
+
+def read_source(source: str | os.PathLike[str]) -> Iterable[Row]:
+    """The rows of a named corpus or a path."""
+    if isinstance(source, str) and source in SOURCES:
+        if not SOURCES[source].questions:
+            raise DataError(f"{source} holds proto-role ratings, not questions. It is for train_proto_roles.")
+        return SOURCES[source].read()
+    if not os.fspath(source) or not os.path.exists(os.path.expanduser(source)):
+        names = [name for name, known in SOURCES.items() if known.questions]
+        raise DataError(f"There is no file or corpus named {os.fspath(source)!r:.200}. {suggest(source, names)}")
+    return read_path(Path(source).expanduser())
 
 
 def _read(source: Any) -> Corpus:
@@ -42,25 +85,15 @@ def _read(source: Any) -> Corpus:
         except UnreachableError as error:
             warn(f"Using the bundled minimal-pairs set in place of QA-SRL. {error}")
             return _read("minimal-pairs")
-    if isinstance(source, str) and source in SOURCES:
-        if (read := SOURCES[source].read) is None:
-            raise DataError(f"{source} holds no questions. It is for: {SOURCES[source].about}.")
-        return assemble(source, read())
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if not os.fspath(source) or not os.path.exists(path):
-            names = [name for name, known in SOURCES.items() if known.read]
-            raise DataError(f"There is no file or corpus named {os.fspath(source)!r:.200}. {suggest(source, names)}")
-        return assemble(os.fspath(source), read_path(path))
+        return assemble(os.fspath(source), read_source(source))
     return assemble("in-memory data", _read_memory(source))
 
 
-def _read_memory(source: Any) -> Iterable[Example | Skip]:
+def _read_memory(source: Any) -> Iterable[Row]:
     if isinstance(source, Mapping):
         if source and all(key in records.SPLIT_NAMES for key in source):
-            return [
-                row for key in source for row in in_split(iter(_read_memory(source[key])), records.SPLIT_NAMES[key])
-            ]
+            return [row for key in source for row in in_split(_read_memory(source[key]), records.SPLIT_NAMES[key])]
         raise DataError("A mapping must have splits as keys (train, dev, test). Pass columns as a DataFrame.")
     if hasattr(source, "columns") and hasattr(source, "to_dict"):
         records.check_columns(source.columns, "The DataFrame")
@@ -75,9 +108,9 @@ def _read_memory(source: Any) -> Iterable[Example | Skip]:
     return records.read(enumerate(rows, 1), "in-memory data", "row")
 
 
-def assemble(name: str, rows: Iterable[Example | Skip]) -> Corpus:
+def assemble(name: str, rows: Iterable[Row]) -> Corpus:
     examples, skips = [], []
-    for row in rows:
+    for row in (part for row in rows for part in (pose_questions(row) if isinstance(row, Framed) else [row])):
         if isinstance(row, Skip):
             skips.append(row)
         else:
@@ -89,7 +122,7 @@ def assemble(name: str, rows: Iterable[Example | Skip]) -> Corpus:
     if len(given) > 1:
         stray = next(example for example in examples if example.split is None)
         raise DataError(
-            f"{name}: {given[False]} rows have no split while the others do, first {stray.sentence[:60]!r}. "
+            f"{name}: {given[False]} rows have no split while the others do, first on line {stray.origin[1]}. "
             "Fill in the column, or remove it."
         )
     if given[False]:

@@ -18,6 +18,7 @@ from .spans import clean_text
 HEADER_WITHIN = 50
 MAX_COLUMNS = 2000
 MAX_CELLS = 50_000_000
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _DELIMITERS = ",\t;|"
 
 Row = tuple[int, list[Any]]
@@ -123,14 +124,14 @@ def _sheets(document: Document) -> list[list[Row]]:
     return sheets
 
 
-def is_workbook(document: Document) -> bool:
-    return document.raw.startswith(b"PK\x03\x04")
+def is_spreadsheet(document: Document) -> bool:
+    return document.raw.startswith((b"PK\x03\x04", _OLD_EXCEL))
 
 
 def _candidates(document: Document) -> list[tuple[str | None, Callable[[bool], Iterator[Row]]]]:
-    if document.raw.startswith(b"\xd0\xcf\x11\xe0"):
+    if document.raw.startswith(_OLD_EXCEL):
         raise DataError(f"{document.name} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
-    if is_workbook(document):
+    if is_spreadsheet(document):
         return [(None, lambda strict, rows=rows: iter(rows)) for rows in _sheets(document)]  # type: ignore[misc]
     head = "".join(document.lines[:HEADER_WITHIN])
     return [

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from srl_interp.models.model import Model
+from srl_interp.models.plain import Plain
 from srl_interp.support.errors import OptionError
 
 Neurons = dict[int, tuple[int, ...]]
@@ -28,7 +29,7 @@ def _whole(value: Any, what: str, count: int) -> int:
     return int(value)
 
 
-def check_neurons(neurons: Any, model: Model) -> Neurons:
+def check_neurons(neurons: Any, model: Model | Plain) -> Neurons:
     """A user's set, or that of another result, with every number checked against the model."""
     neurons = getattr(neurons, "neurons", neurons)
     if not isinstance(neurons, Mapping):

@@ -105,12 +105,9 @@ class Samples:
         return (self.train, self.scored) if select_on == "scored" else hold_out(self.train, HELD_OUT, "stop", self.seed)
 
     def describe(self) -> dict[str, object]:
-        def name(corpus: Corpus) -> dict[str, object]:
-            return {"name": corpus.name, "hash": corpus.hash, "labels": corpus.labels}
-
         return {
-            "data": name(self.corpus),
-            "score_on": name(self.target) if self.target is not self.corpus else None,
+            "data": self.corpus.describe(),
+            "score_on": self.target.describe() if self.target is not self.corpus else None,
             "split": self.split,
             "limit": self.limit,
             "seed": self.seed,

@@ -43,6 +43,15 @@ class Plain:
     def context(self) -> int:
         return context_length(self.module.config)
 
+    @property
+    def n_layers(self) -> int:
+        return int(self.module.config.num_hidden_layers)
+
+    @property
+    def d_mlp(self) -> int:
+        config = self.module.config
+        return int(getattr(config, "intermediate_size", None) or config.n_inner or 4 * config.hidden_size)
+
 
 def context_length(config: Any) -> int:
     length = getattr(config, "max_position_embeddings", None) or 2048

@@ -1,4 +1,4 @@
-"""Files of trained heads: safetensors, with a format version and a description in the metadata."""
+"""Files of trained heads and training states: safetensors, with a format version and a description in the metadata."""
 
 import json
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ def head_path(folder: Path, kind: str) -> Path:
     return folder / f"{kind}.safetensors"
 
 
-def save_head(path: Path, kind: str, tensors: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
+def save_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
     with atomic(path) as scratch:
         save_file(
             {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()},
@@ -32,7 +32,7 @@ def save_head(path: Path, kind: str, tensors: Mapping[str, Tensor], about: Mappi
         )
 
 
-def load_head(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             about = check_header(path, json.loads((file.metadata() or {}).get("srl-interp", "null")), kind, VERSION)
@@ -48,4 +48,6 @@ def has_span_head(model: Model) -> bool:
 def find_span_head(model: Model) -> SpanReadout:
     if model.folder is None or not has_span_head(model):
         raise ModelError(f"{model.name} has no span head of its own. Pass the folder that finetune wrote.")
-    return SpanReadout(load_head(head_path(model.folder, SPAN_HEAD), SPAN_HEAD)[0]["weight"].T[None, None].contiguous())
+    return SpanReadout(
+        load_tensors(head_path(model.folder, SPAN_HEAD), SPAN_HEAD)[0]["weight"].T[None, None].contiguous()
+    )

@@ -114,7 +114,7 @@ class Ablation(Result):
 
     def findings(self) -> list[str]:
         lines = str(self.verdict).split("\n")
-        lines.append("No-model floors: " + ", ".join(f"{name} {f1:.1f}" for name, f1 in self.floors.items()) + " F1.")
+        lines.append(self.floors_line(self.floors))
         if refit := self.refit:
             lines.append(
                 f"A probe fitted again after the ablation scores {refit.ablated:.1f} F1: "

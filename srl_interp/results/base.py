@@ -23,6 +23,9 @@ Table = Mapping[str, tuple[Any, ...]]
 # The kind that a file names → the module that defines it.
 _MODULES = {
     "ablation": "ablation",
+    "training": "training",
+    "emergence": "training",
+    "tagging": "tagging",
 }
 _KINDS: dict[str, type["Result"]] = {}
 _TEXT_TABLES = ("examples", "top_examples")
@@ -75,6 +78,10 @@ class Result:
     def summary(self) -> pd.DataFrame:
         """The table that is printed."""
         return self.to_frame()
+
+    @staticmethod
+    def floors_line(floors: Mapping[str, float]) -> str:
+        return f"No-model floors: {', '.join(f'{name} {f1:.1f}' for name, f1 in floors.items())} F1."
 
     @property
     def source(self) -> str:

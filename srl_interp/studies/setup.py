@@ -27,7 +27,10 @@ def versions() -> dict[str, str]:
 
 
 def resolve_data(data: Any, protocol: Protocol) -> Corpus:
-    return load_data(data)
+    """Under `paper`, QA-SRL by name has PropBank labels, as in the paper. A `Corpus` keeps its own."""
+    corpus = load_data(data)
+    by_name = isinstance(data, str) and corpus.name == "qasrl"
+    return load_data("qasrl", labels="propbank") if by_name and protocol.name == "paper" else corpus
 
 
 def use_own_head(model: Model, protocol: Protocol) -> Protocol:

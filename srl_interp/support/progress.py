@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 def progress(label: str, items: Iterable[Any] | None = None, *, total: int | None = None, initial: int = 0) -> Any:
     """A bar that appears once a job has run for a while. A log file gets a line every half minute."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    sized = total is not None or isinstance(items, Sized)
     return tqdm(
         items,
         desc=label,
@@ -21,6 +22,6 @@ def progress(label: str, items: Iterable[Any] | None = None, *, total: int | Non
         mininterval=0.2 if live else 30,
         maxinterval=30,
         smoothing=0.05,
-        bar_format="{desc}: {percentage:3.0f}%|{bar}| {remaining} left{postfix}",
+        bar_format="{desc}: {percentage:3.0f}%|{bar}| {remaining} left{postfix}" if sized else "{desc}: {elapsed}",
         disable=bool(os.environ.get("SRL_INTERP_QUIET")) or os.environ.get("RANK", "0") != "0",
     )

@@ -53,6 +53,7 @@ def read(document: Document) -> Iterator[Example | Skip]:
                     answers=spans,
                     role=slots.role(slots.looks_passive),
                     role_source="slots",
+                    origin=(document.name, number),
                     sentence_id=sentence_id,
                     predicate=sentence[slice(*tokens[int(index)])],
                     predicate_span=tokens[int(index)],

@@ -156,7 +156,7 @@ def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> I
             yield Skip(example, name, number)
         else:  # "experiencer" and "Experiencer" are one role
             role = spellings.setdefault(example.role.casefold(), example.role)
-            yield example if role == example.role else replace(example, role=role)
+            yield replace(example, role=role, origin=(name, number))
     if layouts:
         check_columns(names, name)
 

@@ -1,0 +1,41 @@
+"""Differences between regimes and their ratio, with intervals over both seeds and sentences."""
+
+import numpy as np
+import scipy.stats
+from jaxtyping import Float
+
+from .bootstrap import Bootstrap, Interval, seed_interval
+
+BySeed = Float[np.ndarray, "seed question"]
+
+
+def paired_interval(difference: BySeed, bootstrap: Bootstrap) -> Interval | None:
+    """The two half-widths add in quadrature. One seed gives no interval."""
+    mean = float(difference.mean())
+    halves = seed_interval(difference.mean(1))[1] - mean, bootstrap.interval(difference.mean(0))[1] - mean
+    half = float(np.hypot(*halves))
+    return (mean - half, mean + half) if np.isfinite(half) else None
+
+
+def paired_p(difference: BySeed) -> float | None:
+    by_seed = difference.mean(1)
+    return float(scipy.stats.ttest_1samp(by_seed, 0).pvalue) if len(by_seed) > 1 and by_seed.std() > 1e-12 else None
+
+
+def emergence_score(
+    full: BySeed, frozen: BySeed, random: BySeed, bootstrap: Bootstrap
+) -> tuple[float | None, Interval | None]:
+    """(frozen − random) / (full − random), with Fieller's interval: the ratios that the data do not reject."""
+    gain, total = frozen - random, full - random
+    span = paired_interval(total, bootstrap)
+    if span is None or span[0] <= 0:
+        return None, None
+
+    def squared_half(values: BySeed) -> float:
+        low, high = paired_interval(values, bootstrap) or (0, 0)
+        return ((high - low) / 2) ** 2
+
+    cross = (squared_half(gain + total) - squared_half(gain - total)) / 4
+    top, bottom = float(gain.mean()), float(total.mean())
+    roots = np.roots([bottom**2 - squared_half(total), -2 * (top * bottom - cross), top**2 - squared_half(gain)]).real
+    return top / bottom, (float(roots.min()), float(roots.max()))

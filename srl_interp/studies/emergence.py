@@ -1,0 +1,159 @@
+"""`emergence`: did the model learn roles in pre-training, or only from supervision?"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from accelerate import PartialState
+
+from srl_interp.methods.protocols import Protocol, seed_series
+from srl_interp.models.plain import load_plain
+from srl_interp.results.base import tabulate
+from srl_interp.results.training import Difference, Emergence, Training
+from srl_interp.stats.bootstrap import Bootstrap, seed_interval
+from srl_interp.stats.emergence import emergence_score, paired_interval, paired_p
+from srl_interp.support.errors import OptionError, check_choice, check_count, warn
+from srl_interp.support.files import PathLike
+from srl_interp.train.loop import main_process_holds
+from srl_interp.train.runs import Run
+from srl_interp.train.spans import REGIMES
+
+from .finetuning import finetune
+from .setup import Preset, describe_protocol, resolve_data, versions
+from .training import describe_plain
+
+_CORE = ("full", "frozen", "random")
+_TWINNED = ("sep-only", "head")
+
+
+def emergence(
+    model: Any,
+    *,
+    data: Any = "auto",
+    protocol: Preset = "standard",
+    out: PathLike | None = None,
+    regimes: Sequence[str] = (*_CORE, "sep-only"),
+    seeds: int = 5,
+    epochs: int = 30,
+    patience: int | None = 8,
+    batch_size: int | None = None,
+    full_learning_rate: float | None = None,
+    checkpoints: int | str = 0,
+    accumulation: int = 1,
+    precision: str | None = None,
+    split: str = "dev",
+    limit: int | None = None,
+    seed: int = 42,
+    tokenizer: Any = None,
+) -> Emergence:
+    """Fine-tune in each regime with each seed, and compare them. A finished seed is not run again.
+
+    Args:
+        out: The study's folder, with a run for each regime and seed, such as `full/seed-42`.
+        regimes: Must hold "full", "frozen" and "random". "sep-only" and "head" also run on an untrained model.
+        seeds: How many: `seed + 1000 k`. More seeds or regimes can be added to a folder later.
+        full_learning_rate: The rate of the "full" regime. By default, the paper's for the model's width.
+        checkpoints: Applies to the first seed of "full" and "frozen"; 1 keeps each epoch, for `cka`.
+
+    The other options are as in `finetune`.
+    """
+    for regime in regimes:
+        check_choice("regime", regime, REGIMES)
+    if not set(_CORE) <= set(regimes):
+        raise OptionError(f"The emergence score needs the regimes {', '.join(_CORE)}.")
+    series, rules = seed_series(check_count("seed", seed, 0), check_count("seeds", seeds)), Protocol.named(protocol)
+    corpus = resolve_data(data, rules)
+    about = describe_plain(load_plain(model, tokenizer=tokenizer))
+    shared: dict[str, Any] = {"epochs": epochs, "patience": patience, "batch_size": batch_size, "precision": precision}
+    shared |= {"split": split, "limit": limit}
+    study = Run.at(
+        out,
+        "emergence",
+        {"model": about["fingerprint"], "data": corpus.hash, "protocol": vars(rules), "seed": seed, **shared}
+        | {"full_learning_rate": full_learning_rate, "checkpoints": checkpoints},
+    )
+    conditions = [(regime, False) for regime in REGIMES if regime in regimes]
+    conditions += [(regime, True) for regime in _TWINNED if regime in regimes]
+    runs: dict[str, list[Training]] = {}
+    with main_process_holds(study):
+        for number in series:
+            for regime, untrained in conditions:
+                name = f"{regime}{'-untrained' * untrained}"
+                result = finetune(
+                    model,
+                    regime,
+                    data=corpus,
+                    protocol=rules,
+                    out=Path(study.folder, name, f"seed-{number}"),
+                    untrained=untrained,
+                    learning_rate=full_learning_rate if regime == "full" else None,
+                    checkpoints=checkpoints if number == seed and regime in ("full", "frozen") else 0,
+                    accumulation=accumulation,
+                    seed=number,
+                    sample_seed=seed,
+                    tokenizer=tokenizer,
+                    **shared,
+                )
+                runs.setdefault(name, []).append(result)
+    settings = {
+        **{key: runs["full"][0].settings[key] for key in ("model", "data", "skipped")},
+        **describe_protocol(rules),
+        **shared,
+        "regimes": list(regimes),
+        "seeds": seeds,
+        "seed": seed,
+        "full_learning_rate": runs["full"][0].settings["learning_rate"],
+        "versions": versions(),
+    }
+    summary = _summarise(runs, settings)
+    if PartialState().is_main_process:
+        summary.save(study.result)
+    return summary
+
+
+def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any]) -> Emergence:
+    first = runs["full"][0]
+    rows = first.tables["examples"]
+    bootstrap = Bootstrap([i or s for i, s in zip(rows["item"], rows["sentence"], strict=True)], settings["seed"])
+    f1 = {name: np.array([run.tables["examples"]["f1"] for run in group]) for name, group in runs.items()}
+
+    def difference(high: str, low: str) -> Difference:
+        gap = f1[high] - f1[low]
+        return Difference(float(gap.mean()), paired_interval(gap, bootstrap), paired_p(gap))
+
+    floors = {key.removeprefix("floor: "): v[0] for key, v in first.tables["roles"].items() if key.startswith("floor")}
+    warnings = list(first.warnings)
+    if below := [name for name in _CORE[:2] if f1[name].mean() <= max(floors.values())]:
+        warnings.append(f"The no-model floor of {max(floors.values()):.1f} F1 is not beaten by: {', '.join(below)}.")
+    if rising := [name for name, group in runs.items() if all(r.best_epoch == settings["epochs"] for r in group)]:
+        warnings.append(
+            f"Still improving at the last epoch, so more epochs may change the result: {', '.join(rising)}."
+        )
+    for warning in warnings:
+        warn(warning)
+    score, interval = emergence_score(*(f1[name] for name in _CORE), bootstrap)
+    regimes = (
+        {"regime": name, "f1": values.mean(), "sd": values.mean(1).std(ddof=1) if len(values) > 1 else None}
+        | dict(zip(("low", "high"), seed_interval(values.mean(1)), strict=True))
+        for name, values in f1.items()
+    )
+    by_seed = (
+        {"regime": name, "seed": run.settings["seed"], **run.metrics, "best_epoch": run.best_epoch}
+        for name, group in runs.items()
+        for run in group
+    )
+    sep_only, head = (difference(name, f"{name}-untrained") if name in f1 else None for name in _TWINNED)
+    return Emergence(
+        score=score,
+        interval=interval,
+        pretraining=difference("frozen", "random"),
+        finetuning=difference("full", "frozen"),
+        total=difference("full", "random"),
+        sep_only=sep_only,
+        head=head,
+        floors=floors,
+        settings=settings,
+        warnings=tuple(warnings),
+        tables={"main": tabulate(regimes), "runs": tabulate(by_seed)},
+    )

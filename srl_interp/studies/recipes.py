@@ -1,0 +1,72 @@
+"""Recipes: a verb and its options in a TOML file."""
+
+import inspect
+import tomllib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+import srl_interp
+from srl_interp.data.documents import Document
+from srl_interp.results.base import Result
+from srl_interp.support.errors import OptionError, suggest
+from srl_interp.support.files import PathLike
+
+VERSION = 1
+VERBS = (
+    "ablate",
+    "pretrain",
+    "finetune",
+    "emergence",
+    "train_tagger",
+    "tag",
+)
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    """A recipe or sweep file, without its `version`, which is 1 unless it says otherwise."""
+    try:
+        content = tomllib.loads(Document.open(Path(path).expanduser()).text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise OptionError(f"{path} is not valid TOML: {error}.") from error
+    version = content.pop("version", VERSION)
+    if not isinstance(version, int) or not 1 <= version <= VERSION:
+        raise OptionError(f"{path} has format version {version!r}; this release reads {VERSION}. Upgrade srl-interp.")
+    return content
+
+
+def find_verb(name: Any, place: object) -> Any:
+    verb = str(name).replace("-", "_")
+    if verb not in VERBS:
+        raise OptionError(f"{place}: {'no verb' if name is None else f'unknown verb {name!r}'}. {suggest(verb, VERBS)}")
+    return getattr(srl_interp, verb)
+
+
+def check_options(verb: Any, options: Mapping[str, Any], place: object) -> None:
+    """Refuse an unknown key, a value of the wrong type or a missing argument, before any work starts."""
+    parameters, hints = inspect.signature(verb).parameters, typing.get_type_hints(verb)
+    for key, value in options.items():
+        if key not in parameters:
+            raise OptionError(f"{place}: {verb.__name__} has no option {key!r}. {suggest(key, parameters)}")
+        try:
+            TypeAdapter(hints[key], config=ConfigDict(arbitrary_types_allowed=True)).validate_python(value, strict=True)
+        except ValidationError as error:
+            raise OptionError(f"{place}: {key} = {value!r:.60} is wrong. {error.errors()[0]['msg']}.") from error
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in options:
+            raise OptionError(f"{place}: {verb.__name__} needs {key!r}. Add a line that sets it.")
+
+
+def run_recipe(path: PathLike, **overrides: Any) -> Result:
+    """Run a recipe: `verb = "pretrain"`, then that verb's options by name. `overrides` replace the file's.
+
+    Paths in a recipe are relative to the working directory.
+    """
+    options = read_toml(path) | overrides
+    verb = find_verb(options.pop("verb", None), path)
+    check_options(verb, options, path)
+    result: Result = verb(**options)
+    return result

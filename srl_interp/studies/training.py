@@ -1,0 +1,56 @@
+"""What the verbs that train share: naming a model, and turning a run's history into a result."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from srl_interp.models.plain import Plain, describe_config, hash_weights
+from srl_interp.results.base import Table, tabulate
+from srl_interp.results.training import Training
+from srl_interp.support.hashing import digest
+from srl_interp.train.loop import History
+from srl_interp.train.runs import Run
+from srl_interp.train.tasks import Schedule
+
+from .setup import versions
+
+T = TypeVar("T", bound=Training)
+
+
+def describe_plain(plain: Plain) -> dict[str, Any]:
+    fingerprint = digest(hash_weights(plain.module), describe_config(plain.module.config))[:16]
+    return {
+        "name": plain.name,
+        "revision": plain.revision,
+        "fingerprint": fingerprint,
+        "parameters": plain.module.num_parameters(),
+    }
+
+
+def open_run(out: Any, verb: str, settings: Mapping[str, Any], schedule: Schedule) -> Run:
+    """A run is known by the content of its model and data, not by the paths that they were given under."""
+
+    def content(value: Any) -> Any:
+        if isinstance(value, Mapping) and "name" in value:
+            return value.get("fingerprint") or value.get("hash") or value
+        return value
+
+    identity = {key: content(value) for key, value in settings.items() if key != "title"}
+    return Run.at(out, verb, identity | schedule.identity())
+
+
+def training_fields(
+    run: Run, history: History, settings: Mapping[str, Any], schedule: Schedule, **tables: Table
+) -> dict[str, Any]:
+    return {
+        "folder": str(run.folder),
+        "best_epoch": history.best_epoch,
+        "steps": history.step,
+        "settings": {**settings, **vars(schedule), "versions": versions()},
+        "tables": {"main": tabulate(history.epochs), "curve": tabulate(history.curve), **tables},
+    }
+
+
+def located(result: T, run: Run) -> T:
+    """The folder may have moved since the result was written."""
+    return replace(result, folder=str(run.folder))

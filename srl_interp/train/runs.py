@@ -1,0 +1,113 @@
+"""A training run's folder. Whatever happens to the process, it holds a whole state or none.
+
+run.json            the settings; other settings are refused
+state.safetensors   trained weights, the best so far, and the optimiser, while the run is unfinished
+checkpoints/        Hugging Face folders along the way
+model/              the best model
+result.json         written last: the run is finished
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+from torch import Tensor
+
+from srl_interp.readouts.heads import load_tensors, save_tensors
+from srl_interp.support.errors import StorageError
+from srl_interp.support.files import PARTIAL, PathLike, atomic, read_json, remove, write_json
+from srl_interp.support.hashing import digest
+
+VERSION = 1
+_STATE = "training-state"
+
+
+def _differences(old: Any, new: Any, name: str = "") -> list[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [d for key in old | new for d in _differences(old.get(key), new.get(key), f"{name} {key}".strip())]
+    return [] if old == new else [f"{name} was {old!r:.40}, now {new!r:.40}"]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: Mapping[str, Any]
+
+    @classmethod
+    def at(cls, out: PathLike | None, verb: str, settings: Mapping[str, Any]) -> "Run":
+        """With no `out`, the settings name the folder, so that the same call finds it again."""
+        plain = json.loads(json.dumps({"verb": verb, **settings}))
+        return cls(Path("runs", f"{verb}-{digest(plain)[:8]}") if out is None else Path(out).expanduser(), plain)
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.json"
+
+    @property
+    def state(self) -> Path:
+        return self.folder / "state.safetensors"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.folder / "checkpoints" / f"step-{step:08d}"
+
+    def check(self) -> None:
+        """Refuse a folder that holds anything but this run."""
+        record = self.folder / "run.json"
+        if record.exists():
+            if changed := _differences(read_json(record, "run", VERSION).get("settings"), self.settings):
+                raise StorageError(
+                    f"{self.folder} holds a run with other settings ({'; '.join(changed[:3])}). "
+                    "Choose another out folder, or repeat the first settings."
+                )
+        elif self.folder.is_file() or any(not path.name.startswith(".") for path in self.folder.glob("*")):
+            raise StorageError(f"{self.folder} is not empty and is not a run's folder. Choose another out folder.")
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder against other processes. The operating system drops the lock if this one is killed."""
+        self.check()
+        lock = filelock.FileLock(self.folder / ".lock", timeout=0)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise StorageError(f"Another process is running in {self.folder}. Wait for it, or stop it.") from None
+        except OSError as error:
+            raise StorageError(f"Cannot write {self.folder}: {error.strerror}. Choose another out folder.") from error
+        try:
+            self.check()
+            for pattern in (f".*{PARTIAL}", f"checkpoints/.*{PARTIAL}", ".tmp*"):
+                for leftover in self.folder.glob(pattern):
+                    remove(leftover)
+            if not (self.folder / "run.json").exists():
+                write_json(self.folder / "run.json", "run", VERSION, {"settings": self.settings})
+            yield
+        finally:
+            lock.release()
+
+    def save_state(self, tensors: Mapping[str, Tensor], progress: Mapping[str, Any]) -> None:
+        save_tensors(self.state, _STATE, tensors, progress)
+
+    def load_state(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        return load_tensors(self.state, _STATE) if self.state.exists() else None
+
+
+def export_once(folder: Path, write: Callable[[Path], None]) -> None:
+    """A folder that exists is whole, and a resumed run would write the same one."""
+    if not folder.exists():
+        with atomic(folder) as scratch:
+            scratch.mkdir()
+            write(scratch)
+
+
+def list_checkpoints(folder: PathLike) -> dict[int, Path]:
+    """Step → folder, in order."""
+    return {int(path.name[5:]): path for path in sorted(Path(folder).expanduser().glob("checkpoints/step-*"))}
