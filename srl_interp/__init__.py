@@ -4,7 +4,7 @@ Names load on first use, so that importing the package does not import torch.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .support.errors import SrlInterpError, SrlInterpWarning
 
@@ -13,19 +13,36 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "data.examples": ("Corpus", "Example"),
     "data.loading": ("load_data",),
+    "data.proto_roles": ("load_ratings",),
     "methods.protocols": ("Protocol",),
+    "models.custom": ("custom_gpt",),
     "models.loading": ("load_model", "to_hooked"),
     "results.ablation": ("Ablation",),
     "results.base": ("Result", "load_result"),
-    "results.training": ("Emergence", "Training"),
-    "models.custom": ("custom_gpt",),
+    "stats.similarity": ("linear_cka",),
     "studies.ablation": ("ablate",),
+    "studies.answering": ("ask",),
+    "studies.circuits": ("circuit",),
+    "studies.comparison": ("compare",),
+    "studies.contributions": ("contributions",),
+    "studies.decomposition": ("decompose",),
+    "studies.dose": ("dose_curve",),
     "studies.emergence": ("emergence",),
+    "studies.explanation": ("explain",),
+    "studies.faithfulness": ("faithfulness",),
     "studies.finetuning": ("finetune",),
+    "studies.layers": ("probe_layers",),
+    "studies.matrix": ("ablation_matrix",),
+    "studies.neurons": ("find_neurons",),
+    "studies.patching": ("patch",),
     "studies.pretraining": ("pretrain",),
-    "studies.tagging": ("tag", "train_tagger"),
-    "results.tagging": ("Tagging",),
+    "studies.proto_roles": ("train_proto_roles",),
     "studies.recipes": ("run_recipe",),
+    "studies.reporting": ("report",),
+    "studies.similarity": ("cka",),
+    "studies.survey": ("survey",),
+    "studies.sweeps": ("sweep",),
+    "studies.tagging": ("tag", "train_tagger"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = ["SrlInterpError", "SrlInterpWarning", "hooks", *_MODULES]

@@ -14,8 +14,8 @@ from .examples import SPLITS, Corpus, Example, Skip, count_skips
 from .formats import Row, in_split, read_path
 from .labels import open_labels
 from .propositions import Framed, pose_questions
-from .roles import canonical_role
 from .readers import records
+from .roles import canonical_role
 from .sampling import partition
 
 SHARES = (0.7, 0.15, 0.15)
@@ -110,7 +110,7 @@ def _read_memory(source: Any) -> Iterable[Row]:
 
 def assemble(name: str, rows: Iterable[Row]) -> Corpus:
     examples, skips = [], []
-    for row in (part for row in rows for part in (pose_questions(row) if isinstance(row, Framed) else [row])):
+    for row in (part for read in rows for part in (pose_questions(read) if isinstance(read, Framed) else [read])):
         if isinstance(row, Skip):
             skips.append(row)
         else:

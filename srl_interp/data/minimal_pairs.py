@@ -3,6 +3,7 @@
 An *item* is one event in four sentences: active and passive, each with its two nouns in both orders. So every noun is
 Agent as often as Theme, and Agent is the subject in exactly half of its questions. Sentences that differ only by the
 swap share a `pair`. Half of the items add a second clause, and adjuncts stand before, inside or after the clause.
+In half, the active is "had just praised", which is as long as "was praised by", so that patching can line them up.
 Nouns, verbs and adjuncts differ between splits.
 """
 
@@ -30,6 +31,7 @@ class _Clause:
     passive: bool
     adjuncts: tuple[tuple[str, str, str], ...]
     """Role, text and place."""
+    perfect: bool = False
 
     def pieces(self, tag: str) -> list[Piece]:
         def at(place: str) -> list[Piece]:
@@ -40,7 +42,8 @@ class _Clause:
         if self.passive:
             verb = (self.verb[2], f"{tag}verb")
             return [*front, theme, ("was", ""), *at("verb"), verb, *at("middle"), ("by", ""), agent, *at("end")]
-        return [*front, agent, *at("verb"), (self.verb[1], f"{tag}verb"), theme, *at("middle"), *at("end")]
+        group = [("had just", ""), (self.verb[2], f"{tag}verb")] if self.perfect else [(self.verb[1], f"{tag}verb")]
+        return [*front, agent, *at("verb"), *group, theme, *at("middle"), *at("end")]
 
     def question(self, role: str, passive: bool) -> str:
         base, past, participle = self.verb
@@ -97,11 +100,14 @@ def _write(pieces: Sequence[Piece]) -> tuple[str, dict[str, Span]]:
 def _item(draw: random.Random, split: str, number: int) -> Iterator[Example]:
     event, *others = _draw_clauses(draw, split, 1 + number % 2)
     link, event_first, item = draw.choice(lexicon.LINKS), draw.random() < 0.5, f"{split}-{number}"
-    if others and not event_first:  # a fronted adjunct would read as covering both clauses, or neither
-        event = replace(event, adjuncts=tuple((r, t, "end" if p == "front" else p) for r, t, p in event.adjuncts))
+    perfect = number % 4 < 2
+    # In a second clause a fronted adjunct would read as covering both. "Middle" is another place in each voice.
+    moved = ["front"] * (bool(others) and not event_first) + ["middle", "verb"] * perfect
+    adjuncts = tuple((role, text, "end" if place in moved else place) for role, text, place in event.adjuncts)
+    event = replace(event, adjuncts=adjuncts, perfect=perfect)
+    # The question's voice is independent of the sentence's, and the same throughout the item.
+    asked = {role: draw.random() < 0.5 for role in ("Agent", "Theme", *(role for role, _, _ in adjuncts))}
     for passive in (False, True):
-        # The question's voice is independent of the sentence's, and the same within a pair.
-        asked = {role: draw.random() < 0.5 for role in ("Agent", "Theme", *(role for role, _, _ in event.adjuncts))}
         for swapped in (False, True):
             agent, theme = (event.theme, event.agent) if swapped else (event.agent, event.theme)
             clause = replace(event, agent=agent, theme=theme, passive=passive)

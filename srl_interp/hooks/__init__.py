@@ -10,5 +10,14 @@ Sites are `"neurons"` (after the MLP's nonlinearity), `"mlp"` and `"attention"` 
 from .ablation import ablate_heads, ablate_neurons, ablate_site
 from .attribution import track_gradients
 from .collection import collect
+from .decomposition import decompose_states, linearise
 
-__all__ = ["ablate_heads", "ablate_neurons", "ablate_site", "collect", "track_gradients"]
+__all__ = [
+    "ablate_heads",
+    "ablate_neurons",
+    "ablate_site",
+    "collect",
+    "decompose_states",
+    "linearise",
+    "track_gradients",
+]

@@ -2,42 +2,22 @@
 
 from typing import Any
 
-from srl_interp.results.base import Table, tabulate
+from srl_interp.results.base import tabulate
 
-from .effects import Contrast, check_floors, example_row, has_rivals, predicted_text, role_mask, subgroups
+from .effects import Contrast, check_floors, has_rivals, predicted_text, role_mask, subgroups
 from .protocols import seed_series
 from .samples import Samples
 
 
-def _example_rows(contrast: Contrast, samples: Samples) -> Table:
-    columns: dict[str, Any] = {"several_candidates": has_rivals(contrast.items, samples.pool)}
-    for measure in ("f1", "log_prob"):
-        changes = contrast.changes(measure).mean(1)
-        columns |= {
-            f"baseline_{measure}": getattr(contrast.baseline, measure).mean(0),
-            f"ablated_{measure}": getattr(contrast.ablated, measure).mean(0),
-            f"delta_{measure}": changes[0],
-            f"control_delta_{measure}": changes[1:].mean(0) if contrast.controls else [None] * len(contrast.items),
-        }
-    return tabulate(
-        example_row(
-            item.example,
-            {
-                "baseline_answer": predicted_text(item, contrast.baseline, index),
-                "ablated_answer": predicted_text(item, contrast.ablated, index),
-                **{name: values[index] for name, values in columns.items()},
-            },
-        )
-        for index, item in enumerate(contrast.items)
-    )
-
-
 def summarise_ablation(contrast: Contrast, samples: Samples, role: str) -> tuple[dict[str, Any], list[str]]:
     """The measured fields of the result, and its warnings."""
-    items, protocol = contrast.items, contrast.protocol
+    items = contrast.items
     own, groups = role_mask(items, role), subgroups(items, role, samples.pool)
-    asked = [item for item in items if item.example.role == role]
-    floors, warnings = check_floors(samples, asked, contrast.baseline.f1.mean(0)[own], protocol.metric, role)
+    floors, warnings = check_floors(samples, contrast, role)
+    answers = {
+        f"{name}_answer": [predicted_text(item, scores, index) for index, item in enumerate(items)]
+        for name, scores in (("baseline", contrast.baseline), ("ablated", contrast.ablated))
+    }
     f1, log_prob = contrast.changes("f1"), contrast.changes("log_prob")
     controls = [
         {
@@ -70,7 +50,9 @@ def summarise_ablation(contrast: Contrast, samples: Samples, role: str) -> tuple
             "main": tabulate({"group": name, **contrast.row(among)} for name, among in groups.items()),
             "controls": tabulate(controls),
             "seeds": tabulate(seeds),
-            "examples": _example_rows(contrast, samples),
+            "examples": tabulate(
+                contrast.example_rows(several_candidates=has_rivals(items, samples.pool).tolist(), **answers)
+            ),
         },
     }
     return fields, warnings

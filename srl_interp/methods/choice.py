@@ -6,14 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from srl_interp.data.roles import UNKNOWN
-from srl_interp.support.errors import DataError, OptionError, check_choice, check_count
+from srl_interp.engine.encoding import Encoded
+from srl_interp.support.errors import DataError, NoNeuronsError, OptionError, check_choice, check_count
 
-from .attribution import select_by_attribution
-from .controls import can_match, draw_control
+from .attribution import rank_by_attribution, select_by_attribution
+from .controls import can_match, draw_control, total_variance
+from .effects import Contrast
 from .experiment import Experiment
-from .neurons import Neurons, group_neurons
+from .neurons import Neurons, group_neurons, list_neurons
 from .probing import MIN_QUESTIONS
-from .selection import Pooled, select_by_pca
+from .selection import Pooled, effect_sizes, select_by_pca
 
 SELECTIONS = ("pca", "attribution")
 DEFAULT_COUNT = 20
@@ -84,3 +86,51 @@ def choose_controls(experiment: Experiment, neurons: Neurons) -> list[Neurons]:
         return []
     variances = neuron_variances(experiment, neurons)
     return [draw_control(neurons, width, variances, experiment.seed, index) for index in range(count)]
+
+
+def require_neurons(experiment: Experiment, role: str, select: str, count: int | None) -> Neurons:
+    if chosen := choose_neurons(experiment, role, select, count):
+        return chosen
+    cure = "a larger limit" if select == "attribution" else "select='attribution', a larger limit"
+    raise NoNeuronsError(
+        f"{role} has no neurons: {select} selection found none for it below layer {experiment.layer} of "
+        f"{experiment.model.name}. Try {cure}, a higher layer=, or your own neurons=."
+    )
+
+
+def rank_neurons(experiment: Experiment, role: str, select: str) -> list[tuple[int, int]]:
+    """Every (block, neuron) below the readout. Under PCA, the role's own come first, then the rest, by effect size."""
+    if select == "attribution":
+        return rank_by_attribution(experiment, role)
+    rows, roles = labelled_rows(experiment)
+    if role not in roles:
+        raise NoNeuronsError(f"{role} takes no part in PCA selection. Try select='attribution'.")
+    selected = set(list_neurons(choose_neurons(experiment, role, select)))
+    sizes = {
+        (block, neuron): size
+        for block in range(experiment.layer)
+        for neuron, size in enumerate(effect_sizes(pooled_activations(experiment, block, rows), roles, role))
+    }
+    return sorted(sizes, key=lambda pair: (pair not in selected, -sizes[pair]))
+
+
+def contrast_neurons(
+    experiment: Experiment, items: Sequence[Encoded], neurons: Neurons, label: str, comparisons: int = 1
+) -> tuple[Contrast, list[Neurons]]:
+    """Score the questions intact, without the neurons, and without each of their matched random sets."""
+    controls = choose_controls(experiment, neurons)
+    baseline, ablated, *rest = experiment.score(
+        items, [None, *map(experiment.intervention, (neurons, *controls))], label
+    )
+    return Contrast(items, baseline, ablated, rest, experiment.protocol, experiment.seed, comparisons), controls
+
+
+def control_warnings(experiment: Experiment, neurons: Neurons, controls: Sequence[Neurons]) -> list[str]:
+    if experiment.protocol.controls and not controls:
+        return ["The neurons fill over half of a layer, so no matched random set exists."]
+    variances = neuron_variances(experiment, neurons) if controls else None
+    if variances and (target := total_variance(neurons, variances)):
+        ratio = sum(total_variance(control, variances) for control in controls) / len(controls) / target
+        if not 0.5 < ratio < 2:
+            return [f"The nearest random sets have {ratio:.2g} times the neurons' variance, so the match is loose."]
+    return []

@@ -14,7 +14,7 @@ from srl_interp.engine.encoding import Encoded
 from srl_interp.readouts.floors import score_floors
 from srl_interp.readouts.spans import Scores
 from srl_interp.results.ablation import Effect, Verdict
-from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.stats.bootstrap import Bootstrap, seed_interval
 from srl_interp.stats.verdicts import Finding, judge
 
 from .protocols import Protocol
@@ -65,7 +65,10 @@ class Contrast:
             if len(controls) == controls.shape[1]:  # the paper gives each seed a random set of its own
                 controls = controls.diagonal()
         else:
-            interval = self.bootstrap.interval(changes[0].mean(0), among, comparisons=self.comparisons)
+            low, high = self.bootstrap.interval(changes[0].mean(0), among, comparisons=self.comparisons)
+            over_seeds = seed_interval(by_seed[0], self.comparisons)[1] - delta if len(by_seed[0]) > 1 else 0.0
+            half = float(np.hypot((high - low) / 2, over_seeds))
+            interval = (delta - half, delta + half)
         baseline = float(getattr(self.baseline, measure)[:, among].mean())
         return Effect(
             baseline,
@@ -96,6 +99,25 @@ class Contrast:
             units = min(units, len(set(self.bootstrap.units[versus])))
         return judge(effects, draws, units=units, margin=self.protocol.margin, comparisons=self.comparisons)
 
+    def judged_row(self, among: Among) -> dict[str, Any]:
+        return {**self.row(among), "answer": self.finding(among).answer}
+
+    def example_rows(self, **constants: Any) -> list[dict[str, Any]]:
+        """A row for each question, averaged over seeds. A constant's value may also be one for each question."""
+        columns = {k: v if isinstance(v, list) else [v] * len(self.items) for k, v in constants.items()}
+        for measure in ("f1", "log_prob"):
+            changes = self.changes(measure).mean(1)
+            columns |= {
+                f"baseline_{measure}": getattr(self.baseline, measure).mean(0).tolist(),
+                f"ablated_{measure}": getattr(self.ablated, measure).mean(0).tolist(),
+                f"delta_{measure}": changes[0].tolist(),
+                **({f"control_delta_{measure}": changes[1:].mean(0).tolist()} if self.controls else {}),
+            }
+        return [
+            example_row(item.example, {name: values[index] for name, values in columns.items()})
+            for index, item in enumerate(self.items)
+        ]
+
     def verdict(self, role: str) -> Verdict:
         own = role_mask(self.items, role)
         return Verdict(role, self.finding(own), self.finding(own, ~own))
@@ -125,11 +147,11 @@ def subgroups(items: Sequence[Encoded], role: str, pool: Sequence[Example]) -> d
     }
 
 
-def check_floors(
-    samples: Samples, items: Sequence[Encoded], f1: Float[np.ndarray, " question"], metric: str, role: str
-) -> tuple[dict[str, float], list[str]]:
+def check_floors(samples: Samples, contrast: Contrast, role: str) -> tuple[dict[str, float], list[str]]:
     """The floors on a role's questions, and warnings if the readout does not clear the highest or rests on few."""
-    floors = score_floors(samples.train, items, metric)
+    items = [item for item in contrast.items if item.example.role == role]
+    f1 = contrast.baseline.f1.mean(0)[role_mask(contrast.items, role)]
+    floors = score_floors(samples.train, items, contrast.protocol.metric)
     highest = max(floors, key=lambda name: floors[name].mean())
     low, high = resampler(items, samples.seed).interval(f1 - floors[highest])
     warnings = []
@@ -142,6 +164,10 @@ def check_floors(
     if len(items) < SMALL_CELL:
         warnings.append(f"Only {len(items)} {role} questions were scored: too few to publish.")
     return {name: float(values.mean()) for name, values in floors.items()}, warnings
+
+
+def floor_warnings(samples: Samples, contrast: Contrast, roles: Sequence[str]) -> list[str]:
+    return [warning for role in roles for warning in check_floors(samples, contrast, role)[1]]
 
 
 def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:

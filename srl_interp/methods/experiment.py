@@ -30,7 +30,7 @@ PROFILE_SAMPLE = 8000
 class Experiment:
     """Each step runs when it is first needed, and at most once for the same content.
 
-    `lowest` is the lowest layer that may be read. `head` is a fine-tuned model's own.
+    `lowest` is the lowest layer that may be read.
     """
 
     def __init__(
@@ -41,14 +41,14 @@ class Experiment:
         cache: Cache,
         *,
         lowest: int = 1,
-        head: SpanReadout | None = None,
     ) -> None:
         self.model, self.samples, self.protocol, self.lowest = model, samples, protocol, lowest
-        self.head = head or (find_span_head(model) if protocol.readout == "own" else None)
+        self.head = find_span_head(model) if protocol.readout == "own" else None
         self.identity = model.describe()
         self.cache = Cache(None) if self.identity["user_hooks"] else cache
         self.seed = samples.seed
         self._profiles: dict[tuple[str, str, int], Profile] = {}
+        self._profiled: dict[str, list[Encoded]] = {}
         if protocol.fit == "converged" and protocol.seeds > 1 and self.head is None:
             raise OptionError("A converged head is the same for every seed. Use seeds=1, or fit='adamw'.")
         if protocol.positions == "predicate" and not all(example.predicate_span for example in samples.pool):
@@ -89,7 +89,7 @@ class Experiment:
         return self.lowest + int(quality[self.lowest - 1 :].argmax())
 
     def fit(
-        self, layers: Sequence[int], *, variant: Intervention | None = None, recorder: Recorder | None = None
+        self, layers: Sequence[int], *, variant: Intervention | None = None, recorders: Sequence[Recorder] = ()
     ) -> dict[int, SpanReadout]:
         """The protocol's readout at each layer, of the model as it is or under an intervention."""
         protocol, samples = self.protocol, self.samples
@@ -111,7 +111,7 @@ class Experiment:
                 protocol,
                 seed=self.seed,
                 held_out=held,
-                recorder=recorder,
+                recorders=recorders,
                 variant=variant,
             )
             for layer in missing:
@@ -122,30 +122,45 @@ class Experiment:
     def readout(self) -> SpanReadout:
         return self.head or self.fit([self.layer])[self.layer]
 
-    def prepare(self, site: str = "neurons") -> None:
-        """Fit the readout and profile the site below it in one pass, rather than one each."""
-        self.profiles(site, self.protocol.select_on if site == "neurons" else "train", range(self.layer), fitting=True)
+    def prepare(self, *sites: str) -> None:
+        """Fit the readout and profile these sites below it (the neurons, by default) in one pass, not one each."""
+        on = "train" if sites else self.protocol.select_on
+        recorders = {site: self._recorder(site, on, range(self.layer)) for site in sites or ["neurons"]}
+        if self.head is None:
+            self.readout = self.fit([self.layer], recorders=list(recorders.values()))[self.layer]
+        for recorder in recorders.values():
+            self._keep(recorder, on)
 
     def profiled(self, on: str) -> list[Encoded]:
         """The questions behind a profile, in the order of its pooled rows."""
-        items = self.samples.train if on == "train" else self.samples.scored
-        return resample(items, PROFILE_SAMPLE, "profile", self.seed, per_role=MIN_QUESTIONS)
+        if on not in self._profiled:
+            items = self.samples.train if on == "train" else self.samples.scored
+            self._profiled[on] = resample(items, PROFILE_SAMPLE, "profile", self.seed, per_role=MIN_QUESTIONS)
+        return self._profiled[on]
 
-    def profiles(self, site: str, on: str, blocks: Sequence[int], *, fitting: bool = False) -> dict[int, Profile]:
-        """The site's statistics in each block, over the "train" or the "scored" questions."""
-        if missing := [block for block in blocks if (site, on, block) not in self._profiles]:
-            items, pooling = self.profiled(on), self.protocol.pooling if site == "neurons" else None
-            key = self.key(items, site, pooling)
-            found = {
-                block: Profile(**hit) for block in missing if (hit := self.cache.get("activations", [*key, block]))
-            }
-            recorder = Recorder(items, site, [block for block in missing if block not in found], pooling)
-            if fitting and self.head is None and "readout" not in vars(self):
-                self.readout = self.fit([self.layer], recorder=recorder)[self.layer]
-            for block, profile in recorder.finish(self.model).items():
+    def _recorder(self, site: str, on: str, blocks: Sequence[int]) -> Recorder:
+        """Take what the cache has of these profiles, and give a recorder for the rest."""
+        items, pooling = self.profiled(on), self.protocol.pooling if site == "neurons" else None
+        key, missing = self.key(items, site, pooling), []
+        for block in blocks:
+            if (site, on, block) not in self._profiles:
+                if hit := self.cache.get("activations", [*key, block]):
+                    self._profiles[site, on, block] = Profile(**hit)
+                else:
+                    missing.append(block)
+        return Recorder(items, site, missing, pooling)
+
+    def _keep(self, recorder: Recorder, on: str) -> None:
+        if profiles := recorder.finish(self.model):
+            key = self.key(self.profiled(on), recorder.site, recorder.pooling)
+            for block, profile in profiles.items():
                 self.cache.put("activations", [*key, block], vars(profile))
-                found[block] = profile
-            self._profiles |= {(site, on, block): profile for block, profile in found.items()}
+                self._profiles[recorder.site, on, block] = profile
+
+    def profiles(self, site: str, on: str, blocks: Sequence[int]) -> dict[int, Profile]:
+        """The site's statistics in each block, over the "train" or the "scored" questions."""
+        if any((site, on, block) not in self._profiles for block in blocks):
+            self._keep(self._recorder(site, on, blocks), on)
         return {block: self._profiles[site, on, block] for block in blocks}
 
     def intervention(self, targets: Mapping[int, Sequence[int] | None], site: str = "neurons") -> Intervention:

@@ -35,7 +35,7 @@ def fit_readouts(
     *,
     seed: int,
     held_out: Sequence[Encoded] = (),
-    recorder: Recorder | None = None,
+    recorders: Sequence[Recorder] = (),
     variant: Variant | None = None,
 ) -> dict[int, SpanReadout]:
     """A readout for each layer. Roles go one at a time, so that only one role's states are ever in memory."""
@@ -44,14 +44,14 @@ def fit_readouts(
         own = [item for item in items if role in (None, item.example.role)]
         label = f"Fitting the {role or 'span'} head"
         if protocol.fit == "converged":
-            states = read_states(model, own, layers, recorder=recorder, variant=variant, label=label)
+            states = read_states(model, own, layers, recorders=recorders, variant=variant, label=label)
             for layer in layers:
                 weights[layer].append(fit_converged(states.pop(layer))[None])
             continue
         own = [own[index] for index in generator("order", seed).permutation(len(own))]
         stopping = [item for item in held_out if role in (None, item.example.role)] or own
-        states = read_states(model, own, layers, recorder=recorder, variant=variant, label=label)
-        checks = read_states(model, stopping, layers, recorder=recorder, variant=variant, label=label)
+        states = read_states(model, own, layers, recorders=recorders, variant=variant, label=label)
+        checks = read_states(model, stopping, layers, recorders=recorders, variant=variant, label=label)
         for layer in layers:
             weights[layer].append(fit_adamw(states.pop(layer), checks.pop(layer), seed_series(seed, protocol.seeds)))
     return {layer: SpanReadout(torch.stack(heads, 1), roles) for layer, heads in weights.items()}

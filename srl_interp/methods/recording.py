@@ -1,5 +1,6 @@
 """What one pass over questions can gather: sentence states, pooled activations, and a site's statistics."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from srl_interp.support.hashing import generator
 
 BANK = 512
 """Tokens kept for resampling, each from another question."""
+IN_MEMORY = 2 << 30
+Summaries = dict[int, list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Recorder:
         self.tokens = 0
         self.arrays: dict[int, dict[str, np.ndarray]] = {}
 
-    def summarise(self, model: Model, batch: Batch, store: dict[int, Tensor]) -> dict[int, list[np.ndarray]]:
+    def summarise(self, model: Model, batch: Batch, store: dict[int, Tensor]) -> Summaries:
         wanted = torch.tensor([id(item) in self.waiting for item in batch.items], device=model.device)
         counted = batch.positions("after-first") & wanted[:, None]
         pooled = batch.positions("answer" if self.pooling == "answer" else "all")
@@ -57,7 +60,7 @@ class Recorder:
             summaries[block] = [part.cpu().numpy() for part in parts]
         return summaries
 
-    def add(self, items: Sequence[Encoded], summaries: dict[int, list[np.ndarray]]) -> None:
+    def add(self, items: Sequence[Encoded], summaries: Summaries) -> None:
         fresh = [(index, item) for index, item in enumerate(items) if self.waiting.pop(id(item), None) is not None]
         self.tokens += sum(len(item) - 1 for _, item in fresh)
         for block, (sums, squares, picked, pooled) in summaries.items():
@@ -79,7 +82,7 @@ class Recorder:
     def finish(self, model: Model) -> dict[int, Profile]:
         """Run the questions that no pass has covered, and give the profiles."""
         if self.waiting and self.blocks:
-            read_states(model, list(self.waiting.values()), [], recorder=self, label="Recording activations")
+            read_states(model, list(self.waiting.values()), [], recorders=[self], label="Recording activations")
         profiles = {}
         for block, arrays in self.arrays.items():
             mean, square = arrays["moments"] / self.tokens
@@ -87,33 +90,56 @@ class Recorder:
         return profiles
 
 
+def _allocate(model: Model, layers: int, tokens: int) -> Float[Tensor, "layer token width"]:
+    """On the model's device if they fit with ease, else in a temporary file that the system pages in as needed."""
+    shape = (layers, tokens, model.d_model)
+    room = torch.cuda.mem_get_info(model.device)[0] // 2 if model.device.type == "cuda" else IN_MEMORY
+    if 4 * np.prod(shape) <= room:
+        return torch.empty(shape, device=model.device)
+    with tempfile.TemporaryFile() as file:
+        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
+
+
 def read_states(
     model: Model,
     items: Sequence[Encoded],
     layers: Sequence[int],
     *,
-    recorder: Recorder | None = None,
+    recorders: Sequence[Recorder] = (),
     variant: Variant | None = None,
     label: str = "Reading states",
 ) -> dict[int, SentenceStates]:
-    """The sentence tokens' states at `layers`, on the model's device. A `recorder` shares the pass."""
+    """The sentence tokens' states at `layers`. The `recorders` share the pass."""
     edges = np.cumsum([0, *(item.size for item in items)])
-    values = {layer: torch.empty(edges[-1], model.d_model, device=model.device) for layer in layers}
+    values = _allocate(model, len(layers), int(edges[-1]))
 
-    def work(batch: Batch) -> tuple[dict[int, Tensor], dict[int, list[np.ndarray]]]:
-        store: dict[int, Tensor] = {}
+    def work(batch: Batch) -> tuple[list[Tensor], list[tuple[Recorder, Summaries]]]:
+        active = [r for r in recorders if r.blocks and any(id(item) in r.waiting for item in batch.items)]
+        stores: dict[Recorder, dict[int, Tensor]] = {recorder: {} for recorder in active}
         hooks: list[Hook] = variant.hooks(model, batch) if variant else []
-        recording = recorder is not None and any(id(item) in recorder.waiting for item in batch.items)
-        blocks = recorder.blocks if recorder and recording else []
-        hooks += collect(model, recorder.site, blocks, store) if recorder else []
-        states = read_layers(model, batch, sorted({*layers, max(blocks, default=-1) + 1}), hooks)
-        summaries = recorder.summarise(model, batch, store) if recorder and recording else {}
-        return {layer: states[layer][batch.sentence].float() for layer in layers}, summaries
+        hooks += [hook for r in active for hook in collect(model, r.site, r.blocks, stores[r])]
+        states = read_layers(model, batch, sorted({*layers, *(max(r.blocks) + 1 for r in active)}), hooks)
+        summaries = [(recorder, recorder.summarise(model, batch, store)) for recorder, store in stores.items()]
+        return [states[layer][batch.sentence] for layer in layers], summaries
 
     for rows, (states, summaries) in map_batches(model, items, work, label):
         places = torch.from_numpy(np.concatenate([np.arange(edges[row], edges[row + 1]) for row in rows]))
-        for layer in layers:
-            values[layer][places.to(model.device)] = states[layer]
-        if recorder and summaries:
-            recorder.add([items[row] for row in rows], summaries)
-    return {layer: SentenceStates(items, values[layer]) for layer in layers}
+        for index, state in enumerate(states):
+            values[index, places.to(values.device)] = state.to(values)
+        for recorder, summary in summaries:
+            recorder.add([items[row] for row in rows], summary)
+    return {layer: SentenceStates(items, values[index]) for index, layer in enumerate(layers)}
+
+
+def pool_layers(model: Model, items: Sequence[Encoded]) -> Float[np.ndarray, "layer question width"]:
+    """Every layer's state, averaged over each question's tokens."""
+
+    def work(batch: Batch) -> np.ndarray:
+        weights = (batch.mask / batch.mask.sum(1, keepdim=True))[:, None]
+        states = read_layers(model, batch, range(model.n_layers + 1)).values()
+        return torch.stack([(weights.to(state) @ state)[:, 0] for state in states]).cpu().numpy()
+
+    pooled = np.empty((model.n_layers + 1, len(items), model.d_model))
+    for rows, part in map_batches(model, items, work, "Reading layers"):
+        pooled[:, rows] = part
+    return pooled

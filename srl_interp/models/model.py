@@ -208,3 +208,10 @@ class Model:
         with self.hooks([]):
             logits: Tensor = head(final[None])[0]
         return logits
+
+    def unembedding(self, token: int) -> tuple[Float[Tensor, "width 1"], Float[Tensor, " 1"] | None]:
+        """The weight and bias that give one token's logit from a decoder's final state."""
+        if is_bridge(self.hooked):
+            head = self.hooked.unembed.original_component
+            return head.weight[token, :, None], None if head.bias is None else head.bias[token, None]
+        return self.hooked.W_U[:, token, None], self.hooked.b_U[token, None]

@@ -151,11 +151,7 @@ def load_module(
         name, revision = split_revision(source, revision)
         module = _from_pretrained(name, revision, dtype, headless)
         return module.eval(), name, revision or getattr(module.config, "_commit_hash", None)
-    if is_wrapped(getattr(source, "hooked", source)) or any("_original_component" in key for key in _keys(source)):
-        raise ModelError(
-            "This model is already wrapped by TransformerLens, where training and saving go wrong. "
-            "Pass its hub id, its folder, or a plain transformers module."
-        )
+    refuse_wrapped(source)
     if not isinstance(source, transformers.PreTrainedModel):
         raise ModelError(
             f"A model is a hub id, a folder, a transformers module or a TransformerLens model, not {source!r:.60}."
@@ -172,8 +168,14 @@ def load_module(
     return module.to(dtype=dtype).eval(), name, getattr(config, "_commit_hash", None)
 
 
-def _keys(source: Any) -> list[str]:
-    return [name for name, _ in source.named_modules()] if isinstance(source, torch.nn.Module) else []
+def refuse_wrapped(source: Any) -> None:
+    """Also catches the `transformers` module inside a bridge, which wrapping has rewritten."""
+    names = (name for name, _ in source.named_modules()) if isinstance(source, torch.nn.Module) else ()
+    if is_wrapped(getattr(source, "hooked", source)) or any("_original_component" in name for name in names):
+        raise ModelError(
+            "This model is already wrapped by TransformerLens, where training and saving go wrong. "
+            "Pass its hub id, its folder, or a plain transformers module."
+        )
 
 
 def find_tokenizer(given: Any, config: Any, vocabulary: int, revision: str | None = None) -> Tokenizer:

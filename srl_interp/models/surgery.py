@@ -56,3 +56,17 @@ def save_plain(plain: Plain, folder: Path) -> None:
     with quiet_transformers():
         module.save_pretrained(folder)
         plain.tokenizer.save(folder)
+
+
+@torch.no_grad()
+def add_markers(plain: Plain, models: Sequence[str]) -> list[int]:
+    """New tokens just past the tokenizer's, each starting as a copy of the embedding of one of `models`."""
+    first = len(plain.tokenizer)
+    if first + len(models) > plain.module.config.vocab_size:
+        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            plain.module.resize_token_embeddings(first + len(models), mean_resizing=False)
+    table = plain.module.get_input_embeddings().weight
+    for marker, ids in enumerate(plain.tokenizer.encode_ids(models), first):
+        table[marker] = table[ids].mean(0)
+    return list(range(first, first + len(models)))

@@ -47,6 +47,9 @@ class Tokenizer:
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
+    def decode(self, token: int) -> str:
+        return str(self._backend.decode([token], skip_special_tokens=False))
+
     def frame(self, causal: bool) -> tuple[list[int], list[int]]:
         """The tokens before and after a lone sentence. Decoders get none."""
         if causal:

@@ -1,20 +1,22 @@
 """What every result can do: show itself, give its tables, and be saved and loaded."""
 
-import html
 import importlib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from pydantic import TypeAdapter, ValidationError
 
+from srl_interp.figures.page import Section, write_image, write_page
 from srl_interp.support.errors import StorageError, check_choice
-from srl_interp.support.files import PathLike, format_header, read_json, write_json
+from srl_interp.support.files import PathLike, format_header, read_json, write_json, write_text
 from srl_interp.support.frozen import freeze
-from srl_interp.support.text import printable
+from srl_interp.support.text import printable, spreadsheet_cell
 
 VERSION = 1
 Table = Mapping[str, tuple[Any, ...]]
@@ -26,9 +28,23 @@ _MODULES = {
     "training": "training",
     "emergence": "training",
     "tagging": "tagging",
+    "layer-probes": "layers",
+    "similarity": "layers",
+    "patching": "layers",
+    "neuron-map": "neurons",
+    "ablation-matrix": "effects",
+    "dose-curve": "effects",
+    "circuit": "effects",
+    "comparison": "effects",
+    "decomposition": "decomposition",
+    "explanation": "decomposition",
+    "proto-role-training": "proto_roles",
+    "contributions": "proto_roles",
+    "faithfulness": "proto_roles",
+    "sweep": "sweep",
 }
 _KINDS: dict[str, type["Result"]] = {}
-_TEXT_TABLES = ("examples", "top_examples")
+_BY_EXAMPLE = ("examples", "top_examples", "labels")
 
 
 def tabulate(rows: Iterable[Mapping[str, Any]] | pd.DataFrame) -> Table:
@@ -51,6 +67,7 @@ class Result:
     """`settings` holds all that is needed to run it again. `warnings` limit how far it can be trusted."""
 
     kind: ClassVar[str]
+    rows_printed: ClassVar[int | None] = 60
 
     settings: Mapping[str, Any]
     warnings: tuple[str, ...] = ()
@@ -61,7 +78,10 @@ class Result:
 
     def __post_init__(self) -> None:
         for part in fields(self):
-            object.__setattr__(self, part.name, freeze(getattr(self, part.name)))
+            if isinstance(value := getattr(self, part.name), np.ndarray):
+                value.flags.writeable = False
+            else:
+                object.__setattr__(self, part.name, freeze(value))
 
     @property
     def title(self) -> str:
@@ -88,13 +108,14 @@ class Result:
         """The model, the data and the protocol, in a line."""
         settings = self.settings
         parts = [settings[key]["name"] for key in ("model", "other_model") if settings.get(key)]
-        if data := settings.get("data"):
-            labels = f", {data['labels']} labels" if data.get("labels") not in (None, "given") else ""
-            scored = (
-                f"fitted on {data['name']}, scored on {other['name']}" if (other := settings.get("score_on")) else ""
-            )
-            split = f" ({settings['split']}{labels})" if settings.get("split") else ""
-            parts.append((scored or data["name"]) + split)
+        names = [
+            data["name"] + (f" with {data['labels']} labels" if data.get("labels", "given") != "given" else "")
+            for key in ("data", "score_on")
+            if (data := settings.get(key))
+        ]
+        if names:
+            named = names[0] if len(names) == 1 else f"fitted on {names[0]}, scored on {names[1]}"
+            parts.append(named + (f" ({settings['split']})" if settings.get("split") else ""))
         if protocol := settings.get("protocol"):
             changes = ", ".join(f"{key}={value}" for key, value in settings.get("protocol_changes", {}).items())
             parts.append(f"{protocol['name']} protocol" + (f" with {changes}" if changes else ""))
@@ -121,12 +142,12 @@ class Result:
 
     def to_dict(self, *, examples: bool = True) -> dict[str, Any]:
         """The content of the result's file."""
-        kept = {name: table for name, table in self.tables.items() if examples or name not in _TEXT_TABLES}
+        kept = {name: table for name, table in self.tables.items() if examples or name not in _BY_EXAMPLE}
         content = TypeAdapter(type(self)).dump_python(replace(self, tables=kept), mode="json", warnings=False)
         return {**format_header("result", VERSION), "kind": self.kind, **freeze(content)}
 
     def save(self, path: PathLike, *, examples: bool = True) -> Path:
-        """Write JSON, atomically. `examples=False` leaves out the rows that hold the corpus's text."""
+        """Write JSON, atomically. `examples=False` leaves out the rows by example, which hold the corpus's text."""
         return write_json(path, "result", VERSION, self.to_dict(examples=examples))
 
     def _shown(self) -> pd.DataFrame:
@@ -141,7 +162,7 @@ class Result:
         table = self._shown()
         blocks = [
             f"{self.title}\n{self.source}",
-            table.to_string(index=False, max_rows=60) if len(table) else "",
+            table.to_string(index=False, max_rows=self.rows_printed) if len(table) else "",
             "\n".join(self.findings()),
             "\n".join(f"Warning: {warning}" for warning in self.warnings),
         ]
@@ -149,17 +170,35 @@ class Result:
 
     __repr__ = __str__
 
-    def table_html(self) -> str:
-        return str(self._shown().to_html(index=False, border=0, max_rows=60, escape=True))
+    def section(self, *, figures: bool = True) -> Section:
+        """This result's part of a report."""
+        return Section(
+            self.title,
+            self.source,
+            self.findings(),
+            self.warnings,
+            self._shown().to_html(index=False, border=0, max_rows=200, escape=True),
+            list(self.figures().values()) if figures else [],
+            json.dumps(self.settings, indent=2, ensure_ascii=False),
+        )
 
     def _repr_html_(self) -> str:
-        def paragraphs(lines: Iterable[str], lead: str = "") -> str:
-            return "".join(f"<p>{lead}{html.escape(printable(line))}</p>" for line in lines)
+        section = self.section(figures=False)
+        return section.verdict_html() + section.table
 
-        return (
-            f"<h4>{html.escape(self.title)}</h4>{paragraphs([self.source])}{self.table_html()}"
-            f"{paragraphs(self.findings())}{paragraphs(self.warnings, '<b>Warning:</b> ')}"
-        )
+    def export(self, path: PathLike, figure: str | None = None) -> Path:
+        """Write, by the path's ending, an offline `.html` page, a `.pdf`, `.svg` or `.png` figure, or a `.csv` table.
+
+        `figure` names the figure, or for CSV the table, which is by default the rows by example if there are any.
+        Images need the `export` extra and Chrome or Chromium.
+        """
+        suffix = Path(path).suffix.lower()
+        if suffix == ".html":
+            return write_page(path, self.title, [self.section()])
+        if suffix == ".csv":
+            frame = self.to_frame(figure or ("examples" if "examples" in self.tables else "main"))
+            return write_text(path, frame.map(spreadsheet_cell).rename(columns=spreadsheet_cell).to_csv(index=False))
+        return write_image(self.plot(figure), path)
 
 
 def load_result(path: PathLike) -> Result:

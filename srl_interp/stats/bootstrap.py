@@ -1,6 +1,7 @@
 """A paired bootstrap that resamples whole sentences or items."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 import numpy as np
 import scipy.stats
@@ -21,6 +22,13 @@ class Bootstrap:
         self.count = len(numbers)
         self.seed = seed
 
+    @cached_property
+    def _draws(self) -> list[np.ndarray]:
+        """How often each unit is drawn: [unit, draw] in bytes, and in parts, to keep the memory small."""
+        random, shift = generator("bootstrap", self.seed), self.count * np.arange(100)[:, None]
+        picks = (random.integers(self.count, size=(100, self.count)) + shift for _ in range(DRAWS // 100))
+        return [np.bincount(p.ravel(), minlength=p.size).reshape(100, -1).T.astype(np.uint8) for p in picks]
+
     def means(
         self, values: Float[np.ndarray, "*series row"], among: Bool[np.ndarray, " row"] | None = None
     ) -> Float[np.ndarray, "*series draw"]:
@@ -28,12 +36,9 @@ class Bootstrap:
         weights = np.ones(len(self.units)) if among is None else among.astype(float)
         series = np.vstack([np.reshape(values, (-1, len(self.units))) * weights, weights])
         totals = np.stack([np.bincount(self.units, row, self.count) for row in series])
-        random, sums = generator("bootstrap", self.seed), []
-        for _ in range(DRAWS // 100):  # in parts, so that memory does not grow with draws × units
-            picks = random.integers(self.count, size=(100, self.count)) + self.count * np.arange(100)[:, None]
-            sums.append(totals @ np.bincount(picks.ravel(), minlength=100 * self.count).reshape(100, -1).T)
-        *sums, sizes = np.hstack(sums)
-        return np.reshape(np.array(sums) / np.where(sizes > 0, sizes, np.nan), (*np.shape(values)[:-1], DRAWS))
+        sums = [totals @ counts for counts in self._draws]
+        *rows, sizes = np.hstack(sums)
+        return np.reshape(np.array(rows) / np.where(sizes > 0, sizes, np.nan), (*np.shape(values)[:-1], DRAWS))
 
     def interval(
         self, values: Float[np.ndarray, " row"], among: Bool[np.ndarray, " row"] | None = None, *, comparisons: int = 1
@@ -68,8 +73,12 @@ def percentile_interval(draws: Float[np.ndarray, " draw"]) -> Interval:
     return float(low), float(high)
 
 
-def seed_interval(values: Float[np.ndarray, " seed"]) -> Interval:
+def _error(values: Float[np.ndarray, " seed"]) -> float:
+    return float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else np.nan
+
+
+def seed_interval(values: Float[np.ndarray, " seed"], comparisons: int = 1) -> Interval:
     """A 95% t interval for the mean over seeds."""
     mean = float(np.mean(values))
-    half = scipy.stats.t.isf(0.025, len(values) - 1) * scipy.stats.sem(values) if len(values) > 1 else np.nan
+    half = scipy.stats.t.isf(0.025 / comparisons, len(values) - 1) * _error(values)
     return mean - float(half), mean + float(half)

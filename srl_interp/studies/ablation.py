@@ -1,21 +1,21 @@
 """`ablate`: which neurons carry a role, what removing them costs, and whether that is more than chance."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from srl_interp.methods.ablation import summarise_ablation
-from srl_interp.methods.choice import check_selection, choose_controls, choose_neurons, neuron_variances
-from srl_interp.methods.controls import total_variance
-from srl_interp.methods.effects import Contrast
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.neurons import Neurons, check_neurons
+from srl_interp.methods.choice import check_selection, contrast_neurons, control_warnings, require_neurons
+from srl_interp.methods.neurons import check_neurons
 from srl_interp.methods.protocols import Protocol
+from srl_interp.methods.side_effects import language_loss_effect, refit_effect
 from srl_interp.models.loading import load_model
+from srl_interp.models.plain import refuse_wrapped
 from srl_interp.results.ablation import Ablation
-from srl_interp.support.errors import DataError
+from srl_interp.results.neurons import NeuronMap
+from srl_interp.support.errors import OptionError
 
-from .setup import CacheOption, Preset, conclude, resolve_data, start_experiment, use_own_head
-
-SELECTION_FLAW = "Neurons were chosen on the scored split, as in the paper. That can inflate their effect."
+from .retraining import Retraining
+from .setup import CacheOption, Preset, conclude, resolve_data, start_experiment
 
 
 def ablate(
@@ -33,6 +33,11 @@ def ablate(
     controls: int | None = None,
     split: str = "dev",
     score_on: Any = None,
+    refit: bool = False,
+    lm_loss: bool = False,
+    retrain: bool = False,
+    train_embeddings: bool = False,
+    training: Mapping[str, Any] | None = None,
     limit: int | None = None,
     seed: int = 42,
     cache: CacheOption = True,
@@ -54,6 +59,11 @@ def ablate(
         controls: The number of matched random sets. From 39, the verdict also gives an exact rank p.
         split: The scored split. Keep "test" for confirming a finding.
         score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        refit: Also fit the probe again on the ablated model: is the information gone, or only moved?
+        lm_loss: Also measure the change in language-model loss: is the damage general?
+        retrain: Zero the neurons first, then fine-tune fully. Each seed and each random set is a training run.
+        train_embeddings: Read with a head that is trained together with the token embeddings, as in `frozen`.
+        training: For those two, options of `finetune`, such as `{"epochs": 3, "out": "runs/tiny"}`.
         limit: Sample about this many questions for each job: fitting, selecting and scoring.
         seed: Fixes samples, controls and the bootstrap.
         cache: False to bypass the cache, or a folder to hold it.
@@ -61,59 +71,62 @@ def ablate(
     """
     rules = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
     check_selection(select, count)
+    trains = retrain or train_embeddings
+    if trains:
+        refuse_wrapped(model)
+        if (retrain and (train_embeddings or method not in (None, "zero") or positions not in (None, "all"))) or (
+            refit or lm_loss or layer not in (None, "final")
+        ):
+            raise OptionError(
+                "retrain= and train_embeddings= read the final layer with a trained head, and retrain= zeroes neurons "
+                "everywhere. Use one of them, without layer=, refit= or lm_loss=, or another method or positions."
+            )
+        zeroed = {"method": "zero", "positions": "all"} if retrain else {}
+        rules = Protocol.named(rules, layer="final", readout="single", fit="adamw", **zeroed)
+    elif training:
+        raise OptionError("training= applies only with retrain=True or train_embeddings=True.")
     corpus = resolve_data(data, rules)
     role = corpus.find_role(role)
-    target = None if score_on is None else resolve_data(score_on, rules)
     loaded = load_model(model, tokenizer=tokenizer)
+    neurons = neurons.neurons.get(role, {}) if isinstance(neurons, NeuronMap) else neurons
     given = None if neurons is None else check_neurons(neurons, loaded)
-    rules = use_own_head(loaded, rules)
-    experiment = start_experiment(
+    base = experiment = start_experiment(
         loaded,
         corpus,
         rules,
         split=split,
-        score_on=target,
+        score_on=score_on,
         limit=limit,
         seed=seed,
         cache=cache,
         lowest=max(given or [0]) + 1,
+        own_head=not trains,
     )
-    items = experiment.samples.of_role(role) + experiment.others(role)
-    experiment.prepare()
+    items = base.samples.of_role(role) + base.others(role)
+    retraining = Retraining(model, tokenizer, base, rules, training or {})
+    if train_embeddings:
+        experiment = retraining.trained("frozen", seed)
+    elif not retrain:
+        experiment.prepare()
     chosen = given or require_neurons(experiment, role, select, count)
-    random_sets = choose_controls(experiment, chosen)
-    variants = [experiment.intervention(targets) for targets in (chosen, *random_sets)]
-    baseline, ablated, *random_scores = experiment.score(items, [None, *variants], f"Ablating {role}")
-    contrast = Contrast(items, baseline, ablated, random_scores, rules, seed)
-    fields, warnings = summarise_ablation(contrast, experiment.samples, role)
-    warnings += [SELECTION_FLAW] if rules.select_on == "scored" and not given else []
-    warnings += control_warnings(experiment, chosen, random_sets)
+    if retrain:
+        contrast, random_sets = retraining.retrain(items, chosen)
+    elif train_embeddings:
+        contrast, random_sets = retraining.after_embeddings(experiment, items, chosen)
+    else:
+        contrast, random_sets = contrast_neurons(experiment, items, chosen, f"Ablating {role}")
+    fields, warnings = summarise_ablation(contrast, base.samples, role)
+    if refit:
+        fields["refit"] = refit_effect(experiment, items, role, contrast.baseline, experiment.intervention(chosen))
+    if lm_loss:
+        fields["lm_loss"] = language_loss_effect(experiment, [*map(experiment.intervention, (chosen, *random_sets))])
     options = {"role": role, "select": None if given else select, "neurons": given, "count": count}
+    options |= {"refit": refit, "lm_loss": lm_loss, "retrain": retrain, "train_embeddings": train_embeddings}
+    warnings += control_warnings(experiment, chosen, random_sets)
     return Ablation(
         **fields,
         neurons=chosen,
         layer=experiment.layer,
         controls=tuple(random_sets),
-        **conclude(experiment, warnings, **options),
+        **conclude(base, warnings, selects=not given, training=training, **options),
     )
-
-
-def require_neurons(experiment: Experiment, role: str, select: str, count: int | None) -> Neurons:
-    if chosen := choose_neurons(experiment, role, select, count):
-        return chosen
-    cure = "a larger limit" if select == "attribution" else "select='attribution', a larger limit"
-    raise DataError(
-        f"{role} has no neurons: {select} selection found none for it below layer {experiment.layer} of "
-        f"{experiment.model.name}. Try {cure}, a higher layer=, or your own neurons=."
-    )
-
-
-def control_warnings(experiment: Experiment, chosen: Neurons, random_sets: list[Neurons]) -> list[str]:
-    if experiment.protocol.controls and not random_sets:
-        return ["The neurons fill over half of a layer, so no matched random set exists."]
-    variances = neuron_variances(experiment, chosen) if random_sets else None
-    if variances and (target := total_variance(chosen, variances)):
-        ratio = sum(total_variance(control, variances) for control in random_sets) / len(random_sets) / target
-        if not 0.5 < ratio < 2:
-            return [f"The nearest random sets have {ratio:.2g} times the neurons' variance, so the match is loose."]
-    return []

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from accelerate import PartialState
 
 from srl_interp.methods.protocols import Protocol, seed_series
 from srl_interp.models.plain import load_plain
@@ -13,9 +12,9 @@ from srl_interp.results.base import tabulate
 from srl_interp.results.training import Difference, Emergence, Training
 from srl_interp.stats.bootstrap import Bootstrap, seed_interval
 from srl_interp.stats.emergence import emergence_score, paired_interval, paired_p
-from srl_interp.support.errors import OptionError, check_choice, check_count, warn
+from srl_interp.support.errors import OptionError, caveats, check_choice, check_count
 from srl_interp.support.files import PathLike
-from srl_interp.train.loop import main_process_holds
+from srl_interp.train.loop import main_process_holds, processes
 from srl_interp.train.runs import Run
 from srl_interp.train.spans import REGIMES
 
@@ -39,7 +38,6 @@ def emergence(
     patience: int | None = 8,
     batch_size: int | None = None,
     full_learning_rate: float | None = None,
-    checkpoints: int | str = 0,
     accumulation: int = 1,
     precision: str | None = None,
     split: str = "dev",
@@ -54,7 +52,6 @@ def emergence(
         regimes: Must hold "full", "frozen" and "random". "sep-only" and "head" also run on an untrained model.
         seeds: How many: `seed + 1000 k`. More seeds or regimes can be added to a folder later.
         full_learning_rate: The rate of the "full" regime. By default, the paper's for the model's width.
-        checkpoints: Applies to the first seed of "full" and "frozen"; 1 keeps each epoch, for `cka`.
 
     The other options are as in `finetune`.
     """
@@ -71,7 +68,7 @@ def emergence(
         out,
         "emergence",
         {"model": about["fingerprint"], "data": corpus.hash, "protocol": vars(rules), "seed": seed, **shared}
-        | {"full_learning_rate": full_learning_rate, "checkpoints": checkpoints},
+        | {"full_learning_rate": full_learning_rate},
     )
     conditions = [(regime, False) for regime in REGIMES if regime in regimes]
     conditions += [(regime, True) for regime in _TWINNED if regime in regimes]
@@ -88,7 +85,6 @@ def emergence(
                     out=Path(study.folder, name, f"seed-{number}"),
                     untrained=untrained,
                     learning_rate=full_learning_rate if regime == "full" else None,
-                    checkpoints=checkpoints if number == seed and regime in ("full", "frozen") else 0,
                     accumulation=accumulation,
                     seed=number,
                     sample_seed=seed,
@@ -107,7 +103,7 @@ def emergence(
         "versions": versions(),
     }
     summary = _summarise(runs, settings)
-    if PartialState().is_main_process:
+    if processes().is_main_process:
         summary.save(study.result)
     return summary
 
@@ -130,8 +126,6 @@ def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any]) -> Eme
         warnings.append(
             f"Still improving at the last epoch, so more epochs may change the result: {', '.join(rising)}."
         )
-    for warning in warnings:
-        warn(warning)
     score, interval = emergence_score(*(f1[name] for name in _CORE), bootstrap)
     regimes = (
         {"regime": name, "f1": values.mean(), "sd": values.mean(1).std(ddof=1) if len(values) > 1 else None}
@@ -154,6 +148,6 @@ def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any]) -> Eme
         head=head,
         floors=floors,
         settings=settings,
-        warnings=tuple(warnings),
+        warnings=caveats(warnings),
         tables={"main": tabulate(regimes), "runs": tabulate(by_seed)},
     )

@@ -4,8 +4,6 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from accelerate import PartialState
-
 from srl_interp.data.texts import WIKITEXT, open_text
 from srl_interp.models.custom import SIZES, custom_gpt
 from srl_interp.models.plain import fuse_activations, load_plain
@@ -13,7 +11,7 @@ from srl_interp.results.training import Training
 from srl_interp.support.errors import check_count
 from srl_interp.support.files import PathLike
 from srl_interp.train.language import LanguageTask, split_tail
-from srl_interp.train.loop import History, train
+from srl_interp.train.loop import History, processes, train
 from srl_interp.train.tasks import Schedule
 from srl_interp.train.token_files import open_tokens
 
@@ -98,7 +96,7 @@ def pretrain(
     }
     run = open_run(out, "pretrain", settings, schedule)
     run.check()
-    with PartialState().main_process_first():
+    with processes().main_process_first():
         tokens = open_tokens(corpus, plain.tokenizer)
         parts = (tokens, open_tokens(held, plain.tokenizer)) if held else split_tail(tokens)
     fuse_activations(plain.module)

@@ -1,5 +1,6 @@
 """Recipes: a verb and its options in a TOML file."""
 
+import importlib
 import inspect
 import tomllib
 import typing
@@ -9,7 +10,6 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-import srl_interp
 from srl_interp.data.documents import Document
 from srl_interp.results.base import Result
 from srl_interp.support.errors import OptionError, suggest
@@ -18,11 +18,21 @@ from srl_interp.support.files import PathLike
 VERSION = 1
 VERBS = (
     "ablate",
+    "ablation_matrix",
+    "dose_curve",
+    "circuit",
+    "patch",
+    "probe_layers",
+    "find_neurons",
+    "cka",
     "pretrain",
     "finetune",
     "emergence",
     "train_tagger",
     "tag",
+    "train_proto_roles",
+    "contributions",
+    "faithfulness",
 )
 
 
@@ -42,7 +52,7 @@ def find_verb(name: Any, place: object) -> Any:
     verb = str(name).replace("-", "_")
     if verb not in VERBS:
         raise OptionError(f"{place}: {'no verb' if name is None else f'unknown verb {name!r}'}. {suggest(verb, VERBS)}")
-    return getattr(srl_interp, verb)
+    return getattr(importlib.import_module("srl_interp"), verb)
 
 
 def check_options(verb: Any, options: Mapping[str, Any], place: object) -> None:
@@ -60,13 +70,22 @@ def check_options(verb: Any, options: Mapping[str, Any], place: object) -> None:
             raise OptionError(f"{place}: {verb.__name__} needs {key!r}. Add a line that sets it.")
 
 
+def takes(verb: Any, option: str) -> bool:
+    return option in inspect.signature(verb).parameters
+
+
+def read_recipe(path: PathLike, overrides: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    options = {**read_toml(path), **overrides}
+    verb = find_verb(options.pop("verb", None), path)
+    check_options(verb, options, path)
+    return verb, options
+
+
 def run_recipe(path: PathLike, **overrides: Any) -> Result:
     """Run a recipe: `verb = "pretrain"`, then that verb's options by name. `overrides` replace the file's.
 
     Paths in a recipe are relative to the working directory.
     """
-    options = read_toml(path) | overrides
-    verb = find_verb(options.pop("verb", None), path)
-    check_options(verb, options, path)
+    verb, options = read_recipe(path, overrides)
     result: Result = verb(**options)
     return result

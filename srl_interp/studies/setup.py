@@ -14,7 +14,7 @@ from srl_interp.methods.samples import Samples
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.readouts.heads import has_span_head
-from srl_interp.support.errors import warn
+from srl_interp.support.errors import caveats
 from srl_interp.support.files import PathLike
 
 Preset = str | Protocol | Mapping[str, Any]
@@ -33,9 +33,9 @@ def resolve_data(data: Any, protocol: Protocol) -> Corpus:
     return load_data("qasrl", labels="propbank") if by_name and protocol.name == "paper" else corpus
 
 
-def use_own_head(model: Model, protocol: Protocol) -> Protocol:
+def _use_own_head(model: Model, protocol: Protocol) -> Protocol:
     """A fine-tuned model is scored with its own head, unless the caller asked for another readout or layer."""
-    if not has_span_head(model) or protocol.changes.keys() & {"readout", "layer", "fit", "seeds"}:
+    if not has_span_head(model) or protocol.changes.keys() & {"readout", "fit"} or isinstance(protocol.layer, int):
         return protocol
     return Protocol.named(protocol, readout="own", layer="final", seeds=1, uncertainty="bootstrap")
 
@@ -49,11 +49,14 @@ def start_experiment(
     limit: int | None,
     seed: int,
     cache: CacheOption,
-    score_on: Corpus | None = None,
+    score_on: Any = None,
     lowest: int = 1,
+    own_head: bool = False,
 ) -> Experiment:
+    target = None if score_on is None else resolve_data(score_on, protocol)
     loaded = load_model(model)
-    samples = Samples(loaded, corpus, split=split, score_on=score_on, limit=limit, seed=seed)
+    samples = Samples(loaded, corpus, split=split, score_on=target, limit=limit, seed=seed)
+    protocol = _use_own_head(loaded, protocol) if own_head else protocol
     return Experiment(loaded, samples, protocol, Cache.open(cache), lowest=lowest)
 
 
@@ -61,16 +64,20 @@ def describe_protocol(protocol: Protocol) -> dict[str, Any]:
     return {"protocol": vars(protocol), "protocol_changes": protocol.changes}
 
 
-def conclude(experiment: Experiment, warnings: Iterable[str] = (), **options: Any) -> dict[str, Any]:
+def processing_warnings(model: Model) -> list[str]:
+    return [
+        f"The weights of {model.name} are processed ({model.processing}), so its hidden states differ from the "
+        "original's. Load it by name, or with from_pretrained_no_processing, to compare with other results."
+    ] * (model.processing != "none")
+
+
+def conclude(
+    experiment: Experiment, warnings: Iterable[str] = (), *, selects: bool = False, **options: Any
+) -> dict[str, Any]:
     """The `settings` and `warnings` of an experiment's result. Each warning is also raised as a Python warning."""
-    notes = [*warnings, *experiment.samples.warnings()]
-    if (processing := experiment.identity["processing"]) != "none":
-        notes.append(
-            f"The model's weights are processed ({processing}), so its hidden states differ from the original's. "
-            "Load it with from_pretrained_no_processing, or by name, to compare with other results."
-        )
-    for note in notes:
-        warn(note)
+    notes = [*warnings, *experiment.samples.warnings(), *processing_warnings(experiment.model)]
+    if selects and experiment.protocol.select_on == "scored":
+        notes.append("Neurons were chosen on the scored split, as in the paper. That can inflate their effect.")
     settings = {
         "model": experiment.identity,
         **experiment.samples.describe(),
@@ -78,4 +85,4 @@ def conclude(experiment: Experiment, warnings: Iterable[str] = (), **options: An
         **options,
         "versions": versions(),
     }
-    return {"settings": settings, "warnings": tuple(notes)}
+    return {"settings": settings, "warnings": caveats(notes)}

@@ -22,7 +22,7 @@ from srl_interp.readouts.tagger import Query, Tagger, count_matches, span_f1
 from srl_interp.results.base import tabulate
 from srl_interp.results.tagging import Tagging
 from srl_interp.results.training import Training
-from srl_interp.support.errors import DataError, check_choice, check_count, warn
+from srl_interp.support.errors import DataError, caveats, check_choice, check_count
 from srl_interp.support.files import PathLike
 from srl_interp.support.hashing import digest, generator
 from srl_interp.train.loop import History, train
@@ -171,13 +171,12 @@ def tag(model: Any, data: Any = "auto", *, out: PathLike | None = None, device: 
     warnings = []
     if missed := labels.count(None):
         warnings.append(f"{missed} questions are Unknown since they lack a predicate or are too long for the tagger.")
-        warn(warnings[0])
     labelled = [(example, raw or UNKNOWN) for example, raw in zip(corpus.examples, labels, strict=True)]
     pairs = Counter((example.role, canonical_role(raw)) for example, raw in labelled)
     roles = Counter(canonical_role(raw) for _, raw in labelled)
     result = Tagging(
         agreement=100 * sum(count for (own, found), count in pairs.items() if own == found) / len(labelled),
-        warnings=tuple(warnings),
+        warnings=caveats(warnings),
         settings={"model": describe_plain(tagger.plain), "data": corpus.describe(), "versions": versions()},
         tables={
             "main": tabulate({"role": r, "n": n, "share": 100 * n / len(labelled)} for r, n in roles.most_common()),

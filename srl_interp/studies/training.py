@@ -8,7 +8,7 @@ from srl_interp.models.plain import Plain, describe_config, hash_weights
 from srl_interp.results.base import Table, tabulate
 from srl_interp.results.training import Training
 from srl_interp.support.hashing import digest
-from srl_interp.train.loop import History
+from srl_interp.train.loop import History, processes
 from srl_interp.train.runs import Run
 from srl_interp.train.tasks import Schedule
 
@@ -46,7 +46,7 @@ def training_fields(
         "folder": str(run.folder),
         "best_epoch": history.best_epoch,
         "steps": history.step,
-        "settings": {**settings, **vars(schedule), "versions": versions()},
+        "settings": {**settings, **vars(schedule), "processes": processes().num_processes, "versions": versions()},
         "tables": {"main": tabulate(history.epochs), "curve": tabulate(history.curve), **tables},
     }
 

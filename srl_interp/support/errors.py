@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import sys
 import warnings
 from collections.abc import Iterable
 
@@ -16,6 +17,10 @@ class DataError(SrlInterpError):
 
 class UnreachableError(DataError):
     """A download's source cannot be reached at all."""
+
+
+class NoNeuronsError(DataError):
+    """Selection found no neuron for a role."""
 
 
 class ModelError(SrlInterpError):
@@ -34,8 +39,24 @@ class SrlInterpWarning(UserWarning):
     """Something that limits how far a result can be trusted."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, SrlInterpWarning, stacklevel=3)
+class Caveat(SrlInterpWarning):
+    """A warning that the result also carries in its `warnings`."""
+
+
+def warn(message: str, category: type[SrlInterpWarning] = SrlInterpWarning) -> None:
+    """Warn at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("srl_interp.", "torch.", "functools")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def caveats(messages: Iterable[str]) -> tuple[str, ...]:
+    """Raise each as a Python warning, and give them back for the result."""
+    unique = tuple(dict.fromkeys(messages))
+    for message in unique:
+        warn(message, Caveat)
+    return unique
 
 
 def suggest(value: object, known: Iterable[object]) -> str:

@@ -42,10 +42,15 @@ class History:
     recent: list[float] = field(default_factory=list)
 
 
+def processes() -> PartialState:
+    """This process and its peers. Without a GPU, accelerate joins them only when it is told to use the CPU."""
+    return PartialState(cpu=not torch.accelerator.is_available())
+
+
 @contextmanager
 def main_process_holds(run: Run) -> Iterator[bool]:
     """Claim the run's folder in the main process, and tell each process whether it is that one."""
-    state = PartialState()
+    state = processes()
     with run.claim() if state.is_main_process else nullcontext():
         state.wait_for_everyone()
         yield state.is_main_process
@@ -55,7 +60,9 @@ def main_process_holds(run: Run) -> Iterator[bool]:
 class _Trainer:
     def __init__(self, task: Task, schedule: Schedule, run: Run) -> None:
         AcceleratorState._reset_state()  # it would refuse a precision other than the previous run's
-        self.accelerator = Accelerator(mixed_precision=schedule.precision, gradient_accumulation_steps=1)
+        self.accelerator = Accelerator(
+            cpu=processes().device.type == "cpu", mixed_precision=schedule.precision, gradient_accumulation_steps=1
+        )
         self.task, self.schedule, self.run = task.to(self.accelerator.device), schedule, run
         self.weights = {name: weight for name, weight in task.named_parameters() if weight.requires_grad}
         self.adam = torch.optim.AdamW(
@@ -195,7 +202,7 @@ def train(task: Task, schedule: Schedule, run: Run, label: str, conclude: Callab
     """
     with main_process_holds(run) as main, torch.random.fork_rng(), torch.enable_grad():
         finished = run.result.exists()
-        PartialState().wait_for_everyone()
+        processes().wait_for_everyone()
         if not finished:
             try:
                 history = _Trainer(task, schedule, run).train(label)

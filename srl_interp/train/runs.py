@@ -8,6 +8,7 @@ result.json         written last: the run is finished
 """
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -110,4 +111,9 @@ def export_once(folder: Path, write: Callable[[Path], None]) -> None:
 
 def list_checkpoints(folder: PathLike) -> dict[int, Path]:
     """Step → folder, in order."""
-    return {int(path.name[5:]): path for path in sorted(Path(folder).expanduser().glob("checkpoints/step-*"))}
+    paths = Path(folder).expanduser().glob("checkpoints/step-*") if isinstance(folder, str | os.PathLike) else ()
+    if not (found := {int(path.name[5:]): path for path in sorted(paths) if path.name[5:].isdecimal()}):
+        raise StorageError(
+            f"{folder!s:.80} is not a run with checkpoints. Train with checkpoints=1, and pass its folder."
+        )
+    return found

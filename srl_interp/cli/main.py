@@ -1,0 +1,53 @@
+"""The `srl-interp` command."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+import srl_interp
+from srl_interp.support.errors import Caveat, SrlInterpError
+
+from . import batches, storage
+from .output import say
+from .verbs import VERBS, build_command
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for _name in VERBS:
+    app.command(_name.replace("_", "-"))(build_command(_name))
+app.command("report")(batches.report)
+for _command in (batches.run, batches.sweep, storage.data, storage.cache):
+    app.command()(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(srl_interp.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")] = False,
+) -> None:
+    """Find where a language model keeps who did what to whom, and test whether that place matters."""
+
+
+def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+    say(f"Warning: {message}", error=True)
+
+
+def main(args: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):  # a console that lacks Greek letters must not lose the result
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        warnings.simplefilter("ignore", Caveat)  # the printed result holds these
+        try:
+            app(args, prog_name="srl-interp")
+        except SrlInterpError as error:
+            say(f"Error: {error}", error=True)
+            sys.exit(2)

@@ -1,0 +1,49 @@
+"""Printing a result, and writing it to `--out`."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from srl_interp.support.errors import StorageError
+from srl_interp.support.files import atomic
+from srl_interp.support.text import printable
+
+Out = Annotated[Path | None, typer.Option(help="A folder for the result and its figure.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def say(text: object, *, error: bool = False) -> None:
+    print(printable(text), file=sys.stderr if error else sys.stdout, flush=True)
+
+
+def check_out(out: Path) -> None:
+    """Fail before the work, not after it."""
+    if (out / "run.json").exists():
+        raise StorageError(f"{out} holds a training run, whose result would be replaced. Choose another --out.")
+    with atomic(out / ".writable") as scratch:
+        scratch.touch()
+    (out / ".writable").unlink(missing_ok=True)
+
+
+def emit(result: Any, out: Path | None, as_json: bool) -> None:
+    if os.environ.get("RANK", "0") != "0":  # under `accelerate launch`, one process speaks
+        return
+    if isinstance(result, str):
+        say(json.dumps({"answer": result}) if as_json else result)
+        return
+    say(json.dumps(result.to_dict()) if as_json else result)
+    if not as_json and hasattr(result, "coloured"):
+        from rich.console import Console
+
+        Console().print("", result.coloured(), sep="\n")
+    if out and not isinstance(result, str):
+        if not (out / "run.json").exists():  # a run has written its own
+            result.save(out / "result.json")
+        result.export(out / "figure.html")
+        if "examples" in result.tables:
+            result.export(out / "examples.csv")
+        say(f"Wrote the result and its figure to {out}", error=True)

@@ -1,0 +1,101 @@
+"""Which clauses have no good passive, and why."""
+
+from collections.abc import Iterator
+
+from .treebank import Tree
+
+_STATIVE = set(
+    "be have get lack cost weigh resemble fit suit mean equal last become want wish thank total say include comprise contain".split()
+)
+_POLARITY = set("no nobody nothing none neither any anything anyone anybody".split())
+_MEASURES = set(
+    "second minute hour day week month year time while forever mile meter metre foot inch pound percent % way".split()
+)
+_LIGHT_VERBS = set("take make give do pay keep lose hit catch play go run come see feel say think hold".split())
+_IDIOMS = {
+    tuple(pair.split("_"))
+    for pair in "take_place take_care take_part take_look take_toll make_sense make_way make_day make_living "
+    "give_birth give_way give_damn do_best do_trick hit_road hit_spot beg_question kick_bucket bite_bullet "
+    "break_ice cut_mustard stand_chance fit_bill".split()
+}
+_OWNERS = {"my": "i", "our": "we", "your": "you", "ur": "you"}
+_GROUPS = {
+    (): "VBD VBP VBZ",
+    ("do",): "VB",
+    ("modal",): "VB",
+    ("have",): "VBN",
+    ("modal", "have"): "VBN",
+    ("be",): "VBG",
+}
+
+
+def verb_group(tree: Tree, verb: int) -> tuple[list[int], list[int]]:
+    """The auxiliaries, and all the words between the subject and the verb."""
+    (subject,) = tree.children(verb, "nsubj")
+    return tree.children(verb, "aux"), list(range(tree.subtree(subject)[-1] + 1, verb))
+
+
+def _is_bound(tree: Tree, subject: int, words: list[int]) -> bool:
+    """Whether a pronoun among `words` may point back to the subject, which will come after it."""
+    owner = tree.words[subject].lower()
+    speaker = owner in ("i", "we", "you", "u")
+    for word in (tree.words[index].lower() for index in words if tree.tags[index] in ("PRP$", "PRP")):
+        if (word in _OWNERS and speaker) or (word in ("his", "her", "its", "their") and not speaker):
+            return True
+    return any(tree.words[index].lower() == "own" for index in words)
+
+
+def _obstacles(tree: Tree, verb: int) -> Iterator[tuple[bool, str]]:
+    """In order. Each test may rely on those before it having passed."""
+    subjects, objects = tree.children(verb, "nsubj"), tree.children(verb, "dobj")
+    yield bool(tree.children(verb, "nsubjpass", "auxpass", "csubjpass")), "already passive"
+    yield not objects, "no direct object"
+    yield tree.classes[verb] != "VERB" or len(subjects) != 1 or len(objects) != 1, "not one subject and one object"
+    yield tree.lemmas[verb] in _STATIVE, "a verb with no passive"
+    subject, theme = subjects[0], objects[0]
+    left, right = tree.subtree(subject), tree.subtree(theme)
+    helpers, between = verb_group(tree, verb)
+    broken = any(part[-1] - part[0] >= len(part) for part in (left, right))
+    questions = any(
+        tree.tags[i].startswith("W") for head in (subject, theme) for i in (head, *tree.children(head, "det"))
+    )
+    ordered = left[-1] < verb < right[0] and set(helpers) <= set(between)
+    yield broken or questions or not ordered, "marked word order, or a wh-argument"
+    yield bool(tree.children(verb, "iobj", "xcomp", "ccomp", "expl")), "a further complement"
+    sharing = (index for index in tree.children(verb, "conj") if not tree.children(index, "nsubj", "nsubjpass", "expl"))
+    yield any(index > verb for index in sharing), "a conjoined predicate shares the subject"
+    words = [tree.words[index].lower() for index in tree.subtree(verb)]
+    reciprocal = tree.words[theme].lower() in ("other", "another", "eachother")
+    yield reciprocal or any(word.endswith(("self", "selves")) for word in words), "a reflexive or reciprocal"
+    yield any(tree.words[index].lower() in _POLARITY for index in left + right), "a negative or polarity argument"
+    particles = tree.children(verb, "compound:prt")
+    gap = set(range(verb + 1, max([right[-1], *particles]))) - set(right)
+    yield not gap <= set(particles), "words between the verb and its object"
+    kinds = tuple("modal" if tree.tags[index] == "MD" else tree.lemmas[index] for index in helpers)
+    plain = all(tree.heads[i] == verb and tree.relations[i] in ("aux", "neg", "advmod") for i in between)
+    finite = not helpers or tree.tags[helpers[0]] in ("MD", "VBD", "VBP", "VBZ")
+    yield tree.tags[verb] not in _GROUPS.get(kinds, "").split() or not plain or not finite, "an unusual verb group"
+    set_off = any(
+        tree.words[index] in (",", "-", "--", ":", ";") and tree.tags[index] != "HYPH" for index in left + right
+    )
+    yield set_off or any(tree.relations[index] == "appos" for index in left + right), "an apposition or aside"
+    light = tree.lemmas[verb] in _LIGHT_VERBS and tree.tags[theme] == "NN" and not tree.children(theme)
+    yield light or (tree.lemmas[verb], tree.lemmas[theme]) in _IDIOMS, "an idiom"
+    yield tree.lemmas[theme] in _MEASURES or tree.tags[theme] == "$", "a measure as object"
+    yield _is_bound(tree, subject, right), "a possessive bound by the subject"
+    yield "remnant" in tree.relations, "gapping"
+    dangling = (
+        index for index in tree.children(verb, "advcl") if not tree.children(index, "nsubj", "nsubjpass", "expl")
+    )
+    yield (
+        any(not tree.children(index, "mark") or tree.tags[index] != "VB" for index in dangling),
+        "a dangling participle",
+    )
+    yield (
+        tree.words[subject].lower() in ("all", "each", "both") or bool(tree.children(verb, "det")),
+        "a floating quantifier",
+    )
+
+
+def find_obstacle(tree: Tree, verb: int) -> str | None:
+    return next((reason for blocked, reason in _obstacles(tree, verb) if blocked), None)

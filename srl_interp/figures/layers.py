@@ -1,0 +1,79 @@
+"""Figures along a model's depth: probes, similarity and patching."""
+
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.colors import sample_colorscale
+from plotly.subplots import make_subplots
+
+from srl_interp.support.text import label
+
+from .style import F1, GREY, add_curve, add_heatmap, finish, role_colour, series_colour
+
+LAYER = "Layer (0 is the embeddings)"
+TWIN = "untrained twin"
+
+
+def _shades(count: int) -> list[str]:
+    return list(sample_colorscale("Viridis", [0.88 * (1 - index / max(count - 1, 1)) for index in range(count)]))
+
+
+def draw_probes(rows: pd.DataFrame, floors: pd.DataFrame, title: str, source: str) -> go.Figure:
+    """A panel for each role: the model, its untrained twin, and the highest no-model floor."""
+    roles, models = list(rows["role"].unique()), [name for name in rows["model"].unique() if name != TWIN]
+    columns = min(4, len(roles))
+    height = -(-len(roles) // columns)
+    titles = ["all roles" if role == "all" else label(role) for role in roles]
+    figure = make_subplots(height, columns, subplot_titles=titles, shared_yaxes="all", vertical_spacing=0.36 / height)
+    shades = _shades(len(models)) if len(models) > 2 else [series_colour(index) for index in range(2)]
+    for index, role in enumerate(roles):
+        cell = {"row": index // columns + 1, "col": index % columns + 1}
+        for name, curve in rows[rows["role"] == role].groupby("model", sort=False):
+            twin = name == TWIN
+            colour = GREY if twin else role_colour(role) if len(models) == 1 else shades[models.index(name)]
+            band = ("low", "high") if len(models) <= 2 else None
+            dash = "dash" if twin else "solid"
+            add_curve(figure, curve, "layer", "f1", str(name), colour, band=band, dash=dash, legend=not index, **cell)
+        floor = pd.DataFrame({"layer": [0, rows["layer"].max()], "f1": floors[floors["role"] == role]["f1"].max()})
+        add_curve(
+            figure, floor, "layer", "f1", "no-model floor", "#222", band=None, dash="dot", legend=not index, **cell
+        )
+    figure.update_xaxes(dtick=max(1, round(rows["layer"].max() / 6)))
+    figure.update_xaxes(title=LAYER, title_font_size=12, row=height)
+    figure.update_yaxes(title=F1, col=1)
+    return finish(figure, title, source, height=230 + 230 * height, legend={"orientation": "h", "y": -0.32 / height})
+
+
+def draw_along_run(rows: pd.DataFrame, value: str, axis: str, title: str, source: str) -> go.Figure:
+    """A line for each layer, over checkpoints. Deeper layers are darker."""
+    figure = go.Figure()
+    for (layer, curve), colour in zip(rows.groupby("layer"), _shades(rows["layer"].nunique()), strict=True):
+        add_curve(figure, curve, "checkpoint", value, f"layer {layer}", colour, band=None)
+    figure.update_xaxes(title="Checkpoint (training step or revision)")
+    figure.update_yaxes(title=axis)
+    return finish(figure, title, source)
+
+
+def _cells(grid: pd.DataFrame, pattern: str) -> list[list[str]] | None:
+    return [[pattern.format(value) for value in row] for row in grid.to_numpy()] if grid.shape[1] <= 14 else None
+
+
+def draw_similarity(rows: pd.DataFrame, names: tuple[str, str], axis: str, title: str, source: str) -> go.Figure:
+    figure, grid = go.Figure(), rows.pivot(index="layer", columns="other_layer", values="cka")
+    add_heatmap(figure, grid, axis, signed=False, text=_cells(grid, "{:.2f}"), zmin=0, zmax=1)
+    figure.update_yaxes(title=f"Layer of {label(names[0])}")
+    figure.update_xaxes(title=f"Layer of {label(names[1])}")
+    return finish(figure, title, source, height=540)
+
+
+def draw_patching(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
+    figure = go.Figure()
+    order = list(rows["region"].unique())
+    grids = {name: rows.pivot(index="layer", columns="region", values=name)[order] for name in ("shift", "low", "high")}
+    text = [
+        [f"{value:+.2f}<br><sub>[{low:+.2f}, {high:+.2f}]</sub>" for value, low, high in zip(*row, strict=True)]
+        for row in zip(*(grid.to_numpy(float) for grid in grids.values()), strict=True)
+    ]
+    add_heatmap(figure, grids["shift"], "Shift toward the other answer (nats)", signed=True, text=text)
+    figure.update_xaxes(title="Positions patched")
+    figure.update_yaxes(title=LAYER)
+    return finish(figure, title, source, height=max(420, 220 + 48 * len(text)))

@@ -1,0 +1,119 @@
+"""Generalized Contextual Decomposition as hook functions, the same for every family."""
+
+from collections.abc import Callable, Iterator, MutableMapping
+from functools import partial
+from typing import Any
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from srl_interp.models.model import Hook, Mask
+from srl_interp.models.wiring import Bias, Nonlinear, Norm, Shared, Step, Wiring, find_wiring
+from srl_interp.support.errors import OptionError, check_choice
+
+from .rules import RULES, normalise, project, secant_slope, split
+from .sites import bind, unwrap
+
+Focus = Bool[Tensor, "focus batch position"]
+
+
+def _steps(wiring: Wiring, layer: int | None) -> Iterator[Step]:
+    yield from wiring.before
+    for block in wiring.blocks[:layer]:
+        yield from block
+
+
+def _hook(site: str, function: Callable[[Tensor], Tensor | None]) -> Hook:
+    return site, lambda value, hook: function(value)
+
+
+def _pair(step: Nonlinear, rewrite: Callable[[Tensor, Tensor], Tensor]) -> list[Hook]:
+    """Keep a step's input, and rewrite its output from that input and the model's own output."""
+    kept: list[Tensor] = []
+    return [_hook(step.read, kept.append), _hook(step.write, lambda value: rewrite(kept.pop(), value))]
+
+
+def decompose_states(
+    model: Any,
+    focus: Focus,
+    store: MutableMapping[int, Tensor],
+    *,
+    rule: str = "stable",
+    to_bias: Mask | None = None,
+    layer: int | None = None,
+) -> list[Hook]:
+    """Split every state into β (the focus), γ (the other tokens) and δ (the biases).
+
+    Run the model without gradients on `tokens.repeat(2 + 2 * len(focus), 1)`. Then `store[layer]` is a stack
+    [row, batch, position, width] of z, δ, each β and each γ, where layer 0 is the embeddings and the last has been
+    through a decoder's final norm. The z rows are never edited.
+
+    Args:
+        focus: For each focus set, the positions in it.
+        to_bias: Positions whose embeddings go to δ, such as special tokens.
+        layer: Decompose only up to this layer.
+    """
+    check_choice("rule", rule, RULES)
+    wiring, shape = find_wiring(unwrap(model)), (2 + 2 * len(focus), focus.shape[1])
+    bias = torch.zeros_like(focus[0]) if to_bias is None else to_bias
+    owned = torch.cat([torch.ones_like(bias)[None], bias[None], focus & ~bias, ~focus & ~bias]).flatten(0, 1)
+
+    def split_input(value: Tensor) -> Tensor:
+        if value.shape[:2] != owned.shape:
+            raise OptionError(f"These hooks need tokens of shape {tuple(owned.shape)}: the batch, {shape[0]} times.")
+        return value * owned.to(value.device)[..., None]
+
+    def apply(step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
+        rows = split(before.unflatten(0, shape), step.function, rule)
+        rows = (project(rows, *step.then) if step.then else rows).view(after.shape)
+        rows[: shape[1]] = after[: shape[1]]
+        return rows
+
+    def drop_bias(step: Bias, value: Tensor) -> Tensor:
+        value[2 * shape[1] :] -= step.value.view(value.shape[2:])
+        return value
+
+    def share(value: Tensor) -> Tensor:
+        return value[: shape[1]].repeat(shape[0], *[1] * (value.dim() - 1))
+
+    def keep(index: int, value: Tensor) -> None:
+        rows = value.unflatten(0, shape)
+        store[index] = (
+            split(rows, wiring.final_norm, rule) if index == len(wiring.blocks) and wiring.final_norm else rows
+        )
+
+    hooks = [_hook(wiring.embeddings, split_input)]
+    for step in _steps(wiring, layer):
+        if isinstance(step, Nonlinear):
+            hooks += _pair(step, partial(apply, step))
+        else:
+            hooks.append(_hook(step.site, share if isinstance(step, Shared) else partial(drop_bias, step)))
+    hooks.append(bind(model, "input", 0, partial(keep, 0)))
+    return hooks + [bind(model, "residual", b, partial(keep, b + 1)) for b in range(len(wiring.blocks[:layer]))]
+
+
+def apply_linearised(value: Tensor, function: Norm | Callable[[Tensor], Tensor]) -> Tensor:
+    """The function's own value, with the gradient of the `secant` rule."""
+    if isinstance(function, Norm):
+        return normalise(value, value.detach(), function) + function.bias
+    return value * secant_slope(value.detach(), function)
+
+
+def linearise(model: Any, *, layer: int | None = None) -> list[Hook]:
+    """Hold the attention patterns, the norms' scales and the activations' slopes fixed, up to a decoder's final norm.
+
+    The model is then linear in its embeddings, so gradient × input gives every token's `secant` β in one backward pass.
+    """
+
+    def apply(step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
+        value = apply_linearised(before, step.function)
+        return (value @ step.then[0] + step.then[1] if step.then else value).view(after.shape)
+
+    hooks = []
+    for step in _steps(find_wiring(unwrap(model)), layer):
+        if isinstance(step, Nonlinear):
+            hooks += _pair(step, partial(apply, step))
+        elif isinstance(step, Shared):
+            hooks.append(_hook(step.site, Tensor.detach))
+    return hooks

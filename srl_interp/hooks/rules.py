@@ -1,0 +1,69 @@
+"""The rules of Generalized Contextual Decomposition, on stacked rows.
+
+A stack's first axis holds z, δ, then β for each focus set, then γ for each. Under every rule here δ does not depend on
+the focus, so the focus sets share z and δ. No part is ever taken as the remainder of the others.
+"""
+
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from srl_interp.models.wiring import Norm
+
+RULES = ("stable", "paper", "secant")
+Stack = Float[Tensor, "row *rest"]
+Function = Callable[[Tensor], Tensor]
+
+
+def unstack(rows: Stack) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Views of z, δ, every β and every γ."""
+    beta, gamma = rows[2:].chunk(2)
+    return rows[0], rows[1], beta, gamma
+
+
+def bias_first(rows: Stack, function: Function) -> Stack:
+    """δ is fixed first; β and γ each get their mean gain over the two orders in which they can join it."""
+    _, delta, beta, gamma = unstack(rows)
+    out = torch.empty_like(rows)
+    out[:2] = function(rows[:2])
+    with_beta, with_gamma, with_both = function(beta + delta), function(gamma + delta), function(beta + gamma + delta)
+    _, alone, new_beta, new_gamma = unstack(out)
+    torch.add(with_beta - alone, with_both - with_gamma, out=new_beta)
+    torch.add(with_gamma - alone, with_both - with_beta, out=new_gamma)
+    out[2:] *= 0.5
+    return out
+
+
+def secant_slope(z: Tensor, function: Function) -> Tensor:
+    """f(z)/z for a function with f(0) = 0, and its limit f′(0) near zero."""
+    step = torch.tensor(1e-6, dtype=z.dtype, device=z.device)
+    return torch.where(z.abs() < 1e-12, (function(step) - function(-step)) / (2 * step), function(z) / z)
+
+
+def normalise(value: Tensor, z: Tensor, norm: Norm) -> Tensor:
+    """A norm without its shift, dividing by the scale of z: a linear map of `value`."""
+    scale = (z.var(-1, unbiased=False, keepdim=True) + norm.eps).rsqrt()
+    return (value - value.mean(-1, keepdim=True)) * (scale * norm.weight)
+
+
+def split(rows: Stack, function: Norm | Function, rule: str) -> Stack:
+    """The parts after a norm or an activation.
+
+    `paper` keeps a norm's scale fixed at z's, which lets β and γ grow without bound. `stable` splits the norm like an
+    activation. `secant` keeps the norm's scale and the activation's slope fixed, so that β adds up over focus sets.
+    """
+    if isinstance(function, Norm) and rule != "stable":
+        out = normalise(rows, rows[0], function)
+        out[:2] += function.bias
+        return out
+    return rows * secant_slope(rows[0], function) if rule == "secant" else bias_first(rows, function)
+
+
+def project(rows: Stack, weight: Float[Tensor, "width out"], bias: Float[Tensor, " out"] | None) -> Stack:
+    """A linear map, whose bias goes to z and δ."""
+    out = rows @ weight
+    if bias is not None:
+        out[:2] += bias
+    return out

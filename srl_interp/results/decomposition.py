@@ -1,0 +1,135 @@
+"""The results of `decompose` and `explain`."""
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from rich.text import Text
+
+from srl_interp.figures.contributions import draw_shares, draw_words, shade_words
+from srl_interp.support.text import printable
+
+from .arrays import Array
+from .base import Result, signed
+
+
+def health_line(rule: str, error: float | None, growth: float | None) -> str:
+    return f"Rule {rule}: completeness error {error:.1e}, growth {growth:.3g}."
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Decomposition(Result):
+    """`beta`, `gamma`, `delta` and `hidden` are read-only arrays [layer, position, width], with layers as in
+    `transformers`' `hidden_states`. With several focus sets, `beta` and `gamma` have a first axis for them.
+
+    `completeness_error` is the largest |β + γ + δ − z| relative to its layer's largest |z|, and `growth` the largest
+    ‖β‖ / ‖z‖. For a decoder, "main" has each focus set's parts of the `logit` of `target`.
+    """
+
+    kind = "decomposition"
+
+    tokens: tuple[str, ...]
+    token_ids: tuple[int, ...]
+    beta: Array
+    gamma: Array
+    delta: Array
+    hidden: Array
+    completeness_error: float
+    growth: float
+    target: str | None
+    logit: float | None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Decomposition) and self.to_dict() == other.to_dict()
+
+    @property
+    def title(self) -> str:
+        return "Contextual decomposition"
+
+    def findings(self) -> list[str]:
+        lines = (
+            [f"The parts split the logit {self.logit:.2f} of the next token {self.target!r}."] if self.target else []
+        )
+        return [*lines, health_line(self.settings["rule"], self.completeness_error, self.growth)]
+
+    def figures(self) -> dict[str, go.Figure]:
+        rows, figures = self.to_frame(), {}
+        shares = np.linalg.norm(self.beta, axis=-1) / np.linalg.norm(self.hidden, axis=-1)
+        if self.target and len(rows) > 1:
+            axis = f"Contribution to the logit of {self.target!r}"
+            figures["logit"] = draw_words(rows["focus"], rows["beta"], axis, self.title, self.source)
+        if shares.ndim == 2:
+            return {"states": draw_shares(shares, self.tokens, "Layer", f"Focus: {rows['focus'][0]}", self.source)}
+        title = "Each focus set's part in the final states"
+        return {
+            **figures,
+            "states": draw_shares(shares[:, -1], self.tokens, "Focus", title, self.source, rows["focus"]),
+        }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Explanation(Result):
+    """`properties` holds the probability that each property is rated 4 or 5, and `predicted` those for which that is
+    the likeliest class. `logit` is `property`'s high logit less the mean of its other two, and `bias` is its δ.
+
+    "main" has each word's signed `contribution` (β) to that logit, and the same `per_token`.
+    """
+
+    kind = "explanation"
+
+    sentence: str
+    predicate: str
+    argument: str
+    properties: Mapping[str, float]
+    predicted: tuple[str, ...]
+    logit: float
+    bias: float
+    completeness_error: float
+    growth: float
+
+    @property
+    def title(self) -> str:
+        return f"{self.settings['property']} of {self.argument!r} in {self.predicate!r}"
+
+    def summary(self) -> pd.DataFrame:
+        return self.to_frame()[["word", "part", "contribution"]]
+
+    def findings(self) -> list[str]:
+        def listed(held: bool) -> str:
+            names = (name for name in self.properties if (name in self.predicted) == held)
+            return ", ".join(f"{name} {self.properties[name]:.2f}" for name in names) or "none"
+
+        rule = self.settings["rule"]
+        return [
+            f"Predicted, with probability: {listed(True)}.",
+            f"Not predicted: {listed(False)}.",
+            f"The logit is {signed(self.logit, 2)}, of which the biases give {signed(self.bias, 2)}."
+            + (" Under this rule, words' contributions do not add up to a phrase's." if rule != "secant" else ""),
+            health_line(rule, self.completeness_error, self.growth),
+        ]
+
+    def _pieces(self) -> list[tuple[str, str | None]]:
+        """The sentence in order, with a colour for each word: blue for, red against."""
+        rows, pieces, done = self.to_frame(), list[tuple[str, str | None]](), 0
+        for start, end, colour in zip(rows["start"], rows["end"], shade_words(rows["contribution"]), strict=True):
+            pieces += [(printable(self.sentence[done:start]), None), (printable(self.sentence[start:end]), colour)]
+            done = end
+        return pieces
+
+    def coloured(self) -> Text:
+        """The sentence for a terminal, to print with `rich`."""
+        return Text.assemble(*((text, f"black on {colour}" if colour else "") for text, colour in self._pieces()))
+
+    def _repr_html_(self) -> str:
+        spans = (
+            f'<span style="background:{colour};color:#000">{html.escape(text)}</span>' if colour else html.escape(text)
+            for text, colour in self._pieces()
+        )
+        return f'<p style="font-size:1.3em">{"".join(spans)}</p>{super()._repr_html_()}'
+
+    def figures(self) -> dict[str, go.Figure]:
+        rows, axis = self.to_frame(), f"Contribution to {self.settings['property']} (logits)"
+        return {"words": draw_words(rows["word"], rows["contribution"], axis, self.title, self.source, rows["part"])}

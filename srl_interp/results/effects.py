@@ -1,0 +1,167 @@
+"""The results of `ablation_matrix`, `dose_curve`, `circuit` and `compare`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from srl_interp.figures.effects import draw_circuit, draw_differences, draw_dose, draw_matrix
+
+from .base import Result, bracket, signed
+
+_EFFECT = ["delta", "low", "high", "log_prob_delta"]
+
+
+def _interval_note(result: Result) -> str:
+    if result.settings["protocol"]["uncertainty"] == "seeds":
+        return "Intervals are mean ± sd over seeds, as in the paper, with no correction for their number."
+    return f"Intervals are 95%, over sentences, corrected for {len(result.tables['main']['delta'])} comparisons."
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AblationMatrix(Result):
+    """ "main" has a row for each role ablated and role scored; the scored role "all" is overall F1."""
+
+    kind = "ablation-matrix"
+
+    neurons: Mapping[str, Mapping[int, tuple[int, ...]]]
+    layer: int
+
+    @property
+    def title(self) -> str:
+        return f"Roles ablated × roles scored, read at layer {self.layer}"
+
+    def summary(self) -> pd.DataFrame:
+        return self.to_frame().pivot_table("delta", "ablated_role", "scored_role", sort=False).reset_index()
+
+    def findings(self) -> list[str]:
+        rows = self.to_frame()
+        lines = ["The table gives the change in F1."]
+        if not self.settings["protocol"]["controls"]:
+            return [*lines, "No random sets were run, so no cell has a verdict.", _interval_note(self)]
+        for answer in ("harms", "helps"):
+            cells = [f"{row.ablated_role} → {row.scored_role}" for row in rows[rows["answer"] == answer].itertuples()]
+            lines.append(f"Beyond matched random neurons, removal {answer}: {', '.join(cells) or 'no cell clearly'}.")
+        return [*lines, _interval_note(self)]
+
+    def figures(self) -> dict[str, go.Figure]:
+        measures = {"log_prob": "log_prob_", "f1": ""}
+        return {
+            name: draw_matrix(self.to_frame(), prefix, self.title, self.source) for name, prefix in measures.items()
+        }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class DoseCurve(Result):
+    """ "main" has a row for each dose: the first `count` of `ranking`, which holds (block, neuron)."""
+
+    kind = "dose-curve"
+
+    role: str
+    layer: int
+    ranking: tuple[tuple[int, int], ...]
+
+    @property
+    def title(self) -> str:
+        return f"Dose curve of {self.role} neurons, read at layer {self.layer}"
+
+    def summary(self) -> pd.DataFrame:
+        return self.to_frame()[["count", "fraction", *_EFFECT, "log_prob_control_delta", "answer"]]
+
+    def findings(self) -> list[str]:
+        rows = self.to_frame()
+        harmful = rows[rows["answer"] == "harms"]
+        return [
+            f"The smallest dose that harms {self.role} beyond matched random neurons is {harmful['count'].iloc[0]} "
+            f"({harmful['fraction'].iloc[0]:.2%} of the neurons below the readout)."
+            if len(harmful)
+            else f"No dose up to {rows['count'].max()} clearly harms {self.role} beyond matched random neurons.",
+            _interval_note(self),
+        ]
+
+    def figures(self) -> dict[str, go.Figure]:
+        axes = {"count": "count", "fraction": "percent"}
+        return {name: draw_dose(self.to_frame(), self.role, by, self.title, self.source) for name, by in axes.items()}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Circuit(Result):
+    """ "main" has a row for each component. Its `importance` is the role's loss of F1, at least 0.
+
+    `components_for_80` hold 80% of the importance, and `concentration` is their share of all components; both are None
+    if no component has any. `critical_layers` gives, for each role, the block whose MLP costs it most F1; the table
+    "critical" adds how often the bootstrap picks that block.
+    """
+
+    kind = "circuit"
+
+    role: str
+    layer: int
+    baseline: float
+    components_for_80: float | None
+    concentration: float | None
+    interval: tuple[float | None, float | None]
+    critical_layers: Mapping[str, int]
+
+    @property
+    def title(self) -> str:
+        return f"Components that {self.role} depends on, read at layer {self.layer}"
+
+    def summary(self) -> pd.DataFrame:
+        return self.to_frame()[["component", *_EFFECT]]
+
+    def findings(self) -> list[str]:
+        lines = [f"The intact {self.role} F1 is {self.baseline:.1f}."]
+        if self.concentration is None:
+            lines.append("No component's removal lowers F1.")
+        else:
+            low, high = (f"{bound or 0:.0%}" for bound in self.interval)
+            lines.append(
+                f"{self.components_for_80:.3g} of {len(self.to_frame())} components hold 80% of the importance: a "
+                f"concentration ratio of {self.concentration:.0%} (95% interval {low} to {high}). "
+                "Noise alone gives about 25%."
+            )
+        if self.critical_layers:
+            critical = (f"{r.role} {r.layer} ({r.stability:.0%})" for r in self.to_frame("critical").itertuples())
+            lines.append(f"Critical MLP by role, with its share of bootstrap draws: {', '.join(critical)}.")
+        return [*lines, _interval_note(self)]
+
+    def figures(self) -> dict[str, go.Figure]:
+        return {"circuit": draw_circuit(self.to_frame(), self.role, self.title, self.source)}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Result):
+    """Two ablations on their shared questions. `difference` is a's change in F1 less b's.
+
+    `shared_neurons` and `jaccard` are None unless both ran on the same model, since indices mean nothing across models.
+    """
+
+    kind = "comparison"
+
+    questions: int
+    difference: float
+    interval: tuple[float | None, float | None]
+    shared_neurons: int | None
+    jaccard: float | None
+
+    @property
+    def title(self) -> str:
+        return "Paired comparison of two ablations"
+
+    @property
+    def source(self) -> str:
+        return f"a: {self.settings['a']['source']}; b: {self.settings['b']['source']}"
+
+    def findings(self) -> list[str]:
+        return [
+            f"On {self.questions} shared questions, a's change in F1 less b's is {signed(self.difference)} "
+            f"{bracket(self.interval)} (95%, over sentences).",
+            "The models differ, so their neurons are not compared."
+            if self.jaccard is None
+            else f"They share {self.shared_neurons} neurons (Jaccard index {self.jaccard:.2f}).",
+        ]
+
+    def figures(self) -> dict[str, go.Figure]:
+        return {"comparison": draw_differences(self.to_frame(), self.title, self.source)}

@@ -1,0 +1,124 @@
+"""The results of `probe_layers`, `cka` and `patch`."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from srl_interp.figures.layers import TWIN, draw_along_run, draw_patching, draw_probes, draw_similarity
+from srl_interp.figures.style import F1
+
+from .base import Result, bracket, signed
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class LayerProbes(Result):
+    """F1 by layer and role. `best_layer` is the last model's, over all roles, and `depth` is its share of the layers.
+
+    Tables: "main" (a row for each model, layer and role; the role "all" pools them) and "floors".
+    """
+
+    kind = "layer-probes"
+
+    best_layer: int
+    best_f1: float
+    depth: float
+
+    @property
+    def title(self) -> str:
+        return "Probes by layer"
+
+    def summary(self) -> pd.DataFrame:
+        return self.to_frame().pivot_table("f1", ["model", "layer"], "role", sort=False).reset_index()
+
+    def findings(self) -> list[str]:
+        rows, floors = (frame[frame["role"] == "all"] for frame in (self.to_frame(), self.to_frame("floors")))
+        twin = rows[rows["model"] == TWIN]["f1"]
+        return [
+            f"Over all roles, F1 peaks at {self.best_f1:.1f} at layer {self.best_layer} ({self.depth:.0%} of the depth)"
+            + (f"; the untrained twin peaks at {twin.max():.1f}." if len(twin) else "."),
+            self.floors_line(dict(zip(floors["floor"], floors["f1"], strict=True))),
+            "Intervals are 95%, over sentences, for each point alone. The peak is read off the scored split.",
+        ]
+
+    def figures(self) -> dict[str, go.Figure]:
+        rows = self.to_frame()
+        figures = {"layers": draw_probes(rows, self.to_frame("floors"), self.title, self.source)}
+        if len(along := rows[rows["checkpoint"].notna() & (rows["role"] == "all")]):
+            figures["checkpoints"] = draw_along_run(along, "f1", F1, "Probes along training", self.source)
+        return figures
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Similarity(Result):
+    """Linear CKA. Between two models, "main" has a row for each `layer` and `other_layer`.
+
+    Along a run, it has a row for each `checkpoint` and `layer`, against the same layer of the reference.
+    """
+
+    kind = "similarity"
+
+    debiased: bool
+    along_run: bool
+
+    @property
+    def title(self) -> str:
+        return f"{'Debiased' if self.debiased else 'Biased'} linear CKA{' along a run' * self.along_run}"
+
+    def summary(self) -> pd.DataFrame:
+        index, columns = ("checkpoint", "layer") if self.along_run else ("layer", "other_layer")
+        return self.to_frame().pivot(index=index, columns=columns, values="cka").reset_index()
+
+    def findings(self) -> list[str]:
+        rows = self.to_frame()
+        if self.along_run:
+            last = rows[rows["checkpoint"] == rows["checkpoint"].max()]
+            low = last.loc[last["cka"].idxmin()]
+            return [f"By step {low['checkpoint']:.0f}, layer {low['layer']:.0f} has moved most: CKA {low['cka']:.2f}."]
+        return [f"CKA ranges from {rows['cka'].min():.2f} to {rows['cka'].max():.2f} over pairs of layers."]
+
+    def figures(self) -> dict[str, go.Figure]:
+        rows, axis = self.to_frame(), "Linear CKA (1 is the same)"
+        if self.along_run:
+            return {"cka": draw_along_run(rows, "cka", axis, self.title, self.source)}
+        names = self.settings["model"]["name"], self.settings["other_model"]["name"]
+        return {"cka": draw_similarity(rows, names, axis, self.title, self.source)}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Patching(Result):
+    """How far the readout moves toward the paired sentence's answer, when a layer and region come from that sentence.
+
+    `full_shift` is the move when everything does, in nats. Tables: "main" (a row for each layer and region, where
+    `recovered` is `shift` as a percentage of `full_shift`) and "examples".
+    """
+
+    kind = "patching"
+
+    role: str
+    layer: int
+    pairs: int
+    full_shift: float
+    interval: tuple[float | None, float | None]
+
+    @property
+    def title(self) -> str:
+        return f"Patching the {self.role} answer, read at layer {self.layer}"
+
+    def summary(self) -> pd.DataFrame:
+        return self.to_frame().pivot_table("shift", "layer", "region", sort=False).reset_index()
+
+    def findings(self) -> list[str]:
+        rows = self.to_frame()
+        lines = [
+            f"Over {self.pairs} pairs, swapping the roles moves the readout by {signed(self.full_shift, 2)} nats "
+            f"{bracket(self.interval, 2)}."
+        ]
+        if rows["recovered"].notna().all():
+            tops = rows.loc[rows.groupby("layer")["shift"].idxmax()]
+            places = "; ".join(f"layer {top.layer}, {top.region} ({top.recovered:.0f}%)" for top in tops.itertuples())
+            lines.append(f"The region that carries most of it: {places}.")
+        return [*lines, f"Intervals are 95%, over items, corrected for {len(rows)} cells."]
+
+    def figures(self) -> dict[str, go.Figure]:
+        return {"patching": draw_patching(self.to_frame(), self.title, self.source)}

@@ -1,0 +1,48 @@
+"""Linear centred kernel alignment."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from srl_interp.support.errors import OptionError
+
+Matrix = Float[np.ndarray, "example feature"]
+
+
+def _centred(values: Any, name: str, least: int) -> Matrix:
+    values = values.detach().cpu().double() if hasattr(values, "detach") else values
+    matrix = np.asarray(values, dtype=np.float64)
+    if matrix.ndim != 2 or len(matrix) < least:
+        raise OptionError(f"{name} must be examples × features, with at least {least} examples; not {matrix.shape}.")
+    if not np.isfinite(matrix).all():
+        raise OptionError(f"{name} holds NaN or infinite values.")
+    if not np.ptp(matrix, axis=0).any():
+        raise OptionError(f"{name} is the same for every example, so its similarity to anything is undefined.")
+    centred: Matrix = matrix - matrix.mean(0)
+    return centred
+
+
+def _hsic(x: Matrix, y: Matrix, debiased: bool) -> float:
+    """Up to a factor that depends on n alone. The unbiased form is Song et al.'s (2012), for centred columns."""
+    n = len(x)
+    alignment = np.square(x.T @ y).sum() if n > max(x.shape[1], y.shape[1]) else ((x @ x.T) * (y @ y.T)).sum()
+    if not debiased:
+        return float(alignment)
+    left, right = np.square(x).sum(1), np.square(y).sum(1)
+    return float(alignment - n / (n - 2) * left @ right + left.sum() * right.sum() / ((n - 1) * (n - 2)))
+
+
+def linear_cka(x: Any, y: Any, *, debiased: bool = True) -> float:
+    """The similarity of two representations of the same examples (rows), as arrays or tensors.
+
+    It is unchanged by rotation, shifts and uniform scaling. The biased form, ‖YᵀX‖² / (‖XᵀX‖ ‖YᵀY‖), finds similarity
+    in noise when there are few examples for the width. The debiased one does not, and can fall a little below 0.
+    """
+    left, right = _centred(x, "x", 4 if debiased else 2), _centred(y, "y", 4 if debiased else 2)
+    if len(left) != len(right):
+        raise OptionError(f"x and y must hold the same examples, but have {len(left)} and {len(right)} rows.")
+    scale = _hsic(left, left, debiased) * _hsic(right, right, debiased)
+    if scale <= 0:
+        raise OptionError("There are too few distinct examples for the debiased estimate. Add more.")
+    return _hsic(left, right, debiased) / float(np.sqrt(scale))

@@ -1,0 +1,45 @@
+"""Statistics of how a role is spread: over components, and over neurons that fire together."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.optimize
+from jaxtyping import Float
+
+SHARE = 0.8
+
+
+def count_for_share(importance: Float[np.ndarray, "component ..."]) -> Float[np.ndarray, "..."]:
+    """The fewest components that hold 80% of the total importance; NaN if nothing has any."""
+    running = np.cumsum(-np.sort(-importance.clip(0), axis=0), axis=0)
+    counts = (running < SHARE * running[-1] * (1 - 1e-12)).sum(0) + 1
+    return np.where(running[-1] > 0, counts, np.nan)
+
+
+def coactivation(pooled: Float[np.ndarray, "question neuron"], roles: Sequence[str]) -> tuple[float, float]:
+    """The mean Pearson correlation of pairs of neurons of one role, and of different roles."""
+    if len(roles) < 2:
+        return np.nan, np.nan
+    left, right = np.triu_indices(len(roles), 1)
+    correlations, same = np.corrcoef(pooled.T)[left, right], np.array(roles)[left] == np.array(roles)[right]
+    within, across = (float(correlations[pairs].mean()) if pairs.any() else np.nan for pairs in (same, ~same))
+    return within, across
+
+
+def fit_power_law(depth: Float[np.ndarray, " layer"], values: Float[np.ndarray, " layer"]) -> dict[str, float] | None:
+    """Least squares for values = α depth^β, with standard errors. It needs three layers."""
+    depth, values = depth[np.isfinite(values)], values[np.isfinite(values)]
+    if len(values) < 3 or not values.std():
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            (alpha, beta), covariance = scipy.optimize.curve_fit(
+                lambda x, a, b: a * x**b, depth, values, p0=(values.mean(), 1.0), maxfev=10_000
+            )
+    except RuntimeError:
+        return None
+    errors, residual = np.sqrt(np.diag(covariance)), values - alpha * depth**beta
+    fit = {"alpha": alpha, "beta": beta, "alpha_se": errors[0], "beta_se": errors[1]}
+    return {**fit, "r2": 1 - np.square(residual).mean() / values.var()} if np.isfinite(errors).all() else None

@@ -1,0 +1,67 @@
+"""`compare`: the paired difference of two ablations, and the overlap of their neurons."""
+
+import pandas as pd
+
+from srl_interp.results.ablation import Ablation
+from srl_interp.results.base import Result, load_result, tabulate
+from srl_interp.results.effects import Comparison
+from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.support.errors import OptionError, caveats, check_count
+
+from .reporting import Saved
+
+_MEASURES = {
+    "delta_f1": "Change in F1 (points)",
+    "delta_log_prob": "Change in log-probability (nats)",
+    "baseline_f1": "Intact F1 (points)",
+}
+
+
+def _open(source: Saved) -> Ablation:
+    result = source if isinstance(source, Result) else load_result(source)
+    if not isinstance(result, Ablation):
+        raise OptionError(f"compare takes two results of ablate, not a {result.kind} result.")
+    return result
+
+
+def compare(a: Saved, b: Saved, *, role: str | None = None, seed: int = 42) -> Comparison:
+    """Compare two results of `ablate`, or their files, on the questions of `role` that both scored.
+
+    `role` is a's by default. So Agent neurons against Time neurons are compared on Agent questions.
+    """
+    first, second = _open(a), _open(b)
+    role = role or first.role
+    left, right = (result.examples().drop_duplicates("id").set_index("id") for result in (first, second))
+    shared = left.index[left["role"].str.casefold() == role.casefold()].intersection(right.index)
+    if len(shared) < 2:
+        raise OptionError(
+            f"The two results share {len(shared)} {role} questions. Run both with the same data, split, limit and seed."
+        )
+    left, right = left.loc[shared], right.loc[shared]
+    units = left["item"].where(left["item"].notna(), left["sentence"])
+    bootstrap, rows = Bootstrap(list(units), check_count("seed", seed, 0)), []
+    differences = pd.DataFrame({f"{column}_difference": left[column] - right[column] for column in _MEASURES})
+    for column, name in _MEASURES.items():
+        gap = differences[f"{column}_difference"].to_numpy(float)
+        low, high = bootstrap.interval(gap)
+        means = {"a": left[column].mean(), "b": right[column].mean(), "difference": gap.mean()}
+        rows.append({"measure": name, **means, "low": low, "high": high})
+    warnings = []
+    if first.settings["protocol"]["metric"] != second.settings["protocol"]["metric"]:
+        warnings.append("One result measures F1 in words and the other in subwords, which adds to their difference.")
+    ours, theirs = ({(k, i) for k, indices in r.neurons.items() for i in indices} for r in (first, second))
+    same = first.settings["model"]["fingerprint"] == second.settings["model"]["fingerprint"]
+    sides = {name: {"source": f"{r.role}, {r.source}", **r.settings} for name, r in (("a", first), ("b", second))}
+    questions = left.drop(
+        columns=[name for name in left if name.startswith(("baseline_", "ablated_", "delta_", "control_"))]
+    )
+    return Comparison(
+        questions=len(shared),
+        difference=rows[0]["difference"],
+        interval=(rows[0]["low"], rows[0]["high"]),
+        shared_neurons=len(ours & theirs) if same else None,
+        jaccard=len(ours & theirs) / len(ours | theirs) if same else None,
+        settings={**sides, "role": role, "seed": seed},
+        warnings=caveats(warnings),
+        tables={"main": tabulate(rows), "examples": tabulate(questions.join(differences).reset_index())},
+    )

@@ -1,0 +1,89 @@
+"""`faithfulness`: does a rule's ranking of words predict what removing them does?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+
+from srl_interp.data.proto_roles import load_ratings
+from srl_interp.data.ratings import PROPERTIES, find_property
+from srl_interp.engine.encoding import TOO_LONG
+from srl_interp.hooks.rules import RULES
+from srl_interp.methods.decomposition import Health
+from srl_interp.methods.proto_roles import Classifier, ask_items
+from srl_interp.readouts.proto_roles import contrast
+from srl_interp.results.base import tabulate
+from srl_interp.results.proto_roles import Faithfulness
+from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.support.errors import DataError, caveats, check_choice
+from srl_interp.support.files import PathLike
+from srl_interp.support.hashing import generator
+from srl_interp.support.progress import progress
+
+from .proto_roles import item_row
+from .setup import versions
+
+
+def faithfulness(
+    model: Any,
+    *,
+    property: str = "instigation",
+    rules: Sequence[str] = RULES,
+    head: Any = None,
+    data: Any = "spr2",
+    treebank: PathLike | None = None,
+    subset: str = "all",
+    passives: bool = True,
+    split: str = "test",
+    limit: int | None = 100,
+    seed: int = 42,
+) -> Faithfulness:
+    """Rank each item's words by each rule, by gradient × input and at random, and compare with really removing them.
+
+    A word is removed by zeroing its token embeddings, so that positions and spans stay where they are.
+    `model` and `head` are as in `explain`, and the data options as in `load_ratings`.
+    """
+    index, rules = find_property(property), [rules] if isinstance(rules, str) else list(rules)
+    for rule in rules:
+        check_choice("rule", rule, RULES)
+    ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
+    wanted, base = ratings.split(split, limit, seed), Classifier.open(model, head, "stable")
+    classifiers = {rule: Classifier.open(model, head, rule) if rule == "paper" else base for rule in rules}
+    healths, rows = {rule: Health(rule) for rule in rules}, []
+    items, inputs = ask_items(base.model, base.head, wanted)
+    for item, asked in progress("Ranking words", list(zip(items, inputs, strict=True))):
+        words = np.stack([asked.sentence.positions([span]) for span in asked.sentence.words()])
+        intact, *removed = contrast(base.without_words(asked, np.vstack([words[:1] & False, words])))[:, index].numpy()
+        effects = intact - np.array(removed)
+        rankings = {rule: classifiers[rule].word_scores(asked, words, index, healths[rule])[0] for rule in rules}
+        rankings["gradient × input"] = words @ base.gradient_scores(asked, index, secant=False)
+        rankings["random"] = generator("ranking", seed, item.sentence, item.argument).random(len(words))
+        # A decoder's pooled spans see nothing after them. Such words tie at zero for every method, and would flatter all.
+        seen = words[:, : np.flatnonzero(asked.pooling.any(0))[-1] + 1 if base.model.causal else None].any(1)
+        if seen.sum() >= 3 and all(np.ptp(values[seen]) for values in (effects, *rankings.values())):
+            for method, scores in rankings.items():
+                spearman = scipy.stats.spearmanr(scores[seen], effects[seen]).statistic
+                top = 100.0 * (scores[seen].argmax() == effects[seen].argmax())
+                rows.append({**item_row(item), "method": method, "spearman": spearman, "top_word": top})
+    if not rows:
+        raise DataError("No item has three words that can reach the head, so there is nothing to rank.")
+    frame, table = pd.DataFrame(rows), []
+    for method, own in frame.groupby("method", sort=False):
+        low, high = Bootstrap(list(own["sentence_id"]), seed).interval(own["spearman"].to_numpy())
+        health = healths.get(str(method))
+        table.append(
+            {"method": method, "n": len(own), "spearman": own["spearman"].mean(), "low": low, "high": high}
+            | {"top_word": own["top_word"].mean(), "growth": health and health.growth}
+            | {"completeness_error": health and health.error}
+        )
+    notes = [warning for health in healths.values() for warning in health.warnings()]
+    if left := len(wanted) - int(table[0]["n"]):
+        notes.append(f"{left} items were skipped: fewer than three words reach the head, or {TOO_LONG}.")
+    options = {"data": ratings.describe(), "split": split, "property": PROPERTIES[index], "rules": rules}
+    return Faithfulness(
+        settings={**base.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},
+        warnings=caveats(notes),
+        tables={"main": tabulate(table), "examples": tabulate(frame)},
+    )

@@ -1,0 +1,135 @@
+"""`find_neurons`: the neurons that separate roles, and how they are arranged."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
+
+from srl_interp.engine.encoding import Encoded
+from srl_interp.methods.choice import assign_neurons, labelled_rows, pooled_activations
+from srl_interp.methods.effects import example_row
+from srl_interp.methods.neurons import group_neurons
+from srl_interp.methods.protocols import Protocol
+from srl_interp.methods.selection import Pooled, effect_sizes
+from srl_interp.results.base import Table, tabulate
+from srl_interp.results.neurons import NeuronMap
+from srl_interp.stats.bootstrap import Bootstrap, percentile_interval
+from srl_interp.stats.structure import coactivation, fit_power_law
+from srl_interp.support.errors import OptionError, check_count
+from srl_interp.support.hashing import generator
+
+from .setup import CacheOption, Preset, conclude, resolve_data, start_experiment
+
+
+def find_neurons(
+    model: Any,
+    *,
+    data: Any = "auto",
+    protocol: Preset = "standard",
+    layer: int | None = None,
+    top: int = 5,
+    points: int = 1000,
+    split: str = "dev",
+    limit: int | None = None,
+    seed: int = 42,
+    cache: CacheOption = True,
+) -> NeuronMap:
+    """Select neurons by PCA and ANOVA in every block, and describe them on the questions that selected them.
+
+    Args:
+        layer: The block whose activations PCA and t-SNE show; the last by default.
+        top: How many top-activating examples to keep for each neuron.
+        points: The most questions in the PCA and t-SNE plots.
+
+    The other options are as in `ablate`.
+    """
+    rules, top, points = Protocol.named(protocol), check_count("top", top, 0), check_count("points", points, 10)
+    corpus = resolve_data(data, rules)
+    experiment = start_experiment(model, corpus, rules, split=split, limit=limit, seed=seed, cache=cache)
+    depth = experiment.model.n_layers
+    shown = depth - 1 if layer is None else check_count("layer", layer, 0)
+    if shown >= depth:
+        raise OptionError(f"layer names a block, from 0 to {depth - 1}, not {layer}.")
+    assigned = assign_neurons(experiment, range(depth))
+    rows, roles = labelled_rows(experiment)
+    profiled = experiment.profiled(rules.select_on)
+    items = [profiled[row] for row in rows]
+    bootstrap = Bootstrap([item.example.unit for item in items], seed)
+    neurons: list[dict[str, Any]] = []
+    tops, pairs = [], []
+    for block in range(depth):
+        own = {neuron: role for (where, neuron), role in assigned.items() if where == block}
+        pooled = pooled_activations(experiment, block, rows)[:, list(own)].astype(float)
+        for values, (neuron, role) in zip(pooled.T, own.items(), strict=True):
+            name, mean = {"layer": block, "neuron": neuron}, values[np.array(roles) == role].mean()
+            selectivity = mean / values.mean() if values.mean() else None
+            size = effect_sizes(values[:, None], roles, role)[0]
+            neurons.append({**name, "role": role, "mean": mean, "selectivity": selectivity, "effect_size": size})
+            for rank, index in enumerate(np.argsort(-values, kind="stable")[:top], 1):
+                about = {**name, "neuron_role": role, "rank": rank, "activation": values[index]}
+                tops.append({**about, **example_row(items[index].example, about)})
+        pairs.append(
+            {"layer": block, "depth": (block + 1) / depth, **_coactivation(pooled, list(own.values()), bootstrap)}
+        )
+    geometry, examples, variance = _geometry(pooled_activations(experiment, shown, rows), items, points, seed)
+    by_role = {
+        role: group_neurons(n for n, owner in assigned.items() if owner == role)
+        for role in corpus.roles
+        if role in roles
+    }
+    empty = [role for role, found in by_role.items() if not found]
+    return NeuronMap(
+        neurons=by_role,
+        layer=shown,
+        variance=variance,
+        power_law=fit_power_law(*(np.array([row[key] for row in pairs]) for key in ("depth", "delta"))),
+        tables={
+            "main": tabulate(neurons)
+            or dict.fromkeys(("layer", "neuron", "role", "mean", "selectivity", "effect_size"), ()),
+            "top_examples": tabulate(tops),
+            "coactivation": tabulate(pairs),
+            "geometry": geometry,
+            "examples": examples,
+        },
+        **conclude(
+            experiment,
+            [f"No neuron was selected for: {', '.join(empty)}."] * bool(empty),
+            layer=shown,
+            top=top,
+            points=points,
+        ),
+    )
+
+
+def _coactivation(pooled: Pooled, roles: list[str], bootstrap: Bootstrap) -> dict[str, float]:
+    """With an interval from resampled moments: each draw's correlations follow from its means of x and of xy."""
+    within, across = coactivation(pooled, roles)
+    low = high = np.nan
+    if np.isfinite(within - across):
+        scaled = (pooled - pooled.mean(0)) / pooled.std(0)
+        left, right = np.triu_indices(len(roles), 1)
+        moments = bootstrap.means(np.vstack([scaled.T, scaled.T**2, (scaled[:, left] * scaled[:, right]).T]))
+        means, squares, products = np.split(moments, [len(roles), 2 * len(roles)])
+        spread = np.sqrt((squares - means**2).clip(1e-18))
+        correlations = (products - means[left] * means[right]) / (spread[left] * spread[right])
+        same = np.array(roles)[left] == np.array(roles)[right]
+        low, high = percentile_interval(correlations[same].mean(0) - correlations[~same].mean(0))
+    return {"within": within, "across": across, "delta": within - across, "low": low, "high": high}
+
+
+def _geometry(pooled: Pooled, items: list[Encoded], points: int, seed: int) -> tuple[Table, Table, tuple[float, float]]:
+    pca = PCA(min(50, len(pooled) - 1, pooled.shape[1]), random_state=0)
+    picks = np.sort(generator("points", seed).permutation(len(items))[:points])
+    components = pca.fit_transform(pooled)[picks]
+    embedded = TSNE(perplexity=min(30, (len(picks) - 1) / 3), random_state=seed % 2**32).fit_transform(components)
+    examples = [items[index].example for index in picks]
+    geometry = tabulate(
+        {"role": example.role, "raw_role": example.raw_role}
+        | dict(
+            zip(("pc1", "pc2", "tsne1", "tsne2"), np.round([*map(float, pc[:2]), *map(float, tsne)], 3), strict=True)
+        )
+        for example, pc, tsne in zip(examples, components, embedded, strict=True)
+    )
+    first, second = (100 * float(share) for share in pca.explained_variance_ratio_[:2])
+    return geometry, tabulate(example_row(example, {}) for example in examples), (first, second)

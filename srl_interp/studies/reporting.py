@@ -1,0 +1,41 @@
+"""`report`: results as one self-contained page. This imports no torch."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from srl_interp.figures.page import Section, write_page
+from srl_interp.results.base import Result, load_result
+from srl_interp.results.sizes import draw_sizes
+from srl_interp.support.errors import OptionError
+from srl_interp.support.files import PathLike
+
+Saved = Result | PathLike
+
+
+def gather_results(results: Saved | Iterable[Saved]) -> list[Result]:
+    """Results as they are, saved ones by path, and for a folder its `result.json` or else all its JSON files."""
+    if isinstance(results, Result):
+        return [results]
+    if not isinstance(results, str | os.PathLike):
+        if not isinstance(results, Iterable):
+            raise OptionError(f"Expected results, or the paths of saved ones, not {type(results).__name__}.")
+        return [result for entry in results for result in gather_results(entry)]
+    path = Path(results).expanduser()
+    if not path.is_dir() or (path / "result.json").exists():
+        return [load_result(path)]
+    return [load_result(file) for file in sorted([*path.glob("*.json"), *path.glob("*/result.json")])]
+
+
+def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, title: str | None = None) -> Path:
+    """Write one interactive HTML page that works offline: verdicts, then figures, then settings.
+
+    Results of models of different sizes are also compared by size.
+    """
+    loaded = gather_results(results)
+    if not loaded:
+        raise OptionError("There are no results to report. Pass results, their files, or a folder of them.")
+    names = list(dict.fromkeys(result.settings["model"]["name"] for result in loaded if result.settings.get("model")))
+    title = title or f"Semantic roles in {names[0] if len(names) == 1 else f'{len(names)} models'}"
+    sections = [Section("By size", figures=draw_sizes(loaded)), *(result.section() for result in loaded)]
+    return write_page(path, title, sections)

@@ -1,0 +1,94 @@
+"""`cka`: how alike two models' layers are, or how far a training run moves them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from srl_interp.data.examples import Example
+from srl_interp.data.sampling import sample
+from srl_interp.engine.encoding import TOO_LONG, encode
+from srl_interp.methods.protocols import Protocol
+from srl_interp.methods.recording import pool_layers
+from srl_interp.models.loading import load_model
+from srl_interp.models.model import Model
+from srl_interp.results.base import tabulate
+from srl_interp.results.layers import Similarity
+from srl_interp.stats.similarity import linear_cka
+from srl_interp.support.errors import DataError, OptionError, caveats, check_count
+from srl_interp.train.runs import list_checkpoints
+
+from .setup import Preset, describe_protocol, processing_warnings, resolve_data, versions
+
+
+def _fitting(model: Model, examples: Sequence[Example]) -> list[Example]:
+    return [item.example for item in encode(model, examples)[0]]
+
+
+def _pooled(model: Model, examples: Sequence[Example]) -> np.ndarray:
+    return pool_layers(model, encode(model, examples)[0])
+
+
+def cka(
+    a: Any,
+    b: Any = None,
+    *,
+    data: Any = "auto",
+    protocol: Preset = "standard",
+    debiased: bool | None = None,
+    split: str = "dev",
+    limit: int | None = 500,
+    seed: int = 42,
+) -> Similarity:
+    """Linear CKA of states that are averaged over each question's tokens, without padding.
+
+    With two models, every layer of `a` meets every layer of `b`. If `b` is a training run that kept checkpoints, each
+    of them meets `a`, layer by layer. With `a` alone, it is such a run, and the reference is its start.
+
+    Args:
+        debiased: By default, yes under "standard" and no under "paper".
+    """
+    rules = Protocol.named(protocol)
+    debiased = rules.name != "paper" if debiased is None else debiased
+    run = a if b is None else b
+    along = b is None or (
+        isinstance(run, str | os.PathLike) and Path(run).expanduser().joinpath("checkpoints").is_dir()
+    )
+    steps = list_checkpoints(run) if along else {}
+    corpus = resolve_data(data, rules)
+    asked = sample(corpus.filled_split(split), limit and check_count("limit", limit), "cka", seed)
+    first, second = load_model(steps[min(steps)] if b is None else a), load_model(steps[max(steps)] if along else b)
+    examples = _fitting(second, _fitting(first, asked))
+    if len(examples) < 4:
+        raise DataError(f"CKA needs at least 4 questions that fit both models; {corpus.name} gives {len(examples)}.")
+    if along and first.n_layers != second.n_layers:
+        raise OptionError(f"{first.name} and the run differ in depth. Pass the run's `model` folder as b for a matrix.")
+    reference = _pooled(first, examples)
+    if along:
+        rows = [
+            {"checkpoint": step, "layer": layer, "cka": linear_cka(reference[layer], states, debiased=debiased)}
+            for step, folder in steps.items()
+            for layer, states in enumerate(_pooled(load_model(folder), examples))
+        ]
+    else:
+        other = _pooled(second, examples)
+        rows = [
+            {"layer": i, "other_layer": j, "cka": linear_cka(x, y, debiased=debiased)}
+            for i, x in enumerate(reference)
+            for j, y in enumerate(other)
+        ]
+    warnings = [f"{len(asked) - len(examples)} questions were skipped: {TOO_LONG}."] * (len(examples) < len(asked))
+    warnings += [note for model in (first, second) for note in processing_warnings(model)]
+    if not debiased and len(examples) < 2 * max(first.d_model, second.d_model):
+        warnings.append("Biased CKA is inflated when the examples are as few as this for the width.")
+    models = {"model": first.describe(), "other_model": second.describe()}
+    options = {"data": corpus.describe(), "split": split, "limit": limit, "seed": seed, "debiased": debiased}
+    return Similarity(
+        debiased=debiased,
+        along_run=along,
+        settings={**models, **options, **describe_protocol(rules), "versions": versions()},
+        warnings=caveats(warnings),
+        tables={"main": tabulate(rows)},
+    )
