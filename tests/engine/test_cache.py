@@ -1,0 +1,84 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import srl_interp as si
+from srl_interp.engine.cache import Cache
+from srl_interp.models.model import Model
+from tests import tiny
+
+OPTIONS = {"limit": 150, "controls": 2}
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    rows, run = [], Model.run
+    monkeypatch.setattr(
+        Model, "run", lambda self, tokens, *a, **k: rows.append(len(tokens)) or run(self, tokens, *a, **k)
+    )
+    return rows
+
+
+def test_a_repeat_runs_no_pass_and_a_second_role_only_scores(planted, planted_data, passes):
+    first = si.ablate(planted, data=planted_data)
+    passes.clear()
+    assert si.ablate(planted, data=planted_data) == first and not passes
+    second = si.ablate(planted, "Time", data=planted_data)
+    assert sum(passes) == 7 * len(second.examples())
+    assert si.ablate(planted, data=planted_data, cache=False) == first
+
+
+def test_changed_weights_or_data_give_a_fresh_result(pairs):
+    model, options = tiny.load("gpt2"), {"neurons": {0: [1]}, "layer": 2, **OPTIONS}
+    relabelled = replace(pairs, train=tuple(replace(e, answers=((0, 2),)) for e in pairs.train))
+    before = si.ablate(model, data=pairs, **options)
+    assert si.ablate(model, data=relabelled, **options).baseline != before.baseline
+    with torch.no_grad():
+        next(model.hooked.blocks[0].mlp.parameters()).data.mul_(2)
+    after = si.ablate(model, data=pairs, **options)
+    assert after == si.ablate(model, data=pairs, cache=False, **options) and after.log_prob != before.log_prob
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda raw: raw[: len(raw) // 2], lambda raw: raw[:-1] + bytes([raw[-1] ^ 64]), lambda raw: b""]
+)
+def test_a_damaged_entry_is_recomputed(planted, planted_data, damage):
+    first = si.ablate(planted, data=planted_data, **OPTIONS)
+    assert Cache.open().entries()
+    for path, _ in Cache.open().entries():
+        path.write_bytes(damage(path.read_bytes()))
+    assert si.ablate(planted, data=planted_data, **OPTIONS) == first
+
+
+def test_the_least_recently_used_go_first(tmp_path):
+    cache = Cache(tmp_path / "store", 2600)
+    for key in "abc":
+        cache.put("x", key, {"v": np.zeros(80)})
+    for age, (path, _) in enumerate(cache.entries()):
+        os.utime(path, (1000 - age, 1000 - age))
+    assert cache.get("x", "a")
+    cache.put("x", "d", {"v": np.zeros(80)})
+    assert cache.get("x", "a") and cache.get("x", "d") and len(cache.entries()) == 3
+
+
+def test_an_unwritable_cache_costs_only_a_warning(planted, planted_data, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.warns(si.SrlInterpWarning, match="cannot be written"):
+        assert si.ablate(planted, data=planted_data, cache=tmp_path / "file", **OPTIONS).delta < 0
+
+
+def test_two_processes_never_read_a_wrong_value(tmp_path):
+    script = f"""
+import numpy as np, pathlib
+from srl_interp.engine.cache import Cache
+cache = Cache(pathlib.Path({str(tmp_path)!r}), 30_000)
+for turn in range(150):
+    assert (cache.fetch("x", turn % 7, lambda: {{"v": np.full(1000, turn % 7)}})["v"] == turn % 7).all()
+"""
+    processes = [subprocess.Popen([sys.executable, "-W", "error", "-c", script]) for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]

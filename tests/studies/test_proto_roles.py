@@ -1,0 +1,129 @@
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+import srl_interp as si
+from srl_interp.data.ratings import PROPERTIES
+from srl_interp.methods.decomposition import Health
+from srl_interp.methods.proto_roles import Classifier
+from srl_interp.models.plain import load_plain
+from srl_interp.readouts.proto_roles import collate, contrast, pool
+from tests import ratings, tiny
+
+SENTENCE = "The doctor praised the pilot"
+ASKED = {"predicate": "praised", "argument": "The doctor"}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return si.load_ratings(ratings.write(tmp_path_factory.mktemp("v2")))
+
+
+@pytest.fixture(scope="module")
+def trained(data, tmp_path_factory):
+    @cache
+    def train(family, mode):
+        root = tmp_path_factory.mktemp("proto")
+        options = (
+            {"epochs": 12, "learning_rate": 0.03, "layer": 1}
+            if mode == "frozen"
+            else {"epochs": 1, "learning_rate": 0.003}
+        )
+        return si.train_proto_roles(
+            tiny.save(family, root / "base"), mode=mode, data=data, out=root / "run", warmup_steps=2, **options
+        )
+
+    return train
+
+
+def test_a_frozen_head_learns_the_planted_rule_which_the_argument_carries(family, trained, data):
+    run = trained(family, "frozen")
+    row = run.to_frame("properties").query("set == 'active' and property == 'instigation'").iloc[0]
+    assert row["accuracy"] > 90 > row["by_function"] and row["human"] == 100 and "It is accuracy" in str(run)
+    result = si.explain(run, SENTENCE, **ASKED)
+    assert (
+        result.predicted == ("instigation",)
+        and result.to_frame().set_index("word")["contribution"].idxmax() == "doctor"
+    )
+    study = si.contributions(run, data=data)
+    assert study.to_frame("origin").query("measure == 'size of net'")["answer"].iloc[0] == "more from the argument"
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("mode", ["frozen", "full"])
+def test_an_explanation_splits_the_plain_models_logit(family, trained, mode):
+    run = trained(family, mode)
+    classifier = Classifier.open(run, None, "secant")
+    asked = classifier.head.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
+    plain = load_plain(run).module if mode == "full" else tiny.module(family)
+    states = tiny.hidden_states(plain, asked.sentence.ids)[classifier.head.layer]
+    logit = contrast(classifier.head(pool(states[None], collate([asked], 0, "cpu")[2])))[
+        0, PROPERTIES.index("instigation")
+    ]
+    results = {rule: si.explain(run, SENTENCE, rule=rule, **ASKED) for rule in ("stable", "paper", "secant")}
+    assert [result.logit for result in results.values()] == pytest.approx([float(logit)] * 3, abs=1e-3)
+    secant, health = results["secant"], Health("secant")
+    _, _, specials, _ = classifier.decompose([asked], [asked.sentence.special[None]], health)
+    total = (
+        secant.to_frame()["contribution"].sum()
+        + secant.bias
+        + contrast(specials)[0, 0, PROPERTIES.index("instigation")]
+    )
+    assert total == pytest.approx(secant.logit, abs=1e-3)
+    if mode == "full":
+        argument, predicate = classifier.head.markers
+        assert [token for token in asked.sentence.ids if token in (argument, predicate)] == [argument] * 2 + [
+            predicate
+        ] * 2
+
+
+def test_upper_layers_leaves_the_lower_ones_alone(folder, data):
+    run = si.train_proto_roles(folder, data=data, upper_layers=1, epochs=1, limit=60)
+    before, after = (load_plain(source).module.transformer for source in (folder, run))
+    changed = {
+        name.split(".")[1]
+        for name, weight in before.h.named_parameters("h")
+        if not weight.equal(after.get_parameter(name))
+    }
+    assert changed == {"2"} and after.wte.weight[:-2].equal(before.wte.weight)
+
+
+def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained, data):
+    run = trained("gpt2", "frozen")
+    classifier, plain = Classifier.open(run, None, "stable"), tiny.module("gpt2")
+    asked = classifier.head.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
+    word = asked.sentence.positions([(4, 10)])
+    with plain.transformer.wte.register_forward_hook(lambda _, args, out: out * torch.tensor(~word)[:, None]):
+        expected = classifier.head(pool(tiny.hidden_states(plain, asked.sentence.ids)[1], torch.tensor(asked.pooling)))
+    np.testing.assert_allclose(classifier.without_words(asked, word[None])[0], expected, atol=1e-3)
+    rows = si.faithfulness(run, data=data, limit=24).to_frame().set_index("method")["spearman"]
+    assert (
+        list(rows.index) == ["stable", "paper", "secant", "gradient × input", "random"]
+        and rows["stable"] > rows["random"] + 0.2
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"property": "instigator"}, "Did you mean 'instigation'"),
+        ({"argument": "doctor praised"}, "overlap"),
+        ({"argument": "the lawyer"}, "not in the sentence"),
+        ({"predicate": None}, "needs predicate="),
+        ({"rule": "shapley"}, "Unknown rule"),
+    ],
+)
+def test_bad_input_is_named(trained, options, message):
+    with pytest.raises(si.SrlInterpError, match=message):
+        si.explain(trained("gpt2", "frozen"), SENTENCE, **{**ASKED, **options})
+
+
+def test_a_head_is_refused_on_other_weights(trained, gpt2):
+    run = trained("gpt2", "frozen")
+    assert si.explain(gpt2, SENTENCE, head=run, **ASKED).logit == pytest.approx(
+        si.explain(run, SENTENCE, **ASKED).logit
+    )
+    with pytest.raises(si.SrlInterpError, match="trained on another model"):
+        si.explain(tiny.load("gpt2", seed=1), SENTENCE, head=run, **ASKED)

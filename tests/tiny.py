@@ -1,0 +1,197 @@
+"""Tiny models and tokenizers that need no network, and plain-torch versions of our edits to judge them by."""
+
+import random
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+
+import srl_interp as si
+from srl_interp.models.conversion import has_hooked_transformer
+
+FAMILIES = ("gpt2", "pythia", "roberta", "custom")
+LAYERS, WIDTH, HEADS, NEURONS = 3, 32, 4, 128
+needs_bridge = pytest.mark.skipif(has_hooked_transformer(), reason="needs TransformerLens 4")
+
+
+@cache
+def pairs():
+    return si.load_data("minimal-pairs")
+
+
+@cache
+def tokenizer(family):
+    texts = sorted({text for example in pairs().examples for text in (example.sentence, example.question)})
+    if family == "custom":
+        special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+        words = sorted({word for text in texts for word in text.lower().replace(",", "").strip(".?").split()})
+        letters = "abcdefghijklmnopqrstuvwxyz"
+        pieces = [
+            *special.values(),
+            *".,?",
+            *letters,
+            *(f"##{letter}" for letter in letters),
+            *words[::2],
+            *words[1::4],
+            "had",
+            "just",
+            "was",
+            "by",
+        ]
+        backend = Tokenizer(models.WordPiece({piece: index for index, piece in enumerate(dict.fromkeys(pieces))}))
+        backend.normalizer, backend.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    else:
+        roberta = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "mask_token": "<mask>"}
+        special = roberta if family == "roberta" else {"eos_token": "<|endoftext|>"}
+        backend = Tokenizer(models.BPE())
+        backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        trainer = trainers.BpeTrainer(
+            vocab_size=900, special_tokens=list(special.values()), initial_alphabet=alphabet, show_progress=False
+        )
+        backend.train_from_iterator(texts, trainer)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
+
+
+def module(family, seed=0, dropout=0.0, context=96, layers=LAYERS):
+    """Biases and norms are random too: their defaults would hide bugs."""
+    if family == "roberta" and has_hooked_transformer():
+        pytest.skip("RoBERTa needs TransformerLens 4")
+    shared = {"vocab_size": len(tokenizer(family)), "bos_token_id": 0, "eos_token_id": 0, "num_hidden_layers": layers}
+    shared |= {"hidden_size": WIDTH, "num_attention_heads": HEADS, "max_position_embeddings": context}
+    torch.manual_seed(seed)
+    if family == "pythia":
+        config = transformers.GPTNeoXConfig(intermediate_size=NEURONS, hidden_dropout=dropout, **shared)
+        model = transformers.GPTNeoXForCausalLM(config)
+    elif family == "roberta":
+        drops = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
+        model = transformers.RobertaForMaskedLM(
+            transformers.RobertaConfig(intermediate_size=NEURONS, **drops, **shared)
+        )
+    elif family == "llama":
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(intermediate_size=NEURONS, **shared))
+    else:
+        drops = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), dropout)
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**drops, **shared))
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += 0.12 * torch.randn_like(weight)
+    return model.eval()
+
+
+def load(family, **options):
+    return si.load_model(module(family, **options), tokenizer=tokenizer(family), device="cpu")
+
+
+def save(family, folder, **options):
+    module(family, **options).save_pretrained(folder)
+    tokenizer(family).save_pretrained(folder)
+    return folder
+
+
+def projections(model, block):
+    """The output projections of a plain model's MLP and attention. Their inputs are the neurons and the heads."""
+    blocks, mlp, attention = {
+        "gpt2": ("h", "mlp.c_proj", "attn.c_proj"),
+        "gpt_neox": ("layers", "mlp.dense_4h_to_h", "attention.dense"),
+        "roberta": ("encoder.layer", "output.dense", "attention.output.dense"),
+        "llama": ("layers", "mlp.down_proj", "self_attn.o_proj"),
+    }[model.config.model_type]
+    return [model.base_model.get_submodule(f"{blocks}.{block}.{path}") for path in (mlp, attention)]
+
+
+@contextmanager
+def torch_edits(model, site, edits):
+    """`edits` maps a block to a function from the site's tensor to a new one."""
+    with ExitStack() as stack:
+        for block, edit in edits.items():
+            part = projections(model, block)[site in ("heads", "attention")]
+            if site in ("neurons", "heads"):
+                stack.enter_context(part.register_forward_pre_hook(lambda _, args, edit=edit: (edit(args[0].clone()),)))
+            else:
+                stack.enter_context(part.register_forward_hook(lambda _, args, out, edit=edit: edit(out.clone())))
+        yield
+
+
+def setter(indices, values=0.0, start=0):
+    def edit(tensor):
+        tensor[:, start:, indices] = values
+        return tensor
+
+    return edit
+
+
+@torch.no_grad()
+def hidden_states(model, ids):
+    """One unpadded input through the plain model: [layer, position, width]."""
+    tokens = torch.as_tensor(ids, dtype=torch.long)[None]
+    output = model.base_model(input_ids=tokens, attention_mask=torch.ones_like(tokens), output_hidden_states=True)
+    return torch.cat([*output.hidden_states[:-1], output.last_hidden_state])
+
+
+def gold_log_prob(states, item, weight):
+    """`weight` is [width, 2]."""
+    log_probs = (states[item.start : item.start + item.size] @ weight).log_softmax(0)
+    return float(log_probs[item.gold[0], 0] + log_probs[item.gold[1], 1])
+
+
+PLANTED = {"Agent": (5, 9), "Time": (20, 21)}
+"""Neurons of block 0."""
+_CUES = {"Agent": ("actor", "baker"), "Time": ("dawn", "noon")}
+_FILLERS = [f"w{index}" for index in range(20)]
+
+
+def planted_model(family="gpt2"):
+    """A model that can find a role's word only through two neurons.
+
+    The role's two words lie in opposite directions, so no linear probe finds both. Two neurons fold them onto one.
+    """
+    words = ["[SEP]", "[PAD]", "[CLS]", "[MASK]", "which", *_CUES["Agent"], *_CUES["Time"], *_FILLERS]
+    backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, unk_token="which"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    special = {"sep_token": "[SEP]", "pad_token": "[PAD]", "cls_token": "[CLS]", "mask_token": "[MASK]"}
+    plain = module(family, layers=2)
+    with torch.no_grad():
+        for name, weight in plain.named_parameters():
+            is_gain = weight.dim() == 1 and name.endswith("weight")
+            weight.copy_(torch.ones_like(weight) if is_gain else 1e-3 * torch.randn_like(weight))
+        table = plain.get_input_embeddings().weight
+        table[:, 8:] = torch.tensor([1.0, -1.0]).repeat(12)
+        linear = plain.config.model_type != "gpt2"
+        into = next(
+            p
+            for n, p in plain.named_parameters()
+            if ".0." in n and p.shape == ((NEURONS, WIDTH) if linear else (WIDTH, NEURONS))
+        )
+        out = projections(plain, 0)[0].weight
+        into, out = (into, out.T) if linear else (into.T, out)
+        for block in range(2):
+            for part in projections(plain, block):
+                part.weight.zero_()
+        for index, (role, neurons) in enumerate(PLANTED.items()):
+            cue, mark = torch.zeros(2, WIDTH)
+            cue[4 * index : 4 * index + 2] = mark[4 * index + 2 : 4 * index + 4] = torch.tensor([1.0, -1.0])
+            for word, neuron, sign in zip(_CUES[role], neurons, (1, -1), strict=True):
+                table[words.index(word)] += sign * cue
+                into[neuron], out[neuron] = 2 * sign * cue, 0.3 * mark
+        table[len(_CUES) * 2 + 5 : len(words), 2:4] += 0.05 * torch.randn(len(_FILLERS), 2)
+        table[len(_CUES) * 2 + 5 : len(words), 6:8] += 0.05 * torch.randn(len(_FILLERS), 2)
+    return si.load_model(
+        plain, tokenizer=transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special), device="cpu"
+    )
+
+
+def planted_rows(shuffle_roles=False, count=240):
+    draw, rows = random.Random(0), []
+    for index in range(count):
+        answers = {role: draw.choice(words) for role, words in _CUES.items()}
+        words = [*draw.sample(_FILLERS, 6), *answers.values()]
+        draw.shuffle(words)
+        for role, answer in answers.items():
+            role = draw.choice(list(_CUES)) if shuffle_roles else role
+            row = {"sentence": " ".join(words), "question": "which", "answer": answer, "role": role}
+            rows.append({**row, "split": "dev" if index % 4 == 0 else "train", "list": index % 3})
+    return rows
