@@ -1,0 +1,32 @@
+"""The custom-GPT experiment at a size for two CPU cores. Name steps to run only those."""
+
+import sys
+
+from common import show, stored
+
+import srl_interp as si
+
+MODEL, REGIMES = "runs/tiny-cpu/pretrain", "runs/tiny-cpu/regimes"
+TUNING = {"epochs": 3, "learning_rate": 4e-4}
+RETRAIN = {"protocol": si.Protocol(seeds=3), "retrain": True, "controls": 0, "training": {**TUNING, "out": REGIMES}}
+
+
+def temporal_cka() -> si.Result:
+    return si.cka(
+        MODEL, si.finetune(MODEL, data="qasrl", out="runs/tiny-cpu/cka", checkpoints=1, **TUNING), data="qasrl"
+    )
+
+
+STEPS = {
+    "pretrain": lambda: si.run_recipe("training/pretrain-tiny-cpu.toml"),
+    "emergence": lambda: si.run_recipe("training/emergence-tiny-cpu.toml"),
+    "retrain.agent": lambda: si.ablate(MODEL, "Agent", data="qasrl", **RETRAIN),
+    "retrain.time": lambda: si.ablate(MODEL, "Time", data="qasrl", **RETRAIN),
+    "cka": temporal_cka,
+    "random-paper": lambda: si.run_recipe("training/random-tiny.toml"),
+    "circuit": lambda: si.circuit(MODEL, data="qasrl"),
+    "checkpoints": lambda: si.probe_layers(MODEL, data="qasrl", checkpoints=True, limit=1000),
+}
+
+for step in sys.argv[1:] or STEPS:
+    show(f"tiny.{step}", stored(f"tiny.{step}", STEPS[step]))
