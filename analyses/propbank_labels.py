@@ -8,8 +8,14 @@ import srl_interp as si
 
 TABLE = Path(__file__).parents[1] / "srl_interp" / "data" / "bundled" / "qasrl-propbank.csv"
 
-tagger = stored("tagger", lambda: si.run_recipe("training/tagger-minilm-cpu.toml"))
+
+def train() -> si.Result:
+    si.run_recipe("training/tagger-minilm-cpu.toml")
+    return si.run_recipe("training/tagger-minilm-cpu-further.toml")
+
+
+tagger = stored("tagger", train)
 labels = stored("tagger.qasrl", lambda: si.tag(tagger, "qasrl", out=TABLE))
 show("tagger", tagger)
 show("tagger.qasrl", labels)
-print(labels.confusion())
+print(labels.confusion().to_string())

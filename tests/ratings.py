@@ -6,7 +6,8 @@ import random
 from srl_interp.data.ratings import PROPERTIES
 
 NOUNS = ["doctor", "nurse", "pilot", "baker", "judge", "guard", "poet", "mayor", "chef", "coach"]
-HEADER = "Dataset Split Annotator.ID Sentence.ID Pred.Token Gram.Func Arg.Phrase Arg.Tokens.Begin Arg.Tokens.End Property Response Applicable"
+HEADER = "Dataset Split Annotator.ID Sentence.ID Pred.Token Gram.Func Arg.Phrase "
+HEADER += "Arg.Tokens.Begin Arg.Tokens.End Property Response Applicable"
 
 
 def write(folder):

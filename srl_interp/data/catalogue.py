@@ -104,7 +104,7 @@ class Source:
         if self.generate:
             return iter(self.generate())
         documents = self.open()
-        return read_documents(documents, Path(os.path.commonpath([d.path.parent for d in documents] or ["."])))
+        return read_documents(documents, Path(os.path.commonpath([d.path.parent for d in documents] or [Path()])))
 
 
 SOURCES = {

@@ -84,7 +84,8 @@ def _draw_clauses(draw: random.Random, split: str, count: int) -> list[_Clause]:
             place = "verb" if role == "Manner" and text.endswith("ly") and draw.random() < 0.5 else places.pop()
             adjuncts.append((role, text, "end" if place == "front" and index else place))
         adjuncts.sort(key=lambda adjunct: ("Manner", "Location", "Time", "Cause").index(adjunct[0]))
-        clauses.append(_Clause(*phrases[2 * index : 2 * index + 2], _forms(verb), draw.random() < 0.5, tuple(adjuncts)))
+        agent, theme = phrases[2 * index : 2 * index + 2]
+        clauses.append(_Clause(agent, theme, _forms(verb), draw.random() < 0.5, tuple(adjuncts)))
     return clauses
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from .treebank import Tree
 
 _STATIVE = set(
-    "be have get lack cost weigh resemble fit suit mean equal last become want wish thank total say include comprise contain".split()
+    "be have get lack cost weigh resemble fit suit mean equal last become want wish thank total "
+    "say include comprise contain".split()
 )
 _POLARITY = set("no nobody nothing none neither any anything anyone anybody".split())
 _MEASURES = set(

@@ -80,7 +80,7 @@ def load_ratings(
     check_choice("subset", subset, ("all", "filtered"))
     if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
         check_choice("ratings", source, NAMES)
-    name, skipped, items = os.fspath(source), Counter[str](), []
+    name, skipped, items = os.fspath(source), Counter[str](), list[Item]()
     if (name in NAMES and "spr1" in name) != (treebank is not None):
         raise OptionError(
             "V1 has no text, so 'spr1' and 'spr1+spr2' need treebank=, a Penn Treebank folder; others take none."

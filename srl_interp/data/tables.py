@@ -71,7 +71,7 @@ class Table:
 
 def _delimited_rows(document: Document, delimiter: str, strict: bool) -> Iterator[Row]:
     lines = document.lines
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and not _quotes_tabs(lines) else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and not _quotes_tabs(lines) else csv.QUOTE_MINIMAL
     reader = csv.reader(
         (f"{line}\n" for line in lines), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
     )

@@ -53,8 +53,7 @@ class Sentence:
     def positions(self, spans: Sequence[Span]) -> Bool[np.ndarray, " position"]:
         """The tokens that overlap any of the spans."""
         bounds = np.array(spans, int).reshape(-1, 2)
-        inside: np.ndarray = ((self.offsets[:, :1] < bounds[:, 1]) & (self.offsets[:, 1:] > bounds[:, 0])).any(1)
-        return inside
+        return np.asarray(((self.offsets[:, :1] < bounds[:, 1]) & (self.offsets[:, 1:] > bounds[:, 0])).any(1))
 
     def marked(self, markers: Sequence[tuple[Span, int]]) -> "Sentence":
         """With a marker token on each side of each span."""
@@ -88,9 +87,7 @@ class Sentence:
             spans = sorted(span for part in phrase for span in self.locate(part, what))
         for start, end in spans:
             if not 0 <= start < end <= len(self.text) or not self.positions([(start, end)]).any():
-                raise OptionError(
-                    f"The {what} ({start}, {end}) covers no token of the sentence's {len(self.text)} characters."
-                )
+                raise OptionError(f"The {what} ({start}, {end}) covers no token of {len(self.text)} characters.")
             for low, high in self.offsets.tolist():
                 if low < start < high or low < end < high:
                     raise OptionError(

@@ -1,5 +1,7 @@
 """Figures of many ablations at once: by role, by dose and by component."""
 
+from typing import Any
+
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
@@ -33,7 +35,7 @@ def draw_dose(rows: pd.DataFrame, role: str, by: str, title: str, source: str) -
     figure = make_subplots(1, 2, horizontal_spacing=0.11)
     rows = rows.assign(percent=100 * rows["fraction"])
     for column, prefix, axis in ((1, "log_prob_", DELTA_LOG_PROB), (2, "", DELTA_F1)):
-        cell = {"legend": column == 1, "row": 1, "col": column}
+        cell: dict[str, Any] = {"legend": column == 1, "row": 1, "col": column}
         band = (f"{prefix}low", f"{prefix}high")
         add_curve(figure, rows, by, f"{prefix}delta", f"{role} neurons", role_colour(role), band=band, **cell)
         add_curve(figure, rows, by, f"{prefix}control_delta", "matched random", GREY, band=None, dash="dash", **cell)

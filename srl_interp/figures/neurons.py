@@ -1,6 +1,7 @@
 """Figures of selected neurons: where they are, how they fire together, and a layer's geometry."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ def draw_coactivation(rows: pd.DataFrame, fit: Mapping[str, float] | None, title
     figure = make_subplots(1, 2, horizontal_spacing=0.12)
     for index, name in enumerate(("within", "across")):
         add_curve(figure, rows, "layer", name, f"{name} roles", series_colour(index), band=None, row=1, col=1)
-    cell = {"row": 1, "col": 2}
+    cell: dict[str, Any] = {"row": 1, "col": 2}
     figure.add_scatter(
         x=rows["depth"],
         y=rows["delta"],

@@ -51,7 +51,7 @@ def _paragraphs(lines: Iterable[str], style: str = "") -> str:
 
 def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> Path:
     """Verdicts first, then figures, then settings."""
-    verdicts, figures, settings = [], [], []
+    verdicts, figures, settings = list[str](), list[str](), list[str]()
     for section in sections:
         if section.findings:
             verdicts.append(section.verdict_html())

@@ -31,7 +31,7 @@ def estimate_effects(experiment: Experiment, role: str) -> Float[np.ndarray, "bl
     items = _questions(experiment, role, ESTIMATE_ON)
     everything = experiment.intervention(dict.fromkeys(range(layer)))
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def work(batch: Batch) -> np.ndarray:
         store: dict[int, tuple[Tensor, Tensor]] = {}
         hooks = track_gradients(model, "neurons", range(layer), store)

@@ -14,7 +14,7 @@ from srl_interp.hooks.decomposition import Focus, apply_linearised, decompose_st
 from srl_interp.hooks.rules import unstack
 from srl_interp.models.families import is_wrapped, site_name
 from srl_interp.models.loading import choose_device, load_model
-from srl_interp.models.model import Mask, Model, States, Tokens
+from srl_interp.models.model import Hook, Mask, Model, States, Tokens
 from srl_interp.models.wiring import find_wiring
 from srl_interp.support.errors import ModelError
 
@@ -35,7 +35,7 @@ def load_for_rule(source: Any, rule: str) -> Model:
 
 @dataclass
 class Health:
-    """The worst seen so far. `error` is max |β + γ + δ − z| over max |z| in a layer; `growth` is ‖β‖ / ‖z‖ of a token."""
+    """The worst seen so far. `error` is max |β + γ + δ − z| over max |z| in a layer; `growth` is ‖β‖ / ‖z‖."""
 
     rule: str
     error: float = 0.0
@@ -100,11 +100,11 @@ def gradient_times_input(
     def keep(value: Tensor, hook: Any) -> None:
         kept.append(value)
 
-    hooks = [(wiring.embeddings, track), *(linearise(model, layer=layer) if secant else [])]
+    hooks: list[Hook] = [(wiring.embeddings, track), *(linearise(model, layer=layer) if secant else [])]
     norm = wiring.final_norm if secant and layer == model.n_layers else None
     hooks += [(site_name(model.hooked, "residual", layer - 1), keep)] if norm else []
     with torch.enable_grad():
-        state = model.run(tokens, mask, hooks=hooks, layer=layer)  # type: ignore[arg-type]
+        state = model.run(tokens, mask, hooks=hooks, layer=layer)
         state = apply_linearised(kept[1], norm) if norm else state
         (gradient,) = torch.autograd.grad(score(checked(model, state, layer)).sum(), kept[0])
     return (gradient * kept[0].detach()).sum(-1)

@@ -155,7 +155,7 @@ class Classifier:
         """Each word's β in a property's logit, then z and δ of all logits."""
         additive = health.rule == "secant"
         # There, one stacked pass over all the words gives δ and the checks, and one backward pass gives each word.
-        z, delta, beta, _ = self.decompose([asked], [words.any(0, keepdims=True) if additive else words], health)
+        z, delta, beta, _ = self.decompose([asked], [np.asarray(words.any(0))[None] if additive else words], health)
         scores = words @ self.gradient_scores(asked, index, secant=True) if additive else contrast(beta)[:, 0, index]
         return scores, z[0], delta[0]
 

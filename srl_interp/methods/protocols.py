@@ -86,7 +86,7 @@ class Protocol:
             preset = changes.pop("name", "standard")
         if not isinstance(preset, Protocol):
             check_choice("protocol", preset, PRESETS)
-            preset = PRESETS[preset]  # type: ignore[index]
+            preset = PRESETS[preset]
         for option in changes:
             check_choice("protocol option", option, [field.name for field in fields(cls)])
         return replace(preset, **{option: value for option, value in changes.items() if value is not None})

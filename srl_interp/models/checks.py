@@ -73,7 +73,7 @@ def _check_sites(model: Model, tokens: Tokens, mask: Mask, state: States) -> str
 
     for layer in range(model.n_layers):
         hooks = [(site_name(model.hooked, "neurons", layer), silence), (f"blocks.{layer}.hook_mlp_out", watch)]
-        changed = model.run(tokens, mask, hooks=hooks)  # type: ignore[arg-type]
+        changed = model.run(tokens, mask, hooks=hooks)
         if seen["neurons"].shape != (*tokens.shape, model.d_mlp):
             return f"block {layer} has no plain MLP of {model.d_mlp} neurons"
         if not _agree(seen["output"], seen["output"][:1, :1].expand_as(seen["output"])) or changed.equal(state):

@@ -158,7 +158,7 @@ def load_module(
         )
     if revision:
         raise ModelError("revision= applies to a hub id, not to a model that is already in memory.")
-    module: Any = copy.deepcopy(source)
+    module = copy.deepcopy(source)
     if headless:
         module = module.base_model
     elif type(module).__name__ != family_of_config(module.config).architecture:

@@ -59,7 +59,7 @@ Step = Nonlinear | Bias | Shared
 
 @dataclass(frozen=True)
 class Wiring:
-    """`embeddings` is the site of the summed embeddings, before any norm. `blocks` holds each block's steps in order."""
+    """`embeddings` is the site of the summed embeddings, before any norm. `blocks` has each block's steps in order."""
 
     embeddings: str
     token_table: Float[Tensor, "vocabulary width"]

@@ -100,6 +100,12 @@ class Tagger(torch.nn.Module):
         save_plain(self.plain, folder)
         save_tensors(head_path(folder, KIND), KIND, self.head.state_dict(), {"tags": self.tags})
 
+    def resume_head(self, folder: Path) -> None:
+        weights, about = load_tensors(head_path(folder, KIND), KIND)
+        if tuple(about["tags"]) != self.tags:
+            raise ModelError(f"The tagger in {folder} has other labels than this data. Start from a plain encoder.")
+        self.head.load_state_dict(weights)
+
     @classmethod
     def load(cls, source: Any) -> "Tagger":
         folder = Path(split_revision(source, None)[0]) if isinstance(source, str | os.PathLike) else None

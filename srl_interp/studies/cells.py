@@ -3,7 +3,7 @@
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -53,8 +53,11 @@ def check_keys(table: Any, known: tuple[str, ...], place: str) -> None:
             raise OptionError(f"{place}: unknown key {key!r}. {suggest(key, known)} A verb's own go under [options].")
 
 
-def expand_grid(grid: Mapping[str, Any], place: str) -> Iterator[Cell]:
-    """Every combination. An axis or a shared option goes only to the verbs that take it."""
+def expand_grid(grid: Mapping[str, Any], place: str, inherited: Collection[str] = ()) -> Iterator[Cell]:
+    """Every combination. An axis or a shared option goes only to the verbs that take it.
+
+    An option that none takes is an error, unless it is `inherited` from the top of the file.
+    """
     for key in ("verbs", "recipes", *AXES):
         if key in grid and (not isinstance(grid[key], list) or not grid[key]):
             raise OptionError(
@@ -68,7 +71,7 @@ def expand_grid(grid: Mapping[str, Any], place: str) -> Iterator[Cell]:
         raise OptionError(f'{place} names no verbs. Add a line such as verbs = ["ablate"].')
     verbs = [find_verb(base.pop("verb", None), place) for base in bases]
     for key in shared:
-        if not any(takes(verb, key) for verb in verbs):
+        if key not in inherited and not any(takes(verb, key) for verb in verbs):
             check_options(verbs[0], {key: shared[key]}, place)
     axes = {AXES[key]: grid[key] for key in AXES if key in grid}
     for values, (verb, base) in product(product(*axes.values()), zip(verbs, bases, strict=True)):

@@ -94,7 +94,13 @@ def _cells(
                 own = values[side][:, members]
                 counts = np.isfinite(own).sum(1)
                 by_item, among = np.nansum(own, 1) / counts.clip(1), cell & (counts > 0)
-                row = {"properties": group, "voice": voice, "function": function, "part": part, "score": score}
+                row: dict[str, Any] = {
+                    "properties": group,
+                    "voice": voice,
+                    "function": function,
+                    "part": part,
+                    "score": score,
+                }
                 row |= {"evidence": kind, "n": among.sum(), "dropped": np.isnan(own[cell]).sum()}
                 if among.any():
                     row |= dict(zip(("low", "high"), bootstrap.interval(by_item, among), strict=True))

@@ -126,7 +126,7 @@ def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any]) -> Eme
         warnings.append(
             f"Still improving at the last epoch, so more epochs may change the result: {', '.join(rising)}."
         )
-    score, interval = emergence_score(*(f1[name] for name in _CORE), bootstrap)
+    score, interval = emergence_score(f1["full"], f1["frozen"], f1["random"], bootstrap)
     regimes = (
         {"regime": name, "f1": values.mean(), "sd": values.mean(1).std(ddof=1) if len(values) > 1 else None}
         | dict(zip(("low", "high"), seed_interval(values.mean(1)), strict=True))

@@ -60,7 +60,7 @@ def faithfulness(
         rankings = {rule: classifiers[rule].word_scores(asked, words, index, healths[rule])[0] for rule in rules}
         rankings["gradient × input"] = words @ base.gradient_scores(asked, index, secant=False)
         rankings["random"] = generator("ranking", seed, item.sentence, item.argument).random(len(words))
-        # A decoder's pooled spans see nothing after them. Such words tie at zero for every method, and would flatter all.
+        # A decoder's pooled spans see nothing after them. Such words tie at zero, which would flatter every method.
         seen = words[:, : np.flatnonzero(asked.pooling.any(0))[-1] + 1 if base.model.causal else None].any(1)
         if seen.sum() >= 3 and all(np.ptp(values[seen]) for values in (effects, *rankings.values())):
             for method, scores in rankings.items():
@@ -79,7 +79,7 @@ def faithfulness(
             | {"completeness_error": health and health.error}
         )
     notes = [warning for health in healths.values() for warning in health.warnings()]
-    if left := len(wanted) - int(table[0]["n"]):
+    if left := len(wanted) - len(frame) // len(table):
         notes.append(f"{left} items were skipped: fewer than three words reach the head, or {TOO_LONG}.")
     options = {"data": ratings.describe(), "split": split, "property": PROPERTIES[index], "rules": rules}
     return Faithfulness(

@@ -21,6 +21,7 @@ def _cells(content: dict[str, Any], path: PathLike) -> list[Cell]:
     """Keys at the top of the file are a grid, or with `[[grid]]` tables, their defaults."""
     check_keys(content, (*GRID_KEYS, *_OWN_KEYS), str(path))
     defaults, grids = {key: content[key] for key in GRID_KEYS if key in content}, content.get("grid", [{}])
+    inherited = list(defaults["options"]) if "grid" in content and isinstance(defaults.get("options"), dict) else []
     cells: dict[str, Cell] = {}
     for number, grid in enumerate(grids if isinstance(grids, list) else [grids], 1):
         place = f"{path}, grid {number}" if "grid" in content else str(path)
@@ -28,7 +29,9 @@ def _cells(content: dict[str, Any], path: PathLike) -> list[Cell]:
         merged = defaults | grid
         if all(isinstance(part.get("options"), dict) for part in (defaults, grid)):
             merged["options"] = defaults["options"] | grid["options"]
-        cells |= {cell.name: cell for cell in expand_grid(merged, place)}
+        cells |= {cell.name: cell for cell in expand_grid(merged, place, inherited)}
+    if unused := [key for key in inherited if not any(key in cell.options for cell in cells.values())]:
+        raise OptionError(f"{path}: no verb has an option {unused[0]!r}. Check its spelling.")
     return sorted(cells.values(), key=lambda cell: cell.stage)
 
 
@@ -41,7 +44,11 @@ def _finished(folder: Path) -> Result | None:
 
 def _row(cell: Cell, folder: Path, result: Result | None) -> dict[str, Any]:
     error = (folder / "error.txt").read_text("utf-8") if not result and (folder / "error.txt").exists() else None
-    row = {"cell": cell.name, "status": "done" if result else "failed" if error else "pending", "verb": cell.verb}
+    row: dict[str, Any] = {
+        "cell": cell.name,
+        "status": "done" if result else "failed" if error else "pending",
+        "verb": cell.verb,
+    }
     row |= {key: cell.options.get(key) for key in ("model", "role", "protocol", "seed")}
     values = {part.name: getattr(result, part.name) for part in fields(result)} if result else {}
     figures = {name: value for name, value in values.items() if isinstance(value, int | float)}

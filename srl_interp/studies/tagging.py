@@ -18,7 +18,8 @@ from srl_interp.data.roles import UNKNOWN, canonical_role
 from srl_interp.engine.batching import map_rows
 from srl_interp.models.loading import choose_device
 from srl_interp.models.plain import load_plain
-from srl_interp.readouts.tagger import Query, Tagger, count_matches, span_f1
+from srl_interp.readouts.heads import head_path
+from srl_interp.readouts.tagger import KIND, Query, Tagger, count_matches, span_f1
 from srl_interp.results.base import tabulate
 from srl_interp.results.tagging import Tagging
 from srl_interp.results.training import Training
@@ -41,10 +42,11 @@ def _read_frames(data: Any, predicates: str, limit: int | None, seed: int) -> di
     if not all(isinstance(row, Framed) for row in rows):
         raise DataError(f"{data!s:.80} has no PropBank frames. Pass 'propbank-ewt', or CoNLL-2012 files.")
     splits: dict[str, list[Framed]] = {split: [] for split in SPLITS}
+    order: dict[tuple[str, ...], int] = {}
     for index in generator("frames", seed).permutation(len(rows)):
         framed: Any = rows[index]
         if frames := tuple(frame for frame in framed.frames if frame.verbal or predicates == "all"):
-            share = int(digest(framed.words)[:8], 16) % 10  # with no given split, a tenth each for dev and test
+            share = order.setdefault(framed.words, len(order)) % 10  # with no given split, dev and test get a tenth
             splits[framed.split or ("dev", "test", "train")[min(share, 2)]].append(replace(framed, frames=frames))
     if not splits["train"] or not splits["dev"]:
         raise DataError(f"{data} has too few sentences with predicates for a training and a dev split. Add more.")
@@ -82,7 +84,7 @@ def train_tagger(
     """Train a PropBank tagger. The epoch with the best dev F1 is kept, and scored once on the test split.
 
     Args:
-        model: A `transformers` encoder: a hub id, a folder or a module.
+        model: A `transformers` encoder: a hub id, a folder or a module. An earlier tagger is trained further.
         data: "propbank-ewt", or CoNLL-2012 files or a folder of their splits.
         predicates: "verbs", or "all" to add nouns and adjectives.
         learning_rate: Falls linearly to zero after the warm-up.
@@ -120,6 +122,8 @@ def train_tagger(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         tagger = Tagger(plain, ["O", *(f"{prefix}-{label}" for label in labels for prefix in "BI")])
+    if plain.folder and head_path(plain.folder, KIND).is_file():
+        tagger.resume_head(plain.folder)
     parts = {split: Propositions.encode(tagger, sentences) for split, sentences in splits.items()}
     if not parts["train"].queries or not parts["dev"].queries:
         raise DataError(f"No sentence of {data} fits the encoder's context of {plain.context} tokens.")
@@ -127,7 +131,9 @@ def train_tagger(
     def conclude(history: History) -> Training:
         split = "test" if parts["test"].queries else "dev"
         counts = count_matches(parts[split].gold, _predict(tagger, parts[split].queries))
-        rows = [{"label": "all", "n": counts[2].total(), **span_f1(*(counter.total() for counter in counts))}]
+        rows: list[dict[str, Any]] = [
+            {"label": "all", "n": counts[2].total(), **span_f1(*(counter.total() for counter in counts))}
+        ]
         rows += [{"label": name, "n": n, **span_f1(*(c[name] for c in counts))} for name, n in counts[2].most_common()]
         too_long = sum(part.too_long for part in parts.values())
         return Training(

@@ -94,6 +94,6 @@ class FrozenTask(ProtoTask):
     def export(self, folder: Path) -> None:
         """The saved head has the standardisation folded in."""
         head = copy.deepcopy(self.head).cpu()
-        head.out.weight /= self.scale
-        head.out.bias -= head.out.weight @ self.mean
+        head.out.weight.div_(self.scale)
+        head.out.bias.sub_(head.out.weight @ self.mean)
         head.save(head_path(folder, KIND))

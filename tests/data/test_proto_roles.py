@@ -91,7 +91,8 @@ def test_a_treebank_that_does_not_match_is_named(tmp_path):
 def test_v1_pointers_count_traces_and_follow_chains(tmp_path):
     (tmp_path / "wsj_0001.mrg").write_text(
         "( (S (NP (NN Rain)) (VP (VBD fell))) )\n"
-        "( (S (NP-1 (DT The) (NN rice)) (VP (VBD was) (VP (VBN eaten) (NP (-NONE- *-1)) (PP (IN by) (NP (NNS mice)))))) )"
+        "( (S (NP-1 (DT The) (NN rice)) (VP (VBD was) (VP (VBN eaten) "
+        "(NP (-NONE- *-1)) (PP (IN by) (NP (NNS mice)))))) )"
     )
 
     def read(token):

@@ -127,7 +127,7 @@ def likeness(keys: set[str]) -> int:
 
 def read_gold(table: Table, neighbours: Sequence[Document]) -> Iterator[Example | Skip]:
     """The sentences are in a `.full.csv` among `neighbours`, unless the table has a `tokens` column itself."""
-    document, sentences = table.document, {}
+    document, sentences = table.document, dict[str, str]()
     for neighbour in neighbours:
         if ".full." in neighbour.path.name and (found := find_table(neighbour, likeness)) and holds_sentences(found):
             sentences |= {row["qasrlid"]: row["tokens"] for _, row in _keyed_rows(found)}

@@ -63,7 +63,7 @@ def _characters(places: Sequence[Span], words: tuple[int, int]) -> Span:
 def read_v2(
     document: Document, trees: Mapping[str, Sequence[Tree]], skipped: Counter[str], passives: bool
 ) -> Iterator[Item]:
-    """The bulk items, each followed by its passive if it has one. Sentences count from 1, and span ends are inclusive."""
+    """The bulk items, each followed by its passive if it has one. Sentences count from 1; span ends are inclusive."""
     for (subset, split, name, *numbers, function, phrase), rated in _group(document, _V2).items():
         (file, _, number), (verb, begin, last) = name.partition(" "), map(int, numbers)
         own = trees.get(file, ())

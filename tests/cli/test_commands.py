@@ -1,0 +1,78 @@
+import inspect
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import srl_interp as si
+from srl_interp.cli.main import main
+from srl_interp.cli.verbs import LOADING, VERBS
+
+SAMPLE = Path(__file__).parents[1] / "fixtures" / "formats" / "sample.qa"
+QUICK = ["--data", "minimal-pairs", "--limit", "30"]
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*args):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_and_the_light_commands_import_no_torch():
+    script = """
+import contextlib, sys
+from srl_interp.cli.main import main
+for args in (["--help"], ["ablate", "--help"], ["data"], ["cache"]):
+    with contextlib.suppress(SystemExit):
+        main(args)
+assert "torch" not in sys.modules
+"""
+    assert (
+        "--score-on"
+        in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    )
+
+
+@pytest.mark.parametrize("name", VERBS)
+def test_a_command_has_its_verbs_options(name):
+    offered = set(f"{VERBS[name].arguments} {VERBS[name].options}".replace("?", "").split())
+    own = set(inspect.signature(getattr(si, name)).parameters) - {"out"}
+    assert own <= offered <= own | {"labels", "change", *LOADING.split()}
+
+
+def test_ablate_prints_json_and_writes_its_folder(cli, folder, pairs):
+    options = ["--neurons", "0:1,2;1:3", "--layer", 2, "--no-cache", "--device", "cpu", "--change", "controls=2"]
+    code, out, _ = cli("ablate", folder, *QUICK, *options, "--json", "--out", "made")
+    expected = si.ablate(folder, data=pairs, limit=30, neurons={0: [1, 2], 1: [3]}, layer=2, controls=2)
+    assert code == 0 and json.loads(out)["delta"] == expected.delta and si.load_result("made") == expected
+    assert {path.name for path in Path("made").iterdir()} == {"result.json", "figure.html", "examples.csv"}
+    assert cli("compare", "made", "made/result.json")[0] == cli("report", "made", "--out", "page.html")[0] == 0
+
+
+def test_report_studies_a_model(cli, folder):
+    assert cli("report", folder, *QUICK, "--change", "controls=2", "--out", "study")[0] == 0
+    kinds = {si.load_result(path).kind for path in Path("study").glob("*.json")}
+    assert kinds >= {"layer-probes", "neuron-map", "circuit", "patching"} and Path("study/report.html").exists()
+
+
+def test_an_error_is_a_line_and_exits_2(cli, folder):
+    code, out, error = cli("ablate", folder, *QUICK, "--role", "Agnet")
+    assert (code, out) == (2, "") and error.count("\n") == 1 and "Did you mean 'Agent'" in error
+
+
+def test_data_lists_skipped_rows_and_cache_clears(cli, folder):
+    assert f"{SAMPLE}, line 7: answer not in the sentence" in cli("data", "describe", SAMPLE, "--skipped")[1]
+    assert "minimal-pairs  bundled" in cli("data")[1] and cli("data", "fetch", "qsarl")[0] == 2
+    cli("ablate", folder, *QUICK, "--neurons", "0:1", "--controls", 0)
+    assert (
+        json.loads(cli("cache", "--json")[1])["entries"]
+        > 0
+        == json.loads(cli("cache", "clear", "--json")[1])["entries"]
+    )

@@ -1,0 +1,84 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import srl_interp as si
+from srl_interp.studies.executors import worker_environments
+
+ROOT = Path(__file__).parents[2]
+
+
+def write(text):
+    Path("sweep.toml").write_text(text)
+    return "sweep.toml"
+
+
+def test_a_dry_run_lists_each_cell_once_and_writes_nothing():
+    grid = 'models = ["a", "b"]\nrevisions = ["r1", "r2"]\nverbs = ["ablate", "probe_layers"]\n'
+    grid += 'roles = ["Agent", "Time"]\nseeds = [1, 2]'
+    cells = si.sweep(write(grid), dry_run=True).to_frame()
+    assert cells["verb"].value_counts().to_dict() == {"ablate": 16, "probe_layers": 8} and not Path("runs").exists()
+    assert set(cells["model"]) == {"a@r1", "a@r2", "b@r1", "b@r2"} and set(cells["status"]) == {"pending"}
+
+
+@pytest.mark.parametrize("name", ["emergent-roles", "proto-roles"])
+def test_the_papers_sweeps_are_valid(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert len(si.sweep(f"analyses/{name}.toml", dry_run=True).to_frame()) >= 10
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('model = ["a"]', "Did you mean 'models'"),
+        ('models = "a"', "must be a list"),
+        ('models = ["a"]\nverbs = ["ablat"]', "unknown verb"),
+        ('models = ["a"]\nverbs = ["ablate"]\n[options]\nlimt = 3', "Did you mean 'limit'"),
+        ('options = { limt = 3 }\n[[grid]]\nmodels = ["a"]\nverbs = ["ablate"]', "limt"),
+    ],
+)
+def test_a_bad_file_is_named_before_any_work(text, message):
+    with pytest.raises(si.SrlInterpError, match=message):
+        si.sweep(write(text))
+
+
+def test_each_gpu_gets_a_worker(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    assert worker_environments(None) == [{"CUDA_VISIBLE_DEVICES": "4"}, {"CUDA_VISIBLE_DEVICES": "6"}]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs process groups")
+def test_a_killed_sweep_finishes_with_the_same_results_and_a_failure_stops_nothing(folder):
+    file = write(f"""
+models = ['{folder}']
+options = {{ data = "minimal-pairs", limit = 60 }}
+[[grid]]
+verbs = ["ablate"]
+roles = ["Agent", "Nobody"]
+options = {{ select = "attribution", count = 2 }}
+[[grid]]
+verbs = ["finetune"]
+options = {{ epochs = 12, save_every = 0 }}
+""")
+    process = subprocess.Popen([sys.executable, "-m", "srl_interp", "sweep", file], start_new_session=True)
+    while process.poll() is None and not list(Path().glob("runs/sweep/cells/*/run/state.safetensors")):
+        time.sleep(0.005)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    (finished,) = Path().glob("runs/sweep/cells/*/result.json")
+    stamp, result = finished.stat().st_mtime_ns, si.sweep(file)
+    cells, options = result.to_frame(), {"data": "minimal-pairs", "limit": 60}
+    assert list(cells["status"]) == ["done", "failed", "done"] and "Nobody" in cells["error"][1] and result.failed == 1
+    assert (
+        finished.stat().st_mtime_ns == stamp
+        and Path("runs/sweep/table.csv").exists()
+        and Path("runs/sweep/report.html").exists()
+    )
+    assert cells["delta"][0] == si.ablate(folder, select="attribution", count=2, cache=False, **options).delta
+    assert cells["log_prob"][2] == si.finetune(folder, epochs=12, **options).metrics["log_prob"]
