@@ -91,7 +91,7 @@ class Sentence:
             for low, high in self.offsets.tolist():
                 if low < start < high or low < end < high:
                     raise OptionError(
-                        f"The {what} {self.text[start:end]!r} cuts the token {self.text[low:high]!r}. Take in all of it."
+                        f"The {what} {self.text[start:end]!r} cuts the token {self.text[low:high]!r}. Widen it."
                     )
         self.require_apart(spans, f"Two spans of the {what}")
         return spans
