@@ -21,7 +21,6 @@ STEPS = {
     "pretrain": lambda: si.run_recipe("training/pretrain-tiny-cpu.toml"),
     "emergence": lambda: si.run_recipe("training/emergence-tiny-cpu.toml"),
     "retrain.agent": lambda: si.ablate(MODEL, "Agent", data="qasrl", **RETRAIN),
-    "retrain.time": lambda: si.ablate(MODEL, "Time", data="qasrl", **RETRAIN),
     "cka": temporal_cka,
     "random-paper": lambda: si.run_recipe("training/random-tiny.toml"),
     "circuit": lambda: si.circuit(MODEL, data="qasrl"),

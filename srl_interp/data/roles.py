@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 ROLES = ("Agent", "Theme", "Other", "Location", "Time", "Manner", "Cause", "Direction")
 UNKNOWN = "Unknown"
+ODD_QUESTION = "not a QA-SRL question word"
 
 _MODIFIERS = {"LOC": "Location", "TMP": "Time", "MNR": "Manner", "CAU": "Cause", "DIR": "Direction"}
 _NAMES = {role.casefold(): role for role in (*ROLES, UNKNOWN)} | {"patient": "Theme"}
@@ -43,6 +44,11 @@ class Slots:
     def question(self) -> str:
         text = " ".join(slot for slot in vars(self).values() if slot).replace(" n't", "n't")
         return f"{text[:1].upper()}{text[1:]}?"
+
+    @property
+    def known(self) -> bool:
+        """Whether the question word is one of QA-SRL's. Any other would be taken for Other without a sign."""
+        return self.wh in (*_ADJUNCTS, "who", "what", "how much", "how long")
 
     @property
     def looks_passive(self) -> bool:

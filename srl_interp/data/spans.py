@@ -60,9 +60,14 @@ def _is_boundary(text: str, index: int, tokenised: bool) -> bool:
     return not all(map(_in_word, pair)) or bool(_UNSPACED_CHARACTER.search(pair))
 
 
+def _fold_character(character: str) -> str:
+    wide = "\uff01" <= character <= "\uff5e"  # full-width Latin letters, digits and punctuation
+    return (chr(ord(character) - 0xFEE0) if wide else character).casefold()[0]
+
+
 def _fold(text: str) -> str:
     """Lower case that keeps every character in its place."""
-    return text.lower() if text.isascii() else "".join(character.casefold()[0] for character in text)
+    return text.lower() if text.isascii() else "".join(map(_fold_character, text))
 
 
 def find_phrase(sentence: str, phrase: str, *, tokenised: bool = False) -> list[Span]:

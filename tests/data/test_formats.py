@@ -58,6 +58,12 @@ def test_skips_have_reasons_and_lines():
     assert si.load_data(FORMATS / "bank.jsonl").skipped == {"most judges did not find the question valid": 1}
 
 
+@pytest.mark.parametrize("name", ["sample.qa", "bank.jsonl"])
+def test_an_unknown_question_word_is_skipped_and_not_called_other(name, tmp_path):
+    (path := tmp_path / name).write_text((FORMATS / name).read_text().replace("who", "whoo", 1))
+    assert si.load_data(path).skipped["not a QA-SRL question word"] == 1
+
+
 def test_a_malformed_line_is_named(tmp_path):
     (path := tmp_path / "bad.qa").write_text((FORMATS / "sample.qa").read_text().replace("\tthe rice", " the rice"))
     with pytest.raises(si.SrlInterpError, match=r"bad.qa, line 5: expected seven"):

@@ -39,6 +39,7 @@ VARIANTS = {
     "decomposed": unicodedata.normalize("NFD", TEXT),
     "spaces": written([[f" {cell.replace(' ', chr(160))} " for cell in row] for row in ROWS]),
     "attached punctuation": TEXT.replace(",the child,", ",The child!,"),
+    "predicate and item as typed": TEXT.replace(",said,2,", ",said.,2.0,"),
     "xlsx": workbook(),
 }
 
@@ -72,6 +73,11 @@ def test_tables_in_memory_give_the_same_examples():
 def test_other_scripts_and_attached_punctuation(sentence, answer):
     (example,) = si.load_data([{**ROW, "sentence": sentence, "answer": answer}]).examples
     assert example.answer.casefold() == answer
+
+
+def test_a_predicate_that_cannot_be_placed_is_reported():
+    with pytest.warns(si.SrlInterpWarning, match="first row 1, the predicate is not in the sentence"):
+        si.load_data([{**ROW, "answer": "bit the dog", "predicate": "bite"}])
 
 
 def test_an_offset_settles_a_repeated_answer_and_other_rows_are_counted():

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from srl_interp.data.documents import Document
 from srl_interp.data.examples import Example, Skip, Span
-from srl_interp.data.roles import Slots
+from srl_interp.data.roles import ODD_QUESTION, Slots
 from srl_interp.data.spans import clean_text, join_tokens
 from srl_interp.data.tables import Table, column_key, find_table
 from srl_interp.support.errors import DataError
@@ -69,7 +69,7 @@ def _example(
     slots: _Slots,
     passive: bool,
     ranges: Sequence[Span],
-) -> Example:
+) -> Example | Skip:
     sentence, places = text
     for start, end in ((verb, verb + 1), *ranges):
         if not 0 <= start < end <= len(places):
@@ -79,6 +79,8 @@ def _example(
     # These formats end the preposition with "do", where `.qa` has it as the second object.
     stranded_verb = slots.prep.split()[-1:] in (["do"], ["doing"])
     form = Slots.parse(slots.wh, "", slots.subj, "", slots.obj, slots.prep, "do" if stranded_verb else slots.obj2)
+    if not form.known:
+        return Skip(ODD_QUESTION, origin[0].name, origin[1])
     return Example(
         sentence=sentence,
         question=clean_text(question),

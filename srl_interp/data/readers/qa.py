@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from srl_interp.data.documents import Document
 from srl_interp.data.examples import Example, Skip
-from srl_interp.data.roles import Slots
+from srl_interp.data.roles import ODD_QUESTION, Slots
 from srl_interp.data.spans import clean_text, join_tokens, locate_answers
 
 _HEADER = re.compile(r"([^\t]+)\t([0-9]{1,6})")
@@ -44,6 +44,7 @@ def read(document: Document) -> Iterator[Example | Skip]:
                 )
                 slots = Slots.parse(*map(clean_text, fields))
                 spans = locate_answers(sentence, [clean_text(part) for part in answers.split("###")], tokenised=True)
+                spans = spans if slots.known else ODD_QUESTION
                 if isinstance(spans, str):
                     yield Skip(spans, document.name, number)
                     continue

@@ -10,7 +10,7 @@ from srl_interp.data.examples import Example, Skip, Span
 from srl_interp.data.roles import canonical_role
 from srl_interp.data.spans import clean_text, find_phrase, locate_answers
 from srl_interp.data.tables import column_key, is_blank
-from srl_interp.support.errors import DataError
+from srl_interp.support.errors import DataError, warn
 from srl_interp.support.frozen import FrozenDict, freeze
 from srl_interp.support.hashing import digest
 
@@ -100,7 +100,10 @@ def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str
     if all(column_key(text[field]) in _SPELLINGS[field] for field in ("sentence", "question", "role")):
         return "header repeated"
     sentence, raw = text["sentence"], str(fields["sentence"])
-    answers = [answer if find_phrase(sentence, answer) else answer.strip(_EDGE_PUNCTUATION) for answer in answers]
+    *answers, text["predicate"] = (
+        phrase if find_phrase(sentence, phrase) else phrase.strip(_EDGE_PUNCTUATION)
+        for phrase in (*answers, text["predicate"])
+    )
     spans: tuple[Span, ...] | str
     if (offset := _offset(start, "answer_start")) is None:
         spans = locate_answers(sentence, answers)
@@ -128,7 +131,7 @@ def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str
         predicate=text["predicate"] or None,
         predicate_span=predicate,
         voice=text["voice"].casefold() or None,
-        item=text["item"] or None,
+        item=re.sub(r"^([0-9]+)\.0$", r"\1", text["item"]) or None,
         split=SPLIT_NAMES.get(text["split"].casefold()),
         extra=FrozenDict(extra),
     )
@@ -139,6 +142,7 @@ def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> I
     layouts: dict[tuple[str, ...], dict[str, str]] = {}
     spellings: dict[str, str] = {}
     names: dict[str, None] = {}
+    unplaced = []
     for number, record in records:
         place = f"{name}, {unit} {number}"
         if not isinstance(record, Mapping):
@@ -155,8 +159,14 @@ def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> I
         if isinstance(example, str):
             yield Skip(example, name, number)
         else:  # "experiencer" and "Experiencer" are one role
+            unplaced += [number] * bool(example.predicate and not example.predicate_span)
             role = spellings.setdefault(example.role.casefold(), example.role)
             yield replace(example, role=role, origin=(name, number))
+    if unplaced:
+        warn(
+            f"{name}: in {len(unplaced)} rows, first {unit} {unplaced[0]}, the predicate is not in the sentence "
+            "exactly once, so the verb floors are left out. Write it as it stands there, or add predicate_start."
+        )
     if layouts:
         check_columns(names, name)
 
