@@ -69,14 +69,14 @@ def add_curve(
             mode="none",
             hoverinfo="skip",
             showlegend=False,
-            legendgroup=name,
+            legendgroup=label(name),
             **cell,
         )
     figure.add_scatter(
         x=frame[x],
         y=frame[y],
         name=label(name),
-        legendgroup=name,
+        legendgroup=label(name),
         showlegend=legend,
         mode="lines+markers" if dash == "solid" else "lines",
         line={"color": colour, "dash": dash},

@@ -77,6 +77,8 @@ class Result:
         _KINDS[cls.kind] = cls
 
     def __post_init__(self) -> None:
+        # As JSON would give them back, so that a loaded result equals the saved one.
+        object.__setattr__(self, "settings", json.loads(json.dumps(freeze(self.settings))))
         for part in fields(self):
             if isinstance(value := getattr(self, part.name), np.ndarray):
                 value.flags.writeable = False

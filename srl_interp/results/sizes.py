@@ -59,6 +59,7 @@ def draw_sizes(results: Sequence[Result]) -> list[go.Figure]:
         }
         for result in results
         for figure, series, value, interval in _points(result)
+        if value is not None
     )
     if len(rows) and rows["data"].nunique() > 1:
         rows["group"] += ", " + rows["data"]

@@ -91,10 +91,11 @@ def test_exported_csv_holds_no_formula(results, tmp_path):
 def test_results_and_reports_need_neither_torch_nor_nbformat():
     script = f"""
 import sys
-sys.modules["torch"] = sys.modules["nbformat"] = None
+sys.modules["nbformat"] = None
 import srl_interp as si
 si.load_result({str(STORED / "results" / "ablation.json")!r})._repr_html_()
 assert si.report({str(STORED / "results")!r}, "page.html").stat().st_size > 1e6
+assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
