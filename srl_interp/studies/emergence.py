@@ -17,6 +17,7 @@ from srl_interp.support.files import PathLike
 from srl_interp.train.loop import main_process_holds, processes
 from srl_interp.train.runs import Run
 from srl_interp.train.spans import REGIMES
+from srl_interp.train.tasks import Schedule
 
 from .finetuning import finetune
 from .setup import Preset, describe_protocol, resolve_data, versions
@@ -61,6 +62,17 @@ def emergence(
         raise OptionError(f"The emergence score needs the regimes {', '.join(_CORE)}.")
     series, rules = seed_series(check_count("seed", seed, 0), check_count("seeds", seeds)), Protocol.named(protocol)
     corpus = resolve_data(data, rules)
+    # A mistake must surface before the folder is tied to these settings.
+    corpus.filled_split(split)
+    Schedule(
+        epochs=epochs,
+        patience=patience,
+        batch_size=1 if batch_size is None else batch_size,
+        learning_rate=1.0 if full_learning_rate is None else full_learning_rate,
+        accumulation=accumulation,
+        precision=precision,
+    )
+    limit = None if limit is None else check_count("limit", limit)
     about = describe_plain(load_plain(model, tokenizer=tokenizer))
     shared: dict[str, Any] = {"epochs": epochs, "patience": patience, "batch_size": batch_size, "precision": precision}
     shared |= {"split": split, "limit": limit}

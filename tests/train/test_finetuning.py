@@ -68,6 +68,8 @@ def test_a_wrapped_model_is_refused(gpt2):
 
 
 def test_emergence_runs_each_seed_once(folder, monkeypatch):
+    with pytest.raises(si.SrlInterpError, match="epochs must be"):
+        si.emergence(folder, out="study", **{**QUICK, "epochs": 0})
     si.emergence(folder, out="study", seeds=1, **QUICK)
     stamp = Path("study/full/seed-42/result.json").stat().st_mtime_ns
     result = si.emergence(folder, out="study", seeds=2, **QUICK)
