@@ -22,6 +22,8 @@ def say(text: object, *, error: bool = False) -> None:
 
 def check_out(out: Path) -> None:
     """Fail before the work, not after it."""
+    if out.suffix.lower() in (".csv", ".json", ".html") and not out.is_dir():
+        raise StorageError(f"--out takes a folder, not {out.name}. It gets result.json, figure.html and examples.csv.")
     if (out / "run.json").exists():
         raise StorageError(f"{out} holds a training run, whose result would be replaced. Choose another --out.")
     with atomic(out / ".writable") as scratch:

@@ -56,8 +56,10 @@ def _describe(source: str, labels: str | None, skipped: bool, rows: bool) -> tup
     elif corpus.skips:
         lines.append("--skipped lists them with their lines.")
     if rows:
-        fields = ("split", "role", "sentence", "question", "answer", "answers", "predicate", "item", "extra")
-        facts["rows"] = [{name: getattr(example, name) for name in fields} for example in corpus.examples]
+        fields = ("role", "sentence", "question", "answer", "answers", "predicate", "item", "extra")
+        facts["rows"] = [
+            {"split": s, **{name: getattr(e, name) for name in fields}} for s in SPLITS for e in corpus.split(s)
+        ]
         lines += [" | ".join(str(value) for value in row.values()) for row in facts["rows"]]
     return facts, lines
 

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -164,6 +163,6 @@ def build_command(name: str) -> Callable[..., None]:
         elif out:
             check_out(out)
         result = function(**resolve(function, options))
-        emit(result, None if out is None or Path(out).suffix == ".csv" else out, as_json)
+        emit(result, None if name == "tag" and out and out.suffix.lower() == ".csv" else out, as_json)
 
     return with_options(command, VERBS[name])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,7 @@ class Example:
     role_source: str = "given"
     item: str | None = None
     split: str | None = None
+    """The split that its source gave it. One that `load_data` makes is not written here."""
     extra: Mapping[str, Any] = field(default=FrozenDict())
     origin: tuple[str, int] = field(default=("", 0), compare=False, repr=False)
     """The file and line that it came from."""
@@ -61,6 +62,13 @@ class Skip:
     reason: str
     file: str
     line: int
+
+
+def respell_roles(examples: Iterable[Example], known: Iterable[str] = ()) -> tuple[Example, ...]:
+    """ "experiencer" and "Experiencer" are one role. It is spelled as in `known`, or else as it first comes."""
+    spellings = {role.casefold(): role for role in known}
+    spelled = ((example, spellings.setdefault(example.role.casefold(), example.role)) for example in examples)
+    return tuple(example if role == example.role else replace(example, role=role) for example, role in spelled)
 
 
 def count_skips(skips: Iterable[Skip]) -> Mapping[str, int]:

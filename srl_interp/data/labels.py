@@ -12,6 +12,7 @@ from typing import Any
 
 from srl_interp.support.errors import DataError, suggest
 from srl_interp.support.files import PathLike, read_json, write_text
+from srl_interp.support.frozen import freeze
 from srl_interp.support.text import spreadsheet_cell
 
 from .documents import Document
@@ -76,7 +77,10 @@ def write_table(path: PathLike, table: Mapping[str, Sequence[Any]], tagger: str)
 def _by_id(pairs: Iterable[tuple[Any, Any]], name: str) -> Labeller:
     labels: dict[str, str] = {}
     for key, label in pairs:
-        if not is_blank(label) and labels.setdefault(str(key).strip(), str(label).strip()) != str(label).strip():
+        if (
+            not is_blank(freeze(label))
+            and labels.setdefault(str(key).strip(), str(label).strip()) != str(label).strip()
+        ):
             raise DataError(f"{name} gives the id {key} two labels. Keep one.")
     return lambda example: labels.get(example.id)
 

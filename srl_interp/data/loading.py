@@ -10,8 +10,8 @@ from typing import Any
 from srl_interp.support.errors import DataError, UnreachableError, suggest, warn
 
 from .catalogue import SOURCES
-from .examples import SPLITS, Corpus, Example, Skip, count_skips
-from .formats import Row, in_split, read_path
+from .examples import SPLITS, Corpus, Example, Skip, count_skips, respell_roles
+from .formats import Row, read_path
 from .labels import open_labels
 from .propositions import Framed, pose_questions
 from .readers import records
@@ -33,7 +33,7 @@ def load_data(source: Any = "auto", *, labels: Any = None) -> Corpus:
 
     Rows with no split are split 70/15/15 by item, else by sentence.
     """
-    if isinstance(source, Corpus) and labels is not None and labels != source.labels:
+    if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
         raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
     corpus = _read(source)
     return corpus if labels is None or isinstance(source, Corpus) else _relabel(corpus, labels)
@@ -93,7 +93,8 @@ def _read(source: Any) -> Corpus:
 def _read_memory(source: Any) -> Iterable[Row]:
     if isinstance(source, Mapping):
         if source and all(key in records.SPLIT_NAMES for key in source):
-            return [row for key in source for row in in_split(_read_memory(source[key]), records.SPLIT_NAMES[key])]
+            rows = ((row, records.SPLIT_NAMES[key]) for key in source for row in _read_memory(source[key]))
+            return [row if isinstance(row, Skip) else replace(row, split=split) for row, split in rows]
         raise DataError("A mapping must have splits as keys (train, dev, test). Pass columns as a DataFrame.")
     if hasattr(source, "columns") and hasattr(source, "to_dict"):
         records.check_columns(source.columns, "The DataFrame")
@@ -102,10 +103,10 @@ def _read_memory(source: Any) -> Iterable[Row]:
         source = source.to_dict("records")
     if not isinstance(source, Iterable) or isinstance(source, bytes):
         raise DataError(f"Data is a name, a path, a Corpus or a table of questions, not {type(source).__name__}.")
-    rows = list(source)
-    if rows and all(isinstance(row, Example) for row in rows):
-        return rows
-    return records.read(enumerate(rows, 1), "in-memory data", "row")
+    listed = list(source)
+    if listed and all(isinstance(row, Example) for row in listed):
+        return listed
+    return records.read(enumerate(listed, 1), "in-memory data", "row")
 
 
 def assemble(name: str, rows: Iterable[Row]) -> Corpus:
@@ -125,10 +126,9 @@ def assemble(name: str, rows: Iterable[Row]) -> Corpus:
             f"{name}: {given[False]} rows have no split while the others do, first on line {stray.origin[1]}. "
             "Fill in the column, or remove it."
         )
-    if given[False]:
-        parts = zip(SPLITS, partition(examples, SHARES, "split"), strict=True)
-        examples = [replace(example, split=split) for split, part in parts for example in part]
-    train, dev, test = (tuple(example for example in examples if example.split == split) for split in SPLITS)
+    spelled = respell_roles(examples)
+    by_name = (tuple(example for example in spelled if example.split == split) for split in SPLITS)
+    train, dev, test = partition(spelled, SHARES, "split") if given[False] else by_name
     labels = "+".join(sorted({example.role_source for example in examples}))
     return Corpus(
         name=name, train=train, dev=dev, test=test, skips=tuple(skips), labels=labels, split_given=not given[False]

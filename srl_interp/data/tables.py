@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -49,10 +50,13 @@ class Table:
 
     def records(self) -> Iterator[Record]:
         width = max(index for index, name in enumerate(self.header, 1) if name)
-        for line, cells in self.rows:
-            if all(map(is_blank, cells)):
-                continue
-            if self.delimiter and (len(cells) > len(self.header) and not all(map(is_blank, cells[width:]))):
+        rows = [(line, cells) for line, cells in self.rows if not all(map(is_blank, cells))]
+        # Some programs end every row with a delimiter. A row that is longer still has a delimiter inside a cell.
+        lengths = Counter(len(cells) for _, cells in rows)
+        usual = max([len(self.header), *(length for length, count in lengths.items() if count > len(rows) / 2)])
+        for line, cells in rows:
+            surplus = len(cells) > len(self.header) and not all(map(is_blank, cells[width:]))
+            if self.delimiter and (surplus or len(cells) > usual):
                 raise self.document.fault(
                     line,
                     f"{len(cells)} cells under a header of {width}. Put text that holds {self.delimiter!r} in quotes.",

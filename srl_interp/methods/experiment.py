@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,9 @@ class Experiment:
         self._profiled: dict[str, list[Encoded]] = {}
         if protocol.fit == "converged" and protocol.seeds > 1 and self.head is None:
             raise OptionError("A converged head is the same for every seed. Use seeds=1, or fit='adamw'.")
-        if protocol.positions == "predicate" and not all(example.predicate_span for example in samples.pool):
-            raise DataError("positions='predicate' needs a predicate that occurs once in each scored sentence.")
+        used = chain(samples.pool, samples.corpus.train)
+        if protocol.positions == "predicate" and not all(example.predicate_span for example in used):
+            raise DataError("positions='predicate' needs the predicate's place in every training and scored sentence.")
 
     def key(self, items: Sequence[Encoded], *parts: Any) -> list[Any]:
         return [self.identity["fingerprint"], hash_items(items), *parts]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from srl_interp.data.examples import SPLITS, Corpus, Example
+from srl_interp.data.examples import SPLITS, Corpus, Example, respell_roles
 from srl_interp.data.sampling import partition, sample
 from srl_interp.engine.encoding import Encoded, Reader, encode
 from srl_interp.support.errors import DataError, check_choice, check_count
@@ -43,6 +43,8 @@ class Samples:
             self.split, self.pool = "all", score_on.examples
         else:
             self.pool = self.target.filled_split(split)
+        if score_on:
+            self.pool = respell_roles(self.pool, corpus.roles)
         if self.split == "train" and not score_on:
             self.notes.append("The training split was scored, so these figures are not held out.")
 
@@ -52,7 +54,8 @@ class Samples:
         return items
 
     @cached_property
-    def train(self) -> list[Encoded]:
+    def unseen(self) -> tuple[Example, ...]:
+        """The training split without the sentences that are scored."""
         examples = self.corpus.filled_split("train")
         if self.pool is not examples:
             seen = {example.sentence for example in self.pool}
@@ -65,7 +68,11 @@ class Samples:
             if len(kept) < len(examples):
                 self.skipped["training sentence is also scored"] += len(examples) - len(kept)
             examples = kept
-        return self._filled(self._encode(sample(examples, self.limit, "train", self.seed, per_role=RARE_ROLE)))
+        return examples
+
+    @cached_property
+    def train(self) -> list[Encoded]:
+        return self._filled(self._encode(sample(self.unseen, self.limit, "train", self.seed, per_role=RARE_ROLE)))
 
     @cached_property
     def scorable(self) -> list[Encoded]:

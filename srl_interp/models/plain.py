@@ -90,6 +90,9 @@ def quiet_transformers() -> Iterator[None]:
 def split_revision(source: str | os.PathLike[str], revision: str | None) -> tuple[str, str | None]:
     """A hub id or a folder, and the revision from `name@revision` or the option."""
     name = os.path.expanduser(os.fspath(source))
+    # A short name outranks a folder that happens to have it, such as `--out gpt2`. That folder is "./gpt2".
+    if isinstance(source, str) and source in SHORT_NAMES:
+        return SHORT_NAMES[source], revision
     if os.path.isdir(name):
         if revision:
             raise ModelError(f"{name} is a folder, which has no revisions. Pass the checkpoint's own folder.")

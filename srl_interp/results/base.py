@@ -210,6 +210,8 @@ def load_result(path: PathLike) -> Result:
     kind = content.pop("kind", None)
     if not isinstance(kind, str) or kind not in _MODULES:
         raise StorageError(f"{path} holds a result of the unknown kind {kind!r:.40}. Upgrade srl-interp.")
+    if "folder" in content and Path(path).name == "result.json" and Path(path).with_name("run.json").exists():
+        content["folder"] = str(Path(path).parent)  # a run's folder may have moved since
     importlib.import_module(f"{__package__}.{_MODULES[kind]}")
     try:
         result = TypeAdapter(_KINDS[kind]).validate_python(content)

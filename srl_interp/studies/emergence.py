@@ -79,7 +79,13 @@ def emergence(
     study = Run.at(
         out,
         "emergence",
-        {"model": about["fingerprint"], "data": corpus.hash, "protocol": vars(rules), "seed": seed, **shared}
+        {
+            "model": [about["fingerprint"], about["tokenizer"]],
+            "data": corpus.hash,
+            "protocol": vars(rules),
+            "seed": seed,
+            **shared,
+        }
         | {"full_learning_rate": full_learning_rate},
     )
     conditions = [(regime, False) for regime in REGIMES if regime in regimes]

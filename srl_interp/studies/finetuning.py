@@ -21,7 +21,7 @@ from srl_interp.train.spans import REGIMES, SpanTask
 from srl_interp.train.tasks import Schedule
 
 from .setup import Preset, describe_protocol, resolve_data
-from .training import describe_plain, located, open_run, training_fields
+from .training import describe_plain, open_run, training_fields
 
 # The paper's batch size and rate of full fine-tuning, by the widest model that they apply to.
 _BY_WIDTH = ((128, 64, 4e-5), (256, 48, 2e-5), (float("inf"), 32, 1e-5))
@@ -125,7 +125,7 @@ def finetune(
             warnings=(*flaw, *samples.warnings()),
         )
 
-    return located(train(task, schedule, run, str(settings["title"]), conclude), run)
+    return train(task, schedule, run, str(settings["title"]), conclude)
 
 
 def _tables(samples: Samples, items: list[Encoded], scores: Scores, metric: str) -> dict[str, Table]:

@@ -15,7 +15,7 @@ from srl_interp.train.loop import History, processes, train
 from srl_interp.train.tasks import Schedule
 from srl_interp.train.token_files import open_tokens
 
-from .training import describe_plain, located, open_run, training_fields
+from .training import describe_plain, open_run, training_fields
 
 
 def pretrain(
@@ -106,4 +106,4 @@ def pretrain(
         metrics = {"perplexity": history.epochs[history.best_epoch - 1]["perplexity"], "corpus_tokens": len(parts[0])}
         return Training(**training_fields(run, history, settings, schedule), metrics=metrics)
 
-    return located(train(task, schedule, run, "Pre-training", conclude), run)
+    return train(task, schedule, run, "Pre-training", conclude)

@@ -25,7 +25,7 @@ from srl_interp.train.loop import History, train
 from srl_interp.train.proto_roles import FrozenTask, MarkedTask, ProtoTask
 from srl_interp.train.tasks import Schedule
 
-from .training import describe_plain, located, open_run, training_fields
+from .training import describe_plain, open_run, training_fields
 
 # Epochs, batch size and learning rate.
 _DEFAULTS = {"full": (5, 16, 2e-5), "frozen": (20, 64, 3e-4)}
@@ -142,7 +142,7 @@ def train_proto_roles(
             warnings=(f"{skipped} items were skipped: {TOO_LONG}.",) * bool(skipped),
         )
 
-    return located(train(task, schedule, run, "Training proto-roles", conclude), run)
+    return train(task, schedule, run, "Training proto-roles", conclude)
 
 
 def _score(

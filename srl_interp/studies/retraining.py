@@ -1,6 +1,7 @@
 """The two kinds of ablation that train the backbone, for `ablate`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class Retraining:
         run = finetune(
             self.source,
             regime,
-            data=samples.corpus,
+            data=samples.corpus if samples.target is samples.corpus else replace(samples.corpus, train=samples.unseen),
             protocol=self.protocol,
             silence=silence,
             split=samples.split if samples.target is samples.corpus else "dev",

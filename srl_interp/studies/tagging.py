@@ -31,7 +31,7 @@ from srl_interp.train.tagging import Propositions, TaggingTask
 from srl_interp.train.tasks import Schedule
 
 from .setup import versions
-from .training import describe_plain, located, open_run, training_fields
+from .training import describe_plain, open_run, training_fields
 
 _WORD = re.compile(r"-[LR][RSC]B-|``|''|n't|'\w+|\w+?(?=n't)|\w+(?:[.,]\d+)*|\S")
 """Close to the web treebank's words: hyphens and clitics stand alone."""
@@ -143,7 +143,7 @@ def train_tagger(
         )
 
     task = TaggingTask(tagger, parts["train"], parts["dev"], dropout)
-    return located(train(task, schedule, run, "Training the tagger", conclude), run)
+    return train(task, schedule, run, "Training the tagger", conclude)
 
 
 def tag(model: Any, data: Any = "auto", *, out: PathLike | None = None, device: str | None = None) -> Tagging:

@@ -1,12 +1,12 @@
 """What the verbs that train share: naming a model, and turning a run's history into a result."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
+from srl_interp.models.model import count_user_hooks
 from srl_interp.models.plain import Plain, describe_config, hash_weights
 from srl_interp.results.base import Table, tabulate
-from srl_interp.results.training import Training
+from srl_interp.support.errors import ModelError
 from srl_interp.support.hashing import digest
 from srl_interp.train.loop import History, processes
 from srl_interp.train.runs import Run
@@ -14,15 +14,16 @@ from srl_interp.train.tasks import Schedule
 
 from .setup import versions
 
-T = TypeVar("T", bound=Training)
-
 
 def describe_plain(plain: Plain) -> dict[str, Any]:
+    if count_user_hooks(plain.module):
+        raise ModelError(f"{plain.name} carries torch hooks, which a saved model would lose. Remove them first.")
     fingerprint = digest(hash_weights(plain.module), describe_config(plain.module.config))[:16]
     return {
         "name": plain.name,
         "revision": plain.revision,
         "fingerprint": fingerprint,
+        "tokenizer": digest(plain.tokenizer.definition(), plain.tokenizer.separator)[:16],
         "parameters": plain.module.num_parameters(),
     }
 
@@ -32,7 +33,7 @@ def open_run(out: Any, verb: str, settings: Mapping[str, Any], schedule: Schedul
 
     def content(value: Any) -> Any:
         if isinstance(value, Mapping) and "name" in value:
-            return value.get("fingerprint") or value.get("hash") or value
+            return {key: value[key] for key in ("fingerprint", "tokenizer", "hash") if key in value}
         return value
 
     identity = {key: content(value) for key, value in settings.items() if key != "title"}
@@ -49,8 +50,3 @@ def training_fields(
         "settings": {**settings, **vars(schedule), "processes": processes().num_processes, "versions": versions()},
         "tables": {"main": tabulate(history.epochs), "curve": tabulate(history.curve), **tables},
     }
-
-
-def located(result: T, run: Run) -> T:
-    """The folder may have moved since the result was written."""
-    return replace(result, folder=str(run.folder))

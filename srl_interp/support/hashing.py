@@ -7,6 +7,11 @@ import numpy as np
 import xxhash
 
 
+def _plain(value: Any) -> Any:
+    """A NumPy number hashes as the Python number of the same value."""
+    return value.item() if isinstance(value, np.generic) else str(value)
+
+
 def digest(*parts: Any) -> str:
     """A 128-bit hash of arrays, bytes and JSON values."""
     state = xxhash.xxh3_128()
@@ -15,7 +20,7 @@ def digest(*parts: Any) -> str:
             state.update(f"{part.dtype}{part.shape}".encode())
             state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
-            raw = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
+            raw = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=_plain).encode()
             state.update(f"{len(raw)}:".encode() + raw)
     return state.hexdigest()
 

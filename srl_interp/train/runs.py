@@ -21,6 +21,7 @@ from torch import Tensor
 from srl_interp.readouts.heads import load_tensors, save_tensors
 from srl_interp.support.errors import StorageError
 from srl_interp.support.files import PARTIAL, PathLike, atomic, read_json, remove, write_json
+from srl_interp.support.frozen import freeze
 from srl_interp.support.hashing import digest
 
 VERSION = 1
@@ -41,7 +42,7 @@ class Run:
     @classmethod
     def at(cls, out: PathLike | None, verb: str, settings: Mapping[str, Any]) -> "Run":
         """With no `out`, the settings name the folder, so that the same call finds it again."""
-        plain = json.loads(json.dumps({"verb": verb, **settings}))
+        plain = json.loads(json.dumps(freeze({"verb": verb, **settings})))
         return cls(Path("runs", f"{verb}-{digest(plain)[:8]}") if out is None else Path(out).expanduser(), plain)
 
     @property

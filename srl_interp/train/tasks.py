@@ -46,6 +46,8 @@ class Schedule:
     save_every: float = 120
 
     def __post_init__(self) -> None:
+        for name, value in list(vars(self).items()):
+            object.__setattr__(self, name, value.item() if isinstance(value, np.generic) else value)
         for name in ("epochs", "batch_size", "accumulation", "patience", "max_steps"):
             if getattr(self, name) is not None or name in ("epochs", "batch_size", "accumulation"):
                 check_count(name, getattr(self, name))

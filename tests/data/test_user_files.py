@@ -97,6 +97,7 @@ def test_an_offset_settles_a_repeated_answer_and_other_rows_are_counted():
         (TEXT.replace(",role", ",rolle"), "no 'role' column"),
         (TEXT.replace(",condition", ",Answer"), "appears twice"),
         (TEXT + "A cat, a dog,Who?,cat,Agent,x,4,y\n", "line 6: 8 cells under a header of 7"),
+        (TEXT + "In May 1990,When?,In May, 1990,Time,x,4,\n", "line 6: 8 cells under a header of 7"),
         (TEXT + '"Never closed,Who?,x,Agent\n', "line 6: a quoted cell"),
         (TEXT.replace(",condition", ",split"), "line 2: split must be train, dev or test"),
         (TEXT.encode() + "Zoë,a,b,c".encode("cp1252"), "line 6: not valid UTF-8"),
@@ -113,7 +114,7 @@ def test_a_made_split_keeps_items_and_sentences_whole_in_any_row_order():
     rows = [{**ROW, "sentence": f"Dog {n // 3} ran.", "answer": "dog", "item": n // 2} for n in range(300)]
     corpus = si.load_data(rows)
     for field in ("item", "sentence"):
-        assert len({(getattr(e, field), e.split) for e in corpus.examples}) == len(
+        assert sum(len({getattr(e, field) for e in part}) for part in (corpus.train, corpus.dev, corpus.test)) == len(
             {getattr(e, field) for e in corpus.examples}
         )
     assert Counter(corpus.dev) == Counter(si.load_data(rows[::-1]).dev) and len(corpus.dev) == 48
@@ -131,3 +132,17 @@ def test_minimal_pairs_is_seeded_and_balanced(pairs):
     for example in core:
         after_by = example.sentence[: example.answers[0][0]].endswith(" by ")
         assert after_by == (example.role == "Agent" and example.voice == "passive")
+
+
+def test_examples_do_not_carry_a_made_split_into_another_corpus(pairs):
+    mine = si.load_data(SAMPLE).examples
+    assert not si.load_data(list(mine)).split_given
+    assert len(si.load_data({"train": pairs.dev, "dev": mine}).dev) == len(mine)
+
+
+def test_missing_markers_are_empty_cells_and_a_role_has_one_spelling():
+    rows = [{**ROW, "answer": "bit", "role": role, "item": "NA"} for role in ("Doer", "doer", "NA")]
+    corpus = si.load_data({"train": rows[:1], "dev": rows[1:]})
+    assert corpus.roles == ("Doer",) and corpus.skipped == {"no role": 1} and corpus.dev[0].item is None
+    labels = pd.DataFrame({"id": [e.id for e in si.load_data(SAMPLE).examples], "label": ["ARG0", None, None, None]})
+    assert si.load_data(SAMPLE, labels=labels).roles == ("Agent",)

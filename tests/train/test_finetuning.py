@@ -1,5 +1,7 @@
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import srl_interp as si
@@ -122,3 +124,18 @@ def test_a_bad_recipe_is_named(tmp_path, text, message):
     (path := tmp_path / "recipe.toml").write_text(text)
     with pytest.raises(si.SrlInterpError, match=message):
         si.run_recipe(path)
+
+
+def test_retraining_leaves_out_the_scored_sentences(folder, pairs, monkeypatch):
+    tasks, start, stimuli = [], SpanTask.__init__, pairs.train[:60]
+    monkeypatch.setattr(SpanTask, "__init__", lambda self, *args: tasks.append(self) or start(self, *args))
+    data = {"data": replace(pairs, train=pairs.train[:200], dev=pairs.dev[:20]), "score_on": stimuli}
+    si.ablate(folder, neurons={0: [1]}, retrain=True, controls=0, training={"max_steps": 1}, **data)
+    assert not {item.example.sentence for task in tasks for item in task.items} & {e.sentence for e in stimuli}
+
+
+def test_a_moved_run_is_still_its_own_model_and_numpy_seeds_work(folder):
+    run = si.finetune(folder, "head", out="first", seed=np.int64(3), **QUICK)
+    Path("first").rename("second")
+    assert si.load_result("second").model == Path("second/model")
+    assert si.finetune(folder, "head", out="second", seed=3, **QUICK).metrics == run.metrics

@@ -32,6 +32,8 @@ _SPELLINGS = {
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("dev", "development", "val", "valid", "validation"), "dev"
 )
+_FREE_TEXT = ("sentence", "question", "answer")
+_MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")  # as R, spreadsheets and databases write an empty cell
 _EDGE_PUNCTUATION = ".,;:!?\"'"
 
 
@@ -140,7 +142,6 @@ def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str
 def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> Iterator[Example | Skip]:
     """`records` are mappings, each with its line in the file or its number in memory."""
     layouts: dict[tuple[str, ...], dict[str, str]] = {}
-    spellings: dict[str, str] = {}
     names: dict[str, None] = {}
     unplaced = []
     for number, record in records:
@@ -152,16 +153,16 @@ def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> I
             layout = layouts[tuple(values)] = _map_columns(tuple(values), place)
             names |= dict.fromkeys(values)
         fields = {field: values.pop(column) for field, column in layout.items()}
+        fields = {field: v for field, v in fields.items() if field in _FREE_TEXT or str(v).strip() not in _MISSING}
         try:
             example = _parse(fields, {key: _kept(value) for key, value in values.items()})
         except ValueError as error:
             raise DataError(f"{place}: {error}.") from None
         if isinstance(example, str):
             yield Skip(example, name, number)
-        else:  # "experiencer" and "Experiencer" are one role
+        else:
             unplaced += [number] * bool(example.predicate and not example.predicate_span)
-            role = spellings.setdefault(example.role.casefold(), example.role)
-            yield replace(example, role=role, origin=(name, number))
+            yield replace(example, origin=(name, number))
     if unplaced:
         warn(
             f"{name}: in {len(unplaced)} rows, first {unit} {unplaced[0]}, the predicate is not in the sentence "
