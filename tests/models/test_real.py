@@ -15,6 +15,11 @@ pytestmark = pytest.mark.real
 SENTENCE = "The police dog tirelessly followed the ruthless criminal."
 
 
+def final_tolerance(model):
+    """In float32, transformers' own two attention kernels differ by 1.3e-4 at Pythia-70M's last layer."""
+    return 1e-3 if model.family.name == "pythia" else 1e-4
+
+
 @cache
 def plain(name):
     return load_plain(name).module
@@ -33,7 +38,7 @@ def test_ablation_equals_plain_torch_hooks(real):
         expected = tiny.hidden_states(reference, tokens[0])[-1]
     with torch.no_grad():
         found = model.run(tokens, tokens >= 0, hooks=si.hooks.ablate_neurons(model, {2: range(50)}))[0]
-    assert (found - expected).abs().max() < 1e-4 * expected.abs().max()
+    assert (found - expected).abs().max() < final_tolerance(model) * expected.abs().max()
 
 
 @pytest.mark.parametrize("rule", ["stable", "paper", "secant"])
@@ -42,7 +47,8 @@ def test_the_parts_add_up_to_the_plain_models_states(real, rule):
     result = si.decompose(model, SENTENCE, focus="The police dog", rule=rule)
     expected = tiny.hidden_states(reference, result.token_ids).numpy()
     errors = np.abs(result.beta + result.gamma + result.delta - expected).max((1, 2)) / np.abs(expected).max((1, 2))
-    assert result.beta.dtype == np.float32 and errors.max() < 1e-4
+    assert result.beta.dtype == np.float32 and result.completeness_error < 1e-4
+    assert errors[:-1].max() < 1e-4 and errors[-1] < final_tolerance(model)
     if rule == "paper" and not model.causal:
         assert "diverges" in result.warnings[0]
 
