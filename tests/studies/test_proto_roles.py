@@ -45,7 +45,7 @@ def test_a_frozen_head_learns_the_planted_rule_which_the_argument_carries(family
     result = si.explain(run, SENTENCE, **ASKED)
     assert (
         result.predicted == ("instigation",)
-        and result.to_frame().set_index("word")["contribution"].idxmax() == "doctor"
+        and result.to_frame().set_index("part")["contribution"].idxmax() == "argument"
     )
     study = si.contributions(run, data=data)
     assert study.to_frame("origin").query("measure == 'size of net'")["answer"].iloc[0] == "more from the argument"
