@@ -76,8 +76,14 @@ def read_copies(copies):
     return time.perf_counter() - start
 
 
+def peak_megabytes():
+    """On Linux, `ru_maxrss` starts at the parent process's, which would hide a smaller peak."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     seconds = globals()[sys.argv[1]](int(sys.argv[2]))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
-    print(json.dumps({"seconds": seconds, "peak_mb": peak}))
+    print(json.dumps({"seconds": seconds, "peak_mb": peak_megabytes()}))
