@@ -21,6 +21,8 @@ Hook = tuple[str, Callable[..., Any]]
 Tokens = Int[Tensor, "batch position"]
 Mask = Bool[Tensor, "batch position"]
 States = Float[Tensor, "batch position width"]
+_OWN_LENS_HOOKS = ("transformer_lens.model_bridge.component_setup",)
+_OWN_TORCH_HOOKS = ("transformer_lens.model_bridge", "transformers.")
 
 
 class _ReachedBlocks(Exception):
@@ -34,7 +36,8 @@ def count_user_hooks(module: torch.nn.Module) -> int:
         lens = {handle.hook.id: getattr(handle, "user_hook", None) for handle in getattr(part, "fwd_hooks", ())}
         for key, hook in (*part._forward_hooks.items(), *part._forward_pre_hooks.items()):
             origin = getattr(lens.get(key) or hook, "__module__", None) or ""
-            count += not origin.startswith(("transformer_lens.model_bridge", "transformers."))
+            # `with bridge.hooks(...)` wraps a user's function in one of the bridge's, so that package is no proof.
+            count += not origin.startswith(_OWN_LENS_HOOKS if key in lens else _OWN_TORCH_HOOKS)
     return count
 
 

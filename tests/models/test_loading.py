@@ -59,6 +59,15 @@ def test_a_users_hook_applies_and_survives(family):
     assert model.hooked.training and model.run(TOKENS, TOKENS > 0).equal(logits)
 
 
+def test_a_hook_in_a_with_block_bypasses_the_cache(model):
+    before = si.ablate(model, **QUICK)
+    with model.hooked.hooks(fwd_hooks=[("blocks.1.mlp.hook_post", lambda value, hook: value * 0)]):
+        during = si.ablate(model, **QUICK)
+    assert during.settings["model"]["user_hooks"] and not before.settings["model"]["user_hooks"]
+    assert during.log_prob.baseline != pytest.approx(before.log_prob.baseline)
+    assert si.ablate(model, **QUICK) == before
+
+
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, ZeroDivisionError])
 def test_hooks_do_not_outlive_an_error(model, failure):
     def fail(value, hook):
