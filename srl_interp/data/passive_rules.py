@@ -6,7 +6,7 @@ from .treebank import Tree
 
 _STATIVE = set(
     "be have get lack cost weigh resemble fit suit mean equal last become want wish thank total "
-    "say include comprise contain".split()
+    "say include comprise contain deserve".split()
 )
 _POLARITY = set("no nobody nothing none neither any anything anyone anybody".split())
 _MEASURES = set(
@@ -17,8 +17,16 @@ _IDIOMS = {
     tuple(pair.split("_"))
     for pair in "take_place take_care take_part take_look take_toll make_sense make_way make_day make_living "
     "give_birth give_way give_damn do_best do_trick hit_road hit_spot beg_question kick_bucket bite_bullet "
-    "break_ice cut_mustard stand_chance fit_bill".split()
+    "break_ice cut_mustard stand_chance fit_bill change_hand shake_hand lend_hand give_hand name_it do_it make_it "
+    "hit_nail work_wonder do_wonder call_bluff bite_dust leave_lot join_wagon toe_line take_cake take_leave take_shape "
+    "take_root take_turn take_chance take_shot take_walk take_nap take_seat take_break take_shower make_face make_bank "
+    "make_friend make_love make_fun make_difference make_point catch_eye catch_cold catch_fire catch_breath keep_eye "
+    "keep_track keep_pace lose_mind lose_heart lose_face lose_sight lose_track lose_temper change_mind blow_mind "
+    "blow_whistle ring_bell hit_hay hit_roof hit_nerve hit_wall pull_leg shoot_breeze face_music rock_boat miss_boat "
+    "jump_gun go_mile set_foot set_sail turn_corner turn_eye bear_fruit hold_water give_try give_shot give_rise".split()
 }
+_WITH_COMPLEMENT = set("put place lay set keep leave make turn hit hoist render hold".split())
+"""What follows their object belongs with the verb, and a "by" phrase would cut it off."""
 _OWNERS = {"my": "i", "our": "we", "your": "you", "ur": "you"}
 _GROUPS = {
     (): "VBD VBP VBZ",
@@ -44,6 +52,17 @@ def _is_bound(tree: Tree, subject: int, words: list[int]) -> bool:
         if (word in _OWNERS and speaker) or (word in ("his", "her", "its", "their") and not speaker):
             return True
     return any(tree.words[index].lower() == "own" for index in words)
+
+
+def _is_definite(tree: Tree, head: int) -> bool:
+    """An indefinite would leave the scope of a negation, and so change the meaning, by becoming the subject."""
+    determiners = {tree.words[index].lower() for index in (head, *tree.children(head, "det"))}
+    named = tree.tags[head] in ("PRP", "NNP", "NNPS") or bool(tree.children(head, "nmod:poss"))
+    return named or bool(determiners & {"the", "this", "that", "these", "those"})
+
+
+def _is_balanced(words: list[str]) -> bool:
+    return words.count('"') % 2 == 0 and all(words.count(a) == words.count(b) for a, b in ("()", "[]", "“”"))
 
 
 def _obstacles(tree: Tree, verb: int) -> Iterator[tuple[bool, str]]:
@@ -96,6 +115,13 @@ def _obstacles(tree: Tree, verb: int) -> Iterator[tuple[bool, str]]:
         tree.words[subject].lower() in ("all", "each", "both") or bool(tree.children(verb, "det")),
         "a floating quantifier",
     )
+    follows = any(index > right[-1] for index in tree.children(verb, "nmod", "advmod", "advcl", "acl", "amod"))
+    yield follows and tree.lemmas[verb] in _WITH_COMPLEMENT, "a complement after the object"
+    yield bool(tree.children(verb, "neg")) and not _is_definite(tree, theme), "an indefinite object under negation"
+    relative = tree.relations[verb] == "acl:relcl" and any(tree.tags[i].startswith("W") for i in left + right)
+    yield relative, "a relative pronoun inside an argument"
+    yield not all(_is_balanced([tree.words[i] for i in part]) for part in (left, right)), "an unclosed quote or bracket"
+    yield not tree.words[verb].replace("-", "").isalpha(), "a verb that is not a word"
 
 
 def find_obstacle(tree: Tree, verb: int) -> str | None:

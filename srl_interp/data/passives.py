@@ -74,6 +74,8 @@ def _participle(tree: Tree, verb: int) -> str:
     import lemminflect
 
     word = tree.words[verb].lower()
+    if word == tree.lemmas[verb] and tree.tags[verb] == "VBD" and word.endswith("ed"):  # the lemma is faulty
+        return word
     forms = lemminflect.getInflection(tree.lemmas[verb], "VBN")
     return word if tree.tags[verb] == "VBN" or word in forms or not forms else str(forms[0])
 
