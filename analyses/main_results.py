@@ -1,19 +1,53 @@
-"""The main job on one model of each family, and the controls for its confounds."""
+"""The runs on published models that the docs quote. Give names or patterns, such as 'gpt2.*', to make only those.
+
+A run is called MODEL.PROTOCOL.ANALYSIS. The limits are what two CPU cores can bear.
+"""
 
 import sys
-from functools import partial
+from fnmatch import fnmatch
+from functools import cache, partial
 
 from common import show, stored
 
 import srl_interp as si
 
-RUNS = {
-    "pythia-70m.standard.agent": {"model": "pythia-70m"},
-    "pythia-70m.standard.time": {"model": "pythia-70m", "role": "Time"},
-    "pythia-70m.on-pairs.agent": {"model": "pythia-70m", "score_on": "minimal-pairs"},
-    "gpt2.standard.agent": {"model": "gpt2", "limit": 1000},
-    "roberta-base.standard.agent": {"model": "roberta-base", "limit": 600},
+# The paper does not score the other roles, and leaving them out saves a third of the time.
+PAPER, STANDARD = si.Protocol.named("paper", others=0), si.Protocol()
+WHOLE = {"paper": PAPER, "standard": STANDARD}
+SHORT = {"paper": si.Protocol.named(PAPER, controls=1), "standard": si.Protocol(others=100)}
+MODELS = {"pythia-70m": (WHOLE, None), "gpt2": (WHOLE, None), "pythia-160m": (SHORT, 600), "pythia-410m": (SHORT, 300)}
+EMBEDDINGS = {
+    "protocol": si.Protocol.named(PAPER, seeds=2, controls=2),
+    "training": {"epochs": 2, "out": "runs/pythia-70m"},
 }
 
-for name in sys.argv[1:] or RUNS:
-    show(name, stored(name, partial(si.ablate, **{"role": "Agent", "data": "qasrl", **RUNS[name]})))
+RUNS = {}
+for model, (protocols, limit) in MODELS.items():
+    for name, protocol in protocols.items():
+        twin = (model, name) == ("pythia-70m", "standard")
+        RUNS[f"{model}.{name}.layers"] = partial(si.probe_layers, protocol=protocol, twin=twin, limit=limit or 1000)
+        for role in ("Agent", "Time"):
+            RUNS[f"{model}.{name}.{role.lower()}"] = partial(si.ablate, role=role, protocol=protocol, limit=limit)
+RUNS |= {
+    "pythia-70m.embeddings.agent": partial(si.ablate, role="Agent", train_embeddings=True, **EMBEDDINGS),
+    "pythia-70m.embeddings.time": partial(si.ablate, role="Time", train_embeddings=True, **EMBEDDINGS),
+    "pythia-70m.paper.circuit": partial(si.circuit, protocol=PAPER),
+    "pythia-70m.standard.circuit": partial(si.circuit, limit=1000),
+    "gpt2.paper.circuit": partial(si.circuit, protocol=PAPER),
+    "gpt2.standard.circuit": partial(si.circuit, protocol=si.Protocol(others=0), limit=500),
+    "pythia-70m.paper.neurons": partial(si.find_neurons, protocol=PAPER, points=300),
+    "pythia-70m.standard.neurons": partial(si.find_neurons, limit=2000, points=300),
+    "pythia-70m.on-pairs.agent": partial(si.ablate, score_on="minimal-pairs"),
+    "roberta-base.standard.agent": partial(si.ablate, limit=600),
+}
+load = cache(si.load_model)
+
+
+def compute(name: str) -> si.Result:
+    model, protocol, _ = name.split(".")
+    return RUNS[name](model if protocol == "embeddings" else load(model), data="qasrl")
+
+
+for pattern in sys.argv[1:] or ["*"]:
+    for name in filter(partial(fnmatch, pat=pattern), RUNS):
+        show(name, stored(name, partial(compute, name)))

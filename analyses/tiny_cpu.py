@@ -24,6 +24,12 @@ STEPS = {
     "cka": temporal_cka,
     "random-paper": lambda: si.run_recipe("training/random-tiny.toml"),
     "circuit": lambda: si.circuit(MODEL, data="qasrl"),
+    "paper.circuit": lambda: si.circuit(MODEL, data="qasrl", protocol="paper"),
+    "layers": lambda: si.probe_layers(MODEL, data="qasrl", after=f"{REGIMES}/frozen/seed-42"),
+    "paper.layers": lambda: si.probe_layers(MODEL, data="qasrl", protocol="paper", limit=500),
+    "neurons": lambda: si.find_neurons(MODEL, data="qasrl", points=300),
+    "paper.neurons": lambda: si.find_neurons(MODEL, data="qasrl", protocol="paper", points=300),
+    "matrix": lambda: si.ablation_matrix(MODEL, data="qasrl"),
     "checkpoints": lambda: si.probe_layers(MODEL, data="qasrl", checkpoints=True, limit=1000),
 }
 

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import typer
 
 import srl_interp
+from srl_interp.support.hashing import digest
 
 from .options import parse_pairs
 from .output import Json, Out, check_out, emit, say
-from .verbs import LOADING, Verb, parse, resolve, with_options
+from .verbs import LOADING, Verb, parse, with_options
 
 SURVEY = Verb(
     "Write one offline HTML page: the whole study of a model, or saved results compared by size.",
@@ -35,6 +36,8 @@ def _report(
     as_json: Json = False,
     **values: Any,
 ) -> None:
+    from srl_interp.studies.recipes import fold_options
+
     page, folder = (out, None) if out.suffix == ".html" else (out / "report.html", out)
     check_out(page.parent)
     results: list[Any] = []
@@ -42,10 +45,11 @@ def _report(
         if _is_saved(source):
             results.append(source)
             continue
-        for result in srl_interp.survey(**resolve(srl_interp.survey, {"model": source, **parse(SURVEY, values)})):
+        options = fold_options(srl_interp.survey, {"model": source, **parse(SURVEY, values)})
+        for result in srl_interp.survey(**options):
             results.append(result)
             if folder:
-                result.save(folder / f"{len(results):02d}-{result.kind}.json")
+                result.save(folder / f"{result.kind}-{digest(result.settings)[:8]}.json")
     srl_interp.report(results, page)
     say(json.dumps({"report": str(page)}) if as_json else f"Wrote {page}")
 
@@ -62,14 +66,14 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a recipe, such as those in training/."""
-    from srl_interp.studies.recipes import read_recipe, takes
+    from srl_interp.studies.recipes import fold_options, read_recipe, takes
 
     verb, options = read_recipe(recipe, parse_pairs(overrides or []))
     if out and takes(verb, "out"):
         options["out"] = out
     elif out:
         check_out(out)
-    emit(verb(**options), out, as_json)
+    emit(verb(**fold_options(verb, options)), out, as_json)
 
 
 def sweep(

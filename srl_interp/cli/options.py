@@ -45,6 +45,14 @@ def parse_numbers(texts: list[str]) -> list[Any]:
     return [parse_value(word) for word in parse_words(texts)]
 
 
+def parse_phrase(text: str) -> str | tuple[int, int]:
+    return (int(span[1]), int(span[2])) if (span := re.fullmatch(r"\(([0-9]+), ?([0-9]+)\)", text)) else text
+
+
+def parse_token(text: str) -> str | int:
+    return int(text[3:]) if re.fullmatch(r"id:[0-9]+", text) else text
+
+
 def parse_neurons(text: str) -> Any:
     if os.path.exists(text):
         from srl_interp.results.base import load_result
@@ -130,13 +138,14 @@ OPTIONS = {
     "save_every": Option(float, "Seconds between saves of the state to resume from."),
     "predicates": Option(str, "verbs (default) or all."),
     "dropout": Option(bool, "Train with dropout (default)."),
-    "focus": Option(str, "The words in focus. By default, each word in turn."),
+    "focus": Option(str, "The words in focus, or a character span as '(4, 10)'. By default, each word.", parse_phrase),
     "rule": Option(str, "stable (default), paper or secant."),
     "rules": Option(_WORDS, "Rules to compare, split by commas.", parse_words),
     "special": Option(str, "The part that special tokens go to: gamma (default) or delta."),
-    "target": Option(str, "The next token whose logit is split. By default, the likeliest."),
-    "predicate": Option(str, "The verb, as it stands in the sentence."),
-    "argument": Option(str, "The noun phrase, as it stands in the sentence."),
+    "target": Option(str, "The next token whose logit is split, or id:464. By default, the likeliest.", parse_token),
+    "predicate": Option(str, "The verb as it stands in the sentence, or a span as '(4, 10)'.", parse_phrase),
+    "argument": Option(str, "The noun phrase as it stands in the sentence, or a span.", parse_phrase),
+    "modifiers": Option(bool, "Put the whole argument in focus, with its modifiers."),
     "property": Option(str, "A proto-role property; instigation by default."),
     "head": Option(str, "A frozen-backbone run of train-proto-roles, in place of the bundled head."),
     "mode": Option(str, "full (default) or frozen."),

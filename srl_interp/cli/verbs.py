@@ -95,7 +95,9 @@ VERBS = {
         f"predicate argument property rule head {LOADING}",
     ),
     "contributions": Verb(
-        "Predicate against argument contributions over a corpus.", "model", f"rule head split seed {_RATINGS} {LOADING}"
+        "Predicate against argument contributions over a corpus.",
+        "model",
+        f"rule modifiers head split seed {_RATINGS} {LOADING}",
     ),
     "faithfulness": Verb(
         "How well each rule predicts what removing a word does.",
@@ -103,21 +105,6 @@ VERBS = {
         f"property rules head split seed {_RATINGS} {LOADING}",
     ),
 }
-
-
-def resolve(function: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Fold the options that belong to `load_data`, `load_model` and `Protocol` into the verb's own."""
-    options, accepted = dict(given), inspect.signature(function).parameters
-    if "labels" in options:
-        options["data"] = srl_interp.load_data(options.get("data", "qasrl"), labels=options.pop("labels"))
-    if "change" in options:
-        options["protocol"] = srl_interp.Protocol.named(options.get("protocol", "standard"), **options.pop("change"))
-    if "revision" in options:
-        options["model"] += f"@{options.pop('revision')}"
-    if any(name in options and name not in accepted for name in LOADING.split()):
-        loading = {name: options.pop(name) for name in LOADING.split() if name in options}
-        options["model"] = srl_interp.load_model(options["model"], **loading)
-    return options
 
 
 def describe(verb: Verb) -> list[inspect.Parameter]:
@@ -156,13 +143,15 @@ def with_options(command: Callable[..., None], verb: Verb) -> Callable[..., None
 
 def build_command(name: str) -> Callable[..., None]:
     def command(*, out: Out = None, as_json: Json = False, **values: Any) -> None:
+        from srl_interp.studies.recipes import fold_options
+
         function, options = getattr(srl_interp, name), parse(VERBS[name], values)
         keeps_folder = "out" in inspect.signature(function).parameters
         if out and keeps_folder:
             options["out"] = out
         elif out:
             check_out(out)
-        result = function(**resolve(function, options))
+        result = function(**fold_options(function, options))
         emit(result, None if name == "tag" and out and out.suffix.lower() == ".csv" else out, as_json)
 
     return with_options(command, VERBS[name])

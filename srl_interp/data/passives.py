@@ -47,6 +47,7 @@ class Passive:
     """Word ranges are end exclusive. `predicate` runs from the first auxiliary to "by"."""
 
     words: tuple[str, ...]
+    glued: frozenset[int]
     old_to_new: dict[int, int]
     subject: tuple[int, int]
     predicate: tuple[int, int]
@@ -129,8 +130,13 @@ def passivise(tree: Tree, verb: int) -> Passive | str:
     kept = list(zip(tree.words, range(len(tree.words)), strict=True))
     pieces = [*kept[:start], *front, *group, *agent, *kept[end:]]
     middle = start + len(front)
+    # Each phrase keeps its own spacing, and the clause that of its two edges. The new verb group is spaced.
+    spaced = range(middle - 1, middle + len(group))
+    edges = {start - 1: start - 1, spaced.stop + len(agent) - 1: end - 1}
+    glued = (new for new, (_, old) in enumerate(pieces) if new not in spaced and edges.get(new, old) in tree.glued)
     return Passive(
         words=tuple(text for text, _ in pieces),
+        glued=frozenset(glued),
         old_to_new={old: new for new, (_, old) in enumerate(pieces) if old is not None},
         subject=(start, middle),
         predicate=(middle, middle + len(group)),

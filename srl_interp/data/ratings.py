@@ -25,11 +25,13 @@ class Item:
 
     `function` is the argument's place on the surface: subject, object or other. In a generated passive the "by" phrase
     is the object, `original_function` is its place in the active sentence, and the ratings are that sentence's.
+    `core` is the argument without its modifiers. V1 marks no heads, so there it is the whole argument.
     """
 
     sentence: str
     predicate: Span
     argument: Span
+    core: tuple[Span, ...]
     ratings: tuple[tuple[int, ...], ...]
     sentence_id: str
     split: str

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
@@ -45,10 +45,11 @@ def word_spans(sentence: str) -> tuple[Span, ...]:
     return tuple(spans)
 
 
-def join_tokens(tokens: Sequence[str]) -> tuple[str, list[Span]]:
-    """A sentence with a space between tokens, and each token's place in it."""
-    ends = accumulate(len(token) + 1 for token in tokens)
-    return " ".join(tokens), [(end - 1 - len(token), end - 1) for token, end in zip(tokens, ends, strict=True)]
+def join_tokens(tokens: Sequence[str], glued: Collection[int] = ()) -> tuple[str, list[Span]]:
+    """A sentence with a space after each token but the `glued` ones, and each token's place in it."""
+    pieces = [token + " " * (index not in glued and index < len(tokens) - 1) for index, token in enumerate(tokens)]
+    starts = accumulate(map(len, pieces), initial=0)
+    return "".join(pieces), [(start, start + len(token)) for token, start in zip(tokens, starts, strict=False)]
 
 
 def _is_boundary(text: str, index: int, tokenised: bool) -> bool:

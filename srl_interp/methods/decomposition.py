@@ -1,11 +1,12 @@
 """Running a decomposition, and checking that it can be trusted."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from srl_interp.engine.batching import TOKEN_BUDGETS
@@ -23,42 +24,76 @@ ERROR_LIMIT = 1e-3
 Stacks = Float[Tensor, "row batch position width"]
 
 
-def load_for_rule(source: Any, rule: str) -> Model:
+def load_for_rule(source: Any, rule: str, device: str | None = None, dtype: str | None = None) -> Model:
     """`paper` runs in float64, as its authors ran it, unless the model is already loaded or the device has none."""
     unloaded = not isinstance(source, Model) and not is_wrapped(source)
-    model = load_model(
-        source, dtype="float64" if rule == "paper" and unloaded and choose_device().type != "mps" else None
-    )
+    if rule == "paper" and unloaded and choose_device(device).type != "mps":
+        dtype = dtype or "float64"
+    model = load_model(source, device=device, dtype=dtype)
     find_wiring(model.hooked)
     return model
 
 
 @dataclass
 class Health:
-    """The worst seen so far. `error` is max |β + γ + δ − z| over max |z| in a layer; `growth` is ‖β‖ / ‖z‖."""
+    """For each input, the worst over the layers seen so far.
+
+    An error is max |β + γ + δ − z| over max |z| in a layer, and a growth is ‖β‖ / ‖z‖. Unless `strict`, an input whose
+    parts do not add up raises nothing: it is not `sound`, and the caller drops it.
+    """
 
     rule: str
-    error: float = 0.0
-    growth: float = 0.0
+    strict: bool = True
+    errors: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
+    growths: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
+
+    @classmethod
+    def join(cls, parts: Sequence["Health"]) -> "Health":
+        errors, growths = (np.concatenate([getattr(part, name) for part in parts]) for name in ("errors", "growths"))
+        return cls(parts[0].rule, False, errors, growths)
+
+    @property
+    def sound(self) -> Bool[np.ndarray, " input"]:
+        return self.errors <= ERROR_LIMIT
+
+    @property
+    def error(self) -> float:
+        return float(self.errors[self.sound].max(initial=0))
+
+    @property
+    def growth(self) -> float:
+        return float(self.growths[self.sound].max(initial=0))
 
     def observe(self, rows: Stacks, mask: Mask) -> None:
-        z, delta, beta, gamma = unstack(rows if mask.all() else rows[:, mask])
-        error = float((beta + gamma + (delta - z)).abs().max() / z.abs().max())
-        norms = torch.linalg.vector_norm
-        self.growth = max(self.growth, float((norms(beta, dim=-1) / norms(z, dim=-1).clamp(min=1e-30)).max()))
-        if not error <= ERROR_LIMIT:
+        def worst(values: Float[Tensor, "batch position"]) -> np.ndarray:
+            return values.where(mask, 0).amax(1).cpu().double().numpy()
+
+        (z, delta, beta, gamma), norms = unstack(rows), torch.linalg.vector_norm
+        gaps = (beta + gamma + (delta - z)).abs().amax((0, 3))
+        self.errors = np.maximum(self.errors, worst(gaps) / worst(z.abs().amax(-1)))
+        self.growths = np.maximum(self.growths, worst(norms(beta, dim=-1).amax(0) / norms(z, dim=-1).clamp(min=1e-30)))
+        if self.strict:
+            self.require(self.sound.all())
+
+    def require(self, enough: bool | np.bool) -> None:
+        if not enough:
             raise ModelError(
-                f"The parts do not add up: the completeness error is {error:.1e} in {rows.dtype}, with β up to "
-                f"{self.growth:.3g} times the state. Use rule='stable', or load the model with dtype='float64'."
+                f"The parts do not add up: the completeness error is {self.errors.max():.1e}, with β up to "
+                f"{self.growths.max():.3g} times the state. Use rule='stable', with dtype 'float32' or 'float64'."
             )
-        self.error = max(self.error, error)
 
     def warnings(self) -> list[str]:
-        return [
-            f"The rule {self.rule!r} diverges here: β grows to {self.growth:.3g} times the state that it is part of, "
-            "so contributions are large numbers that nearly cancel. Do not interpret them"
-            + ("." if self.rule == "stable" else "; use rule='stable'.")
-        ] * (self.growth > GROWTH_LIMIT)
+        notes, growths = [], self.growths[self.sound]
+        if count := int((growths > GROWTH_LIMIT).sum()):
+            place = f"in {count} of {len(growths)} items (median growth {np.median(growths):.3g})"
+            notes.append(
+                f"The rule {self.rule!r} diverges {place if len(self.growths) > 1 else 'here'}: β grows to "
+                f"{self.growth:.3g} times the state that it is part of, so contributions are large numbers that nearly "
+                "cancel. Do not interpret them" + ("." if self.rule == "stable" else "; use rule='stable'.")
+            )
+        if dropped := int((~self.sound).sum()):
+            notes.append(f"Under the rule {self.rule!r}, {dropped} items were dropped: their parts do not add up.")
+        return notes
 
 
 @torch.no_grad()
@@ -90,7 +125,11 @@ def join_stacks(stacks: Sequence[Tensor]) -> Tensor:
 def gradient_times_input(
     model: Model, tokens: Tokens, mask: Mask, layer: int, score: Callable[[States], Tensor], *, secant: bool
 ) -> Float[Tensor, "batch position"]:
-    """Each position's embedding times the gradient of `score`: the plain baseline, or with `secant` that rule's β."""
+    """Each token's embedding times the gradient of `score`: the plain baseline, or with `secant` that rule's β.
+
+    The rule's input includes the position's embedding. The baseline's does not: RoBERTa's first norm ignores the scale
+    of the sum, which would make the product zero.
+    """
     wiring, kept = find_wiring(model.hooked), []
 
     def track(value: Tensor, hook: Any) -> Tensor:
@@ -107,4 +146,4 @@ def gradient_times_input(
         state = model.run(tokens, mask, hooks=hooks, layer=layer)
         state = apply_linearised(kept[1], norm) if norm else state
         (gradient,) = torch.autograd.grad(score(checked(model, state, layer)).sum(), kept[0])
-    return (gradient * kept[0].detach()).sum(-1)
+    return (gradient * (kept[0] if secant else wiring.token_table[tokens]).detach()).sum(-1)

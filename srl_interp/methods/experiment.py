@@ -26,6 +26,8 @@ LAYER_SAMPLE = 1200
 """Training questions on which the layer is chosen; a third of them are held out to judge."""
 PROFILE_SAMPLE = 8000
 """The most questions whose activations are kept for means and selection."""
+VARIANTS_AT_ONCE = 32
+"""Scores are cached after this many variants, so that an interrupted run loses no more."""
 
 
 class Experiment:
@@ -182,11 +184,9 @@ class Experiment:
         base = self.key(items, self.layer, metric, readout.roles, digest(readout.weight.numpy()))
         keys = [[*base, variant and variant.key()] for variant in variants]
         found = {index: Scores(**hit) for index, key in enumerate(keys) if (hit := self.cache.get("scores", key))}
-        if missing := [index for index in range(len(variants)) if index not in found]:
-            fresh = score_variants(
-                self.model, items, self.layer, readout, [variants[i] for i in missing], metric, label
-            )
-            for index, scores in zip(missing, fresh, strict=True):
+        while some := [index for index in range(len(variants)) if index not in found][:VARIANTS_AT_ONCE]:
+            fresh = score_variants(self.model, items, self.layer, readout, [variants[i] for i in some], metric, label)
+            for index, scores in zip(some, fresh, strict=True):
                 self.cache.put("scores", keys[index], vars(scores))
                 found[index] = scores
         return [found[index] for index in range(len(variants))]

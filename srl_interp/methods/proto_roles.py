@@ -18,6 +18,7 @@ from srl_interp.engine.encoding import Reader
 from srl_interp.engine.passes import checked
 from srl_interp.hooks.rules import unstack
 from srl_interp.models.checks import check_batch
+from srl_interp.models.families import SHORT_NAMES
 from srl_interp.models.model import Model
 from srl_interp.models.wiring import find_wiring
 from srl_interp.readouts.heads import head_path
@@ -92,20 +93,23 @@ class Classifier:
     name: str
 
     @classmethod
-    def open(cls, source: Any, head: Any, rule: str) -> "Classifier":
+    def open(
+        cls, source: Any, head: Any, rule: str, device: str | None = None, dtype: str | None = None
+    ) -> "Classifier":
         """`source` is a run of `train_proto_roles`, or a backbone with `head` such a run, or with a bundled head."""
-        own, given = _head_file(source), None if head is None else _head_file(head)
+        own = None if isinstance(source, str) and source in SHORT_NAMES else _head_file(source)
+        given = None if head is None else _head_file(head)
         if head is not None and given is None:
             raise ModelError(f"{head!s:.80} holds no proto-role head. Pass the folder that train_proto_roles wrote.")
         if own and not (own.parent / "config.json").exists():  # a frozen run holds only its head
             source = ProtoHead.load(own).about["backbone"]["source"]
             if source is None:
                 raise ModelError("This head was trained on a model in memory. Pass that model, and this run as head=.")
-        model, chosen = load_for_rule(source, rule), given or own
+        model, chosen = load_for_rule(source, rule, device, dtype), given or own
         for path in [chosen] if chosen else sorted(BUNDLED.glob("*.safetensors")):
             if _fits(found := ProtoHead.load(path), model) and (path == own or not found.markers):
-                dtype = torch.promote_types(model.dtype, torch.float32)
-                return cls(model, found.to(model.device, dtype), str(path) if chosen else f"bundled {path.stem}")
+                found = found.to(model.device, torch.promote_types(model.dtype, torch.float32))
+                return cls(model, found, str(path) if chosen else f"bundled {path.stem}")
         if chosen:
             raise ModelError(
                 f"The head {chosen} was trained on another model than {model.name}. Pass its own backbone."

@@ -1,6 +1,7 @@
 """Edits to a plain model's weights, and saving it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,18 @@ def _paths(module: Any) -> tuple[str, str, str]:
 
 def blocks_of(module: Any) -> Any:
     return module.base_model.get_submodule(_paths(module)[0])
+
+
+@contextmanager
+def only_blocks(module: Any, kept: slice) -> Iterator[Any]:
+    """Let the backbone's own forward pass run only some of its blocks, which it yields."""
+    blocks, (path, _, name) = blocks_of(module), _paths(module)[0].rpartition(".")
+    owner = module.base_model.get_submodule(path)
+    try:
+        setattr(owner, name, blocks[kept])
+        yield getattr(owner, name)
+    finally:
+        setattr(owner, name, blocks)
 
 
 def final_norm_of(module: Any) -> list[torch.nn.Module]:

@@ -79,6 +79,12 @@ def fit_converged(states: SentenceStates, prior: float = PRIOR) -> Float[Tensor,
     return (torch.from_numpy(found.x).view(2, -1) @ basis / scale.cpu()).T.float().contiguous()
 
 
+def draw_head(width: int, seed: int) -> Float[Tensor, "2 width"]:
+    """A span head's first weights, spread as a linear layer's are."""
+    draw = torch.rand(2, width, generator=torch.Generator().manual_seed(derive_seed("head", seed)))
+    return (2 * draw - 1) / width**0.5
+
+
 def fit_adamw(
     train: SentenceStates,
     held_out: SentenceStates,
@@ -95,8 +101,7 @@ def fit_adamw(
     and the order of its batches.
     """
     width, count = train.values.shape[1], len(train.items)
-    draws = [torch.rand(2, width, generator=torch.Generator().manual_seed(derive_seed("head", seed))) for seed in seeds]
-    weight = ((2 * torch.stack(draws) - 1) / width**0.5).to(train.values)
+    weight = torch.stack([draw_head(width, seed) for seed in seeds]).to(train.values)
     weight.grad = gradient = torch.zeros_like(weight)
     optimizer = torch.optim.AdamW([weight], lr=learning_rate, weight_decay=0.01, fused=not weight.is_mps)
     best, least, waited = weight.clone(), np.full(len(seeds), np.inf), np.zeros(len(seeds))

@@ -59,6 +59,9 @@ def item_accuracy(items: Sequence[Item], predicted: Predictions) -> np.ndarray:
 
 def evaluate(train: Sequence[Item], items: Sequence[Item], predicted: Predictions, seed: int) -> list[dict[str, Any]]:
     """A row for each voice and property, and one for their mean. A model is scored against each annotator."""
+    sets = table_sets(items)
+    subsets = {items[row].subset for rows in sets.values() for row in rows}
+    train = [item for item in train if item.subset in subsets] or train  # the subsets' majorities differ
     natural = [item for item in train if not item.generated]
     accuracies = {
         "accuracy": item_accuracy(items, predicted),
@@ -66,7 +69,7 @@ def evaluate(train: Sequence[Item], items: Sequence[Item], predicted: Prediction
         "by_function": item_accuracy(items, predict_majority(train, items, lambda item: (item.voice, item.function))),
     }
     table = []
-    for name, rows in table_sets(items).items():
+    for name, rows in sets.items():
         if name not in ("active", "passive"):
             continue
         own, bootstrap = [items[row] for row in rows], Bootstrap([items[row].sentence_id for row in rows], seed)

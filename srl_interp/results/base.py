@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from srl_interp.support.frozen import freeze
 from srl_interp.support.text import printable, spreadsheet_cell
 
 VERSION = 1
+DEFAULT_SEED = 42
 Table = Mapping[str, tuple[Any, ...]]
 """Column → values."""
 
@@ -60,6 +62,12 @@ def signed(value: float | None, digits: int = 1) -> str:
 
 def bracket(interval: Iterable[float | None] | None, digits: int = 1) -> str:
     return "[n/a]" if interval is None else f"[{', '.join(signed(bound, digits) for bound in interval)}]"
+
+
+def named_revision(model: Mapping[str, Any]) -> str | None:
+    """The branch or tag that a model was asked for by. A bare commit is what every hub model has."""
+    revision = model.get("revision")
+    return revision if revision and not re.fullmatch("[0-9a-f]{40}", revision) else None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -109,7 +117,8 @@ class Result:
     def source(self) -> str:
         """The model, the data and the protocol, in a line."""
         settings = self.settings
-        parts = [settings[key]["name"] for key in ("model", "other_model") if settings.get(key)]
+        models = [settings[key] for key in ("model", "other_model") if settings.get(key)]
+        parts = ["@".join(filter(None, (model["name"], named_revision(model)))) for model in models]
         names = [
             data["name"] + (f" with {data['labels']} labels" if data.get("labels", "given") != "given" else "")
             for key in ("data", "score_on")
@@ -123,6 +132,8 @@ class Result:
             parts.append(f"{protocol['name']} protocol" + (f" with {changes}" if changes else ""))
         if settings.get("limit"):
             parts.append(f"limit {settings['limit']}")
+        if settings.get("seed", DEFAULT_SEED) != DEFAULT_SEED:
+            parts.append(f"seed {settings['seed']}")
         return " · ".join(parts)
 
     def to_frame(self, table: str = "main") -> pd.DataFrame:

@@ -19,6 +19,12 @@ def _interval_note(result: Result) -> str:
     return f"Intervals are 95%, over sentences, corrected for {len(result.tables['main']['delta'])} comparisons."
 
 
+def _judged(result: Result) -> pd.DataFrame:
+    """The rows that had the two random sets that a verdict needs."""
+    rows = result.to_frame()
+    return rows[rows["log_prob_control_delta"].notna() & (result.settings["protocol"]["controls"] > 1)]
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class AblationMatrix(Result):
     """ "main" has a row for each role ablated and role scored; the scored role "all" is overall F1."""
@@ -36,10 +42,9 @@ class AblationMatrix(Result):
         return self.to_frame().pivot_table("delta", "ablated_role", "scored_role", sort=False).reset_index()
 
     def findings(self) -> list[str]:
-        rows = self.to_frame()
-        lines = ["The table gives the change in F1."]
-        if not self.settings["protocol"]["controls"]:
-            return [*lines, "No random sets were run, so no cell has a verdict.", _interval_note(self)]
+        rows, lines = _judged(self), ["The table gives the change in F1."]
+        if rows.empty:
+            return [*lines, "Fewer than two random sets were run, so no cell has a verdict.", _interval_note(self)]
         for answer in ("harms", "helps"):
             cells = [f"{row.ablated_role} → {row.scored_role}" for row in rows[rows["answer"] == answer].itertuples()]
             lines.append(f"Beyond matched random neurons, removal {answer}: {', '.join(cells) or 'no cell clearly'}.")
@@ -70,7 +75,9 @@ class DoseCurve(Result):
         return self.to_frame()[["count", "fraction", *_EFFECT, "log_prob_control_delta", "answer"]]
 
     def findings(self) -> list[str]:
-        rows = self.to_frame()
+        rows = _judged(self)
+        if rows.empty:
+            return ["Fewer than two random sets were run, so no dose has a verdict.", _interval_note(self)]
         harmful = rows[rows["answer"] == "harms"]
         return [
             f"The smallest dose that harms {self.role} beyond matched random neurons is {harmful['count'].iloc[0]} "
@@ -90,8 +97,9 @@ class Circuit(Result):
     """ "main" has a row for each component. Its `importance` is the role's loss of F1, at least 0.
 
     `components_for_80` hold 80% of the importance, and `concentration` is their share of all components; both are None
-    if no component has any. `critical_layers` gives, for each role, the block whose MLP costs it most F1; the table
-    "critical" adds how often the bootstrap picks that block.
+    if no component has any. Noise counts as importance too, so the ratio is biased, and `interval` is its spread over
+    resampled sentences, not a confidence interval. `critical_layers` gives, for each role, the block whose MLP costs it
+    most F1; the table "critical" adds how often the bootstrap picks that block.
     """
 
     kind = "circuit"
@@ -117,13 +125,18 @@ class Circuit(Result):
             lines.append("No component's removal lowers F1.")
         else:
             low, high = (f"{bound or 0:.0%}" for bound in self.interval)
-            lines.append(
-                f"{self.components_for_80:.3g} of {len(self.to_frame())} components hold 80% of the importance: a "
-                f"concentration ratio of {self.concentration:.0%} (95% interval {low} to {high}). "
-                "Noise alone gives about 25%."
-            )
+            rows = self.to_frame()
+            clear = rows[rows["high"].astype(float) < 0]["importance"]
+            lines += [
+                f"{self.components_for_80:.3g} of {len(rows)} components hold 80% of the importance: a concentration "
+                f"ratio of {self.concentration:.0%} ({low} to {high} in 95% of resamples). Noise pulls the ratio "
+                "toward about 25%, so that range need not hold the true value.",
+                f"Components whose own interval lies below zero: {len(clear)}, with "
+                f"{clear.sum() / (rows['importance'].sum() or 1):.0%} of the importance.",
+            ]
         if self.critical_layers:
-            critical = (f"{r.role} {r.layer} ({r.stability:.0%})" for r in self.to_frame("critical").itertuples())
+            rows = self.to_frame("critical")
+            critical = (f"{r.role} {r.layer} ({r.stability:.0%}, {r.n} questions)" for r in rows.itertuples())
             lines.append(f"Critical MLP by role, with its share of bootstrap draws: {', '.join(critical)}.")
         return [*lines, _interval_note(self)]
 
@@ -157,7 +170,7 @@ class Comparison(Result):
     def findings(self) -> list[str]:
         return [
             f"On {self.questions} shared questions, a's change in F1 less b's is {signed(self.difference)} "
-            f"{bracket(self.interval)} (95%, over sentences).",
+            f"{bracket(self.interval)} (95%, over sentences, with the seeds held fixed).",
             "The models differ, so their neurons are not compared."
             if self.jaccard is None
             else f"They share {self.shared_neurons} neurons (Jaccard index {self.jaccard:.2f}).",

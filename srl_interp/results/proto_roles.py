@@ -53,7 +53,8 @@ class Contributions(Result):
 
     "main" has a row for each kind of property and each property, voice, function, part, score and kind of evidence,
     with its mean, interval, median and the number `dropped` at the ratio's pole. "origin" compares the argument with
-    the predicate, and "examples" has each item's net scores per token.
+    the predicate, and "examples" has each item's net scores per token. Agents are the subjects of actives and the "by"
+    phrases of generated passives; patients are direct objects and the subjects of passives.
     """
 
     kind = "contributions"
@@ -71,8 +72,9 @@ class Contributions(Result):
     def findings(self) -> list[str]:
         rows = self.to_frame("origin")
         lines = [
-            f"Positive evidence for {row.properties} properties comes {row.answer}: per token, argument − predicate is "
-            f"{signed(row.difference, 3)} logits {bracket((row.low, row.high), 3)}."
+            f"Over {row.items.replace('all', 'all items')}, positive evidence for {row.properties} properties comes "
+            f"{row.answer}: per token, argument − predicate is {signed(row.difference, 3)} logits "
+            f"{bracket((row.low, row.high), 3)}."
             for row in rows[rows["measure"] == "positive evidence"].itertuples()
         ]
         note = "Intervals are 95%, over sentences; those above and in the table are corrected for their number."

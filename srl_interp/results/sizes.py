@@ -1,7 +1,6 @@
 """Results of several models, side by side by size."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -10,13 +9,15 @@ from srl_interp.figures.sizes import draw_by_size
 from srl_interp.figures.style import DELTA_F1, F1
 
 from .ablation import Ablation
-from .base import Result
+from .base import Result, named_revision
 from .effects import Circuit
 from .layers import LayerProbes
 from .training import Emergence
 
 Point = tuple[tuple[str, str], str, float | None, tuple[float | None, float | None] | None]
 """The figure's title and axis, the series, the value and its interval."""
+_BESIDE_THE_EFFECT = ("others", "controls", "margin", "seeds")
+_USUAL_LABELS = {"paper": "propbank", "standard": "slots"}
 
 
 def _points(result: Result) -> Iterator[Point]:
@@ -34,14 +35,33 @@ def _points(result: Result) -> Iterator[Point]:
             yield ("Regimes by model size", F1), row["regime"], row["f1"], (row["low"], row["high"])
 
 
-def _group(settings: Any) -> str:
-    """Lines join only results that differ in nothing but the model's size and the sample's."""
-    scored = settings.get("score_on") and f"scored on {settings['score_on']['name']}"
-    changes = (f"{key}={value}" for key, value in settings["protocol_changes"].items())
-    options = (settings.get("select") != "pca" and settings.get("select"), settings.get("unit"))
-    trained = settings.get("train_embeddings") and "trained embeddings"
-    parts = (settings["model"].get("family"), settings["protocol"]["name"], *changes, *options, scored, trained)
-    return ", ".join(filter(None, parts))
+def _traits(result: Result) -> dict[str, str]:
+    """What must be equal for a line to join two results: all but the model's size and the sample's."""
+    settings, model = result.settings, result.settings["model"]
+    changes = {key: value for key, value in settings["protocol_changes"].items() if key not in _BESIDE_THE_EFFECT}
+    traits = {
+        "family": model.get("family") and "local " * (not model.get("revision")) + model["family"],
+        "revision": named_revision(model),
+        "protocol": settings["protocol"]["name"],
+        "data": settings["data"]["name"],
+        "labels": (labels := settings["data"].get("labels")) != _USUAL_LABELS.get(settings["protocol"]["name"])
+        and labels,
+        "score_on": settings.get("score_on") and f"scored on {settings['score_on']['name']}",
+        "neurons": settings.get("neurons") and "given neurons",
+        "train_embeddings": settings.get("train_embeddings") and "trained embeddings",
+        **{key: settings.get(key) for key in ("split", "select", "unit")},
+        **{key: f"{key}={value}" for key, value in changes.items()},
+        **{key: f"{key} {settings[key]}" for key in ("seed", "count") if settings.get(key) is not None},
+        # The concentration ratio's bias depends on the number of questions.
+        "limit": isinstance(result, Circuit) and settings["limit"] and f"limit {settings['limit']}",
+    }
+    return {key: value for key, value in traits.items() if value}
+
+
+def _groups(traits: Sequence[dict[str, str]]) -> list[str]:
+    """A name for each result, from the traits in which the results differ."""
+    varied = {key for own in traits for key in own if any(other.get(key) != own[key] for other in traits)}
+    return [", ".join(value for key, value in own.items() if key in varied) for own in traits]
 
 
 def draw_sizes(results: Sequence[Result]) -> list[go.Figure]:
@@ -50,7 +70,7 @@ def draw_sizes(results: Sequence[Result]) -> list[go.Figure]:
         {
             "figure": figure,
             "series": series,
-            "group": _group(result.settings),
+            "traits": _traits(result),
             "data": result.settings["data"]["name"],
             "model": result.source,
             "parameters": result.settings["model"]["parameters"],
@@ -61,7 +81,8 @@ def draw_sizes(results: Sequence[Result]) -> list[go.Figure]:
         for figure, series, value, interval in _points(result)
         if value is not None
     )
-    if len(rows) and rows["data"].nunique() > 1:
-        rows["group"] += ", " + rows["data"]
-    groups = rows.groupby("figure", sort=False) if len(rows) else []
-    return [draw_by_size(part, axis, title) for (title, axis), part in groups if part["parameters"].nunique() > 1]
+    return [
+        draw_by_size(part.assign(group=_groups(list(part["traits"]))), axis, title)
+        for (title, axis), part in (rows.groupby("figure", sort=False) if len(rows) else [])
+        if part["parameters"].nunique() > 1
+    ]

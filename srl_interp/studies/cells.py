@@ -15,7 +15,7 @@ from srl_interp.support.errors import OptionError, SrlInterpError, first_line, s
 from srl_interp.support.files import read_json, remove, write_json, write_text
 from srl_interp.support.hashing import digest
 
-from .recipes import check_options, find_verb, read_toml, takes
+from .recipes import check_options, find_verb, fold_options, read_toml, takes
 
 VERSION = 1
 AXES = {"models": "model", "revisions": "revision", "roles": "role", "protocols": "protocol", "seeds": "seed"}
@@ -56,7 +56,7 @@ def check_keys(table: Any, known: tuple[str, ...], place: str) -> None:
 def expand_grid(grid: Mapping[str, Any], place: str, inherited: Collection[str] = ()) -> Iterator[Cell]:
     """Every combination. An axis or a shared option goes only to the verbs that take it.
 
-    An option that none takes is an error, unless it is `inherited` from the top of the file.
+    One that none takes is an error, unless it is `inherited` from the top of the file.
     """
     for key in ("verbs", "recipes", *AXES):
         if key in grid and (not isinstance(grid[key], list) or not grid[key]):
@@ -73,6 +73,9 @@ def expand_grid(grid: Mapping[str, Any], place: str, inherited: Collection[str] 
     for key in shared:
         if key not in inherited and not any(takes(verb, key) for verb in verbs):
             check_options(verbs[0], {key: shared[key]}, place)
+    for key in ("roles", "protocols", "seeds"):
+        if key in grid and key not in inherited and not any(takes(verb, AXES[key]) for verb in verbs):
+            raise OptionError(f"{place}: no verb here takes a {AXES[key]}, so {key} would have no effect. Remove it.")
     axes = {AXES[key]: grid[key] for key in AXES if key in grid}
     for values, (verb, base) in product(product(*axes.values()), zip(verbs, bases, strict=True)):
         point = dict(zip(axes, values, strict=True))
@@ -85,6 +88,13 @@ def expand_grid(grid: Mapping[str, Any], place: str, inherited: Collection[str] 
         yield Cell(verb.__name__, options, stage)
 
 
+def _require_finished(options: Mapping[str, Any]) -> None:
+    """A result from some of a run's checkpoints would count as done, and never be made again from all of them."""
+    for folder in (Path(str(options[key])).expanduser() for key in ("model", "a", "b") if key in options):
+        if (folder / "run.json").exists() and not (folder / "result.json").exists():
+            raise OptionError(f"The training run in {folder} is not finished. Finish it, and run the sweep again.")
+
+
 def run_cell(folder: Path) -> None:
     """Leave `result.json` or `error.txt`. A second process waits for the first, then finds the cell finished."""
     with filelock.FileLock(folder / ".lock"):
@@ -95,7 +105,8 @@ def run_cell(folder: Path) -> None:
             verb, options = find_verb(cell["verb"], folder), cell["options"]
             if takes(verb, "out"):
                 options.setdefault("out", str(folder / "run"))
-            verb(**options).save(folder / "result.json")
+            _require_finished(options)
+            verb(**fold_options(verb, options)).save(folder / "result.json")
         except Exception as error:
             traceback.print_exc()
             known = isinstance(error, SrlInterpError)

@@ -30,7 +30,7 @@ def circuit(
     data: Any = "auto",
     protocol: Preset = "standard",
     method: str | None = None,
-    layer: int | str = "final",
+    layer: int | str | None = None,
     positions: str | None = None,
     split: str = "dev",
     score_on: Any = None,
@@ -49,12 +49,14 @@ def circuit(
     check_choice("unit", unit, UNITS)
     seeds = PAPER_SEEDS if protocol == "paper" else None
     rules = Protocol.named(protocol, method=method, layer=layer, positions=positions, seeds=seeds)
+    if layer is None and rules.layer == "best":
+        rules = Protocol.named(rules, layer="final")
     corpus = resolve_data(data, rules)
     role = corpus.find_role(role)
     experiment = start_experiment(
         model, corpus, rules, split=split, score_on=score_on, limit=limit, seed=seed, cache=cache, own_head=True
     )
-    loaded, items = experiment.model, experiment.samples.of_role(role)
+    loaded, rules, items = experiment.model, experiment.protocol, experiment.samples.of_role(role)
     site_name(loaded.hooked, UNITS[unit][0], 0)  # refuses an unverified family before any work
     if rules.method != "zero":
         experiment.prepare(*UNITS[unit])

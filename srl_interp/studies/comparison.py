@@ -49,6 +49,8 @@ def compare(a: Saved, b: Saved, *, role: str | None = None, seed: int = 42) -> C
     warnings = []
     if first.settings["protocol"]["metric"] != second.settings["protocol"]["metric"]:
         warnings.append("One result measures F1 in words and the other in subwords, which adds to their difference.")
+    if any(result.settings["protocol"]["seeds"] > 1 for result in (first, second)):
+        warnings.append("Scores are means over seeds, and the intervals leave out the variation between seeds.")
     ours, theirs = ({(k, i) for k, indices in r.neurons.items() for i in indices} for r in (first, second))
     same = first.settings["model"]["fingerprint"] == second.settings["model"]["fingerprint"]
     sides = {name: {"source": f"{r.role}, {r.source}", **r.settings} for name, r in (("a", first), ("b", second))}

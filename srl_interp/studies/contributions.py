@@ -1,7 +1,7 @@
 """`contributions`: over a corpus, does evidence for a property come from the argument or from the verb?"""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from srl_interp.engine.encoding import TOO_LONG
 from srl_interp.hooks.rules import RULES
 from srl_interp.methods.decomposition import Health
 from srl_interp.methods.proto_roles import Classifier, ask_items
+from srl_interp.readouts.proto_roles import Asked
 from srl_interp.results.base import tabulate
 from srl_interp.results.proto_roles import KINDS, Contributions
 from srl_interp.stats.bootstrap import Bootstrap
@@ -24,6 +25,7 @@ from .proto_roles import item_row
 from .setup import versions
 
 PARTS = ("argument", "predicate")
+_NEITHER = "from neither clearly more"
 _GROUPS = {
     name: [PROPERTIES.index(member) for member in members]
     for name, members in (*zip(KINDS, (PROTO_AGENT, PROTO_PATIENT), strict=True), *((p, [p]) for p in PROPERTIES))
@@ -34,6 +36,7 @@ def contributions(
     model: Any,
     *,
     rule: str = "stable",
+    modifiers: bool = False,
     head: Any = None,
     data: Any = "spr2",
     treebank: PathLike | None = None,
@@ -42,46 +45,64 @@ def contributions(
     split: str = "test",
     limit: int | None = None,
     seed: int = 42,
+    device: str | None = None,
+    dtype: str | None = None,
 ) -> Contributions:
-    """Decompose each item's logits with its whole argument in focus, and with its predicate.
+    """Decompose each item's logits with its argument in focus, and with its predicate.
 
-    `model`, `rule` and `head` are as in `explain`, and the data options as in `load_ratings`.
+    Args:
+        modifiers: Put the whole argument in focus. By default, as with the authors, its modifiers are left out.
+
+    `model`, `rule`, `head`, `device` and `dtype` are as in `explain`, and the data options as in `load_ratings`.
     """
     check_choice("rule", rule, RULES)
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
-    wanted, classifier, health = ratings.split(split, limit, seed), Classifier.open(model, head, rule), Health(rule)
+    wanted, classifier = ratings.split(split, limit, seed), Classifier.open(model, head, rule, device, dtype)
     items, asked = ask_items(classifier.model, classifier.head, wanted)
-    focus = [
-        np.stack([one.sentence.positions([getattr(item, part)]) for part in PARTS])
-        for item, one in zip(items, asked, strict=True)
-    ]
-
-    def work(rows: list[int]) -> tuple[np.ndarray, ...]:
-        return classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], health)[2:]
-
-    beta, gamma = np.empty((2, len(PARTS), len(items), len(PROPERTIES), 3))
-    for rows, parts in map_rows(asked, work, classifier.model.device, "Decomposing", weight=2 + 2 * len(PARTS)):
-        beta[:, rows], gamma[:, rows] = parts
-    tokens = np.array([one.sum(1) for one in focus]).T[..., None]
+    skipped = [f"{len(wanted) - len(items)} items were skipped: {TOO_LONG}."] * (len(items) < len(wanted))
+    spans = [([item.argument] if modifiers else item.core, [item.predicate]) for item in items]
+    focus = [np.stack([*map(one.sentence.positions, own)]) for one, own in zip(asked, spans, strict=True)]
+    beta, gamma, health = _decompose(classifier, asked, focus, rule)
+    health.require(health.sound.any())
+    items, tokens = list(compress(items, health.sound)), np.array([one.sum(1) for one in focus]).T[..., None]
+    beta, gamma, tokens = (values[:, health.sound] for values in (beta, gamma, tokens))
     scores = {name: evidence(name, beta, gamma, tokens) for name in SCORES}
     bootstrap, net = Bootstrap([item.sentence_id for item in items], seed), scores["per token"]["net"]
     examples = (
-        {**item_row(item), "part": part, **dict(zip(PROPERTIES, net[side, index], strict=True))}
-        for (index, item), (side, part) in product(enumerate(items), enumerate(PARTS))
+        item_row(item)
+        | {"part": part, "tokens": tokens[side, index, 0], "growth": growth}
+        | dict(zip(PROPERTIES, net[side, index], strict=True))
+        for index, (item, growth) in enumerate(zip(items, health.growths[health.sound], strict=True))
+        for side, part in enumerate(PARTS)
     )
-    skipped = [f"{len(wanted) - len(items)} items were skipped: {TOO_LONG}."] * (len(items) < len(wanted))
-    options = {"data": ratings.describe(), "split": split, "rule": rule, "limit": limit, "seed": seed}
+    options = {"data": ratings.describe(), "split": split, "rule": rule, "modifiers": modifiers}
     return Contributions(
         completeness_error=health.error,
         growth=health.growth,
-        settings={**classifier.describe(), **options, "versions": versions()},
+        settings={**classifier.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},
         warnings=caveats([*health.warnings(), *skipped]),
         tables={
             "main": tabulate(_cells(items, scores, bootstrap)),
-            "origin": tabulate(_origins(scores["per token"], bootstrap)),
+            "origin": tabulate(_origins(items, scores["per token"], tokens, bootstrap)),
             "examples": tabulate(examples),
         },
     )
+
+
+def _decompose(
+    classifier: Classifier, asked: Sequence[Asked], focus: Sequence[np.ndarray], rule: str
+) -> tuple[np.ndarray, np.ndarray, Health]:
+    """β and γ as [part, item, property, class], and each item's health."""
+
+    def work(rows: list[int]) -> tuple[Health, tuple[np.ndarray, ...]]:
+        own = Health(rule, strict=False)
+        return own, classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], own)[2:]
+
+    beta, gamma = np.empty((2, len(PARTS), len(asked), len(PROPERTIES), 3))
+    errors, growths = np.empty((2, len(asked)))
+    for rows, (own, parts) in map_rows(asked, work, classifier.model.device, "Decomposing", weight=2 + 2 * len(PARTS)):
+        (beta[:, rows], gamma[:, rows]), errors[rows], growths[rows] = parts, own.errors, own.growths
+    return beta, gamma, Health(rule, False, errors, growths)
 
 
 def _cells(
@@ -108,18 +129,35 @@ def _cells(
                 yield row
 
 
-def _origins(scores: dict[str, np.ndarray], bootstrap: Bootstrap) -> Iterator[dict[str, Any]]:
-    """The authors' measure, and one that does not depend on the logits' arbitrary level."""
-    measures = {"positive evidence": scores["positive"], "size of net": np.abs(scores["net"])}
-    for kind, (measure, values) in product(KINDS, measures.items()):
-        argument, predicate = values[..., _GROUPS[kind]].mean(-1)
-        low, high = bootstrap.interval(argument - predicate, comparisons=len(KINDS) * len(measures))
-        answer = (
-            "more from the argument" if low > 0 else "more from the verb" if high < 0 else "from neither clearly more"
-        )
-        means = {
-            "argument": argument.mean(),
-            "predicate": predicate.mean(),
-            "difference": (argument - predicate).mean(),
-        }
-        yield {"properties": kind, "measure": measure, **means, "low": low, "high": high, "answer": answer}
+def _origins(
+    items: Sequence[Item], scores: dict[str, np.ndarray], tokens: np.ndarray, bootstrap: Bootstrap
+) -> Iterator[dict[str, Any]]:
+    """The authors' measure, one that a phrase's length does not dilute, and one that ignores the logits' level.
+
+    Each is taken over all items, and over those that usually have the properties: agents, or patients.
+    """
+    positive = scores["positive"]
+    measures = {
+        "positive evidence": positive,
+        "positive evidence, all tokens": positive * tokens,
+        "size of net": np.abs(scores["net"]),
+    }
+    functions = np.array([item.original_function for item in items])
+    natural = np.array([item.voice == "passive" and not item.generated for item in items])
+    bearers = {
+        "agents": (functions == "subject") & ~natural,
+        "patients": (functions == "object") | ((functions == "subject") & natural),
+    }
+    for kind, typical in zip(KINDS, bearers.items(), strict=True):
+        for (name, among), (measure, values) in product([("all", np.ones_like(natural)), typical], measures.items()):
+            if not among.any():
+                continue
+            argument, predicate = values[..., _GROUPS[kind]].mean(-1)
+            low, high = bootstrap.interval(argument - predicate, among, comparisons=2 * len(KINDS) * len(measures))
+            answer = "more from the argument" if low > 0 else "more from the verb" if high < 0 else _NEITHER
+            sides = {"argument": argument, "predicate": predicate, "difference": argument - predicate}
+            yield {
+                **{"properties": kind, "items": name, "n": among.sum(), "measure": measure},
+                **{side: own[among].mean() for side, own in sides.items()},
+                **{"low": low, "high": high, "answer": answer},
+            }

@@ -52,6 +52,8 @@ def decompose(
     rule: str = "stable",
     special: str = "gamma",
     target: str | int | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
 ) -> Decomposition:
     """Generalized Contextual Decomposition: every state as β (the focus) + γ (the other tokens) + δ (the biases).
 
@@ -61,10 +63,11 @@ def decompose(
         rule: "stable", "paper" (the published one, which can diverge) or "secant" (additive over focus sets).
         special: The part that RoBERTa's special tokens go to: "gamma" or "delta". Decoders get no special token.
         target: For a decoder, the next token whose logit is split. By default, the likeliest.
+        device, dtype: As in `load_model`.
     """
     check_choice("rule", rule, RULES)
     check_choice("special", special, ("gamma", "delta"))
-    loaded = load_for_rule(model, rule)
+    loaded = load_for_rule(model, rule, device, dtype)
     predicts = loaded.causal and loaded.has_language_head
     if target is not None and not predicts:
         raise OptionError(f"{loaded.name} predicts no next token, so target= does not apply.")

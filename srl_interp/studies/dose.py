@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from srl_interp.methods.choice import check_selection, contrast_neurons, rank_neurons
+from srl_interp.methods.choice import check_selection, contrast_neurons, control_warnings, rank_neurons
 from srl_interp.methods.effects import floor_warnings, role_mask
 from srl_interp.methods.neurons import group_neurons
 from srl_interp.methods.protocols import Protocol
@@ -62,16 +62,19 @@ def dose_curve(
     if max(doses) > total:
         raise OptionError(f"Only {total} neurons lie below layer {experiment.layer}, so {max(doses)} is too many.")
     experiment.prepare()
-    ranking, rows, examples = rank_neurons(experiment, role, select)[: max(doses)], [], []
+    ranking, rows, examples, warnings = rank_neurons(experiment, role, select)[: max(doses)], [], [], []
     for dose in sorted(doses):
-        contrast, _ = contrast_neurons(experiment, items, group_neurons(ranking[:dose]), f"Dose {dose}", len(doses))
+        neurons = group_neurons(ranking[:dose])
+        contrast, random_sets = contrast_neurons(experiment, items, neurons, f"Dose {dose}", len(doses))
+        warnings += [f"Dose {dose}: {note}" for note in control_warnings(experiment, neurons, random_sets)]
         rows.append({"count": dose, "fraction": dose / total, **contrast.judged_row(role_mask(items, role))})
         examples += contrast.example_rows(count=dose)
+    warnings += floor_warnings(experiment.samples, contrast, [role])
     options = {"role": role, "select": select, "counts": sorted(doses)}
     return DoseCurve(
         role=role,
         layer=experiment.layer,
         ranking=tuple(ranking),
         tables={"main": tabulate(rows), "examples": tabulate(examples)},
-        **conclude(experiment, floor_warnings(experiment.samples, contrast, [role]), selects=True, **options),
+        **conclude(experiment, warnings, selects=True, **options),
     )

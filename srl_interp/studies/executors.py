@@ -16,7 +16,7 @@ from srl_interp.support.progress import progress
 
 from .cells import run_cell
 
-POLL_SECONDS = 5
+POLL_SECONDS = 10
 
 
 def _settle(folder: Path, cause: str) -> None:
@@ -75,6 +75,15 @@ class _SlurmCell:
         return submitit.helpers.DelayedSubmission(self, folder)
 
 
+def _queued() -> set[str] | None:
+    """The ids of this user's waiting and running jobs, or None if Slurm does not answer.
+
+    submitit asks the accounting database, which a cluster need not have.
+    """
+    answer = subprocess.run(["squeue", "--me", "--array", "--noheader", "--format=%i"], capture_output=True, text=True)
+    return None if answer.returncode else set(answer.stdout.split())
+
+
 def run_on_slurm(folders: Sequence[Path], logs: Path, parameters: Mapping[str, Any]) -> None:
     """Submit one job array and wait for it. `parameters` are those of submitit's `SlurmExecutor`."""
     try:
@@ -92,8 +101,9 @@ def run_on_slurm(folders: Sequence[Path], logs: Path, parameters: Mapping[str, A
     with progress("Cells", total=len(jobs)) as bar:
         while jobs:
             time.sleep(POLL_SECONDS)
+            queued = _queued()
             for folder, job in list(jobs.items()):
-                if job.paths.result_pickle.exists() or job.done():
+                if (folder / "result.json").exists() or (queued is not None and job.job_id not in queued):
                     _settle(folder, f"Slurm job {job.job_id} ended without a result. See {job.paths.stderr}.")
                     del jobs[folder]
                     bar.update()

@@ -26,6 +26,8 @@ def explain(
     property: str = "instigation",
     rule: str = "stable",
     head: Any = None,
+    device: str | None = None,
+    dtype: str | None = None,
 ) -> Explanation:
     """Predict an argument's ten properties, and give each word's signed contribution to one of them.
 
@@ -35,12 +37,13 @@ def explain(
         argument: The noun phrase, likewise.
         rule: As in `decompose`.
         head: A frozen-backbone run, for a `model` that is its backbone.
+        device, dtype: As in `load_model`.
     """
     index = find_property(property)
     check_choice("rule", rule, RULES)
     if predicate is None or argument is None:
         raise OptionError("explain needs predicate= and argument=, such as predicate='followed', argument='The dog'.")
-    classifier = Classifier.open(model, head, rule)
+    classifier = Classifier.open(model, head, rule, device, dtype)
     plain = classifier.head.read(classifier.model, sentence)
     located = {name: plain.locate(phrase, name) for name, phrase in (("predicate", predicate), ("argument", argument))}
     if any(len(spans) != 1 for spans in located.values()):

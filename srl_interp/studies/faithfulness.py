@@ -39,47 +39,56 @@ def faithfulness(
     split: str = "test",
     limit: int | None = 100,
     seed: int = 42,
+    device: str | None = None,
+    dtype: str | None = None,
 ) -> Faithfulness:
     """Rank each item's words by each rule, by gradient × input and at random, and compare with really removing them.
 
     A word is removed by zeroing its token embeddings, so that positions and spans stay where they are.
-    `model` and `head` are as in `explain`, and the data options as in `load_ratings`.
+    `model`, `head`, `device` and `dtype` are as in `explain`, and the data options as in `load_ratings`.
     """
     index, rules = find_property(property), [rules] if isinstance(rules, str) else list(rules)
     for rule in rules:
         check_choice("rule", rule, RULES)
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
-    wanted, base = ratings.split(split, limit, seed), Classifier.open(model, head, "stable")
-    classifiers = {rule: Classifier.open(model, head, rule) if rule == "paper" else base for rule in rules}
-    healths, rows = {rule: Health(rule) for rule in rules}, []
+    wanted, base = ratings.split(split, limit, seed), Classifier.open(model, head, "stable", device, dtype)
+    wider = "paper" if dtype is None else None  # that rule has a dtype of its own
+    classifiers = {rule: Classifier.open(model, head, rule, device) if rule == wider else base for rule in rules}
+    checks: dict[str, list[Health]] = {rule: [] for rule in rules}
+    rows, ranked = [], 0
     items, inputs = ask_items(base.model, base.head, wanted)
     for item, asked in progress("Ranking words", list(zip(items, inputs, strict=True))):
         words = np.stack([asked.sentence.positions([span]) for span in asked.sentence.words()])
         intact, *removed = contrast(base.without_words(asked, np.vstack([words[:1] & False, words])))[:, index].numpy()
         effects = intact - np.array(removed)
-        rankings = {rule: classifiers[rule].word_scores(asked, words, index, healths[rule])[0] for rule in rules}
+        rankings = {}
+        for rule in rules:
+            checks[rule].append(own := Health(rule, strict=False))
+            scores = classifiers[rule].word_scores(asked, words, index, own)[0]
+            rankings |= {rule: scores} if own.sound.all() else {}
         rankings["gradient × input"] = words @ base.gradient_scores(asked, index, secant=False)
         rankings["random"] = generator("ranking", seed, item.sentence, item.argument).random(len(words))
         # A decoder's pooled spans see nothing after them. Such words tie at zero, which would flatter every method.
         seen = words[:, : np.flatnonzero(asked.pooling.any(0))[-1] + 1 if base.model.causal else None].any(1)
         if seen.sum() >= 3 and all(np.ptp(values[seen]) for values in (effects, *rankings.values())):
+            ranked += 1
             for method, scores in rankings.items():
                 spearman = scipy.stats.spearmanr(scores[seen], effects[seen]).statistic
                 top = 100.0 * (scores[seen].argmax() == effects[seen].argmax())
                 rows.append({**item_row(item), "method": method, "spearman": spearman, "top_word": top})
     if not rows:
         raise DataError("No item has three words that can reach the head, so there is nothing to rank.")
-    frame, table = pd.DataFrame(rows), []
-    for method, own in frame.groupby("method", sort=False):
-        low, high = Bootstrap(list(own["sentence_id"]), seed).interval(own["spearman"].to_numpy())
+    frame, table, healths = pd.DataFrame(rows), [], {rule: Health.join(parts) for rule, parts in checks.items()}
+    for method, part in frame.groupby("method", sort=False):
+        low, high = Bootstrap(list(part["sentence_id"]), seed).interval(part["spearman"].to_numpy())
         health = healths.get(str(method))
         table.append(
-            {"method": method, "n": len(own), "spearman": own["spearman"].mean(), "low": low, "high": high}
-            | {"top_word": own["top_word"].mean(), "growth": health and health.growth}
+            {"method": method, "n": len(part), "spearman": part["spearman"].mean(), "low": low, "high": high}
+            | {"top_word": part["top_word"].mean(), "growth": health and health.growth}
             | {"completeness_error": health and health.error}
         )
     notes = [warning for health in healths.values() for warning in health.warnings()]
-    if left := len(wanted) - len(frame) // len(table):
+    if left := len(wanted) - ranked:
         notes.append(f"{left} items were skipped: fewer than three words reach the head, or {TOO_LONG}.")
     options = {"data": ratings.describe(), "split": split, "property": PROPERTIES[index], "rules": rules}
     return Faithfulness(

@@ -47,6 +47,8 @@ def probe_layers(
     limit: int | None = None,
     seed: int = 42,
     cache: CacheOption = True,
+    device: str | None = None,
+    dtype: str | None = None,
 ) -> LayerProbes:
     """Fit and score a readout at every layer, from one pass over each question.
 
@@ -55,6 +57,7 @@ def probe_layers(
         checkpoints: `model` is a training run's folder: probe each of its checkpoints.
         revisions: `model` is a hub id: probe each of these branches.
         after: A second model to set beside the first, such as the same one after `frozen` training.
+        device, dtype: As in `load_model`, for every model that is probed.
 
     The other options are as in `ablate`.
     """
@@ -64,7 +67,8 @@ def probe_layers(
 
     def experiments() -> Iterator[tuple[str, Any, Experiment]]:
         for name, place, source in _series(model, checkpoints, revisions, after):
-            yield name, place, (last := start_experiment(load_model(source), corpus, rules, **shared))
+            loaded = load_model(source, device=device, dtype=dtype)
+            yield name, place, (last := start_experiment(loaded, corpus, rules, **shared))
         if twin:
             yield TWIN, None, Experiment(untrained_twin(last.model, seed), last.samples, rules, Cache.open(cache))
 

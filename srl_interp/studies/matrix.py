@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from srl_interp.data.roles import UNKNOWN
-from srl_interp.methods.choice import check_selection, choose_neurons, contrast_neurons
+from srl_interp.methods.choice import check_selection, choose_neurons, contrast_neurons, control_warnings
 from srl_interp.methods.effects import floor_warnings, role_mask
 from srl_interp.methods.protocols import Protocol
 from srl_interp.results.base import tabulate
@@ -56,14 +56,15 @@ def ablation_matrix(
     neurons = {role: own for role, own in found.items() if own}
     if not neurons:
         raise NoNeuronsError("No role has any neurons. Try select='attribution', or a larger limit.")
-    scored, rows, examples = [*samples.roles, "all"], [], []
+    scored, rows, examples, warnings = [*samples.roles, "all"], [], [], []
     for role, own in neurons.items():
-        contrast, _ = contrast_neurons(experiment, items, own, f"Ablating {role}", len(neurons) * len(scored))
+        contrast, random_sets = contrast_neurons(experiment, items, own, f"Ablating {role}", len(neurons) * len(scored))
+        warnings += [f"{role}: {note}" for note in control_warnings(experiment, own, random_sets)]
         for name in scored:
             rows.append({"ablated_role": role, "scored_role": name, **contrast.judged_row(role_mask(items, name))})
         examples += contrast.example_rows(ablated_role=role)
     empty = [role for role in found if role not in neurons]
-    warnings = [f"No neuron was selected for: {', '.join(empty)}."] * bool(empty)
+    warnings += [f"No neuron was selected for: {', '.join(empty)}."] * bool(empty)
     warnings += floor_warnings(samples, contrast, samples.roles)
     return AblationMatrix(
         neurons=neurons,

@@ -52,7 +52,8 @@ def patch(
     if len(pairs) < MIN_PAIRS:
         raise DataError(
             f"{samples.target.name} has {len(pairs)} usable {role} pairs. A pair shares its item and question, and its "
-            "sentences differ only between the two answers, in as many tokens. Try score_on='minimal-pairs'."
+            "sentences differ only between the two answers, in as many tokens. "
+            "minimal-pairs has such pairs for Agent and Theme; pass it as data= or score_on=."
         )
     (base, source), patched = patch_pairs(experiment, pairs)
     bootstrap, full = resampler([pair.base for pair in pairs], seed), float(np.mean(source - base))

@@ -7,6 +7,7 @@ from pathlib import Path
 from srl_interp.figures.page import Section, write_page
 from srl_interp.results.base import Result, load_result
 from srl_interp.results.sizes import draw_sizes
+from srl_interp.results.sweep import Sweep
 from srl_interp.support.errors import OptionError
 from srl_interp.support.files import PathLike
 
@@ -14,7 +15,10 @@ Saved = Result | PathLike
 
 
 def gather_results(results: Saved | Iterable[Saved]) -> list[Result]:
-    """Results as they are, saved ones by path, and for a folder its `result.json` or else all its JSON files."""
+    """Results as they are, saved ones by path, and for a folder its `result.json` or else all its JSON files.
+
+    A saved sweep comes with the results of its finished cells.
+    """
     if isinstance(results, Result):
         return [results]
     if not isinstance(results, str | os.PathLike):
@@ -23,7 +27,10 @@ def gather_results(results: Saved | Iterable[Saved]) -> list[Result]:
         return [result for entry in results for result in gather_results(entry)]
     path = Path(results).expanduser()
     if not path.is_dir() or (path / "result.json").exists():
-        return [load_result(path)]
+        result = load_result(path)
+        cells = result.to_frame().query("status == 'done'")["cell"] if isinstance(result, Sweep) else ()
+        files = ((path if path.is_dir() else path.parent) / "cells" / cell / "result.json" for cell in cells)
+        return [result, *(load_result(file) for file in files if file.exists())]
     return [load_result(file) for file in sorted([*path.glob("*.json"), *path.glob("*/result.json")])]
 
 

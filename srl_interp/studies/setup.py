@@ -28,9 +28,11 @@ def versions() -> dict[str, str]:
 
 def resolve_data(data: Any, protocol: Protocol) -> Corpus:
     """Under `paper`, QA-SRL by name has PropBank labels, as in the paper. A `Corpus` keeps its own."""
-    corpus = load_data(data)
-    by_name = isinstance(data, str) and corpus.name == "qasrl"
-    return load_data("qasrl", labels="propbank") if by_name and protocol.name == "paper" else corpus
+    if protocol.name != "paper" or not isinstance(data, str) or data not in ("qasrl", "auto"):
+        return load_data(data)
+    if data == "auto" and (corpus := load_data(data)).name != "qasrl":
+        return corpus
+    return load_data("qasrl", labels="propbank")
 
 
 def _use_own_head(model: Model, protocol: Protocol) -> Protocol:

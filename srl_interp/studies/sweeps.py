@@ -1,5 +1,8 @@
 """`sweep`: a grid of models × revisions × verbs × roles × seeds, from a TOML file."""
 
+import json
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -22,6 +25,7 @@ def _cells(content: dict[str, Any], path: PathLike) -> list[Cell]:
     check_keys(content, (*GRID_KEYS, *_OWN_KEYS), str(path))
     defaults, grids = {key: content[key] for key in GRID_KEYS if key in content}, content.get("grid", [{}])
     inherited = list(defaults["options"]) if "grid" in content and isinstance(defaults.get("options"), dict) else []
+    shared_axes = list(defaults) if "grid" in content else []
     cells: dict[str, Cell] = {}
     for number, grid in enumerate(grids if isinstance(grids, list) else [grids], 1):
         place = f"{path}, grid {number}" if "grid" in content else str(path)
@@ -29,9 +33,12 @@ def _cells(content: dict[str, Any], path: PathLike) -> list[Cell]:
         merged = defaults | grid
         if all(isinstance(part.get("options"), dict) for part in (defaults, grid)):
             merged["options"] = defaults["options"] | grid["options"]
-        cells |= {cell.name: cell for cell in expand_grid(merged, place, inherited)}
+        cells |= {cell.name: cell for cell in expand_grid(merged, place, [*inherited, *shared_axes])}
     if unused := [key for key in inherited if not any(key in cell.options for cell in cells.values())]:
         raise OptionError(f"{path}: no verb has an option {unused[0]!r}. Check its spelling.")
+    for out, count in Counter(cell.options.get("out") for cell in cells.values()).items():
+        if out and count > 1:
+            raise OptionError(f"{path}: {count} cells would train in {out}. Remove out, and each gets its own folder.")
     return sorted(cells.values(), key=lambda cell: cell.stage)
 
 
@@ -42,14 +49,23 @@ def _finished(folder: Path) -> Result | None:
         return None
 
 
-def _row(cell: Cell, folder: Path, result: Result | None) -> dict[str, Any]:
+def _columns(cells: Sequence[Cell]) -> list[str]:
+    """The axes, and every other option that tells two cells of one verb apart."""
+    first = {cell.verb: cell.options for cell in reversed(cells)}
+    pairs = ((cell.options, first[cell.verb]) for cell in cells)
+    varied = (key for own, other in pairs for key in (*own, *other) if own.get(key) != other.get(key))
+    return list(dict.fromkeys(("model", "role", "protocol", "seed", *varied)))
+
+
+def _row(cell: Cell, columns: Sequence[str], folder: Path, result: Result | None) -> dict[str, Any]:
     error = (folder / "error.txt").read_text("utf-8") if not result and (folder / "error.txt").exists() else None
     row: dict[str, Any] = {
         "cell": cell.name,
         "status": "done" if result else "failed" if error else "pending",
         "verb": cell.verb,
     }
-    row |= {key: cell.options.get(key) for key in ("model", "role", "protocol", "seed")}
+    for key in columns:
+        row[key] = json.dumps(value) if isinstance(value := cell.options.get(key), dict | list) else value
     values = {part.name: getattr(result, part.name) for part in fields(result)} if result else {}
     figures = {name: value for name, value in values.items() if isinstance(value, int | float)}
     figures |= dict(zip(("low", "high"), values.get("interval") or (), strict=False)) | values.get("metrics", {})
@@ -87,7 +103,8 @@ def sweep(path: PathLike, *, out: PathLike | None = None, executor: str | None =
         elif waiting:
             run_locally([folders[cell.name] for cell in waiting], workers)
     results = [_finished(folders[cell.name]) for cell in cells]
-    rows = [_row(cell, folders[cell.name], result) for cell, result in zip(cells, results, strict=True)]
+    columns = _columns(cells)
+    rows = [_row(cell, columns, folders[cell.name], result) for cell, result in zip(cells, results, strict=True)]
     summary = Sweep(
         folder=str(root),
         failed=sum(row["status"] == "failed" for row in rows),

@@ -3,15 +3,17 @@
 import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from srl_interp.data.ratings import POSITIVE, Item
 from srl_interp.models.plain import Plain
-from srl_interp.models.surgery import blocks_of, final_norm_of, save_plain
+from srl_interp.models.surgery import blocks_of, final_norm_of, only_blocks, save_plain
 from srl_interp.readouts.heads import head_path
 from srl_interp.readouts.proto_roles import KIND, Asked, Logits, ProtoHead, collate, pool
 
@@ -61,18 +63,46 @@ class ProtoTask(Task):
 
 
 class MarkedTask(ProtoTask):
+    """Blocks that are not trained run once for each item, without dropout, and their output is kept."""
+
     def attach(self, plain: Plain, upper_layers: int | None) -> "MarkedTask":
         self.plain, self.backbone = plain, plain.module.base_model.requires_grad_(upper_layers is None)
+        self.frozen = 0 if upper_layers is None else plain.n_layers - upper_layers
         if upper_layers is not None:
-            for part in (*blocks_of(plain.module)[-upper_layers:], *final_norm_of(plain.module)):
+            for part in (*blocks_of(plain.module)[self.frozen :], *final_norm_of(plain.module)):
                 part.requires_grad_(True)
+        # Items always run in the same company, so that a resumed run gets the same states to the last bit.
+        self.groups = {row: rows for rows in self.batches_between(0, len(self.asked)) for row in rows}
+        self.entering: dict[int, Tensor] = {}
         return self
 
-    def logits(self, rows: Rows) -> Logits:
+    def _run(self, rows: Rows) -> Float[Tensor, "batch feature"]:
         tokens, mask, pooling = collate([self.asked[row] for row in rows], self.plain.tokenizer.padding, self.device)
-        states = self.backbone(input_ids=tokens, attention_mask=mask.long(), use_cache=False)[0]
-        logits: Tensor = self.head(pool(states, pooling))
-        return logits
+        return pool(self.backbone(input_ids=tokens, attention_mask=mask.long(), use_cache=False)[0], pooling)
+
+    @torch.no_grad()
+    def _run_frozen(self, rows: Rows) -> None:
+        def keep(module: Any, inputs: Any, output: Any) -> None:
+            for row, state in zip(rows, output[0] if isinstance(output, tuple) else output, strict=True):
+                self.entering[row] = state[: len(self.asked[row])].cpu()
+
+        with only_blocks(self.plain.module, slice(self.frozen)) as blocks, blocks[-1].register_forward_hook(keep):
+            self.backbone.eval()
+            self._run(rows)
+        self.backbone.train(self.training)
+
+    def logits(self, rows: Rows) -> Logits:
+        if not self.frozen:
+            return self.head(self._run(rows))
+        for row in rows:
+            if row not in self.entering:
+                self._run_frozen(self.groups[row])
+        states = pad_sequence([self.entering[row] for row in rows], batch_first=True).to(self.device)
+        with (
+            only_blocks(self.plain.module, slice(self.frozen, None)) as blocks,
+            blocks[0].register_forward_pre_hook(lambda module, inputs: (states, *inputs[1:])),
+        ):
+            return self.head(self._run(rows))
 
     def export(self, folder: Path) -> None:
         save_plain(self.plain, folder)

@@ -38,12 +38,16 @@ def _differences(old: Any, new: Any, name: str = "") -> list[str]:
 class Run:
     folder: Path
     settings: Mapping[str, Any]
+    shared: bool = False
+    """The settings named the folder, so a process that holds it is doing the same work, and is waited for."""
 
     @classmethod
     def at(cls, out: PathLike | None, verb: str, settings: Mapping[str, Any]) -> "Run":
         """With no `out`, the settings name the folder, so that the same call finds it again."""
         plain = json.loads(json.dumps(freeze({"verb": verb, **settings})))
-        return cls(Path("runs", f"{verb}-{digest(plain)[:8]}") if out is None else Path(out).expanduser(), plain)
+        if out is None:
+            return cls(Path("runs", f"{verb}-{digest(plain)[:8]}"), plain, shared=True)
+        return cls(Path(out).expanduser(), plain)
 
     @property
     def model(self) -> Path:
@@ -76,7 +80,7 @@ class Run:
     def claim(self) -> Iterator[None]:
         """Hold the folder against other processes. The operating system drops the lock if this one is killed."""
         self.check()
-        lock = filelock.FileLock(self.folder / ".lock", timeout=0)
+        lock = filelock.FileLock(self.folder / ".lock", timeout=-1 if self.shared else 0)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock.acquire()

@@ -13,9 +13,9 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.encoding import Encoded
 from srl_interp.models.plain import Plain
 from srl_interp.models.surgery import save_plain
+from srl_interp.readouts.fitting import draw_head
 from srl_interp.readouts.heads import SPAN_HEAD, head_path, save_tensors
 from srl_interp.readouts.spans import LogProbs, Scores, gold_log_prob, score_batch, sentence_log_probs
-from srl_interp.support.hashing import derive_seed
 
 from .tasks import Rows, Task, bucketed_batches, evaluation_batches
 
@@ -41,8 +41,7 @@ class SpanTask(Task):
         # As a parameter of its own, the row is trained while weight decay cannot reach the others.
         row = embedding[plain.tokenizer.separator].detach().clone()
         self.separator = torch.nn.Parameter(row) if regime == "sep-only" else None
-        draw = torch.rand(2, len(row), generator=torch.Generator().manual_seed(derive_seed("head", seed)))
-        self.head = torch.nn.Parameter((2 * draw - 1) / len(row) ** 0.5)
+        self.head = torch.nn.Parameter(draw_head(len(row), seed))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

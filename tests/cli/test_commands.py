@@ -62,6 +62,13 @@ def test_report_studies_a_model(cli, folder):
     assert kinds >= {"layer-probes", "neuron-map", "circuit", "patching"} and Path("study/report.html").exists()
 
 
+def test_a_span_and_a_token_id_can_be_given(cli, folder):
+    code, out, _ = cli(
+        "decompose", folder, "the cook saw the cook", "--focus", "(13, 16)", "--target", "id:5", "--json"
+    )
+    assert code == 0 and (json.loads(out)["settings"]["focus"], json.loads(out)["settings"]["target"]) == ([13, 16], 5)
+
+
 def test_an_error_is_a_line_and_exits_2(cli, folder):
     code, out, error = cli("ablate", folder, *QUICK, "--role", "Agnet")
     assert (code, out) == (2, "") and error.count("\n") == 1 and "Did you mean 'Agent'" in error

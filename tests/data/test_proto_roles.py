@@ -1,5 +1,6 @@
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from srl_interp.data.documents import Document
 from srl_interp.data.passives import passivise
 from srl_interp.data.ratings import PROPERTIES
 from srl_interp.data.readers.spr import read_v1
+from srl_interp.data.spans import join_tokens
 from srl_interp.data.treebank import Tree
 from srl_interp.readouts.proto_role_scores import evaluate_humans
 from tests import ratings
@@ -72,6 +74,18 @@ def test_passives(active, passive):
     parsed = tree(active)
     result = passivise(parsed, parsed.heads.index(-1))
     assert (result if isinstance(result, str) else " ".join(result.words)) == passive
+
+
+def test_a_passive_keeps_the_texts_own_spacing_and_a_core_has_no_modifiers():
+    parsed = tree(
+        "(/-LRB-/7/punct Ann/NNP/4/nmod:poss 's/POS/2/case cook/NN/7/nsubj did/VBD/7/aux n't/RB/7/neg see/VB/0/root "
+        "the/DT/10/det old/JJ/10/amod dog/NN/7/dobj )/-RRB-/7/punct"
+    )
+    parsed = replace(parsed, glued=frozenset({0, 1, 4, 9}))
+    passive = passivise(parsed, 6)
+    assert join_tokens(parsed.words, parsed.glued)[0] == "(Ann's cook didn't see the old dog)"
+    assert join_tokens(passive.words, passive.glued)[0] == "(The old dog was not seen by Ann's cook)"
+    assert (parsed.core(range(1, 4)), parsed.core(range(7, 10))) == ([3], [7, 9])
 
 
 def test_a_passive_carries_its_spans_ratings_and_split(tmp_path):

@@ -104,6 +104,9 @@ def test_models_are_compared_by_size(results):
     ablation = results["ablation"]
     (figure,) = draw_sizes([resized(ablation, 4), ablation, results["circuit"]])
     assert list(figure.data[0].x) == [ablation.settings["model"]["parameters"] * factor for factor in (1, 4)]
+    early = replace(ablation, settings={**ablation.settings, "model": {**ablation.settings["model"], "revision": "s1"}})
+    (figure,) = draw_sizes([resized(ablation, 4), ablation, resized(early, 4), early])
+    assert len(figure.data) == 2 and "@s1" in early.source
 
 
 @needs_chromium

@@ -39,7 +39,7 @@ def test_probes_follow_a_runs_checkpoints_and_its_result(folder, pairs):
 
 def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
     asked = []
-    monkeypatch.setattr("srl_interp.studies.layers.load_model", lambda source: asked.append(source) or gpt2)
+    monkeypatch.setattr("srl_interp.studies.layers.load_model", lambda source, **_: asked.append(source) or gpt2)
     result = si.probe_layers("org/name", revisions=["step1", "main"], data=pairs, limit=30, twin=False)
     assert asked == ["org/name@step1", "org/name@main"] and set(result.to_frame()["checkpoint"]) == {"step1", "main"}
 
@@ -92,6 +92,17 @@ def test_the_dose_curve_reaches_the_planted_effect(planted, planted_data, select
         planted, data=planted_data, neurons={0: [index for _, index in result.ranking[:8]]}, layer=1, controls=0
     )
     assert list(rows["count"]) == [1, 8, 16] and rows["delta"][1] == pytest.approx(full.delta) and full.delta < -20
+
+
+def test_a_dose_without_random_sets_gets_no_verdict(planted_data):
+    result = si.dose_curve(_planted("gpt2"), data=planted_data, fractions=[0.9], layer=1)
+    assert "no dose has a verdict" in str(result) and "no matched random set" in result.warnings[0]
+
+
+def test_a_circuit_follows_its_protocols_layer_and_a_tuned_models_own_head(gpt2, folder, pairs):
+    assert si.circuit(gpt2, data=pairs, limit=12, protocol=si.Protocol(layer=1)).layer == 1
+    tuned = si.finetune(folder, data=pairs, limit=40, epochs=1)
+    assert si.circuit(tuned, data=pairs, limit=12, protocol="paper").to_frame()["low"].notna().all()
 
 
 def test_the_circuit_is_the_planted_mlp(planted, planted_data):

@@ -1,4 +1,6 @@
+import shutil
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,9 +9,11 @@ import torch
 import srl_interp as si
 from srl_interp.data.ratings import PROPERTIES
 from srl_interp.methods.decomposition import Health
-from srl_interp.methods.proto_roles import Classifier
+from srl_interp.methods.proto_roles import Classifier, ask_items
+from srl_interp.models.families import SHORT_NAMES
 from srl_interp.models.plain import load_plain
 from srl_interp.readouts.proto_roles import collate, contrast, pool
+from srl_interp.train.proto_roles import class_shares
 from tests import ratings, tiny
 
 SENTENCE = "The doctor praised the pilot"
@@ -127,3 +131,38 @@ def test_a_head_is_refused_on_other_weights(trained, gpt2):
     )
     with pytest.raises(si.SrlInterpError, match="trained on another model"):
         si.explain(tiny.load("gpt2", seed=1), SENTENCE, head=run, **ASKED)
+
+
+def test_kept_lower_states_give_the_whole_models_predictions(family, data):
+    base, options = tiny.save(family, Path("base")), {"upper_layers": 1, "epochs": 1, "learning_rate": 0.01}
+    run = si.train_proto_roles(base, data=data, limit=40, warmup_steps=0, **options)
+    classifier, dev = Classifier.open(run, None, "stable"), data.split("dev", 40)
+    tokens, mask, pooling = collate(ask_items(classifier.model, classifier.head, dev)[1], 0, "cpu")
+    logits = classifier.head(pool(load_plain(run).module.base_model(tokens, attention_mask=mask)[0], pooling))
+    loss = -(logits.log_softmax(-1) * class_shares(dev)).sum(-1).mean()
+    assert run.to_frame()["loss"][0] == pytest.approx(loss.item(), abs=1e-5)
+
+
+def test_gradient_times_input_is_the_slope_of_removing_a_token(family, trained):
+    classifier = Classifier.open(trained(family, "frozen"), None, "stable", dtype="float64")
+    asked, index = classifier.head.ask(classifier.model, SENTENCE, (11, 18), (0, 10)), PROPERTIES.index("instigation")
+    word = asked.sentence.positions([(4, 10)])
+    intact, nudged = contrast(classifier.without_words(asked, np.stack([0.0 * word, 1e-4 * word])))[:, index]
+    slope = classifier.gradient_scores(asked, index, secant=False)[word].sum()
+    assert slope == pytest.approx(float(intact - nudged) / 1e-4, rel=0.05) and abs(slope) > 1e-4
+
+
+def test_an_item_whose_parts_do_not_add_up_is_dropped_and_counted(trained, data, monkeypatch):
+    run = trained("gpt2", "frozen")
+    whole = si.contributions(run, data=data)
+    monkeypatch.setattr("srl_interp.methods.decomposition.ERROR_LIMIT", 0.999 * whole.completeness_error)
+    rest = si.contributions(run, data=data)
+    lost = (len(whole.examples()) - len(rest.examples())) // 2
+    assert 0 < lost < 10 and f"{lost} items were dropped" in rest.warnings[-1]
+
+
+def test_a_folder_named_like_a_model_does_not_lend_it_its_head(trained, folder, monkeypatch):
+    shutil.copytree(trained("gpt2", "full").folder, "gpt2")
+    monkeypatch.setitem(SHORT_NAMES, "gpt2", str(folder))
+    with pytest.raises(si.SrlInterpError, match="has no proto-role head"):
+        si.explain("gpt2", SENTENCE, **ASKED)

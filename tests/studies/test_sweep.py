@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 import srl_interp as si
+from srl_interp.studies.cells import Cell, run_cell
 from srl_interp.studies.executors import worker_environments
+from srl_interp.studies.reporting import gather_results
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,12 +41,32 @@ def test_the_papers_sweeps_are_valid(name, monkeypatch):
         ('models = "a"', "must be a list"),
         ('models = ["a"]\nverbs = ["ablat"]', "unknown verb"),
         ('models = ["a"]\nverbs = ["ablate"]\n[options]\nlimt = 3', "Did you mean 'limit'"),
+        ('models = ["a"]\nverbs = ["ablation_matrix"]\nroles = ["Time"]', "no verb here takes a role"),
+        ('models = ["a"]\nverbs = ["pretrain"]\nseeds = [1, 2]\noptions = { out = "x" }', "2 cells would train in x"),
         ('options = { limt = 3 }\n[[grid]]\nmodels = ["a"]\nverbs = ["ablate"]', "limt"),
     ],
 )
 def test_a_bad_file_is_named_before_any_work(text, message):
     with pytest.raises(si.SrlInterpError, match=message):
         si.sweep(write(text))
+
+
+def test_the_table_shows_the_options_in_which_cells_differ():
+    grids = "[[grid]]\n[[grid]]\noptions = { lm_loss = true }"
+    cells = si.sweep(write(f'models = ["a"]\nverbs = ["ablate"]\n{grids}'), dry_run=True).to_frame()
+    assert list(cells["lm_loss"]) == [None, True]
+
+
+def test_a_cell_loads_its_model_as_told_and_refuses_an_unfinished_run(folder):
+    options = {"model": str(folder), "data": "minimal-pairs", "limit": 12, "neurons": {"0": [1]}, "dtype": "bfloat16"}
+    Cell("ablate", options).write(Path("one"))
+    run_cell(Path("one"))
+    assert si.load_result("one").settings["model"]["dtype"] == "bfloat16"
+    run = si.finetune(folder, data="minimal-pairs", limit=40, epochs=1, checkpoints=1, out="run")
+    Path(run.folder, "result.json").unlink()
+    Cell("probe_layers", {"model": "run", "checkpoints": True}).write(Path("two"))
+    run_cell(Path("two"))
+    assert "is not finished" in Path("two/error.txt").read_text()
 
 
 def test_each_gpu_gets_a_worker(monkeypatch):
@@ -80,5 +102,6 @@ options = {{ epochs = 12, save_every = 0 }}
         and Path("runs/sweep/table.csv").exists()
         and Path("runs/sweep/report.html").exists()
     )
+    assert [saved.kind for saved in gather_results("runs/sweep")] == ["sweep", "ablation", "training"]
     assert cells["delta"][0] == si.ablate(folder, select="attribution", count=2, cache=False, **options).delta
     assert cells["log_prob"][2] == si.finetune(folder, epochs=12, **options).metrics["log_prob"]

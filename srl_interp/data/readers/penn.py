@@ -9,6 +9,7 @@ from srl_interp.support.errors import DataError
 
 MAX_HEIGHT = 64
 _PIECE = re.compile(r"\(\s*([^\s()]+)\s+([^\s()]+)\s*\)|([()])")
+_ATTACHED = (";", ":", "%", "n't", "'s", "'re", "'ve", "'ll", "'d", "'m")
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LCB-": "{", "-RCB-": "}", "``": '"', "''": '"'}
 
 
@@ -19,6 +20,16 @@ class Parsed:
     words: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
     ladders: list[list[list[int]]] = field(default_factory=list)
+
+    @property
+    def glued(self) -> set[int]:
+        """The words that no space follows in ordinary text. The treebank does not record it, so tags decide."""
+        closing = {
+            index - 1
+            for index, (word, tag) in enumerate(zip(self.words, self.tags, strict=True))
+            if tag in (".", ",", "''", "-RRB-", "POS") or word in _ATTACHED
+        }
+        return closing | {index for index, tag in enumerate(self.tags) if tag in ("``", "-LRB-", "$")}
 
     def locate(self, pointer: str) -> tuple[int, int] | None:
         """The words at `terminal:height`. Of a trace chain (`*`), the first link with words; parts (`,`) must touch."""

@@ -78,11 +78,12 @@ def read_v2(
         if begin <= verb <= last:
             skipped["argument contains its predicate"] += 1
             continue
-        sentence, places = join_tokens(tree.words)
+        (sentence, places), core = join_tokens(tree.words, tree.glued), tree.core(range(begin, last + 1))
         item = Item(
             sentence=sentence,
             predicate=places[verb],
             argument=_characters(places, (begin, last + 1)),
+            core=tuple(places[index] for index in core),
             ratings=tuple(map(tuple, rated.ratings)),
             sentence_id=name,
             split=split,
@@ -98,12 +99,13 @@ def read_v2(
             sides = {passive.subject: "subject", passive.agent: "object"}
             # A rated span that is not the whole phrase that moved has no place in the passive.
             if side := sides.get((new[0], new[-1] + 1)):
-                sentence, places = join_tokens(passive.words)
+                sentence, places = join_tokens(passive.words, passive.glued)
                 yield replace(
                     item,
                     sentence=sentence,
                     predicate=_characters(places, passive.predicate),
                     argument=_characters(places, (new[0], new[-1] + 1)),
+                    core=tuple(places[passive.old_to_new[index]] for index in core),
                     voice="passive",
                     function=side,
                     generated=True,
@@ -138,12 +140,13 @@ def read_v1(document: Document, treebank: Path, skipped: Counter[str]) -> Iterat
             elif not argument or argument[0] <= verb[0] < argument[1]:
                 skipped["argument is empty, discontinuous or contains its predicate"] += 1
             else:
-                sentence, places = join_tokens(parsed.words)
+                sentence, places = join_tokens(parsed.words, parsed.glued)
                 helpers = {text.lower() for text in parsed.words[max(0, verb[0] - 3) : verb[0]]}
                 yield Item(
                     sentence=sentence,
                     predicate=places[verb[0]],
                     argument=_characters(places, argument),
+                    core=(_characters(places, argument),),
                     ratings=tuple(map(tuple, rated.ratings)),
                     sentence_id=f"wsj {name}",
                     split=("dev", "test", "train")[min(int(digest(sentence)[:8], 16) % 10, 2)],
