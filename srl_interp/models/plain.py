@@ -134,6 +134,14 @@ def _from_pretrained(name: str, revision: str | None, dtype: torch.dtype, headle
     return module
 
 
+def _commit(name: str) -> str | None:
+    """The commit that a hub model's main branch was just loaded from. The hub's cache names its folders by it."""
+    if os.path.isdir(name):
+        return None
+    config = transformers.utils.cached_file(name, "config.json", local_files_only=True)
+    return config and Path(config).parent.name
+
+
 def _add_head(module: Any) -> Any:
     """TransformerLens wraps only language models, so a bare backbone gets a head that nothing reads."""
     with torch.random.fork_rng(devices=[]):
@@ -153,7 +161,7 @@ def load_module(
     if isinstance(source, str | os.PathLike):
         name, revision = split_revision(source, revision)
         module = _from_pretrained(name, revision, dtype, headless)
-        return module.eval(), name, revision or getattr(module.config, "_commit_hash", None)
+        return module.eval(), name, revision or _commit(name)
     refuse_wrapped(source)
     if not isinstance(source, transformers.PreTrainedModel):
         raise ModelError(

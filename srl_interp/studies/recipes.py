@@ -38,7 +38,9 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise OptionError(f"{path} is not valid TOML: {error}.") from error
     version = content.pop("version", VERSION)
-    if not isinstance(version, int) or not 1 <= version <= VERSION:
+    if not isinstance(version, int):
+        raise OptionError(f"{path}: version must be a whole number without quotes, as in version = {VERSION}.")
+    if not 1 <= version <= VERSION:
         raise OptionError(f"{path} has format version {version!r}; this release reads {VERSION}. Upgrade srl-interp.")
     return content
 

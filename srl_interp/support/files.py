@@ -32,6 +32,15 @@ def remove(path: Path) -> None:
             path.unlink()
 
 
+def _share(file: Path) -> None:
+    """safetensors keeps its files from other users. Give one the permissions of any other new file."""
+    ordinary = file.with_name(f"{file.name}{PARTIAL}")
+    ordinary.touch()
+    with suppress(OSError):  # some network file systems have no modes
+        shutil.copymode(ordinary, file)
+    ordinary.unlink()
+
+
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path for a file or a new folder, which becomes `path` if the block finishes."""
@@ -42,6 +51,8 @@ def atomic(path: PathLike) -> Iterator[Path]:
         yield scratch
         for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
             if file.is_file():
+                if file.suffix == ".safetensors" or target.suffix == ".safetensors":
+                    _share(file)
                 with file.open("rb+") as handle:
                     os.fsync(handle.fileno())
         os.replace(scratch, target)

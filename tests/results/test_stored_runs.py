@@ -27,6 +27,12 @@ def test_heads_open():
     assert about["tags"] == ["O", "B-ARG0", "I-ARG0"] and weights["out.bias"].tolist() == [0, 1, 2]
 
 
+def test_weights_are_as_readable_as_any_other_file():
+    ProtoHead.load(STORED / "proto-role-head.safetensors").save(Path("head.safetensors"))
+    Path("other").touch()
+    assert len({path.stat().st_mode for path in Path().iterdir()}) == 1
+
+
 def test_a_runs_settings_and_state_open():
     run = Run.at(STORED / "run", "pretrain", {"epochs": 3})
     run.check()

@@ -139,6 +139,9 @@ def read_gold(table: Table, neighbours: Sequence[Document]) -> Iterator[Example 
         if not values["answerrange"] or values["answerrange"] == "NO_RANGE":
             yield Skip("no answer", document.name, line)
             continue
+        if not values["question"]:
+            yield Skip("no question", document.name, line)
+            continue
         row = parse(_GoldRow, values, document, line)
         if not (tokens := sentences.get(row.qasrlid) or values.get("tokens") or values.get("sentence")):
             yield Skip("sentence is not in the .full.csv file", document.name, line)
