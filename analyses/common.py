@@ -1,6 +1,8 @@
 """Where the analyses keep their results. A result that is already there is loaded, not computed again."""
 
-from collections.abc import Callable
+import fnmatch
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import srl_interp as si
@@ -22,3 +24,12 @@ def show(name: str, result: si.Result) -> None:
     OUT.mkdir(parents=True, exist_ok=True)
     for figure, drawing in result.figures().items():
         drawing.write_html(OUT / f"{name}.{figure}.html", include_plotlyjs="directory")
+
+
+def make(runs: Mapping[str, Callable[[], si.Result]]) -> None:
+    """Store and show the runs that the command line names, by name or pattern; by default, all."""
+    for pattern in sys.argv[1:] or ["*"]:
+        if not (names := fnmatch.filter(runs, pattern)):
+            sys.exit(f"No run matches {pattern!r}. There are: {', '.join(runs)}.")
+        for name in names:
+            show(name, stored(name, runs[name]))

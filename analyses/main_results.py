@@ -3,11 +3,9 @@
 A run is called MODEL.PROTOCOL.ANALYSIS. The limits are what two CPU cores can bear.
 """
 
-import sys
-from fnmatch import fnmatch
-from functools import cache, partial
+from functools import lru_cache, partial
 
-from common import show, stored
+from common import make
 
 import srl_interp as si
 
@@ -37,10 +35,11 @@ RUNS |= {
     "gpt2.standard.circuit": partial(si.circuit, protocol=si.Protocol(others=0), limit=500),
     "pythia-70m.paper.neurons": partial(si.find_neurons, protocol=PAPER, points=300),
     "pythia-70m.standard.neurons": partial(si.find_neurons, limit=2000, points=300),
+    "pythia-70m.standard.patch": lambda model, data: si.patch(model, data="minimal-pairs"),
     "pythia-70m.on-pairs.agent": partial(si.ablate, score_on="minimal-pairs"),
     "roberta-base.standard.agent": partial(si.ablate, limit=600),
 }
-load = cache(si.load_model)
+load = lru_cache(1)(si.load_model)
 
 
 def compute(name: str) -> si.Result:
@@ -48,6 +47,4 @@ def compute(name: str) -> si.Result:
     return RUNS[name](model if protocol == "embeddings" else load(model), data="qasrl")
 
 
-for pattern in sys.argv[1:] or ["*"]:
-    for name in filter(partial(fnmatch, pat=pattern), RUNS):
-        show(name, stored(name, partial(compute, name)))
+make({name: partial(compute, name) for name in RUNS})

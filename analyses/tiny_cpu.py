@@ -1,8 +1,6 @@
-"""The custom-GPT experiment at a size for two CPU cores. Name steps to run only those."""
+"""The custom-GPT experiment at a size for two CPU cores. Give names, such as tiny.cka, to make only those."""
 
-import sys
-
-from common import show, stored
+from common import make
 
 import srl_interp as si
 
@@ -33,5 +31,4 @@ STEPS = {
     "checkpoints": lambda: si.probe_layers(MODEL, data="qasrl", checkpoints=True, limit=1000),
 }
 
-for step in sys.argv[1:] or STEPS:
-    show(f"tiny.{step}", stored(f"tiny.{step}", STEPS[step]))
+make({f"tiny.{step}": compute for step, compute in STEPS.items()})

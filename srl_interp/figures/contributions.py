@@ -79,7 +79,7 @@ def draw_evidence(rows: pd.DataFrame, axis: str, title: str, source: str) -> go.
             legendgroup=f"{part} {evidence}",
             offsetgroup=part,
             showlegend=kind == kinds[0],
-            marker={"color": series_colour(int(part == "predicate")), "opacity": 0.9 if up else 0.45},
+            marker={"color": series_colour(int(part == "predicate")), "pattern_shape": "" if up else "/"},
             row=1,
             col=kinds.index(kind) + 1,
         )

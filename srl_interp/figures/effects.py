@@ -8,7 +8,7 @@ from plotly.subplots import make_subplots
 
 from srl_interp.support.text import label
 
-from .style import DELTA_F1, DELTA_LOG_PROB, GREY, add_curve, add_heatmap, error_bars, finish, role_colour
+from .style import DELTA_F1, DELTA_LOG_PROB, GREY, add_curve, add_heatmap, error_bars, finish, number, role_colour
 
 
 def _starred(
@@ -16,7 +16,7 @@ def _starred(
 ) -> tuple[pd.DataFrame, list[list[str]]]:
     """A grid of effects, and its labels, with a star where the corrected interval excludes zero."""
     clear = (rows[f"{prefix}low"].astype(float) > 0) | (rows[f"{prefix}high"].astype(float) < 0)
-    text = rows[f"{prefix}delta"].map(f"{{:+.{digits}f}}".format) + clear.map({True: "*", False: ""})
+    text = rows[f"{prefix}delta"].map(lambda value: number(value, digits)) + clear.map({True: "*", False: ""})
     cells = rows.assign(text=text).pivot(index=index, columns=columns, values=[f"{prefix}delta", "text"])
     order = rows[index].unique(), rows[columns].unique()
     return cells[f"{prefix}delta"].loc[order].astype(float), cells["text"].loc[order].to_numpy().tolist()
@@ -24,7 +24,7 @@ def _starred(
 
 def draw_matrix(rows: pd.DataFrame, prefix: str, title: str, source: str) -> go.Figure:
     figure = go.Figure()
-    grid, text = _starred(rows, prefix, "ablated_role", "scored_role", 2 if prefix else 1)
+    grid, text = _starred(rows, prefix, "ablated_role", "scored_role", 3 if prefix else 1)
     add_heatmap(figure, grid, "Change in log-probability (nats)" if prefix else DELTA_F1, signed=True, text=text)
     figure.update_xaxes(title="Questions scored (* the interval excludes zero)")
     figure.update_yaxes(title="Neurons ablated")
@@ -41,7 +41,8 @@ def draw_dose(rows: pd.DataFrame, role: str, by: str, title: str, source: str) -
         add_curve(figure, rows, by, f"{prefix}control_delta", "matched random", GREY, band=None, dash="dash", **cell)
         figure.update_yaxes(title=axis, col=column)
     axis = "Neurons ablated (count)" if by == "count" else "Neurons ablated (% of those below the readout)"
-    figure.update_xaxes(title=axis, type="log", tickvals=rows[by], ticktext=[f"{value:.3g}" for value in rows[by]])
+    ticks = [f"{value:.0f}" if value >= 10 else f"{value:.2g}" for value in rows[by]]
+    figure.update_xaxes(title=axis, type="log", tickvals=rows[by], ticktext=ticks)
     return finish(figure, title, source, height=500)
 
 
@@ -59,7 +60,7 @@ def draw_circuit(rows: pd.DataFrame, role: str, title: str, source: str) -> go.F
             y=group["delta"],
             error_y=error_bars(group, "delta", color="#333"),
             name="MLP" if unit == "mlp" else str(unit),
-            marker={"color": role_colour(role), "opacity": 1 if unit == "mlp" else 0.45},
+            marker={"color": role_colour(role), "pattern_shape": "" if unit == "mlp" else "/"},
             yhoverformat=".1f",
         )
     figure.update_xaxes(title="Block", dtick=1)
@@ -71,14 +72,17 @@ def draw_differences(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
     figure = make_subplots(1, len(rows), horizontal_spacing=0.1)
     for column, (_, row) in enumerate(rows.groupby("measure", sort=False), 1):
         figure.add_scatter(
-            x=["a − b"],
+            x=[""],
             y=row["difference"],
             error_y=error_bars(row, "difference"),
             mode="markers",
             marker={"size": 11, "color": "#332288"},
+            cliponaxis=False,
             row=1,
             col=column,
         )
-        figure.update_yaxes(title=row["measure"].iloc[0], rangemode="tozero", zerolinecolor=GREY, col=column)
-    figure.update_xaxes(title="Paired difference")
+        figure.update_yaxes(
+            title=f"{row['measure'].iloc[0]}, a − b", rangemode="tozero", zerolinecolor=GREY, col=column
+        )
+    figure.update_xaxes(title="Paired difference, with 95% interval")
     return finish(figure, title, source, showlegend=False)

@@ -7,7 +7,7 @@ from plotly.subplots import make_subplots
 
 from srl_interp.support.text import label
 
-from .style import F1, GREY, add_curve, add_heatmap, finish, role_colour, series_colour
+from .style import F1, GREY, add_curve, add_heatmap, finish, number, role_colour, series_colour
 
 LAYER = "Layer (0 is the embeddings)"
 TWIN = "untrained twin"
@@ -43,11 +43,19 @@ def draw_probes(rows: pd.DataFrame, floors: pd.DataFrame, title: str, source: st
     return finish(figure, title, source, height=230 + 230 * height, legend={"orientation": "h", "y": -0.32 / height})
 
 
-def draw_along_run(rows: pd.DataFrame, value: str, axis: str, title: str, source: str) -> go.Figure:
-    """A line for each layer, over checkpoints. Deeper layers are darker."""
-    figure = go.Figure()
+def draw_along_run(
+    rows: pd.DataFrame, value: str, axis: str, title: str, source: str, floor: float | None = None
+) -> go.Figure:
+    """A line for each layer, over checkpoints. Deeper layers are darker. Only the highest line has its interval."""
+    figure, highest = go.Figure(), rows.groupby("layer")[value].mean().idxmax()
     for (layer, curve), colour in zip(rows.groupby("layer"), _shades(rows["layer"].nunique()), strict=True):
-        add_curve(figure, curve, "checkpoint", value, f"layer {layer}", colour, band=None)
+        band = ("low", "high") if layer == highest and "low" in rows else None
+        add_curve(
+            figure, curve, "checkpoint", value, f"layer {layer}" + ", with interval" * bool(band), colour, band=band
+        )
+    if floor is not None:
+        level = pd.DataFrame({"checkpoint": rows["checkpoint"].unique(), value: floor})
+        add_curve(figure, level, "checkpoint", value, "no-model floor", "#222", band=None, dash="dot")
     figure.update_xaxes(title="Checkpoint (training step or revision)")
     figure.update_yaxes(title=axis)
     return finish(figure, title, source)
@@ -70,10 +78,13 @@ def draw_patching(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
     order = list(rows["region"].unique())
     grids = {name: rows.pivot(index="layer", columns="region", values=name)[order] for name in ("shift", "low", "high")}
     text = [
-        [f"{value:+.2f}<br><sub>[{low:+.2f}, {high:+.2f}]</sub>" for value, low, high in zip(*row, strict=True)]
-        for row in zip(*(grid.to_numpy(float) for grid in grids.values()), strict=True)
+        [
+            "0" if {value, low, high} == {"0"} else f"<b>{value}</b><br>[{low}, {high}]"
+            for value, low, high in zip(*row, strict=True)
+        ]
+        for row in zip(*(grid.astype(float).map(number, digits=2).to_numpy() for grid in grids.values()), strict=True)
     ]
     add_heatmap(figure, grids["shift"], "Shift toward the other answer (nats)", signed=True, text=text)
     figure.update_xaxes(title="Positions patched")
     figure.update_yaxes(title=LAYER)
-    return finish(figure, title, source, height=max(420, 220 + 48 * len(text)))
+    return finish(figure, title, source, height=max(460, 220 + 48 * len(text)))

@@ -19,7 +19,16 @@ _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star")
 def draw_counts(counts: pd.DataFrame, title: str, source: str) -> go.Figure:
     figure = go.Figure()
     for role in counts:
-        figure.add_bar(x=counts.index, y=counts[role], name=label(role), marker_color=role_colour(str(role)))
+        figure.add_bar(
+            x=counts.index,
+            y=counts[role],
+            text=[str(count or "") for count in counts[role]],
+            textposition="inside",
+            insidetextanchor="middle",
+            textangle=0,
+            name=label(role),
+            marker_color=role_colour(str(role)),
+        )
     figure.update_xaxes(title=BLOCK, dtick=1)
     figure.update_yaxes(title="Selected neurons (count)")
     return finish(figure, title, source, barmode="stack")
@@ -69,7 +78,7 @@ def draw_geometry(points: pd.DataFrame, by: str, variance: tuple[float, float], 
         )
         marker = {
             "color": role_colour(role),
-            "size": 5,
+            "size": 6,
             "opacity": 0.75,
             "symbol": _SYMBOLS[shapes[role] % len(_SYMBOLS)],
         }
@@ -88,7 +97,7 @@ def draw_geometry(points: pd.DataFrame, by: str, variance: tuple[float, float], 
                 col=column,
             )
     figure.update_xaxes(title=f"First principal component ({variance[0]:.1f}% of variance)", col=1)
-    figure.update_yaxes(title=f"Second ({variance[1]:.1f}%)", col=1)
+    figure.update_yaxes(title=f"Second principal component ({variance[1]:.1f}%)", col=1)
     figure.update_xaxes(title="t-SNE 1 (no unit)", showticklabels=False, col=2)
     figure.update_yaxes(title="t-SNE 2 (no unit)", showticklabels=False, col=2)
     return finish(figure, title, source, height=560, legend={"itemsizing": "constant"})

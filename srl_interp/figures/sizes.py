@@ -1,39 +1,75 @@
 """Figures over many runs: a measure against model size, and the state of a sweep."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import pandas as pd
 import plotly.graph_objects as go
+from plotly.subplots import make_subplots
 
 from srl_interp.support.text import label
 
-from .style import ROLE_COLOURS, error_bars, finish, series_colour
+from .style import GREY, ROLE_COLOURS, error_bars, finish, series_colour
 
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
-_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star")
+_SYMBOLS = (
+    "circle",
+    "square-open",
+    "diamond",
+    "triangle-up-open",
+    "x",
+    "circle-open",
+    "star",
+    "square",
+    "diamond-open",
+)
+
+
+def _size_ticks(sizes: Iterable[float]) -> dict[str, list[Any]]:
+    """A tick for each size, unless its label would run into the one before."""
+    ordered = sorted(sizes)
+    gap, ticks = (ordered[-1] / ordered[0]) ** 0.09, ordered[:1]
+    for size in ordered:
+        ticks += [size] * int(size > gap * ticks[-1])
+    return {"tickvals": ticks, "ticktext": [f"{size / 1e6:.3g}M" for size in ticks]}
 
 
 def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
-    """A colour for each `series`, and a line style for each `group` of comparable models."""
-    figure = go.Figure()
-    series, groups = list(rows["series"].unique()), list(rows["group"].unique())
-    for (name, group), curve in rows.sort_values("parameters").groupby(["series", "group"], sort=False):
-        style = groups.index(group) % len(_DASHES)
-        figure.add_scatter(
-            x=curve["parameters"],
-            y=curve["value"],
-            error_y=error_bars(curve, "value"),
-            name=label(f"{name}, {group}" if len(groups) > 1 else name, 40),
-            mode="lines+markers",
-            line={"color": ROLE_COLOURS.get(name) or series_colour(series.index(name)), "dash": _DASHES[style]},
-            marker={"symbol": _SYMBOLS[style], "size": 8},
-            hovertext=[label(model) for model in curve["model"]],
-            yhoverformat=".3~f",
-        )
-    sizes = sorted(rows["parameters"].unique())
-    figure.update_xaxes(
-        title="Parameters (count)", type="log", tickvals=sizes, ticktext=[f"{n / 1e6:.3g}M" for n in sizes]
+    """A colour for each `series`, and a line style for each `group` of comparable models.
+
+    With several groups, each series has a panel, and the groups stand slightly apart so that intervals do not hide
+    each other.
+    """
+    series, groups = list(rows["series"].unique()), sorted(rows["group"].unique())
+    split = len(groups) > 1
+    titles = [label(name) for name in series] if split and len(series) > 1 else None
+    figure = make_subplots(
+        1, len(titles) if titles else 1, shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03
     )
-    figure.update_yaxes(title=axis)
-    return finish(figure, title, "; ".join(dict.fromkeys(rows["data"])), height=500, showlegend=True)
+    step = (rows["parameters"].max() / rows["parameters"].min()) ** 0.018
+    for (name, group), curve in rows.sort_values("parameters").groupby(["series", "group"], sort=False):
+        index, colour = groups.index(group), ROLE_COLOURS.get(name) or series_colour(series.index(name))
+        figure.add_scatter(
+            x=curve["parameters"] * step ** (index - (len(groups) - 1) / 2),
+            y=curve["value"],
+            error_y=error_bars(curve, "value", width=3),
+            name=label(group or "default" if split else name, 40),
+            legendgroup=label(group if split else name),
+            legendrank=index,
+            showlegend=not split or name == rows[rows["group"] == group]["series"].iloc[0],
+            mode="lines+markers" if curve["parameters"].is_unique and len(curve) > 1 else "markers",
+            line={"color": colour, "dash": _DASHES[index % len(_DASHES)], "width": 1.5},
+            marker={"symbol": _SYMBOLS[index % len(_SYMBOLS)], "size": 10, "color": colour},
+            hovertext=[label(model) for model in curve["model"]],
+            hovertemplate="%{hovertext}: %{y:.3~f}<extra></extra>",
+            row=1,
+            col=series.index(name) + 1 if titles else 1,
+        )
+    figure.update_xaxes(title="Parameters (count)", type="log", matches="x", **_size_ticks(rows["parameters"].unique()))
+    figure.update_yaxes(zerolinecolor=GREY, zerolinewidth=1)
+    figure.update_yaxes(title=axis, col=1)
+    title += f": {series[0]}" * (len(series) == 1 and series != ["all"])
+    return finish(figure, title, "; ".join(dict.fromkeys(rows["data"])), height=520, showlegend=True)
 
 
 def draw_status(cells: pd.DataFrame, title: str, source: str) -> go.Figure:

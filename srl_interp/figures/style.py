@@ -40,6 +40,11 @@ def series_colour(index: int) -> str:
     return SERIES[index % len(SERIES)]
 
 
+def number(value: float, digits: int) -> str:
+    """With its sign, unless it rounds to zero."""
+    return f"{value:+.{digits}f}".replace("-", "−") if round(value, digits) else "0"
+
+
 def error_bars(frame: pd.DataFrame, value: str, low: str = "low", high: str = "high", **style: Any) -> dict[str, Any]:
     centre, lower, upper = (frame[column].astype(float) for column in (value, low, high))
     return {"array": upper - centre, "arrayminus": centre - lower, "thickness": 1.3, "width": 4, **style}
@@ -105,6 +110,7 @@ def add_heatmap(
         y=[label(name) for name in grid.index],
         text=text,
         texttemplate="%{text}" if text is not None else None,
+        textfont={"size": 12 if grid.shape[1] <= 12 else 10},
         colorbar={"title": {"text": unit, "side": "right"}, "thickness": 14},
         hovertemplate="%{y}, %{x}: %{z:.3~f}<extra></extra>",
         xgap=1,
@@ -112,14 +118,14 @@ def add_heatmap(
         **{**scale, **trace},
     )
     figure.update_xaxes(type="category", showgrid=False)
-    figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
+    figure.update_yaxes(type="category", autorange="reversed", showgrid=False, ticklabelstandoff=6)
 
 
 def finish(figure: go.Figure, title: str, source: str, *, height: int = 460, **layout: Any) -> go.Figure:
     """`source` names the model and the data, so that a figure passed on alone still says what it shows."""
     figure.update_layout(
         template="plotly_white",
-        title={"text": label(title), "subtitle": {"text": label(source, 130), "font": {"size": 12}}, "x": 0.02},
+        title={"text": label(title), "subtitle": {"text": label(source, 160), "font": {"size": 12}}, "x": 0.02},
         font={"size": 13},
         height=height,
         margin={"t": 115, "l": 70, "r": 30, "b": 60},

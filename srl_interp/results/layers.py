@@ -45,7 +45,8 @@ class LayerProbes(Result):
         rows = self.to_frame()
         figures = {"layers": draw_probes(rows, self.to_frame("floors"), self.title, self.source)}
         if len(along := rows[rows["checkpoint"].notna() & (rows["role"] == "all")]):
-            figures["checkpoints"] = draw_along_run(along, "f1", F1, "Probes along training", self.source)
+            floor = self.to_frame("floors").query("role == 'all'")["f1"].max()
+            figures["checkpoints"] = draw_along_run(along, "f1", F1, "Probes along training", self.source, floor)
         return figures
 
 
