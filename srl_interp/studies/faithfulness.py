@@ -61,7 +61,7 @@ def faithfulness(
         words = np.stack([asked.sentence.positions([span]) for span in asked.sentence.words()])
         intact, *removed = contrast(base.without_words(asked, np.vstack([words[:1] & False, words])))[:, index].numpy()
         effects = intact - np.array(removed)
-        rankings = {}
+        rankings: dict[str, np.ndarray] = {}
         for rule in rules:
             checks[rule].append(own := Health(rule, strict=False))
             scores = classifiers[rule].word_scores(asked, words, index, own)[0]

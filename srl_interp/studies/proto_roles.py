@@ -27,8 +27,8 @@ from srl_interp.train.tasks import Schedule
 
 from .training import describe_plain, open_run, training_fields
 
-# Epochs, batch size and learning rate.
-_DEFAULTS = {"full": (5, 16, 2e-5), "frozen": (20, 64, 3e-4)}
+# Epochs, batch size and learning rate. The frozen rate had the least dev loss of 3e-4, 1e-3 and 3e-3.
+_DEFAULTS = {"full": (5, 16, 2e-5), "frozen": (20, 64, 1e-3)}
 _MARKER_MODELS = ("@", "*")
 
 
