@@ -35,7 +35,6 @@ RUNS |= {
     "gpt2.standard.circuit": partial(si.circuit, protocol=si.Protocol(others=0), limit=500),
     "pythia-70m.paper.neurons": partial(si.find_neurons, protocol=PAPER, points=300),
     "pythia-70m.standard.neurons": partial(si.find_neurons, limit=2000, points=300),
-    "pythia-70m.standard.patch": lambda model, data: si.patch(model, data="minimal-pairs"),
     "pythia-70m.on-pairs.agent": partial(si.ablate, score_on="minimal-pairs"),
     "roberta-base.standard.agent": partial(si.ablate, limit=600),
 }

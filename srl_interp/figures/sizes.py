@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
@@ -37,8 +38,8 @@ def _size_ticks(sizes: Iterable[float]) -> dict[str, list[Any]]:
 def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
     """A colour for each `series`, and a line style for each `group` of comparable models.
 
-    With several groups, each series has a panel, and the groups stand slightly apart so that intervals do not hide
-    each other.
+    With several groups, each series has a panel. Points of one size stand slightly apart, so that their intervals do
+    not hide each other.
     """
     series, groups = list(rows["series"].unique()), sorted(rows["group"].unique())
     split = len(groups) > 1
@@ -47,10 +48,13 @@ def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
         1, len(titles) if titles else 1, shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03
     )
     step = (rows["parameters"].max() / rows["parameters"].min()) ** 0.018
+    ticks, rows = _size_ticks(rows["parameters"].unique()), rows.sort_values("group", ignore_index=True)
+    places = rows.groupby([np.searchsorted(ticks["tickvals"], rows["parameters"], "right"), *["series"] * bool(titles)])
+    rows["x"] = rows["parameters"] * step ** (places.cumcount() - (places["value"].transform("size") - 1) / 2)
     for (name, group), curve in rows.sort_values("parameters").groupby(["series", "group"], sort=False):
         index, colour = groups.index(group), ROLE_COLOURS.get(name) or series_colour(series.index(name))
         figure.add_scatter(
-            x=curve["parameters"] * step ** (index - (len(groups) - 1) / 2),
+            x=curve["x"],
             y=curve["value"],
             error_y=error_bars(curve, "value", width=3),
             name=label(group or "default" if split else name, 40),
@@ -65,7 +69,7 @@ def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
             row=1,
             col=series.index(name) + 1 if titles else 1,
         )
-    figure.update_xaxes(title="Parameters (count)", type="log", matches="x", **_size_ticks(rows["parameters"].unique()))
+    figure.update_xaxes(title="Parameters (count)", type="log", matches="x", **ticks)
     figure.update_yaxes(zerolinecolor=GREY, zerolinewidth=1)
     figure.update_yaxes(title=axis, col=1)
     title += f": {series[0]}" * (len(series) == 1 and series != ["all"])

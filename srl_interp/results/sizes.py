@@ -49,6 +49,8 @@ def _traits(result: Result) -> dict[str, str]:
         "score_on": settings.get("score_on") and f"scored on {settings['score_on']['name']}",
         "neurons": settings.get("neurons") and "given neurons",
         "train_embeddings": settings.get("train_embeddings") and "trained embeddings",
+        "checkpoints": settings.get("checkpoints") and "last checkpoint",
+        "after": "after" in settings.get("models", ()) and "after training",
         **{key: settings.get(key) for key in ("split", "select", "unit")},
         **{key: f"{key}={value}" for key, value in changes.items()},
         **{key: f"{key} {settings[key]}" for key in ("seed", "count") if settings.get(key) is not None},
