@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 import srl_interp
-from srl_interp.support.hashing import digest
 
 from .options import parse_pairs
 from .output import Json, Out, check_out, emit, say
@@ -37,6 +36,7 @@ def _report(
     **values: Any,
 ) -> None:
     from srl_interp.studies.recipes import fold_options
+    from srl_interp.support.hashing import digest
 
     page, folder = (out, None) if out.suffix == ".html" else (out / "report.html", out)
     check_out(page.parent)

@@ -18,7 +18,7 @@ from srl_interp.engine.encoding import Reader
 from srl_interp.engine.passes import checked
 from srl_interp.hooks.rules import unstack
 from srl_interp.models.checks import check_batch
-from srl_interp.models.families import SHORT_NAMES
+from srl_interp.models.families import is_short_name
 from srl_interp.models.model import Model
 from srl_interp.models.wiring import find_wiring
 from srl_interp.readouts.heads import head_path
@@ -97,7 +97,7 @@ class Classifier:
         cls, source: Any, head: Any, rule: str, device: str | None = None, dtype: str | None = None
     ) -> "Classifier":
         """`source` is a run of `train_proto_roles`, or a backbone with `head` such a run, or with a bundled head."""
-        own = None if isinstance(source, str) and source in SHORT_NAMES else _head_file(source)
+        own = None if is_short_name(source) else _head_file(source)
         given = None if head is None else _head_file(head)
         if head is not None and given is None:
             raise ModelError(f"{head!s:.80} holds no proto-role head. Pass the folder that train_proto_roles wrote.")

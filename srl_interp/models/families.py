@@ -45,6 +45,11 @@ SHORT_NAMES = {
 }
 
 
+def is_short_name(source: object) -> bool:
+    """A short name outranks a folder that happens to have it, such as `--out gpt2`. That folder is "./gpt2"."""
+    return isinstance(source, str) and source in SHORT_NAMES
+
+
 def family_of_config(config: Any) -> Family:
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as DECODERS
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as ENCODERS

@@ -14,7 +14,7 @@ import transformers
 from srl_interp.support.errors import ModelError, first_line
 from srl_interp.support.hashing import digest
 
-from .families import SHORT_NAMES, Family, family_of_config, is_wrapped
+from .families import SHORT_NAMES, Family, family_of_config, is_short_name, is_wrapped
 from .tokenizers import Tokenizer, load_tokenizer
 
 TOKENIZER_KEY = "srl_interp_tokenizer"
@@ -90,9 +90,8 @@ def quiet_transformers() -> Iterator[None]:
 def split_revision(source: str | os.PathLike[str], revision: str | None) -> tuple[str, str | None]:
     """A hub id or a folder, and the revision from `name@revision` or the option."""
     name = os.path.expanduser(os.fspath(source))
-    # A short name outranks a folder that happens to have it, such as `--out gpt2`. That folder is "./gpt2".
-    if isinstance(source, str) and source in SHORT_NAMES:
-        return SHORT_NAMES[source], revision
+    if is_short_name(source):
+        return SHORT_NAMES[name], revision
     if os.path.isdir(name):
         if revision:
             raise ModelError(f"{name} is a folder, which has no revisions. Pass the checkpoint's own folder.")
