@@ -65,7 +65,7 @@ def decompose_states(
         return value * owned.to(value.device)[..., None]
 
     def apply(step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
-        rows = split(before.unflatten(0, shape), step.function, rule)
+        rows = split(before.unflatten(0, shape), step.function, rule, None if step.then else after.unflatten(0, shape))
         rows = (project(rows, *step.then) if step.then else rows).view(after.shape)
         rows[: shape[1]] = after[: shape[1]]
         return rows
@@ -87,8 +87,11 @@ def decompose_states(
     for step in _steps(wiring, layer):
         if isinstance(step, Nonlinear):
             hooks += _pair(step, partial(apply, step))
+        elif isinstance(step, Shared):
+            hooks += [_hook(step.entry, lambda value: value[: shape[1]])] if step.entry else []
+            hooks.append(_hook(step.site, share))
         else:
-            hooks.append(_hook(step.site, share if isinstance(step, Shared) else partial(drop_bias, step)))
+            hooks.append(_hook(step.site, partial(drop_bias, step)))
     hooks.append(bind(model, "input", 0, partial(keep, 0)))
     return hooks + [bind(model, "residual", b, partial(keep, b + 1)) for b in range(len(wiring.blocks[:layer]))]
 

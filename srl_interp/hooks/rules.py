@@ -4,17 +4,16 @@ A stack's first axis holds z, δ, then β for each focus set, then γ for each. 
 the focus, so the focus sets share z and δ. No part is ever taken as the remainder of the others.
 """
 
-from collections.abc import Callable
-
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from srl_interp.models.wiring import Norm
+from srl_interp.models.wiring import Function, Norm
 
 RULES = ("stable", "paper", "secant")
 Stack = Float[Tensor, "row *rest"]
-Function = Callable[[Tensor], Tensor]
+_IN_CACHE = 1 << 18
+"""Elements worked on at a time on a CPU, so that the temporaries stay in its cache."""
 
 
 def unstack(rows: Stack) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -23,16 +22,24 @@ def unstack(rows: Stack) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return rows[0], rows[1], beta, gamma
 
 
-def bias_first(rows: Stack, function: Function) -> Stack:
-    """δ is fixed first; β and γ each get their mean gain over the two orders in which they can join it."""
-    _, delta, beta, gamma = unstack(rows)
-    out = torch.empty_like(rows)
-    out[:2] = function(rows[:2])
-    with_beta, with_gamma, with_both = function(beta + delta), function(gamma + delta), function(beta + gamma + delta)
-    _, alone, new_beta, new_gamma = unstack(out)
-    torch.add(with_beta - alone, with_both - with_gamma, out=new_beta)
-    torch.add(with_gamma - alone, with_both - with_beta, out=new_gamma)
-    out[2:] *= 0.5
+def bias_first(rows: Stack, function: Function, out: Stack | None = None) -> Stack:
+    """δ is fixed first; β and γ each get their mean gain over the two orders in which they can join it.
+
+    Those two gains are half the sum and half the difference of f(β+γ+δ) − f(δ) and f(β+δ) − f(γ+δ).
+    `out` is overwritten, except for its z row, which must hold f(z).
+    """
+    if out is None:
+        out = torch.empty_like(rows)
+        out[0] = function(rows[0])
+    (_, delta, *parts), (_, alone, *new_parts) = unstack(rows), unstack(out)
+    alone.copy_(function(delta))
+    sets = max(1, _IN_CACHE // delta.numel()) if rows.is_cpu else len(rows)
+    for beta, gamma, new_beta, new_gamma in zip(*(part.split(sets) for part in (*parts, *new_parts)), strict=True):
+        with_beta = beta + delta
+        joint = function(with_beta + gamma).sub_(alone)
+        lead = function(with_beta).sub_(function(gamma + delta))
+        torch.add(joint, lead, out=new_beta).mul_(0.5)
+        torch.sub(joint, lead, out=new_gamma).mul_(0.5)
     return out
 
 
@@ -48,8 +55,8 @@ def normalise(value: Tensor, z: Tensor, norm: Norm) -> Tensor:
     return (value - value.mean(-1, keepdim=True)) * (scale * norm.weight)
 
 
-def split(rows: Stack, function: Norm | Function, rule: str) -> Stack:
-    """The parts after a norm or an activation.
+def split(rows: Stack, function: Norm | Function, rule: str, own: Stack | None = None) -> Stack:
+    """The parts after a norm or an activation. `own` is `function(rows)`, if that is at hand and may be overwritten.
 
     `paper` keeps a norm's scale fixed at z's, which lets β and γ grow without bound. `stable` splits the norm like an
     activation. `secant` keeps the norm's scale and the activation's slope fixed, so that β adds up over focus sets.
@@ -58,7 +65,7 @@ def split(rows: Stack, function: Norm | Function, rule: str) -> Stack:
         out = normalise(rows, rows[0], function)
         out[:2] += function.bias
         return out
-    return rows * secant_slope(rows[0], function) if rule == "secant" else bias_first(rows, function)
+    return rows * secant_slope(rows[0], function) if rule == "secant" else bias_first(rows, function, own)
 
 
 def project(rows: Stack, weight: Float[Tensor, "width out"], bias: Float[Tensor, " out"] | None) -> Stack:

@@ -49,9 +49,13 @@ class Bias:
 
 @dataclass(frozen=True)
 class Shared:
-    """Queries or keys: they set the attention pattern, which every part shares."""
+    """Queries or keys: they set the attention pattern, which every part shares.
+
+    Where their projection's input has a site of its own, `entry`, only the rows of z need be projected.
+    """
 
     site: str
+    entry: str | None = None
 
 
 Step = Nonlinear | Bias | Shared
@@ -76,7 +80,7 @@ def _bridge_norm(part: Any, name: str) -> Nonlinear:
 def _bridge_block(hooked: Any, layer: int, activation: Function) -> Iterator[Step]:
     block, name = hooked.blocks[layer], f"blocks.{layer}"
     yield from (_bridge_norm(getattr(block, norm), f"{name}.{norm}") for norm in ("ln1", "ln2"))
-    yield from (Shared(f"{name}.attn.{part}.hook_out") for part in "qk")
+    yield from (Shared(f"{name}.attn.{part}.hook_out", f"{name}.attn.{part}.hook_in") for part in "qk")
     for owner, part in (("attn", "v"), ("attn", "o"), ("mlp", "in"), ("mlp", "out")):
         if (bias := getattr(getattr(block, owner), part).original_component.bias) is not None:
             yield Bias(f"{name}.{owner}.{part}.hook_out", bias)

@@ -111,7 +111,7 @@ def test_one_block_equals_the_rules_written_out(rule):
 
 
 def test_a_missing_bias_is_caught_since_no_part_is_a_remainder(gpt2, monkeypatch):
-    monkeypatch.setattr("srl_interp.hooks.decomposition.split", lambda rows, function, rule: function(rows))
+    monkeypatch.setattr("srl_interp.hooks.decomposition.split", lambda rows, function, *_: function(rows))
     with pytest.raises(si.SrlInterpError, match="do not add up"):
         si.decompose(gpt2, SENTENCE, focus="doctor")
 
@@ -145,3 +145,9 @@ def test_decompose_splits_the_next_token_logit(family, model):
 def test_a_bad_focus_is_named(gpt2, focus, message):
     with pytest.raises(si.SrlInterpError, match=message):
         si.decompose(gpt2, SENTENCE, focus=focus)
+
+
+def test_working_on_a_few_focus_sets_at_a_time_changes_nothing(gpt2, monkeypatch):
+    whole = si.decompose(gpt2, SENTENCE)
+    monkeypatch.setattr("srl_interp.hooks.rules._IN_CACHE", 1)
+    np.testing.assert_allclose(si.decompose(gpt2, SENTENCE).beta, whole.beta, atol=1e-5)
