@@ -31,6 +31,7 @@ _EXPORTS = {
     "studies.explanation": ("explain",),
     "studies.faithfulness": ("faithfulness",),
     "studies.finetuning": ("finetune",),
+    "studies.labelling": ("tag",),
     "studies.layers": ("probe_layers",),
     "studies.matrix": ("ablation_matrix",),
     "studies.neurons": ("find_neurons",),
@@ -42,7 +43,7 @@ _EXPORTS = {
     "studies.similarity": ("cka",),
     "studies.survey": ("survey",),
     "studies.sweeps": ("sweep",),
-    "studies.tagging": ("tag", "train_tagger"),
+    "studies.tagging": ("train_tagger",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = ["SrlInterpError", "SrlInterpWarning", "hooks", *_MODULES]

@@ -13,6 +13,7 @@ import pandas as pd
 
 import srl_interp as si
 from srl_interp.figures.page import Section, write_page
+from srl_interp.results.provenance import is_published
 from srl_interp.studies.reporting import gather_results
 
 _gather = cache(gather_results)
@@ -32,7 +33,7 @@ def results(kind: str, family: str | None = None, **settings: object) -> list[si
 
 
 def _family(model: dict) -> str:
-    return "custom" if model["name"].startswith("runs/") else model.get("family")
+    return model.get("family") if is_published(model) else "custom"
 
 
 def about(result: si.Result) -> dict[str, object]:

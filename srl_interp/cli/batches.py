@@ -1,17 +1,17 @@
 """`srl-interp report`, `run` and `sweep`: commands that run several verbs, or one from a file."""
 
 import json
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import srl_interp
+from srl_interp.models.names import is_folder, model_folder
 
 from .options import parse_pairs
 from .output import Json, Out, check_out, emit, say
-from .verbs import LOADING, Verb, parse, with_options
+from .verbs import LOADING, Verb, execute, parse, with_options
 
 SURVEY = Verb(
     "Write one offline HTML page: the whole study of a model, or saved results compared by size.",
@@ -22,8 +22,7 @@ SURVEY = Verb(
 
 def _is_saved(source: str) -> bool:
     """A result's file, or a folder of results that is not also a model."""
-    is_model = any(Path(source, name).is_file() for name in ("config.json", "model/config.json"))
-    return source.endswith(".json") or (os.path.isdir(source) and not is_model)
+    return source.endswith(".json") or (is_folder(source) and not model_folder(source))
 
 
 def _report(
@@ -35,7 +34,7 @@ def _report(
     as_json: Json = False,
     **values: Any,
 ) -> None:
-    from srl_interp.studies.recipes import fold_options
+    from srl_interp.studies.options import fold_options
     from srl_interp.support.hashing import digest
 
     page, folder = (out, None) if out.suffix == ".html" else (out / "report.html", out)
@@ -66,14 +65,9 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a recipe, such as those in training/."""
-    from srl_interp.studies.recipes import fold_options, read_recipe, takes
+    from srl_interp.studies.recipes import read_recipe
 
-    verb, options = read_recipe(recipe, parse_pairs(overrides or []))
-    if out and takes(verb, "out"):
-        options["out"] = out
-    elif out:
-        check_out(out)
-    emit(verb(**fold_options(verb, options)), out, as_json)
+    execute(*read_recipe(recipe, parse_pairs(overrides or [])), out, as_json)
 
 
 def sweep(

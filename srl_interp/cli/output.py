@@ -10,6 +10,7 @@ import typer
 
 from srl_interp.support.errors import StorageError
 from srl_interp.support.files import atomic
+from srl_interp.support.folders import is_run, result_file
 from srl_interp.support.text import printable
 
 Out = Annotated[Path | None, typer.Option(help="A folder for the result and its figure.", show_default=False)]
@@ -24,7 +25,7 @@ def check_out(out: Path) -> None:
     """Fail before the work, not after it."""
     if out.suffix.lower() in (".csv", ".json", ".html") and not out.is_dir():
         raise StorageError(f"--out takes a folder, not {out.name}. It gets result.json, figure.html and examples.csv.")
-    if (out / "run.json").exists():
+    if is_run(out):
         raise StorageError(f"{out} holds a training run, whose result would be replaced. Choose another --out.")
     with atomic(out / ".writable") as scratch:
         scratch.touch()
@@ -42,9 +43,9 @@ def emit(result: Any, out: Path | None, as_json: bool) -> None:
         from rich.console import Console
 
         Console().print("", result.coloured(), sep="\n")
-    if out and not isinstance(result, str):
-        if not (out / "run.json").exists():  # a run has written its own
-            result.save(out / "result.json")
+    if out:
+        if not is_run(out):  # a run has written its own
+            result.save(result_file(out))
         result.export(out / "figure.html")
         if "examples" in result.tables:
             result.export(out / "examples.csv")

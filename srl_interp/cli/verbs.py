@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -141,17 +142,19 @@ def with_options(command: Callable[..., None], verb: Verb) -> Callable[..., None
     return command
 
 
+def execute(function: Any, options: dict[str, Any], out: Path | None, as_json: bool) -> None:
+    from srl_interp.studies.options import fold_options, takes
+
+    if out and takes(function, "out"):
+        options["out"] = out
+    elif out:
+        check_out(out)
+    table_only = function.__name__ == "tag" and out and out.suffix.lower() == ".csv"
+    emit(function(**fold_options(function, options)), None if table_only else out, as_json)
+
+
 def build_command(name: str) -> Callable[..., None]:
     def command(*, out: Out = None, as_json: Json = False, **values: Any) -> None:
-        from srl_interp.studies.recipes import fold_options
-
-        function, options = getattr(srl_interp, name), parse(VERBS[name], values)
-        keeps_folder = "out" in inspect.signature(function).parameters
-        if out and keeps_folder:
-            options["out"] = out
-        elif out:
-            check_out(out)
-        result = function(**fold_options(function, options))
-        emit(result, None if name == "tag" and out and out.suffix.lower() == ".csv" else out, as_json)
+        execute(getattr(srl_interp, name), parse(VERBS[name], values), out, as_json)
 
     return with_options(command, VERBS[name])

@@ -76,8 +76,12 @@ def load_ratings(
     A sentence that stands in several splits is kept only in the last of train, dev and test.
     """
     if isinstance(source, Ratings):
+        if treebank is not None or subset != "all" or not passives:
+            raise OptionError(
+                "These ratings are already loaded. Give treebank=, subset= and passives= to load_ratings."
+            )
         return source
-    check_choice("subset", subset, ("all", "filtered"))
+    check_choice("subset", subset, ("all",) if source == "spr1" else ("all", "filtered"))
     if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
         check_choice("ratings", source, NAMES)
     name, skipped, items = os.fspath(source), Counter[str](), list[Item]()

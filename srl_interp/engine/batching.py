@@ -21,6 +21,10 @@ TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
 
 T = TypeVar("T")
 
+# glibc keeps freed memory for reuse up to twice the largest block that it has seen freed, if that is under 32 MB.
+# Freeing such a block, untouched, spares every batch the page faults of taking its memory from the system anew.
+torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
 
 def pad(
     rows: Sequence[Sequence[int] | np.ndarray], padding: int, device: torch.device | str = "cpu"
@@ -77,6 +81,10 @@ def _bounds(item: Encoded, name: str) -> tuple[int, int]:
     return (item.start + tokens[0], item.start + tokens[1]) if tokens else (0, -1)
 
 
+def token_budget(device: torch.device) -> int:
+    return TOKEN_BUDGETS.get(device.type, 4096)
+
+
 def group_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
     """Row numbers in groups of at most `budget` padded tokens. The longest come first, so memory fails early."""
     groups: list[list[int]] = []
@@ -95,7 +103,7 @@ def map_rows(
     `work` must change nothing outside itself, since it runs again on each half of a group that ran out of memory.
     """
     lengths = [len(row) for row in rows]
-    pending = group_by_length(lengths, TOKEN_BUDGETS.get(device.type, 4096) // weight)[::-1]
+    pending = group_by_length(lengths, token_budget(device) // weight)[::-1]
     ceiling = float("inf")
     with progress(label, total=sum(lengths)) as bar:
         while pending:

@@ -1,4 +1,4 @@
-"""Figures over many runs: a measure against model size, and the state of a sweep."""
+"""A measure against model size."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -74,13 +74,3 @@ def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
     figure.update_yaxes(title=axis, col=1)
     title += f": {series[0]}" * (len(series) == 1 and series != ["all"])
     return finish(figure, title, "; ".join(dict.fromkeys(rows["data"])), height=520, showlegend=True)
-
-
-def draw_status(cells: pd.DataFrame, title: str, source: str) -> go.Figure:
-    figure = go.Figure()
-    for status, colour in {"done": "#332288", "failed": "#CC6677", "pending": "#BBBBBB"}.items():
-        counts = cells[cells["status"] == status]["verb"].value_counts()
-        figure.add_bar(x=counts.index, y=counts, name=status, marker_color=colour)
-    figure.update_xaxes(title="Verb")
-    figure.update_yaxes(title="Cells (count)")
-    return finish(figure, title, source, height=340, barmode="stack")

@@ -25,7 +25,7 @@ def draw_training(curve: pd.DataFrame, epochs: pd.DataFrame, title: str, source:
     return finish(figure, title, source, showlegend=False)
 
 
-def add_floors(figure: go.Figure, floors: Mapping[str, float], x: list[object], **cell: object) -> None:
+def add_floors(figure: go.Figure, floors: Mapping[str, float], x: list[object]) -> None:
     for (name, f1), dash in zip(floors.items(), ("dot", "dash", "dashdot"), strict=False):
         figure.add_scatter(
             x=x,
@@ -34,7 +34,6 @@ def add_floors(figure: go.Figure, floors: Mapping[str, float], x: list[object], 
             name=f"no model: {label(name)}",
             line={"color": GREY, "dash": dash, "width": 1.3},
             yhoverformat=".1f",
-            **cell,
         )
 
 

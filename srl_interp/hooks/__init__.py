@@ -5,6 +5,7 @@ Each builder takes the model (from `to_hooked` or `load_model`) to look up its s
 
 Sites are `"neurons"` (after the MLP's nonlinearity), `"mlp"` and `"attention"` (outputs, before the residual add),
 `"heads"` (each head's z), and `"input"` and `"residual"` (the stream before and after a block).
+A `block` is numbered from 0. A `layer` is a state, and counts the blocks before it: layer 0 is the embeddings.
 """
 
 from .ablation import ablate_heads, ablate_neurons, ablate_site

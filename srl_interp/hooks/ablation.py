@@ -18,11 +18,12 @@ Replacement = Float[Tensor, "*batch coordinate"] | float
 def ablate_site(
     model: Any,
     site: str,
-    layer: int,
+    block: int,
     *,
     indices: Sequence[int] | None = None,
     replacement: Replacement = 0.0,
     where: Mask | None = None,
+    in_place: bool = False,
 ) -> list[Hook]:
     """Overwrite some coordinates of a site, or all of them. With another run's activations this is patching.
 
@@ -30,21 +31,22 @@ def ablate_site(
         indices: Coordinates along the last axis; heads are laid end to end.
         replacement: A number, or a tensor that broadcasts to [batch, position, chosen coordinates].
         where: The positions to edit. By default, all.
+        in_place: Spare the copy. Only without gradients, and where no earlier hook keeps the activation.
     """
 
     def overwrite(value: Tensor) -> Tensor:
         flat = value.flatten(2)
         if indices is not None and not all(0 <= index < flat.shape[-1] for index in indices):
-            raise OptionError(f"The site {site!r} of block {layer} has coordinates 0 to {flat.shape[-1] - 1} only.")
+            raise OptionError(f"The site {site!r} of block {block} has coordinates 0 to {flat.shape[-1] - 1} only.")
         columns = slice(None) if indices is None else list(indices)
         new = torch.as_tensor(replacement, dtype=value.dtype, device=value.device)
         if where is not None:
             new = torch.where(where.to(value.device, torch.bool)[..., None], new, flat[..., columns])
-        edited = flat.clone()  # an earlier hook may hold on to the original
+        edited = flat if in_place else flat.clone()
         edited[..., columns] = new
         return edited.view(value.shape)
 
-    return [bind(model, site, layer, overwrite)]
+    return [bind(model, site, block, overwrite)]
 
 
 def ablate_neurons(
@@ -57,13 +59,13 @@ def ablate_neurons(
     """Zero `neurons` (block → indices), or set them to `replacement[block]`, with a value for each index."""
     return [
         hook
-        for layer, indices in neurons.items()
+        for block, indices in neurons.items()
         for hook in ablate_site(
             model,
             "neurons",
-            layer,
+            block,
             indices=indices,
-            replacement=replacement[layer] if replacement else 0.0,
+            replacement=replacement[block] if replacement else 0.0,
             where=where,
         )
     ]
@@ -78,6 +80,6 @@ def ablate_heads(model: Any, heads: Mapping[int, Sequence[int]], *, where: Mask 
     """Zero the output of attention heads (block → head numbers)."""
     return [
         hook
-        for layer, numbers in heads.items()
-        for hook in ablate_site(model, "heads", layer, indices=head_coordinates(model, numbers), where=where)
+        for block, numbers in heads.items()
+        for hook in ablate_site(model, "heads", block, indices=head_coordinates(model, numbers), where=where)
     ]

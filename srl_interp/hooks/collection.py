@@ -11,10 +11,10 @@ from srl_interp.models.model import Hook
 from .sites import bind
 
 
-def collect(model: Any, site: str, layers: Iterable[int], store: MutableMapping[int, Tensor]) -> list[Hook]:
-    """Put the site's activation of each block in `store[layer]`, detached and on its device."""
+def collect(model: Any, site: str, blocks: Iterable[int], store: MutableMapping[int, Tensor]) -> list[Hook]:
+    """Put the site's activation of each block in `store[block]`, detached and on its device."""
 
-    def keep(layer: int, value: Tensor) -> None:
-        store[layer] = value.detach()
+    def keep(block: int, value: Tensor) -> None:
+        store[block] = value.detach()
 
-    return [bind(model, site, layer, partial(keep, layer)) for layer in layers]
+    return [bind(model, site, block, partial(keep, block)) for block in blocks]

@@ -19,6 +19,6 @@ def unwrap(model: Any) -> Any:
     return hooked
 
 
-def bind(model: Any, site: str, layer: int, function: Callable[[Tensor], Tensor | None]) -> Hook:
-    """The layer lives in the closure, since a bridge's `hook.name` is not the name that was asked for."""
-    return site_name(unwrap(model), site, layer), lambda value, hook: function(value)
+def bind(model: Any, site: str, block: int, function: Callable[[Tensor], Tensor | None]) -> Hook:
+    """The block lives in the closure, since a bridge's `hook.name` is not the name that was asked for."""
+    return site_name(unwrap(model), site, block), lambda value, hook: function(value)

@@ -4,8 +4,9 @@ from typing import Any
 
 from srl_interp.results.base import tabulate
 
-from .effects import Contrast, check_floors, has_rivals, predicted_text, role_mask, subgroups
+from .effects import Contrast, check_floors, has_rivals, role_mask, subgroups
 from .protocols import seed_series
+from .rows import predicted_text
 from .samples import Samples
 
 

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from srl_interp.engine.batching import TOKEN_BUDGETS
+from srl_interp.engine.batching import token_budget
 from srl_interp.engine.passes import checked
 from srl_interp.hooks.decomposition import Focus, apply_linearised, decompose_states, linearise
 from srl_interp.hooks.rules import unstack
@@ -48,9 +48,12 @@ class Health:
     growths: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
 
     @classmethod
-    def join(cls, parts: Sequence["Health"]) -> "Health":
-        errors, growths = (np.concatenate([getattr(part, name) for part in parts]) for name in ("errors", "growths"))
-        return cls(parts[0].rule, False, errors, growths)
+    def gather(cls, parts: Sequence[tuple[list[int], "Health"]]) -> "Health":
+        """One for all inputs, from each batch's row numbers and health."""
+        errors, growths = np.empty((2, sum(len(rows) for rows, _ in parts)))
+        for rows, part in parts:
+            errors[rows], growths[rows] = part.errors, part.growths
+        return cls(parts[0][1].rule, False, errors, growths)
 
     @property
     def sound(self) -> Bool[np.ndarray, " input"]:
@@ -101,7 +104,7 @@ def run_decomposition(
     model: Model, tokens: Tokens, mask: Mask, focus: Focus, health: Health, layer: int, to_bias: Mask | None = None
 ) -> Iterator[dict[int, Stacks]]:
     """The stacks of every layer up to `layer`, for as many focus sets at a time as the token budget allows."""
-    for part in focus.split(max(4, 2 * TOKEN_BUDGETS.get(model.device.type, 4096) // tokens.numel())):
+    for part in focus.split(max(4, 2 * token_budget(model.device) // tokens.numel())):
         store: dict[int, Tensor] = {}
         hooks = decompose_states(model, part, store, rule=health.rule, to_bias=to_bias, layer=layer)
         copies = 2 + 2 * len(part)

@@ -1,7 +1,7 @@
-"""From scores by question to effects with intervals, floors and rows."""
+"""From scores by question to effects with intervals, and the floors beside them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,10 +14,11 @@ from srl_interp.engine.encoding import Encoded
 from srl_interp.readouts.floors import score_floors
 from srl_interp.readouts.spans import Scores
 from srl_interp.results.ablation import Effect, Verdict
-from srl_interp.stats.bootstrap import Bootstrap, seed_interval
+from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.stats.verdicts import Finding, judge
 
 from .protocols import Protocol
+from .rows import example_row
 from .samples import Samples
 
 SMALL_CELL = 30
@@ -65,10 +66,7 @@ class Contrast:
             if len(controls) == controls.shape[1]:  # the paper gives each seed a random set of its own
                 controls = controls.diagonal()
         else:
-            low, high = self.bootstrap.interval(changes[0].mean(0), among, comparisons=self.comparisons)
-            over_seeds = seed_interval(by_seed[0], self.comparisons)[1] - delta if len(by_seed[0]) > 1 else 0.0
-            half = float(np.hypot((high - low) / 2, over_seeds))
-            interval = (delta - half, delta + half)
+            interval = self.bootstrap.interval_with_seeds(changes[0], among, self.comparisons)
         baseline = float(getattr(self.baseline, measure)[:, among].mean())
         return Effect(
             baseline,
@@ -168,25 +166,3 @@ def check_floors(samples: Samples, contrast: Contrast, role: str) -> tuple[dict[
 
 def floor_warnings(samples: Samples, contrast: Contrast, roles: Sequence[str]) -> list[str]:
     return [warning for role in roles for warning in check_floors(samples, contrast, role)[1]]
-
-
-def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:
-    """A question's own columns, then the measures, then the user's columns under names that do not clash."""
-    row = {
-        "id": example.id,
-        "sentence_id": example.sentence_id,
-        "item": example.item,
-        "sentence": example.sentence,
-        "question": example.question,
-        "answer": example.answer,
-        "role": example.role,
-        "predicate": example.predicate,
-        "voice": example.voice,
-        **measures,
-    }
-    return row | {f"user_{name}" if name in row else name: value for name, value in example.extra.items()}
-
-
-def predicted_text(item: Encoded, scores: Scores, column: int) -> str:
-    """The first seed's answer."""
-    return item.example.sentence[slice(*item.characters(scores.first[0, column], scores.last[0, column]))]

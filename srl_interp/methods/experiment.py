@@ -11,8 +11,7 @@ import torch
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.encoding import Encoded, hash_items
 from srl_interp.models.model import Model
-from srl_interp.readouts.heads import find_span_head
-from srl_interp.readouts.spans import Scores, SpanReadout
+from srl_interp.readouts.spans import Scores, SpanReadout, find_span_head
 from srl_interp.support.errors import DataError, OptionError
 from srl_interp.support.hashing import digest
 
@@ -170,7 +169,8 @@ class Experiment:
     def intervention(self, targets: Mapping[int, Sequence[int] | None], site: str = "neurons") -> Intervention:
         method = self.protocol.method
         profiles = {} if method == "zero" else self.profiles(site, "train", list(targets))
-        return Intervention(site, targets, method, self.protocol.positions, profiles, self.seed)
+        in_place = not self.identity["user_hooks"]
+        return Intervention(site, targets, method, self.protocol.positions, profiles, self.seed, in_place)
 
     def score(
         self,

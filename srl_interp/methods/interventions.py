@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class Intervention:
     positions: str
     profiles: Mapping[int, Profile]
     seed: int
+    in_place: bool = False
 
     @property
     def first_block(self) -> int:
@@ -53,11 +55,9 @@ class Intervention:
         return values[torch.from_numpy(np.stack(donors)).to(values.device)]
 
     def hooks(self, model: Model, batch: Batch) -> list[Hook]:
-        where = batch.positions(self.positions)
+        edit = partial(ablate_site, model, self.site, where=batch.positions(self.positions), in_place=self.in_place)
         return [
             hook
             for block, indices in self.targets.items()
-            for hook in ablate_site(
-                model, self.site, block, indices=indices, replacement=self.replacement(block, batch), where=where
-            )
+            for hook in edit(block, indices=indices, replacement=self.replacement(block, batch))
         ]

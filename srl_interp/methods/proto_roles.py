@@ -18,8 +18,8 @@ from srl_interp.engine.encoding import Reader
 from srl_interp.engine.passes import checked
 from srl_interp.hooks.rules import unstack
 from srl_interp.models.checks import check_batch
-from srl_interp.models.families import is_short_name
 from srl_interp.models.model import Model
+from srl_interp.models.names import is_short_name
 from srl_interp.models.wiring import find_wiring
 from srl_interp.readouts.heads import head_path
 from srl_interp.readouts.proto_roles import BUNDLED, KIND, Asked, Logits, ProtoHead, collate, contrast, pool

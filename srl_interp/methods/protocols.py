@@ -9,6 +9,7 @@ from srl_interp.readouts.metrics import METRICS
 from srl_interp.support.errors import OptionError, check_choice, check_count
 
 CHOICES = {
+    "name": ("standard", "paper"),
     "readout": ("per-role", "single", "own"),
     "fit": ("converged", "adamw"),
     "metric": METRICS,
@@ -21,7 +22,7 @@ CHOICES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Protocol:
     """How roles are read, and how neurons are chosen, removed and judged. The defaults are `standard`'s.
 
@@ -29,6 +30,7 @@ class Protocol:
     `protocol=Protocol.named("paper", select_on="train")` to change one of `paper`.
 
     Attributes:
+        name: The preset that it starts from, which also sets QA-SRL's labels and CKA's estimator.
         readout: A head for each role, a single head, or a fine-tuned model's own head.
         layer: The layer read: "best" (chosen on training sentences), "final", or a number of blocks.
         fit: Regularised and to convergence on standardised states, or by the paper's AdamW schedule.
@@ -94,7 +96,7 @@ class Protocol:
     @property
     def changes(self) -> dict[str, Any]:
         """The fields that differ from the preset of the same name."""
-        preset = PRESETS.get(self.name, PRESETS["standard"])
+        preset = PRESETS[self.name]
         return {key: value for key, value in vars(self).items() if value != getattr(preset, key)}
 
 

@@ -131,11 +131,12 @@ def read_states(
     return {layer: SentenceStates(items, values[index]) for index, layer in enumerate(layers)}
 
 
-def pool_layers(model: Model, items: Sequence[Encoded]) -> Float[np.ndarray, "layer question width"]:
-    """Every layer's state, averaged over each question's tokens."""
+def pool_layers(model: Model, items: Sequence[Encoded], positions: str) -> Float[np.ndarray, "layer question width"]:
+    """Every layer's state, averaged over these positions of each question."""
 
     def work(batch: Batch) -> np.ndarray:
-        weights = (batch.mask / batch.mask.sum(1, keepdim=True))[:, None]
+        where = batch.positions(positions)
+        weights = (where / where.sum(1, keepdim=True))[:, None]
         states = read_layers(model, batch, range(model.n_layers + 1)).values()
         return torch.stack([(weights.to(state) @ state)[:, 0] for state in states]).cpu().numpy()
 

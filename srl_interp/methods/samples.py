@@ -107,6 +107,12 @@ class Samples:
         fitted, scored = (Counter(item.example.role for item in items) for items in (self.train, self.scorable))
         return [role for role in self.corpus.roles if min(fitted[role], scored[role]) >= MIN_QUESTIONS]
 
+    def of_all_roles(self) -> list[Encoded]:
+        """The scored sample's questions of those roles."""
+        if not self.roles:
+            raise DataError(f"No role of {self.corpus.name} has enough questions to fit and to score. Add more.")
+        return [item for item in self.scored if item.example.role in self.roles]
+
     def stopping(self, select_on: str) -> tuple[list[Encoded], list[Encoded]]:
         """The questions to train on, and those that decide when to stop."""
         return (self.train, self.scored) if select_on == "scored" else hold_out(self.train, HELD_OUT, "stop", self.seed)

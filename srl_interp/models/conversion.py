@@ -9,7 +9,8 @@ import torch
 from srl_interp.support.errors import ModelError, first_line
 
 from .families import family_of_config
-from .plain import fuse_activations, quiet_transformers
+from .plain import quiet_transformers
+from .surgery import fuse_activations
 
 
 def has_hooked_transformer() -> bool:

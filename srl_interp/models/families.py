@@ -35,20 +35,6 @@ FAMILIES = {
     "roberta": Family("roberta", "RobertaForMaskedLM", causal=False, norm_after=True),
 }
 
-SHORT_NAMES = {
-    **{name: f"openai-community/{name}" for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")},
-    **{name: f"FacebookAI/{name}" for name in ("roberta-base", "roberta-large")},
-    **{f"pythia-{size}": f"EleutherAI/pythia-{size}" for size in ("14m", "70m", "160m", "410m", "1b", "1.4b", "2.8b")},
-    "gpt2-small": "openai-community/gpt2",
-    "distilgpt2": "distilbert/distilgpt2",
-    "bert-base-uncased": "google-bert/bert-base-uncased",
-}
-
-
-def is_short_name(source: object) -> bool:
-    """A short name outranks a folder that happens to have it, such as `--out gpt2`. That folder is "./gpt2"."""
-    return isinstance(source, str) and source in SHORT_NAMES
-
 
 def family_of_config(config: Any) -> Family:
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as DECODERS

@@ -11,8 +11,10 @@ from srl_interp.support.errors import ModelError, OptionError, check_choice, fir
 from .checks import check_model, reference_state
 from .conversion import wrap
 from .families import is_bridge, is_wrapped
-from .model import Model, count_user_hooks
-from .plain import TOKENIZER_KEY, Plain, find_tokenizer, load_module, load_plain, reinitialise
+from .identity import count_user_hooks
+from .model import Model
+from .plain import TOKENIZER_KEY, Plain, find_tokenizer, load_module, load_plain
+from .surgery import reinitialise
 from .tokenizers import load_tokenizer
 
 DTYPES = {"float32": torch.float32, "float64": torch.float64, "bfloat16": torch.bfloat16, "float16": torch.float16}

@@ -14,31 +14,18 @@ from srl_interp.support.errors import ModelError
 from srl_interp.support.hashing import digest
 
 from .families import Family, family_of, is_bridge
-from .plain import context_length, describe_config, hash_weights
+from .identity import count_user_hooks, describe_config, hash_weights
+from .plain import context_length
 from .tokenizers import Tokenizer
 
 Hook = tuple[str, Callable[..., Any]]
 Tokens = Int[Tensor, "batch position"]
 Mask = Bool[Tensor, "batch position"]
 States = Float[Tensor, "batch position width"]
-_OWN_LENS_HOOKS = ("transformer_lens.model_bridge.component_setup",)
-_OWN_TORCH_HOOKS = ("transformer_lens.model_bridge", "transformers.")
 
 
 class _ReachedBlocks(Exception):
     """Carries the first block's arguments out of the model's own forward pass."""
-
-
-def count_user_hooks(module: torch.nn.Module) -> int:
-    """Forward hooks that neither TransformerLens nor transformers put there for its own wiring."""
-    count = 0
-    for part in module.modules():
-        lens = {handle.hook.id: getattr(handle, "user_hook", None) for handle in getattr(part, "fwd_hooks", ())}
-        for key, hook in (*part._forward_hooks.items(), *part._forward_pre_hooks.items()):
-            origin = getattr(lens.get(key) or hook, "__module__", None) or ""
-            # `with bridge.hooks(...)` wraps a user's function in one of the bridge's, so that package is no proof.
-            count += not origin.startswith(_OWN_LENS_HOOKS if key in lens else _OWN_TORCH_HOOKS)
-    return count
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,9 +12,9 @@ import torch
 import transformers
 
 from srl_interp.support.errors import ModelError, first_line
-from srl_interp.support.hashing import digest
 
-from .families import SHORT_NAMES, Family, family_of_config, is_short_name, is_wrapped
+from .families import Family, family_of_config, is_wrapped
+from .names import split_revision
 from .tokenizers import Tokenizer, load_tokenizer
 
 TOKENIZER_KEY = "srl_interp_tokenizer"
@@ -61,18 +61,6 @@ def context_length(config: Any) -> int:
     return int(min(length, getattr(config, "sliding_window", None) or length))
 
 
-def hash_weights(module: torch.nn.Module) -> str:
-    return digest(
-        *(digest(name, p.detach().cpu().reshape(-1).view(torch.uint8).numpy()) for name, p in module.named_parameters())
-    )
-
-
-def describe_config(config: Any) -> dict[str, Any]:
-    """The settings that change what a model computes, without those that say where it came from."""
-    incidental = ("transformers_version", "architectures", "dtype", "use_cache", TOKENIZER_KEY)
-    return {key: value for key, value in config.to_dict().items() if key[0] != "_" and key not in incidental}
-
-
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Keep load reports and bars off stderr, and undo what importing TransformerLens does to the log level."""
@@ -85,22 +73,6 @@ def quiet_transformers() -> Iterator[None]:
     finally:
         logging.set_verbosity(level)
         logging._tqdm_active = bars
-
-
-def split_revision(source: str | os.PathLike[str], revision: str | None) -> tuple[str, str | None]:
-    """A hub id or a folder, and the revision from `name@revision` or the option."""
-    name = os.path.expanduser(os.fspath(source))
-    if is_short_name(source):
-        return SHORT_NAMES[name], revision
-    if os.path.isdir(name):
-        if revision:
-            raise ModelError(f"{name} is a folder, which has no revisions. Pass the checkpoint's own folder.")
-        # A training run keeps its finished model in `model`.
-        return (str(Path(name, "model")) if Path(name, "model", "config.json").is_file() else name), None
-    if isinstance(source, os.PathLike) or name.startswith((".", "/")) or os.path.exists(name):
-        raise ModelError(f"There is no model folder at {name}. Pass the folder that holds config.json.")
-    name, _, suffix = name.partition("@")
-    return SHORT_NAMES.get(name.lower(), name), revision or suffix or None
 
 
 def _language_model_class(config: Any) -> Any:
@@ -214,19 +186,3 @@ def load_plain(
     asked = split_revision(source, revision)[1] if by_name else None
     loaded = find_tokenizer(tokenizer, module.config, module.config.vocab_size, asked)
     return Plain(module, loaded, name, found, Path(name) if by_name and os.path.isdir(name) else None)
-
-
-def reinitialise(module: Any, seed: int) -> Any:
-    """An untrained model of the same architecture."""
-    config = copy.deepcopy(module.config)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        return _language_model_class(config).from_config(config, dtype=torch.float32).eval()
-
-
-def fuse_activations(module: torch.nn.Module) -> None:
-    """Run GPT-2's GELU as one kernel, not eight. The function is the same."""
-    for parent in module.modules():
-        for name, child in parent.named_children():
-            if type(child).__name__ == "NewGELUActivation" and not (child._forward_hooks or child._forward_pre_hooks):
-                setattr(parent, name, torch.nn.GELU(approximate="tanh"))

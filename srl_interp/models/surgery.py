@@ -1,5 +1,6 @@
-"""Edits to a plain model's weights, and saving it."""
+"""Edits to a plain model, and saving it."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 from srl_interp.support.errors import ModelError
 
 from .families import family_of_config
-from .plain import Plain, quiet_transformers
+from .plain import Plain, _language_model_class, quiet_transformers
 
 # The blocks below the backbone, then each MLP's input and output projection.
 _PATHS = {
@@ -83,3 +84,19 @@ def add_markers(plain: Plain, models: Sequence[str]) -> list[int]:
     for marker, ids in enumerate(plain.tokenizer.encode_ids(models), first):
         table[marker] = table[ids].mean(0)
     return list(range(first, first + len(models)))
+
+
+def reinitialise(module: Any, seed: int) -> Any:
+    """An untrained model of the same architecture."""
+    config = copy.deepcopy(module.config)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return _language_model_class(config).from_config(config, dtype=torch.float32).eval()
+
+
+def fuse_activations(module: torch.nn.Module) -> None:
+    """Run GPT-2's GELU as one kernel, not eight. The function is the same."""
+    for parent in module.modules():
+        for name, child in parent.named_children():
+            if type(child).__name__ == "NewGELUActivation" and not (child._forward_hooks or child._forward_pre_hooks):
+                setattr(parent, name, torch.nn.GELU(approximate="tanh"))

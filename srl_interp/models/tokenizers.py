@@ -9,7 +9,7 @@ import tokenizers
 
 from srl_interp.support.errors import ModelError, first_line
 
-from .families import SHORT_NAMES
+from .names import SHORT_NAMES, is_folder
 
 
 class Tokenizer:
@@ -75,7 +75,7 @@ def load_tokenizer(source: Any, vocabulary: int | None = None, *, revision: str 
     if isinstance(source, str | os.PathLike):
         from transformers import AutoTokenizer
 
-        name = os.fspath(source) if os.path.isdir(source) else SHORT_NAMES.get(os.fspath(source), os.fspath(source))
+        name = os.fspath(source) if is_folder(source) else SHORT_NAMES.get(os.fspath(source), os.fspath(source))
         try:
             source = AutoTokenizer.from_pretrained(name, revision=revision)
         except Exception as error:

@@ -19,6 +19,7 @@ PRIOR = 200.0
 
 On held-out QA-SRL training sentences, Pythia-70M's Agent head did best from 100 to 300.
 """
+LEARNING_RATE, PATIENCE = 1e-3, 8
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class SentenceStates:
         return float(loss), torch.from_numpy(error).to(values.dtype).to(values.device) @ values
 
 
-def fit_converged(states: SentenceStates, prior: float = PRIOR) -> Float[Tensor, "width 2"]:
+def fit_converged(states: SentenceStates) -> Float[Tensor, "width 2"]:
     """Minimise the convex, regularised loss by L-BFGS. This centres and scales `states` in place."""
     values = states.values
     values -= values.mean(0)
@@ -62,14 +63,14 @@ def fit_converged(states: SentenceStates, prior: float = PRIOR) -> Float[Tensor,
     # Search in whitened coordinates. The optimum is the same, and takes several times fewer steps to reach.
     some = values[:: 1 + len(values) // 4096]
     curvature = (some.T @ some).cpu().double() / len(some) * len(states.items) * 0.3
-    factor = torch.linalg.cholesky(curvature + (prior + 1e-5 * curvature.trace()) * torch.eye(len(curvature)))
+    factor = torch.linalg.cholesky(curvature + (PRIOR + 1e-5 * curvature.trace()) * torch.eye(len(curvature)))
     basis = torch.linalg.solve_triangular(factor, torch.eye(len(factor), dtype=factor.dtype), upper=False)
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         weight = torch.from_numpy(point).view(2, -1) @ basis
         loss, gradient = states.loss(weight.to(values.dtype).to(values.device))
-        total = (gradient.cpu().double() + prior * weight) @ basis.T
-        return loss + prior / 2 * float(weight.square().sum()), total.flatten().numpy()
+        total = (gradient.cpu().double() + PRIOR * weight) @ basis.T
+        return loss + PRIOR / 2 * float(weight.square().sum()), total.flatten().numpy()
 
     options = {"maxiter": 1000, "ftol": 1e-8, "gtol": 1e-3}
     with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
@@ -91,9 +92,7 @@ def fit_adamw(
     seeds: Sequence[int],
     *,
     epochs: int = 30,
-    patience: int = 8,
     batch_size: int = 32,
-    learning_rate: float = 1e-3,
 ) -> Float[Tensor, "seed width 2"]:
     """A head for each seed, from the epoch with the least held-out loss.
 
@@ -103,11 +102,11 @@ def fit_adamw(
     width, count = train.values.shape[1], len(train.items)
     weight = torch.stack([draw_head(width, seed) for seed in seeds]).to(train.values)
     weight.grad = gradient = torch.zeros_like(weight)
-    optimizer = torch.optim.AdamW([weight], lr=learning_rate, weight_decay=0.01, fused=not weight.is_mps)
+    optimizer = torch.optim.AdamW([weight], lr=LEARNING_RATE, weight_decay=0.01, fused=not weight.is_mps)
     best, least, waited = weight.clone(), np.full(len(seeds), np.inf), np.zeros(len(seeds))
     lows = np.arange(0, count, batch_size)
     for epoch in range(epochs):
-        active = np.flatnonzero(waited < patience).tolist()
+        active = np.flatnonzero(waited < PATIENCE).tolist()
         if not active:
             break
         for step in zip(*(generator("batches", seeds[head], epoch).permutation(lows) for head in active), strict=True):

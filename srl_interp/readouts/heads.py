@@ -9,14 +9,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from srl_interp.models.model import Model
-from srl_interp.support.errors import ModelError, StorageError, first_line
+from srl_interp.support.errors import StorageError, first_line
 from srl_interp.support.files import atomic, check_header, format_header
 
-from .spans import SpanReadout
-
 VERSION = 1
-SPAN_HEAD = "span-head"
 
 
 def head_path(folder: Path, kind: str) -> Path:
@@ -39,15 +35,3 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118
     except (SafetensorError, OSError, ValueError) as error:
         raise StorageError(f"{path} is missing or damaged ({first_line(error)}). Restore it or train again.") from error
-
-
-def has_span_head(model: Model) -> bool:
-    return model.folder is not None and head_path(model.folder, SPAN_HEAD).is_file()
-
-
-def find_span_head(model: Model) -> SpanReadout:
-    if model.folder is None or not has_span_head(model):
-        raise ModelError(f"{model.name} has no span head of its own. Pass the folder that finetune wrote.")
-    return SpanReadout(
-        load_tensors(head_path(model.folder, SPAN_HEAD), SPAN_HEAD)[0]["weight"].T[None, None].contiguous()
-    )

@@ -9,9 +9,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from srl_interp.engine.batching import Batch
-from srl_interp.engine.encoding import Encoded
-from srl_interp.models.model import States
+from srl_interp.models.model import Model, States
+from srl_interp.support.errors import ModelError
 
+from .heads import head_path, load_tensors
 from .metrics import score_span
 
 LogProbs = Float[Tensor, "*batch position 2"]
@@ -33,6 +34,9 @@ def sentence_log_probs(logits: LogProbs, batch: Batch) -> LogProbs:
 def gold_log_prob(log_probs: LogProbs, batch: Batch) -> Float[Tensor, "*batch"]:
     index = batch.gold[:, None].expand(*log_probs.shape[:-2], 1, 2)
     return log_probs.gather(-2, index).sum((-2, -1))
+
+
+SPAN_HEAD = "span-head"
 
 
 @dataclass(frozen=True)
@@ -82,9 +86,6 @@ class SpanReadout:
     weight: Float[Tensor, "seed role width 2"]
     roles: tuple[str, ...] = ()
 
-    def covers(self, item: Encoded) -> bool:
-        return not self.roles or item.example.role in self.roles
-
     def log_probs(self, states: States, batch: Batch) -> Float[Tensor, "seed batch position 2"]:
         heads = [self.roles.index(item.example.role) if self.roles else 0 for item in batch.items]
         logits = torch.einsum("bpw,sbwk->sbpk", states, self.weight.to(states)[:, heads])
@@ -92,3 +93,15 @@ class SpanReadout:
 
     def score(self, states: States, batch: Batch, metric: str) -> Scores:
         return score_batch(self.log_probs(states, batch), batch, metric)
+
+
+def has_span_head(model: Model) -> bool:
+    return model.folder is not None and head_path(model.folder, SPAN_HEAD).is_file()
+
+
+def find_span_head(model: Model) -> SpanReadout:
+    if model.folder is None or not has_span_head(model):
+        raise ModelError(f"{model.name} has no span head of its own. Pass the folder that finetune wrote.")
+    return SpanReadout(
+        load_tensors(head_path(model.folder, SPAN_HEAD), SPAN_HEAD)[0]["weight"].T[None, None].contiguous()
+    )

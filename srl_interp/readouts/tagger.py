@@ -14,8 +14,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from srl_interp.data.propositions import Argument, tags_to_arguments
-from srl_interp.engine.batching import pad
-from srl_interp.models.plain import Plain, load_plain, split_revision
+from srl_interp.engine.batching import map_rows, pad
+from srl_interp.models.names import split_revision
+from srl_interp.models.plain import Plain, load_plain
 from srl_interp.models.surgery import save_plain
 from srl_interp.support.errors import ModelError
 
@@ -157,3 +158,12 @@ def span_f1(right: float, predicted: float, gold: float) -> dict[str, float]:
         "precision": 100 * right / max(predicted, 1),
         "recall": 100 * right / max(gold, 1),
     }
+
+
+@torch.no_grad()
+def predict_all(tagger: Tagger, queries: Sequence[Query]) -> list[list[Argument]]:
+    found: dict[int, list[Argument]] = {}
+    device = next(tagger.parameters()).device
+    for rows, spans in map_rows(queries, lambda rows: tagger.predict([queries[r] for r in rows]), device, "Tagging"):
+        found.update(zip(rows, spans, strict=True))
+    return [found[row] for row in range(len(queries))]

@@ -10,6 +10,7 @@ from srl_interp.figures.ablation import draw_ablation
 from srl_interp.stats.verdicts import Finding
 
 from .base import Result, bracket, signed
+from .provenance import resampled
 
 _MATTER = {
     "harms": "Yes. Removing them harms {role} more than removing matched random neurons does",
@@ -27,7 +28,11 @@ _SPECIFIC = {
 
 @dataclass(frozen=True)
 class Effect:
-    """A measure before and after an ablation. `interval` is for `delta`; `control_delta` is the random sets' mean."""
+    """A measure before and after an ablation. `interval` is for `delta`; `control_delta` is the random sets' mean.
+
+    Under `paper`, with a set for each seed, it takes each set with its own seed. The table "controls" and the verdict
+    take each set with every seed.
+    """
 
     baseline: float
     ablated: float
@@ -129,7 +134,7 @@ class Ablation(Result):
         lines.append(
             "The table's intervals are mean ± sd over seeds, and hold the questions and the selection fixed."
             if by_seed
-            else "Intervals are 95%, over sentences or items, and hold the probe and the selection fixed."
+            else f"Intervals are 95%, over {resampled(self.settings)}, with the selection and training data fixed."
         )
         return lines
 

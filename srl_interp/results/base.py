@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -16,8 +15,11 @@ from pydantic import TypeAdapter, ValidationError
 from srl_interp.figures.page import Section, write_image, write_page
 from srl_interp.support.errors import StorageError, check_choice
 from srl_interp.support.files import PathLike, format_header, read_json, write_json, write_text
+from srl_interp.support.folders import is_run, result_file
 from srl_interp.support.frozen import freeze
 from srl_interp.support.text import printable, spreadsheet_cell
+
+from .provenance import named_revision
 
 VERSION = 1
 DEFAULT_SEED = 42
@@ -62,12 +64,6 @@ def signed(value: float | None, digits: int = 1) -> str:
 
 def bracket(interval: Iterable[float | None] | None, digits: int = 1) -> str:
     return "[n/a]" if interval is None else f"[{', '.join(signed(bound, digits) for bound in interval)}]"
-
-
-def named_revision(model: Mapping[str, Any]) -> str | None:
-    """The branch or tag that a model was asked for by. A bare commit is what every hub model has."""
-    revision = model.get("revision")
-    return revision if revision and not re.fullmatch("[0-9a-f]{40}", revision) else None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -147,11 +143,11 @@ class Result:
             raise StorageError("This result has no rows by example: it has none, or was saved with examples=False.")
         return self.to_frame("examples")
 
-    def plot(self, figure: str | None = None) -> go.Figure:
+    def plot(self, name: str | None = None) -> go.Figure:
         """The main figure, or another of `figures()` by name."""
         figures = self.figures()
-        check_choice("figure", figure := figure or next(iter(figures)), figures)
-        return figures[figure]
+        check_choice("figure", name := name or next(iter(figures)), figures)
+        return figures[name]
 
     def to_dict(self, *, examples: bool = True) -> dict[str, Any]:
         """The content of the result's file."""
@@ -199,30 +195,30 @@ class Result:
         section = self.section(figures=False)
         return section.verdict_html() + section.table
 
-    def export(self, path: PathLike, figure: str | None = None) -> Path:
+    def export(self, path: PathLike, name: str | None = None) -> Path:
         """Write, by the path's ending, an offline `.html` page, a `.pdf`, `.svg` or `.png` figure, or a `.csv` table.
 
-        `figure` names the figure, or for CSV the table, which is by default the rows by example if there are any.
+        `name` is the figure's, or for CSV the table's, which is by default the rows by example if there are any.
         Images need the `export` extra and Chrome or Chromium.
         """
         suffix = Path(path).suffix.lower()
         if suffix == ".html":
             return write_page(path, self.title, [self.section()])
         if suffix == ".csv":
-            frame = self.to_frame(figure or ("examples" if "examples" in self.tables else "main"))
+            frame = self.to_frame(name or ("examples" if "examples" in self.tables else "main"))
             return write_text(path, frame.map(spreadsheet_cell).rename(columns=spreadsheet_cell).to_csv(index=False))
-        return write_image(self.plot(figure), path)
+        return write_image(self.plot(name), path)
 
 
 def load_result(path: PathLike) -> Result:
     """Open a saved result of any kind. A folder that `--out` wrote works too."""
-    path = Path(path, "result.json") if Path(path).is_dir() else path
+    path = result_file(Path(path)) if Path(path).is_dir() else Path(path)
     content = read_json(path, "result", VERSION)
     kind = content.pop("kind", None)
     if not isinstance(kind, str) or kind not in _MODULES:
         raise StorageError(f"{path} holds a result of the unknown kind {kind!r:.40}. Upgrade srl-interp.")
-    if "folder" in content and Path(path).name == "result.json" and Path(path).with_name("run.json").exists():
-        content["folder"] = str(Path(path).parent)  # a run's folder may have moved since
+    if "folder" in content and path == result_file(path.parent) and is_run(path.parent):
+        content["folder"] = str(path.parent)  # a run's folder may have moved since
     importlib.import_module(f"{__package__}.{_MODULES[kind]}")
     try:
         result = TypeAdapter(_KINDS[kind]).validate_python(content)

@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.effects import draw_circuit, draw_differences, draw_dose, draw_matrix
 
 from .base import Result, bracket, signed
+from .provenance import resampled
 
 _EFFECT = ["delta", "low", "high", "log_prob_delta"]
 
@@ -16,7 +17,8 @@ _EFFECT = ["delta", "low", "high", "log_prob_delta"]
 def _interval_note(result: Result) -> str:
     if result.settings["protocol"]["uncertainty"] == "seeds":
         return "Intervals are mean ± sd over seeds, as in the paper, with no correction for their number."
-    return f"Intervals are 95%, over sentences, corrected for {len(result.tables['main']['delta'])} comparisons."
+    count = len(result.tables["main"]["delta"])
+    return f"Intervals are 95%, over {resampled(result.settings)}, corrected for {count} comparisons."
 
 
 def _judged(result: Result) -> pd.DataFrame:
@@ -124,7 +126,7 @@ class Circuit(Result):
         if self.concentration is None:
             lines.append("No component's removal lowers F1.")
         else:
-            low, high = (f"{bound or 0:.0%}" for bound in self.interval)
+            low, high = ("n/a" if bound is None else f"{bound:.0%}" for bound in self.interval)
             rows = self.to_frame()
             clear = rows[rows["high"].astype(float) < 0]["importance"]
             lines += [

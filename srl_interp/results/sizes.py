@@ -9,9 +9,10 @@ from srl_interp.figures.sizes import draw_by_size
 from srl_interp.figures.style import DELTA_F1, F1
 
 from .ablation import Ablation
-from .base import Result, named_revision
+from .base import Result
 from .effects import Circuit
 from .layers import LayerProbes
+from .provenance import is_published, named_revision
 from .training import Emergence
 
 Point = tuple[tuple[str, str], str, float | None, tuple[float | None, float | None] | None]
@@ -40,7 +41,7 @@ def _traits(result: Result) -> dict[str, str]:
     settings, model = result.settings, result.settings["model"]
     changes = {key: value for key, value in settings["protocol_changes"].items() if key not in _BESIDE_THE_EFFECT}
     traits = {
-        "family": model.get("family") and "local " * (model["name"].count("/") != 1) + model["family"],
+        "family": model.get("family") and "local " * (not is_published(model)) + model["family"],
         "revision": named_revision(model),
         "protocol": settings["protocol"]["name"],
         "data": settings["data"]["name"],

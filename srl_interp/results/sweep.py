@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.figures.sizes import draw_status
+from srl_interp.figures.sweep import draw_status
 
 from .base import Result
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.stats
 from jaxtyping import Bool, Float
 
@@ -29,6 +31,12 @@ class Bootstrap:
         picks = (random.integers(self.count, size=(100, self.count)) + shift for _ in range(DRAWS // 100))
         return [np.bincount(p.ravel(), minlength=p.size).reshape(100, -1).T.astype(np.uint8) for p in picks]
 
+    @classmethod
+    def of_rows(cls, rows: Any, seed: int) -> "Bootstrap":
+        """For a saved table of questions: by item where there is one, else by sentence."""
+        pairs = zip(rows["item"], rows["sentence"], strict=True)
+        return cls([sentence if pd.isna(item) else item for item, sentence in pairs], seed)
+
     def means(
         self, values: Float[np.ndarray, "*series row"], among: Bool[np.ndarray, " row"] | None = None
     ) -> Float[np.ndarray, "*series draw"]:
@@ -52,6 +60,18 @@ class Bootstrap:
         return t_interval(
             float(np.mean(values[rows])), self.means(values, among), len(set(self.units[rows])), comparisons
         )
+
+    def interval_with_seeds(
+        self, values: Float[np.ndarray, "seed row"], among: Bool[np.ndarray, " row"] | None = None, comparisons: int = 1
+    ) -> Interval:
+        """With several seeds, their half-width and the sentences' add in quadrature."""
+        by_seed = values[:, slice(None) if among is None else among].mean(1)
+        low, high = self.interval(values.mean(0), among, comparisons=comparisons)
+        mean = float(by_seed.mean())
+        half = float(
+            np.hypot((high - low) / 2, seed_interval(by_seed, comparisons)[1] - mean if by_seed[1:].size else 0)
+        )
+        return mean - half, mean + half
 
 
 def half_width(draws: Float[np.ndarray, " draw"], units: int, comparisons: int = 1) -> float:

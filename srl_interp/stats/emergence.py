@@ -4,17 +4,15 @@ import numpy as np
 import scipy.stats
 from jaxtyping import Float
 
-from .bootstrap import Bootstrap, Interval, seed_interval
+from .bootstrap import Bootstrap, Interval
 
 BySeed = Float[np.ndarray, "seed question"]
 
 
 def paired_interval(difference: BySeed, bootstrap: Bootstrap) -> Interval | None:
-    """The two half-widths add in quadrature. One seed gives no interval."""
-    mean = float(difference.mean())
-    halves = seed_interval(difference.mean(1))[1] - mean, bootstrap.interval(difference.mean(0))[1] - mean
-    half = float(np.hypot(*halves))
-    return (mean - half, mean + half) if np.isfinite(half) else None
+    """One seed gives no interval."""
+    interval = bootstrap.interval_with_seeds(difference)
+    return interval if len(difference) > 1 and np.isfinite(interval).all() else None
 
 
 def paired_p(difference: BySeed) -> float | None:

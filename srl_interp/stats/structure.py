@@ -7,6 +7,8 @@ import numpy as np
 import scipy.optimize
 from jaxtyping import Float
 
+from .bootstrap import Bootstrap, percentile_interval
+
 SHARE = 0.8
 
 
@@ -43,3 +45,21 @@ def fit_power_law(depth: Float[np.ndarray, " layer"], values: Float[np.ndarray, 
     errors, residual = np.sqrt(np.diag(covariance)), values - alpha * depth**beta
     fit = {"alpha": alpha, "beta": beta, "alpha_se": errors[0], "beta_se": errors[1]}
     return {**fit, "r2": 1 - np.square(residual).mean() / values.var()} if np.isfinite(errors).all() else None
+
+
+def coactivation_row(
+    pooled: Float[np.ndarray, "question neuron"], roles: list[str], bootstrap: Bootstrap
+) -> dict[str, float]:
+    """With an interval from resampled moments: each draw's correlations follow from its means of x and of xy."""
+    within, across = coactivation(pooled, roles)
+    low = high = np.nan
+    if np.isfinite(within - across):
+        scaled = (pooled - pooled.mean(0)) / pooled.std(0)
+        left, right = np.triu_indices(len(roles), 1)
+        moments = bootstrap.means(np.vstack([scaled.T, scaled.T**2, (scaled[:, left] * scaled[:, right]).T]))
+        means, squares, products = np.split(moments, [len(roles), 2 * len(roles)])
+        spread = np.sqrt((squares - means**2).clip(1e-18))
+        correlations = (products - means[left] * means[right]) / (spread[left] * spread[right])
+        same = np.array(roles)[left] == np.array(roles)[right]
+        low, high = percentile_interval(correlations[same].mean(0) - correlations[~same].mean(0))
+    return {"within": within, "across": across, "delta": within - across, "low": low, "high": high}

@@ -5,17 +5,34 @@ from typing import Any
 
 from srl_interp.methods.ablation import summarise_ablation
 from srl_interp.methods.choice import check_selection, contrast_neurons, control_warnings, require_neurons
+from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.neurons import check_neurons
 from srl_interp.methods.protocols import Protocol
 from srl_interp.methods.side_effects import language_loss_effect, refit_effect
 from srl_interp.models.loading import load_model
 from srl_interp.models.plain import refuse_wrapped
 from srl_interp.results.ablation import Ablation
+from srl_interp.results.base import Result
 from srl_interp.results.neurons import NeuronMap
+from srl_interp.results.provenance import same_model
 from srl_interp.support.errors import OptionError
 
 from .retraining import Retraining
-from .setup import CacheOption, Preset, conclude, resolve_data, start_experiment
+from .setup import SELECTED_ON_SCORED, CacheOption, Preset, conclude, resolve_data, start_experiment
+
+
+def _origin_warnings(origin: Mapping[str, Any], experiment: Experiment) -> list[str]:
+    """What to know about neurons that another result selected, from its settings."""
+    samples, warnings = experiment.samples, []
+    if not same_model(origin["model"], experiment.identity):
+        warnings.append(
+            f"These neurons were selected in another model, {origin['model']['name']}. Their numbers mean nothing "
+            "here, unless one model was trained from the other."
+        )
+    selected_on = (origin["score_on"] or origin["data"])["name"], origin["split"]
+    if origin["protocol"]["select_on"] == "scored" and selected_on == (samples.target.name, samples.split):
+        warnings += [SELECTED_ON_SCORED] * (not origin.get("neurons"))
+    return warnings
 
 
 def ablate(
@@ -88,6 +105,7 @@ def ablate(
     corpus = resolve_data(data, rules)
     role = corpus.find_role(role)
     loaded = load_model(model, tokenizer=tokenizer)
+    origin = neurons.settings if isinstance(neurons, Result) else None
     neurons = neurons.neurons.get(role, {}) if isinstance(neurons, NeuronMap) else neurons
     given = None if neurons is None else check_neurons(neurons, loaded)
     base = experiment = start_experiment(
@@ -123,6 +141,7 @@ def ablate(
     options = {"role": role, "select": None if given else select, "neurons": given, "count": count}
     options |= {"refit": refit, "lm_loss": lm_loss, "retrain": retrain, "train_embeddings": train_embeddings}
     warnings += control_warnings(experiment, chosen, random_sets)
+    warnings += _origin_warnings(origin, base) if origin else []
     return Ablation(
         **fields,
         neurons=chosen,

@@ -10,8 +10,7 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.encoding import encode
 from srl_interp.engine.passes import read_layers
 from srl_interp.models.loading import load_model
-from srl_interp.readouts.heads import find_span_head
-from srl_interp.readouts.spans import best_spans
+from srl_interp.readouts.spans import best_spans, find_span_head
 from srl_interp.support.errors import DataError
 
 

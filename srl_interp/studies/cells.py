@@ -13,9 +13,11 @@ import filelock
 
 from srl_interp.support.errors import OptionError, SrlInterpError, first_line, suggest
 from srl_interp.support.files import read_json, remove, write_json, write_text
+from srl_interp.support.folders import is_finished, is_run, result_file
 from srl_interp.support.hashing import digest
 
-from .recipes import check_options, find_verb, fold_options, read_toml, takes
+from .options import check_options, find_verb, fold_options, takes
+from .recipes import read_toml
 
 VERSION = 1
 AXES = {"models": "model", "revisions": "revision", "roles": "role", "protocols": "protocol", "seeds": "seed"}
@@ -91,14 +93,14 @@ def expand_grid(grid: Mapping[str, Any], place: str, inherited: Collection[str] 
 def _require_finished(options: Mapping[str, Any]) -> None:
     """A result from some of a run's checkpoints would count as done, and never be made again from all of them."""
     for folder in (Path(str(options[key])).expanduser() for key in ("model", "a", "b") if key in options):
-        if (folder / "run.json").exists() and not (folder / "result.json").exists():
+        if is_run(folder) and not is_finished(folder):
             raise OptionError(f"The training run in {folder} is not finished. Finish it, and run the sweep again.")
 
 
 def run_cell(folder: Path) -> None:
     """Leave `result.json` or `error.txt`. A second process waits for the first, then finds the cell finished."""
     with filelock.FileLock(folder / ".lock"):
-        if (folder / "result.json").exists():
+        if is_finished(folder):
             return
         try:
             cell = read_json(folder / "cell.json", "sweep-cell", VERSION)
@@ -106,7 +108,7 @@ def run_cell(folder: Path) -> None:
             if takes(verb, "out"):
                 options.setdefault("out", str(folder / "run"))
             _require_finished(options)
-            verb(**fold_options(verb, options)).save(folder / "result.json")
+            verb(**fold_options(verb, options)).save(result_file(folder))
         except Exception as error:
             traceback.print_exc()
             known = isinstance(error, SrlInterpError)

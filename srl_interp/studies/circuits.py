@@ -44,7 +44,8 @@ def circuit(
         unit: "layer" (every attention layer and MLP), "attention", "mlp", or "head".
         layer: The layer read. It is the final one by default, since components above it can have no effect.
 
-    "paper" uses 3 seeds here. The other options are as in `ablate`.
+    The name "paper" means 3 seeds here, as in the paper; a `Protocol` keeps its own number.
+    The other options are as in `ablate`.
     """
     check_choice("unit", unit, UNITS)
     seeds = PAPER_SEEDS if protocol == "paper" else None
@@ -87,7 +88,8 @@ def circuit(
     losses = np.stack([baseline.f1 - ablated.f1 for ablated in scores])
     by_seed = count_for_share(losses.mean(2))
     needed = float(np.nanmean(by_seed)) if np.isfinite(by_seed).any() else None
-    draws = np.stack([count_for_share(contrasts[0].bootstrap.means(loss)) for loss in losses.swapaxes(0, 1)]).mean(0)
+    draws = np.stack([count_for_share(contrasts[0].bootstrap.means(loss)) for loss in losses.swapaxes(0, 1)])
+    draws = np.ma.masked_invalid(draws).mean(0).filled(np.nan)
     critical = []
     if mlps := [variant for variant in variants if variant.site == "mlp"]:
         own = [contrast for variant, contrast in zip(variants, contrasts, strict=True) if variant.site == "mlp"]

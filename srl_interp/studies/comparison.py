@@ -2,9 +2,11 @@
 
 import pandas as pd
 
+from srl_interp.data.roles import canonical_role
 from srl_interp.results.ablation import Ablation
 from srl_interp.results.base import Result, load_result, tabulate
 from srl_interp.results.effects import Comparison
+from srl_interp.results.provenance import same_model
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.support.errors import OptionError, caveats, check_count
 
@@ -32,14 +34,15 @@ def compare(a: Saved, b: Saved, *, role: str | None = None, seed: int = 42) -> C
     first, second = _open(a), _open(b)
     role = role or first.role
     left, right = (result.examples().drop_duplicates("id").set_index("id") for result in (first, second))
-    shared = left.index[left["role"].str.casefold() == role.casefold()].intersection(right.index)
+    shared = left.index[
+        left["role"].str.casefold().isin([role.casefold(), canonical_role(role).casefold()])
+    ].intersection(right.index)
     if len(shared) < 2:
         raise OptionError(
             f"The two results share {len(shared)} {role} questions. Run both with the same data, split, limit and seed."
         )
     left, right = left.loc[shared], right.loc[shared]
-    units = left["item"].where(left["item"].notna(), left["sentence"])
-    bootstrap, rows = Bootstrap(list(units), check_count("seed", seed, 0)), []
+    bootstrap, rows = Bootstrap.of_rows(left, check_count("seed", seed, 0)), []
     differences = pd.DataFrame({f"{column}_difference": left[column] - right[column] for column in _MEASURES})
     for column, name in _MEASURES.items():
         gap = differences[f"{column}_difference"].to_numpy(float)
@@ -52,7 +55,7 @@ def compare(a: Saved, b: Saved, *, role: str | None = None, seed: int = 42) -> C
     if any(result.settings["protocol"]["seeds"] > 1 for result in (first, second)):
         warnings.append("Scores are means over seeds, and the intervals leave out the variation between seeds.")
     ours, theirs = ({(k, i) for k, indices in r.neurons.items() for i in indices} for r in (first, second))
-    same = first.settings["model"]["fingerprint"] == second.settings["model"]["fingerprint"]
+    same = same_model(first.settings["model"], second.settings["model"])
     sides = {name: {"source": f"{r.role}, {r.source}", **r.settings} for name, r in (("a", first), ("b", second))}
     questions = left.drop(
         columns=[name for name in left if name.startswith(("baseline_", "ablated_", "delta_", "control_"))]

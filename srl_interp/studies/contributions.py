@@ -13,6 +13,7 @@ from srl_interp.engine.encoding import TOO_LONG
 from srl_interp.hooks.rules import RULES
 from srl_interp.methods.decomposition import Health
 from srl_interp.methods.proto_roles import Classifier, ask_items
+from srl_interp.methods.rows import item_row
 from srl_interp.readouts.proto_roles import Asked
 from srl_interp.results.base import tabulate
 from srl_interp.results.proto_roles import KINDS, Contributions
@@ -21,7 +22,6 @@ from srl_interp.stats.contributions import SCORES, evidence
 from srl_interp.support.errors import caveats, check_choice
 from srl_interp.support.files import PathLike
 
-from .proto_roles import item_row
 from .setup import versions
 
 PARTS = ("argument", "predicate")
@@ -99,10 +99,11 @@ def _decompose(
         return own, classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], own)[2:]
 
     beta, gamma = np.empty((2, len(PARTS), len(asked), len(PROPERTIES), 3))
-    errors, growths = np.empty((2, len(asked)))
+    healths = []
     for rows, (own, parts) in map_rows(asked, work, classifier.model.device, "Decomposing", weight=2 + 2 * len(PARTS)):
-        (beta[:, rows], gamma[:, rows]), errors[rows], growths[rows] = parts, own.errors, own.growths
-    return beta, gamma, Health(rule, False, errors, growths)
+        beta[:, rows], gamma[:, rows] = parts
+        healths.append((rows, own))
+    return beta, gamma, Health.gather(healths)
 
 
 def _cells(

@@ -1,7 +1,6 @@
 """`emergence`: did the model learn roles in pre-training, or only from supervision?"""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from srl_interp.stats.emergence import emergence_score, paired_interval, paired_
 from srl_interp.support.errors import OptionError, caveats, check_choice, check_count
 from srl_interp.support.files import PathLike
 from srl_interp.train.loop import main_process_holds, processes
-from srl_interp.train.runs import Run
+from srl_interp.train.runs import Run, seed_folder
 from srl_interp.train.spans import REGIMES
 from srl_interp.train.tasks import Schedule
 
@@ -100,7 +99,7 @@ def emergence(
                     regime,
                     data=corpus,
                     protocol=rules,
-                    out=Path(study.folder, name, f"seed-{number}"),
+                    out=seed_folder(study.folder, name, number),
                     untrained=untrained,
                     learning_rate=full_learning_rate if regime == "full" else None,
                     accumulation=accumulation,
@@ -128,8 +127,7 @@ def emergence(
 
 def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any]) -> Emergence:
     first = runs["full"][0]
-    rows = first.tables["examples"]
-    bootstrap = Bootstrap([i or s for i, s in zip(rows["item"], rows["sentence"], strict=True)], settings["seed"])
+    bootstrap = Bootstrap.of_rows(first.tables["examples"], settings["seed"])
     f1 = {name: np.array([run.tables["examples"]["f1"] for run in group]) for name, group in runs.items()}
 
     def difference(high: str, low: str) -> Difference:

@@ -12,6 +12,7 @@ from typing import Any
 
 from srl_interp.support.errors import OptionError, first_line
 from srl_interp.support.files import write_text
+from srl_interp.support.folders import is_finished
 from srl_interp.support.progress import progress
 
 from .cells import run_cell
@@ -21,7 +22,7 @@ POLL_SECONDS = 10
 
 def _settle(folder: Path, cause: str) -> None:
     """A cell whose process died has had no chance to say so."""
-    if not (folder / "result.json").exists() and not (folder / "error.txt").exists():
+    if not is_finished(folder) and not (folder / "error.txt").exists():
         write_text(folder / "error.txt", cause)
 
 
@@ -103,7 +104,7 @@ def run_on_slurm(folders: Sequence[Path], logs: Path, parameters: Mapping[str, A
             time.sleep(POLL_SECONDS)
             queued = _queued()
             for folder, job in list(jobs.items()):
-                if (folder / "result.json").exists() or (queued is not None and job.job_id not in queued):
+                if is_finished(folder) or (queued is not None and job.job_id not in queued):
                     _settle(folder, f"Slurm job {job.job_id} ended without a result. See {job.paths.stderr}.")
                     del jobs[folder]
                     bar.update()

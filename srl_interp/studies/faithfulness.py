@@ -13,6 +13,7 @@ from srl_interp.engine.encoding import TOO_LONG
 from srl_interp.hooks.rules import RULES
 from srl_interp.methods.decomposition import Health
 from srl_interp.methods.proto_roles import Classifier, ask_items
+from srl_interp.methods.rows import item_row
 from srl_interp.readouts.proto_roles import contrast
 from srl_interp.results.base import tabulate
 from srl_interp.results.proto_roles import Faithfulness
@@ -22,7 +23,6 @@ from srl_interp.support.files import PathLike
 from srl_interp.support.hashing import generator
 from srl_interp.support.progress import progress
 
-from .proto_roles import item_row
 from .setup import versions
 
 
@@ -54,16 +54,16 @@ def faithfulness(
     wanted, base = ratings.split(split, limit, seed), Classifier.open(model, head, "stable", device, dtype)
     wider = "paper" if dtype is None else None  # that rule has a dtype of its own
     classifiers = {rule: Classifier.open(model, head, rule, device) if rule == wider else base for rule in rules}
-    checks: dict[str, list[Health]] = {rule: [] for rule in rules}
+    checks: dict[str, list[tuple[list[int], Health]]] = {rule: [] for rule in rules}
     rows, ranked = [], 0
     items, inputs = ask_items(base.model, base.head, wanted)
-    for item, asked in progress("Ranking words", list(zip(items, inputs, strict=True))):
+    for row, (item, asked) in enumerate(progress("Ranking words", list(zip(items, inputs, strict=True)))):
         words = np.stack([asked.sentence.positions([span]) for span in asked.sentence.words()])
         intact, *removed = contrast(base.without_words(asked, np.vstack([words[:1] & False, words])))[:, index].numpy()
         effects = intact - np.array(removed)
         rankings: dict[str, np.ndarray] = {}
         for rule in rules:
-            checks[rule].append(own := Health(rule, strict=False))
+            checks[rule].append(([row], own := Health(rule, strict=False)))
             scores = classifiers[rule].word_scores(asked, words, index, own)[0]
             rankings |= {rule: scores} if own.sound.all() else {}
         rankings["gradient × input"] = words @ base.gradient_scores(asked, index, secant=False)
@@ -78,7 +78,7 @@ def faithfulness(
                 rows.append({**item_row(item), "method": method, "spearman": spearman, "top_word": top})
     if not rows:
         raise DataError("No item has three words that can reach the head, so there is nothing to rank.")
-    frame, table, healths = pd.DataFrame(rows), [], {rule: Health.join(parts) for rule, parts in checks.items()}
+    frame, table, healths = pd.DataFrame(rows), [], {rule: Health.gather(parts) for rule, parts in checks.items()}
     for method, part in frame.groupby("method", sort=False):
         low, high = Bootstrap(list(part["sentence_id"]), seed).interval(part["spearman"].to_numpy())
         health = healths.get(str(method))

@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from srl_interp.engine.encoding import Encoded
-from srl_interp.methods.effects import example_row, predicted_text, role_mask
+from srl_interp.methods.effects import role_mask
 from srl_interp.methods.neurons import check_neurons
 from srl_interp.methods.protocols import Protocol
+from srl_interp.methods.rows import example_row, predicted_text
 from srl_interp.methods.samples import Samples
-from srl_interp.models.plain import fuse_activations, load_plain, reinitialise
-from srl_interp.models.surgery import silence_neurons
+from srl_interp.models.plain import load_plain
+from srl_interp.models.surgery import fuse_activations, reinitialise, silence_neurons
 from srl_interp.readouts.floors import score_floors
 from srl_interp.readouts.spans import Scores
 from srl_interp.results.base import Table, tabulate

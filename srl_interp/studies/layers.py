@@ -1,20 +1,21 @@
 """`probe_layers`: where in the model's depth each role can be read."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from srl_interp.engine.cache import Cache
 from srl_interp.figures.layers import TWIN
-from srl_interp.methods.effects import example_row, resampler, role_mask
+from srl_interp.methods.effects import resampler, role_mask
 from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.probing import score_layers
 from srl_interp.methods.protocols import Protocol
+from srl_interp.methods.rows import example_row
 from srl_interp.models.loading import load_model, untrained_twin
+from srl_interp.models.names import is_folder
 from srl_interp.readouts.floors import score_floors
 from srl_interp.results.base import tabulate
 from srl_interp.results.layers import LayerProbes
-from srl_interp.support.errors import DataError, OptionError
+from srl_interp.support.errors import OptionError
 from srl_interp.train.runs import list_checkpoints
 
 from .setup import CacheOption, Preset, conclude, resolve_data, start_experiment
@@ -27,7 +28,7 @@ def _series(model: Any, checkpoints: bool, revisions: Sequence[str] | None, afte
     if checkpoints:
         return [(f"step {step}", step, folder) for step, folder in list_checkpoints(model).items()]
     if revisions is not None:
-        if not isinstance(model, str) or isinstance(revisions, str) or not revisions or os.path.isdir(model):
+        if not isinstance(model, str) or isinstance(revisions, str) or not revisions or is_folder(model):
             raise OptionError("revisions= is a list of a hub model's branches, such as ['step1000', 'step143000'].")
         return [(revision, revision, f"{model}@{revision}") for revision in revisions]
     return [("model", None, model)] if after is None else [("before", None, model), ("after", None, after)]
@@ -75,9 +76,7 @@ def probe_layers(
     rows, examples, probed = [], [], {}
     for name, place, experiment in experiments():
         samples = experiment.samples
-        if not samples.roles:
-            raise DataError(f"No role of {corpus.name} has enough questions to fit and to score. Add more.")
-        items = [item for item in samples.scored if item.example.role in samples.roles]
+        items = samples.of_all_roles()
         readouts = experiment.fit(range(experiment.model.n_layers + 1))
         scores, bootstrap = score_layers(experiment.model, items, readouts, rules.metric), resampler(items, seed)
         for role in ("all", *samples.roles):

@@ -9,7 +9,7 @@ from srl_interp.methods.effects import floor_warnings, role_mask
 from srl_interp.methods.protocols import Protocol
 from srl_interp.results.base import tabulate
 from srl_interp.results.effects import AblationMatrix
-from srl_interp.support.errors import DataError, NoNeuronsError
+from srl_interp.support.errors import NoNeuronsError
 
 from .setup import CacheOption, Preset, conclude, resolve_data, start_experiment
 
@@ -46,9 +46,7 @@ def ablation_matrix(
     samples = experiment.samples
     for role in wanted:
         samples.of_role(role)
-    items = [item for item in samples.scored if item.example.role in samples.roles]
-    if not items:
-        raise DataError(f"No role of {corpus.name} has enough questions to fit and to score. Add more.")
+    items = samples.of_all_roles()
     experiment.prepare()
     found = {
         role: choose_neurons(experiment, role, select, count) for role in wanted or samples.roles if role != UNKNOWN

@@ -8,14 +8,14 @@ from sklearn.manifold import TSNE
 
 from srl_interp.engine.encoding import Encoded
 from srl_interp.methods.choice import assign_neurons, labelled_rows, pooled_activations
-from srl_interp.methods.effects import example_row
+from srl_interp.methods.effects import resampler
 from srl_interp.methods.neurons import group_neurons
 from srl_interp.methods.protocols import Protocol
+from srl_interp.methods.rows import example_row
 from srl_interp.methods.selection import Pooled, effect_sizes
 from srl_interp.results.base import Table, tabulate
 from srl_interp.results.neurons import NeuronMap
-from srl_interp.stats.bootstrap import Bootstrap, percentile_interval
-from srl_interp.stats.structure import coactivation, fit_power_law
+from srl_interp.stats.structure import coactivation_row, fit_power_law
 from srl_interp.support.errors import OptionError, check_count
 from srl_interp.support.hashing import generator
 
@@ -55,7 +55,7 @@ def find_neurons(
     rows, roles = labelled_rows(experiment)
     profiled = experiment.profiled(rules.select_on)
     items = [profiled[row] for row in rows]
-    bootstrap = Bootstrap([item.example.unit for item in items], seed)
+    bootstrap = resampler(items, seed)
     neurons: list[dict[str, Any]] = []
     tops, pairs = [], []
     for block in range(depth):
@@ -70,7 +70,7 @@ def find_neurons(
                 about = {**name, "neuron_role": role, "rank": rank, "activation": values[index]}
                 tops.append({**about, **example_row(items[index].example, about)})
         pairs.append(
-            {"layer": block, "depth": (block + 1) / depth, **_coactivation(pooled, list(own.values()), bootstrap)}
+            {"layer": block, "depth": (block + 1) / depth, **coactivation_row(pooled, list(own.values()), bootstrap)}
         )
     geometry, examples, variance = _geometry(pooled_activations(experiment, shown, rows), items, points, seed)
     by_role = {
@@ -100,22 +100,6 @@ def find_neurons(
             points=points,
         ),
     )
-
-
-def _coactivation(pooled: Pooled, roles: list[str], bootstrap: Bootstrap) -> dict[str, float]:
-    """With an interval from resampled moments: each draw's correlations follow from its means of x and of xy."""
-    within, across = coactivation(pooled, roles)
-    low = high = np.nan
-    if np.isfinite(within - across):
-        scaled = (pooled - pooled.mean(0)) / pooled.std(0)
-        left, right = np.triu_indices(len(roles), 1)
-        moments = bootstrap.means(np.vstack([scaled.T, scaled.T**2, (scaled[:, left] * scaled[:, right]).T]))
-        means, squares, products = np.split(moments, [len(roles), 2 * len(roles)])
-        spread = np.sqrt((squares - means**2).clip(1e-18))
-        correlations = (products - means[left] * means[right]) / (spread[left] * spread[right])
-        same = np.array(roles)[left] == np.array(roles)[right]
-        low, high = percentile_interval(correlations[same].mean(0) - correlations[~same].mean(0))
-    return {"within": within, "across": across, "delta": within - across, "low": low, "high": high}
 
 
 def _geometry(pooled: Pooled, items: list[Encoded], points: int, seed: int) -> tuple[Table, Table, tuple[float, float]]:

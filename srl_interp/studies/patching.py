@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from srl_interp.methods.effects import example_row, resampler
+from srl_interp.methods.effects import resampler
 from srl_interp.methods.patching import REGIONS, find_pairs, patch_pairs
 from srl_interp.methods.protocols import Protocol
+from srl_interp.methods.rows import example_row
 from srl_interp.methods.samples import resample
 from srl_interp.results.base import tabulate
 from srl_interp.results.layers import Patching

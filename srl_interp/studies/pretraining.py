@@ -1,12 +1,12 @@
 """`pretrain`: next-token training of a custom GPT, or of any decoder."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
 from srl_interp.data.texts import WIKITEXT, open_text
 from srl_interp.models.custom import SIZES, custom_gpt
-from srl_interp.models.plain import fuse_activations, load_plain
+from srl_interp.models.plain import load_plain
+from srl_interp.models.surgery import fuse_activations
 from srl_interp.results.training import Training
 from srl_interp.support.errors import check_count
 from srl_interp.support.files import PathLike
@@ -79,7 +79,7 @@ def pretrain(
     corpus = open_text(text)
     held_source = WIKITEXT if validation is None and corpus.name == WIKITEXT else validation
     held = None if held_source is None else open_text(held_source, "validation")
-    if isinstance(model, str) and model in SIZES and not os.path.isfile(os.path.join(model, "config.json")):
+    if isinstance(model, str) and model in SIZES:  # as with a short name, a folder of that name is "./tiny"
         plain = replace(load_plain(custom_gpt(model, seed=seed), tokenizer=tokenizer), name=f"custom GPT {model}")
     else:
         plain = load_plain(model, tokenizer=tokenizer)

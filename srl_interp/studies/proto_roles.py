@@ -1,6 +1,5 @@
 """`train_proto_roles`: a classifier of the ten proto-role properties."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +11,10 @@ from srl_interp.data.proto_roles import load_ratings
 from srl_interp.data.ratings import PROPERTIES, Item
 from srl_interp.engine.encoding import TOO_LONG
 from srl_interp.methods.proto_roles import ask_items, pooled_features, signature
+from srl_interp.methods.rows import item_row
 from srl_interp.models.loading import load_model
-from srl_interp.models.plain import fuse_activations, load_plain
-from srl_interp.models.surgery import add_markers
+from srl_interp.models.plain import load_plain
+from srl_interp.models.surgery import add_markers, fuse_activations
 from srl_interp.readouts.proto_role_scores import evaluate, evaluate_humans
 from srl_interp.readouts.proto_roles import ProtoHead
 from srl_interp.results.base import tabulate
@@ -30,16 +30,6 @@ from .training import describe_plain, open_run, training_fields
 # Epochs, batch size and learning rate. The frozen rate had the least dev loss of 3e-4, 1e-3 and 3e-3.
 _DEFAULTS = {"full": (5, 16, 2e-5), "frozen": (20, 64, 1e-3)}
 _MARKER_MODELS = ("@", "*")
-
-
-def item_row(item: Item) -> dict[str, Any]:
-    return {
-        "sentence_id": item.sentence_id,
-        "sentence": item.sentence,
-        "predicate": item.sentence[slice(*item.predicate)],
-        "argument": item.sentence[slice(*item.argument)],
-        **{name: getattr(item, name) for name in ("voice", "function", "original_function", "generated", "stilted")},
-    }
 
 
 def _depth(name: str, value: int | None, layers: int) -> int | None:
@@ -112,8 +102,7 @@ def train_proto_roles(
             fuse_activations(reader.module)
         else:
             about, read = reader.describe(), _depth("layer", layer, reader.n_layers) or max(1, 2 * reader.n_layers // 3)
-            source = model if isinstance(model, str) and not os.path.isdir(model) else None
-            source = source or (reader.folder and str(reader.folder.resolve()))
+            source = str(reader.folder.resolve()) if reader.folder else model if isinstance(model, str) else None
             backbone = {"name": reader.name, "source": source, "signature": signature(reader, read)}
             head = ProtoHead(reader.d_model, read, reader.causal, backbone=backbone)
     settings = {

@@ -10,6 +10,7 @@ from srl_interp.results.sizes import draw_sizes
 from srl_interp.results.sweep import Sweep
 from srl_interp.support.errors import OptionError
 from srl_interp.support.files import PathLike
+from srl_interp.support.folders import is_finished, result_file
 
 Saved = Result | PathLike
 
@@ -26,12 +27,15 @@ def gather_results(results: Saved | Iterable[Saved]) -> list[Result]:
             raise OptionError(f"Expected results, or the paths of saved ones, not {type(results).__name__}.")
         return [result for entry in results for result in gather_results(entry)]
     path = Path(results).expanduser()
-    if not path.is_dir() or (path / "result.json").exists():
+    if not path.is_dir() or is_finished(path):
         result = load_result(path)
         cells = result.to_frame().query("status == 'done'")["cell"] if isinstance(result, Sweep) else ()
-        files = ((path if path.is_dir() else path.parent) / "cells" / cell / "result.json" for cell in cells)
+        files = (result_file((path if path.is_dir() else path.parent) / "cells" / cell) for cell in cells)
         return [result, *(load_result(file) for file in files if file.exists())]
-    return [load_result(file) for file in sorted([*path.glob("*.json"), *path.glob("*/result.json")])]
+    return [
+        load_result(file)
+        for file in sorted([*path.glob("*.json"), *map(result_file, filter(is_finished, path.glob("*")))])
+    ]
 
 
 def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, title: str | None = None) -> Path:

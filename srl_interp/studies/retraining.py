@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from srl_interp.engine.encoding import Encoded
@@ -15,6 +14,7 @@ from srl_interp.models.loading import load_model
 from srl_interp.readouts.spans import Scores
 from srl_interp.support.errors import check_choice
 from srl_interp.support.hashing import digest
+from srl_interp.train.runs import seed_folder
 
 from .finetuning import finetune
 
@@ -33,7 +33,7 @@ TRAINING_OPTIONS = (
 class Retraining:
     """Fine-tunes a plain model once for each seed, and scores the results with their own heads.
 
-    Runs have the folders that `emergence` gives them, so the two can share an `out`.
+    Runs have the folders that `emergence` gives them, so that its `out` can be given here and its runs are used again.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Retraining:
             seed=seed,
             sample_seed=samples.seed,
             tokenizer=self.tokenizer,
-            **{**self.options, "out": out and Path(out, name, f"seed-{seed}")},
+            **{**self.options, "out": out and seed_folder(out, name, seed)},
         )
         model = load_model(run, device=self.base.model.device)
         return Experiment(model, samples, Protocol.named(self.protocol, readout="own", layer="final"), self.base.cache)

@@ -1,5 +1,6 @@
 """What every verb does first and last: resolve its arguments, and record its settings."""
 
+import functools
 import platform
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
@@ -13,15 +14,17 @@ from srl_interp.methods.protocols import Protocol
 from srl_interp.methods.samples import Samples
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
-from srl_interp.readouts.heads import has_span_head
+from srl_interp.readouts.spans import has_span_head
 from srl_interp.support.errors import caveats
 from srl_interp.support.files import PathLike
 
 Preset = str | Protocol | Mapping[str, Any]
 CacheOption = bool | PathLike
+SELECTED_ON_SCORED = "Neurons were chosen on the scored split, as in the paper. That can inflate their effect."
 
 
-def versions() -> dict[str, str]:
+@functools.cache
+def versions() -> Mapping[str, str]:
     packages = ("srl-interp", "transformer-lens", "transformers", "torch", "numpy", "scikit-learn")
     return {"python": platform.python_version(), **{name: version(name) for name in packages}}
 
@@ -79,7 +82,7 @@ def conclude(
     """The `settings` and `warnings` of an experiment's result. Each warning is also raised as a Python warning."""
     notes = [*warnings, *experiment.samples.warnings(), *processing_warnings(experiment.model)]
     if selects and experiment.protocol.select_on == "scored":
-        notes.append("Neurons were chosen on the scored split, as in the paper. That can inflate their effect.")
+        notes.append(SELECTED_ON_SCORED)
     settings = {
         "model": experiment.identity,
         **experiment.samples.describe(),

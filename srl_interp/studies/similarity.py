@@ -1,6 +1,5 @@
 """`cka`: how alike two models' layers are, or how far a training run moves them."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from srl_interp.methods.protocols import Protocol
 from srl_interp.methods.recording import pool_layers
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
+from srl_interp.models.names import is_folder
 from srl_interp.results.base import tabulate
 from srl_interp.results.layers import Similarity
 from srl_interp.stats.similarity import linear_cka
@@ -27,8 +27,8 @@ def _fitting(model: Model, examples: Sequence[Example]) -> list[Example]:
     return [item.example for item in encode(model, examples)[0]]
 
 
-def _pooled(model: Model, examples: Sequence[Example]) -> np.ndarray:
-    return pool_layers(model, encode(model, examples)[0])
+def _pooled(model: Model, examples: Sequence[Example], protocol: Protocol) -> np.ndarray:
+    return pool_layers(model, encode(model, examples)[0], "all" if protocol.positions == "all" else "after-first")
 
 
 def cka(
@@ -44,6 +44,8 @@ def cka(
 ) -> Similarity:
     """Linear CKA of states that are averaged over each question's tokens, without padding.
 
+    "standard" leaves position 0 out too: its state can be so large that the average mostly tells a question's length.
+
     With two models, every layer of `a` meets every layer of `b`. If `b` is a training run that kept checkpoints, each
     of them meets `a`, layer by layer. With `a` alone, it is such a run, and the reference is its start.
 
@@ -53,9 +55,7 @@ def cka(
     rules = Protocol.named(protocol)
     debiased = rules.name != "paper" if debiased is None else debiased
     run = a if b is None else b
-    along = b is None or (
-        isinstance(run, str | os.PathLike) and Path(run).expanduser().joinpath("checkpoints").is_dir()
-    )
+    along = b is None or (is_folder(run) and Path(run, "checkpoints").expanduser().is_dir())
     steps = list_checkpoints(run) if along else {}
     corpus = resolve_data(data, rules)
     asked = sample(corpus.filled_split(split), limit and check_count("limit", limit), "cka", seed)
@@ -65,15 +65,15 @@ def cka(
         raise DataError(f"CKA needs at least 4 questions that fit both models; {corpus.name} gives {len(examples)}.")
     if along and first.n_layers != second.n_layers:
         raise OptionError(f"{first.name} and the run differ in depth. Pass the run's `model` folder as b for a matrix.")
-    reference = _pooled(first, examples)
+    reference = _pooled(first, examples, rules)
     if along:
         rows = [
             {"checkpoint": step, "layer": layer, "cka": linear_cka(reference[layer], states, debiased=debiased)}
             for step, folder in steps.items()
-            for layer, states in enumerate(_pooled(load_model(folder), examples))
+            for layer, states in enumerate(_pooled(load_model(folder), examples, rules))
         ]
     else:
-        other = _pooled(second, examples)
+        other = _pooled(second, examples, rules)
         rows = [
             {"layer": i, "other_layer": j, "cka": linear_cka(x, y, debiased=debiased)}
             for i, x in enumerate(reference)

@@ -11,6 +11,7 @@ from srl_interp.results.base import Result, load_result, tabulate
 from srl_interp.results.sweep import Sweep
 from srl_interp.support.errors import OptionError, StorageError, check_choice, check_count
 from srl_interp.support.files import PathLike
+from srl_interp.support.folders import result_file
 
 from .cells import GRID_KEYS, Cell, check_keys, expand_grid
 from .executors import run_locally, run_on_slurm
@@ -44,7 +45,7 @@ def _cells(content: dict[str, Any], path: PathLike) -> list[Cell]:
 
 def _finished(folder: Path) -> Result | None:
     try:
-        return load_result(folder / "result.json")
+        return load_result(result_file(folder))
     except StorageError:
         return None
 
@@ -95,7 +96,7 @@ def sweep(path: PathLike, *, out: PathLike | None = None, executor: str | None =
     for stage in [] if dry_run else sorted({cell.stage for cell in cells}):
         waiting = [cell for cell in cells if cell.stage == stage and not _finished(folders[cell.name])]
         for cell in waiting:
-            if (damaged := folders[cell.name] / "result.json").exists():
+            if (damaged := result_file(folders[cell.name])).exists():
                 damaged.replace(damaged.with_suffix(".unreadable"))
             cell.write(folders[cell.name])
         if waiting and executor == "slurm":
@@ -112,7 +113,7 @@ def sweep(path: PathLike, *, out: PathLike | None = None, executor: str | None =
         tables={"main": tabulate(rows)},
     )
     if not dry_run:
-        summary.save(root / "result.json")
+        summary.save(result_file(root))
         summary.export(root / "table.csv")
         report([summary, *filter(None, results)], root / "report.html")
     return summary

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from srl_interp.models.model import count_user_hooks
-from srl_interp.models.plain import Plain, describe_config, hash_weights
+from srl_interp.models.identity import count_user_hooks, describe_config, hash_weights
+from srl_interp.models.plain import Plain
 from srl_interp.results.base import Table, tabulate
 from srl_interp.support.errors import ModelError
 from srl_interp.support.hashing import digest

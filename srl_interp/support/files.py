@@ -33,7 +33,7 @@ def remove(path: Path) -> None:
 
 
 def _share(file: Path) -> None:
-    """safetensors keeps its files from other users. Give one the permissions of any other new file."""
+    """Give a file the permissions of any new one. Some writers, such as safetensors, keep theirs from other users."""
     ordinary = file.with_name(f"{file.name}{PARTIAL}")
     ordinary.touch()
     with suppress(OSError):  # some network file systems have no modes
@@ -51,8 +51,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         yield scratch
         for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
             if file.is_file():
-                if file.suffix == ".safetensors" or target.suffix == ".safetensors":
-                    _share(file)
+                _share(file)
                 with file.open("rb+") as handle:
                     os.fsync(handle.fileno())
         os.replace(scratch, target)

@@ -21,6 +21,7 @@ from torch import Tensor
 from srl_interp.readouts.heads import load_tensors, save_tensors
 from srl_interp.support.errors import StorageError
 from srl_interp.support.files import PARTIAL, PathLike, atomic, read_json, remove, write_json
+from srl_interp.support.folders import is_run, result_file, run_record
 from srl_interp.support.frozen import freeze
 from srl_interp.support.hashing import digest
 
@@ -55,7 +56,7 @@ class Run:
 
     @property
     def result(self) -> Path:
-        return self.folder / "result.json"
+        return result_file(self.folder)
 
     @property
     def state(self) -> Path:
@@ -66,7 +67,7 @@ class Run:
 
     def check(self) -> None:
         """Refuse a folder that holds anything but this run."""
-        record = self.folder / "run.json"
+        record = run_record(self.folder)
         if record.exists():
             if changed := _differences(read_json(record, "run", VERSION).get("settings"), self.settings):
                 raise StorageError(
@@ -93,8 +94,8 @@ class Run:
             for pattern in (f".*{PARTIAL}", f"checkpoints/.*{PARTIAL}", ".tmp*"):
                 for leftover in self.folder.glob(pattern):
                     remove(leftover)
-            if not (self.folder / "run.json").exists():
-                write_json(self.folder / "run.json", "run", VERSION, {"settings": self.settings})
+            if not is_run(self.folder):
+                write_json(run_record(self.folder), "run", VERSION, {"settings": self.settings})
             yield
         finally:
             lock.release()
@@ -122,3 +123,7 @@ def list_checkpoints(folder: PathLike) -> dict[int, Path]:
             f"{folder!s:.80} is not a run with checkpoints. Train with checkpoints=1, and pass its folder."
         )
     return found
+
+
+def seed_folder(study: PathLike, condition: str, seed: int) -> Path:
+    return Path(study, condition, f"seed-{seed}")

@@ -14,8 +14,8 @@ from srl_interp.engine.encoding import Encoded
 from srl_interp.models.plain import Plain
 from srl_interp.models.surgery import save_plain
 from srl_interp.readouts.fitting import draw_head
-from srl_interp.readouts.heads import SPAN_HEAD, head_path, save_tensors
-from srl_interp.readouts.spans import LogProbs, Scores, gold_log_prob, score_batch, sentence_log_probs
+from srl_interp.readouts.heads import head_path, save_tensors
+from srl_interp.readouts.spans import SPAN_HEAD, LogProbs, Scores, gold_log_prob, score_batch, sentence_log_probs
 
 from .tasks import Rows, Task, bucketed_batches, evaluation_batches
 

@@ -167,3 +167,14 @@ def test_a_whole_layer_has_no_controls_and_no_verdict(gpt2, pairs):
 def test_bad_input_names_its_cause(gpt2, pairs, options, message):
     with pytest.raises(si.SrlInterpError, match=message):
         si.ablate(gpt2, **{"data": pairs, "limit": 30, **options})
+
+
+def test_another_results_neurons_bring_their_caveats(planted, planted_data):
+    chosen = si.ablate(planted, data=planted_data, protocol=si.Protocol(select_on="scored", controls=0), limit=120)
+
+    def warnings(model, **options):
+        return " ".join(si.ablate(model, data=planted_data, neurons=chosen, controls=0, limit=30, **options).warnings)
+
+    assert "scored split" in (same := warnings(planted)) and "another model" not in same
+    assert "another model" in (other := warnings(tiny.planted_model("pythia"), split="train"))
+    assert "scored split" not in other

@@ -164,10 +164,9 @@ def test_patching_moves_all_at_the_changed_words_and_nothing_before_them(model, 
 def test_cka_equals_the_statistic_on_plain_states(family, model, pairs):
     corpus = replace(pairs, dev=pairs.dev[::30])
     items, other = encode(model, corpus.dev)[0], tiny.load(family, seed=1)
-    left, right = (
-        np.stack([tiny.hidden_states(tiny.module(family, seed), i.ids).mean(1) for i in items], 1) for seed in (0, 1)
-    )
-    for protocol in ("standard", "paper"):
+    states = [[tiny.hidden_states(tiny.module(family, seed), item.ids) for item in items] for seed in (0, 1)]
+    for protocol, first in (("standard", 1), ("paper", 0)):
+        left, right = (np.stack([state[:, first:].mean(1) for state in own], 1) for own in states)
         found = (
             si.cka(model, other, data=corpus, protocol=protocol).to_frame().set_index(["layer", "other_layer"])["cka"]
         )

@@ -10,7 +10,7 @@ import srl_interp as si
 from srl_interp.data.ratings import PROPERTIES
 from srl_interp.methods.decomposition import Health
 from srl_interp.methods.proto_roles import Classifier, ask_items
-from srl_interp.models.families import SHORT_NAMES
+from srl_interp.models.names import SHORT_NAMES
 from srl_interp.models.plain import load_plain
 from srl_interp.readouts.proto_roles import collate, contrast, pool
 from srl_interp.train.proto_roles import class_shares
@@ -166,3 +166,10 @@ def test_a_folder_named_like_a_model_does_not_lend_it_its_head(trained, folder, 
     monkeypatch.setitem(SHORT_NAMES, "gpt2", str(folder))
     with pytest.raises(si.SrlInterpError, match="has no proto-role head"):
         si.explain("gpt2", SENTENCE, **ASKED)
+
+
+def test_options_that_loaded_ratings_cannot_take_are_refused(trained, data):
+    with pytest.raises(si.SrlInterpError, match="already loaded"):
+        si.contributions(trained("gpt2", "frozen"), data=data, passives=False)
+    with pytest.raises(si.SrlInterpError, match="Unknown subset"):
+        si.load_ratings("spr1", subset="filtered", treebank=".")

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srl_interp as si
+from srl_interp.data.frames import read_frames
 from srl_interp.readouts.tagger import count_matches, decode, span_f1
 from tests import tiny
 
@@ -54,6 +55,7 @@ def test_a_tagger_learns_a_planted_rule_and_its_table_relabels_a_corpus(tmp_path
     run = si.train_tagger(tiny.module("roberta"), tokenizer=tiny.tokenizer("roberta"), data=corpus, **options)
     assert run.metrics["f1"] > 95 and set(run.to_frame("roles")["label"]) == {"all", "ARG0", "ARG1"}
     assert si.train_tagger(run, data=corpus, max_steps=1, learning_rate=1e-9).metrics == run.metrics
+    assert set(read_frames(corpus, "verbs", None, 1)["test"]) == set(read_frames(corpus, "verbs", None, 2)["test"])
     result = si.tag(run, rows[:30], out=tmp_path / "labels.csv")
     assert "doctor" not in (tmp_path / "labels.csv").read_text()
     for labels in (result, tmp_path / "labels.csv", result.save(tmp_path / "r.json"), result.to_frame("labels")):

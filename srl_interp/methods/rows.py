@@ -1,0 +1,41 @@
+"""The columns that describe a question or an item, in a result's rows by example."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from srl_interp.data.examples import Example
+from srl_interp.data.ratings import Item
+from srl_interp.engine.encoding import Encoded
+from srl_interp.readouts.spans import Scores
+
+
+def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:
+    """A question's own columns, then the measures, then the user's columns under names that do not clash."""
+    row = {
+        "id": example.id,
+        "sentence_id": example.sentence_id,
+        "item": example.item,
+        "sentence": example.sentence,
+        "question": example.question,
+        "answer": example.answer,
+        "role": example.role,
+        "predicate": example.predicate,
+        "voice": example.voice,
+        **measures,
+    }
+    return row | {f"user_{name}" if name in row else name: value for name, value in example.extra.items()}
+
+
+def predicted_text(item: Encoded, scores: Scores, column: int) -> str:
+    """The first seed's answer."""
+    return item.example.sentence[slice(*item.characters(scores.first[0, column], scores.last[0, column]))]
+
+
+def item_row(item: Item) -> dict[str, Any]:
+    return {
+        "sentence_id": item.sentence_id,
+        "sentence": item.sentence,
+        "predicate": item.sentence[slice(*item.predicate)],
+        "argument": item.sentence[slice(*item.argument)],
+        **{name: getattr(item, name) for name in ("voice", "function", "original_function", "generated", "stilted")},
+    }

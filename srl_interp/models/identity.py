@@ -1,0 +1,36 @@
+"""What decides a model's output, apart from its input: weights, settings and a user's hooks."""
+
+from typing import Any
+
+import torch
+
+from srl_interp.support.hashing import digest
+
+from .plain import TOKENIZER_KEY
+
+_OWN_LENS_HOOKS = ("transformer_lens.model_bridge.component_setup",)
+_OWN_TORCH_HOOKS = ("transformer_lens.model_bridge", "transformers.")
+
+
+def hash_weights(module: torch.nn.Module) -> str:
+    return digest(
+        *(digest(name, p.detach().cpu().reshape(-1).view(torch.uint8).numpy()) for name, p in module.named_parameters())
+    )
+
+
+def describe_config(config: Any) -> dict[str, Any]:
+    """The settings that change what a model computes, without those that say where it came from."""
+    incidental = ("transformers_version", "architectures", "dtype", "use_cache", TOKENIZER_KEY)
+    return {key: value for key, value in config.to_dict().items() if key[0] != "_" and key not in incidental}
+
+
+def count_user_hooks(module: torch.nn.Module) -> int:
+    """Forward hooks that neither TransformerLens nor transformers put there for its own wiring."""
+    count = 0
+    for part in module.modules():
+        lens = {handle.hook.id: getattr(handle, "user_hook", None) for handle in getattr(part, "fwd_hooks", ())}
+        for key, hook in (*part._forward_hooks.items(), *part._forward_pre_hooks.items()):
+            origin = getattr(lens.get(key) or hook, "__module__", None) or ""
+            # `with bridge.hooks(...)` wraps a user's function in one of the bridge's, so that package is no proof.
+            count += not origin.startswith(_OWN_LENS_HOOKS if key in lens else _OWN_TORCH_HOOKS)
+    return count
