@@ -11,9 +11,11 @@ BATCH = 32
 
 
 def batches(items, padding, device, sort):
+    """Few questions go into smaller sorted batches, or sorting would save less padding than on a whole corpus."""
     order = sorted(range(len(items)), key=lambda row: len(items[row])) if sort else list(range(len(items)))
-    for start in range(0, len(order), BATCH):
-        rows = order[start : start + BATCH]
+    size = min(BATCH, max(8, len(items) // 6)) if sort else BATCH
+    for start in range(0, len(order), size):
+        rows = order[start : start + size]
         yield rows, Batch.of([items[row] for row in rows], padding, device)
 
 

@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 import warnings
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -13,10 +14,11 @@ from unittest import mock
 import numpy as np
 import torch
 from contenders import Lens, Traced, batches, collect, matrix_products
-from timing import isolated, race
+from timing import isolated, operator_shares, race
 
 import srl_interp as si
-from srl_interp.engine.batching import pad
+from srl_interp.data.sampling import sample
+from srl_interp.engine.batching import group_by_length, pad, token_budget
 from srl_interp.methods import probing
 from srl_interp.methods.decomposition import gradient_times_input
 from srl_interp.methods.samples import Samples, resample
@@ -43,6 +45,13 @@ def setting(name):
     return experiment, resample(experiment.samples.of_role("Agent"), 192 if "70m" in name else 96, 0), Lens(model)
 
 
+def part_of_qasrl(name):
+    """A share of each split, and of the other roles' sample, so that the jobs keep their proportions."""
+    corpus, share = si.load_data("qasrl"), 8 if "70m" in name else 16
+    splits = {split: sample(own := corpus.split(split), len(own) // share, split) for split in ("train", "dev")}
+    return replace(corpus, **splits), si.Protocol().others // share
+
+
 def edits_of(model, neurons):
     return [(site_name(model.hooked, "neurons", block), list(indices)) for block, indices in neurons.items()]
 
@@ -58,12 +67,15 @@ def one_pass(name, rounds):
         "expert": lambda: lens.expert(items, readout, edits_of(model, neurons)),
         "nnsight": lambda: traced.run(items, readout, neurons),
     }
-    return race(contenders | matrix_products(model, sum(map(len, items))), rounds)
+    lengths = [len(item) for item in items]
+    padded = sum(len(rows) * lengths[rows[0]] for rows in group_by_length(lengths, token_budget(model.device)))
+    seconds = race(contenders | matrix_products(model, sum(lengths)), rounds)
+    return {**seconds, **operator_shares(contenders["srl-interp"]), "padding, %": 100 * (1 - sum(lengths) / padded)}
 
 
 def circuit(name, rounds):
     experiment, items, lens = setting(name)
-    model, readout, items = experiment.model, experiment.readout, items[:64]
+    model, readout, items = experiment.model, experiment.readout, resample(items, 32, 0)[:32]
     parts = [(site, block) for block in range(model.n_layers) for site in ("attention", "mlp")]
     edits = [[], *([(site_name(model.hooked, site, block), slice(None))] for site, block in parts)]
     variants = [None, *(experiment.intervention({block: None}, site) for site, block in parts)]
@@ -75,11 +87,11 @@ def circuit(name, rounds):
     return race(contenders, rounds)
 
 
-def paper(name, rounds, limit=1000):
+def paper(name, rounds):
     """The plain script keeps the backbone's states, and is spared selection and given our own head fitting."""
     experiment, _, lens = setting(name)
-    model, corpus, fitting = experiment.model, experiment.samples.corpus, []
-    samples, found = Samples(model, corpus, split="dev", score_on=None, limit=limit, seed=42), []
+    model, corpus, fitting = experiment.model, part_of_qasrl(name)[0], []
+    samples, found = Samples(model, corpus, split="dev", score_on=None, limit=None, seed=42), []
 
     def timed_fit(*arguments):
         start = time.perf_counter()
@@ -90,7 +102,7 @@ def paper(name, rounds, limit=1000):
     def ours():
         with mock.patch.object(probing, "fit_adamw", timed_fit):
             protocol = si.Protocol.named("paper", others=0)
-            found[:] = [si.ablate(model, data=corpus, protocol=protocol, limit=limit, cache=False)]
+            found[:] = [si.ablate(model, data=corpus, protocol=protocol, cache=False)]
         return np.array([found[0].log_prob.delta, found[0].log_prob.control_delta])
 
     @torch.no_grad()
@@ -117,13 +129,18 @@ def paper(name, rounds, limit=1000):
     return {**race({"srl-interp": ours, "plain": plain}, rounds), "of ours, fitting heads": statistics.median(fitting)}
 
 
-def second_role(name, rounds, limit=1000):
-    model, corpus, seconds = setting(name)[0].model, si.load_data("qasrl"), {"Agent": [], "Time": []}
+def second_role(name, rounds):
+    """Time is a role of middling size, and Theme the largest."""
+    model, (corpus, others), seconds = (
+        setting(name)[0].model,
+        part_of_qasrl(name),
+        {"Agent": [], "Time": [], "Theme": []},
+    )
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cold:
             for role, times in seconds.items():
                 start = time.perf_counter()
-                si.ablate(model, role, data=corpus, layer="final", limit=limit, cache=cold)
+                si.ablate(model, role, data=corpus, protocol=si.Protocol(layer="final", others=others), cache=cold)
                 times.append(time.perf_counter() - start)
     return {role: statistics.median(times) for role, times in seconds.items()}
 
@@ -143,7 +160,11 @@ def decomposition(name, rounds):
             model, tokens, mask, model.n_layers, lambda s: s[:, -1, 0], secant=True
         ),
     }
-    return {**race(contenders, rounds, check=False), "words": words}
+    return {
+        **race(contenders, rounds, check=False),
+        "words": words,
+        **operator_shares(contenders["stable, every word"]),
+    }
 
 
 def processes(workloads, rounds):

@@ -86,10 +86,14 @@ def token_budget(device: torch.device) -> int:
 
 
 def group_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
-    """Row numbers in groups of at most `budget` padded tokens. The longest come first, so memory fails early."""
+    """Row numbers in groups of at most `budget` padded tokens. The longest come first, so memory fails early.
+
+    A group that is a quarter full takes no row that would be over a tenth padding.
+    """
     groups: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        if not groups or (len(groups[-1]) + 1) * lengths[groups[-1][0]] > budget:
+        count, longest = (len(groups[-1]), lengths[groups[-1][0]]) if groups else (1, budget + 1)
+        if (count + 1) * longest > budget or (4 * count * longest >= budget and lengths[index] < 0.9 * longest):
             groups.append([])
         groups[-1].append(index)
     return groups
