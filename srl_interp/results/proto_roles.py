@@ -36,8 +36,10 @@ class ProtoRoleTraining(Training):
             f"gets {row.majority:.1f}, and the majority by grammatical function {row.by_function:.1f}."
             for row in rows[rows["property"] == "mean"].itertuples()
         )
+        idle = rows[(rows["set"] == "active") & (rows["kappa"].astype(float).abs() < 1e-9)]["property"]
         return [
             *means,
+            *[f"On actives it does no better than a constant answer (κ = 0) for {', '.join(idle)}."] * len(idle[:1]),
             "The paper calls this measure F1. It is accuracy against each annotator; 'human' is two annotators' "
             "agreement. Generated passives carry their active sentence's ratings: nobody rated them.",
             *super().findings(),

@@ -5,6 +5,7 @@ from itertools import compress, product
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from srl_interp.data.proto_roles import load_ratings
 from srl_interp.data.ratings import PROPERTIES, PROTO_AGENT, PROTO_PATIENT, Item
@@ -62,7 +63,7 @@ def contributions(
     skipped = [f"{len(wanted) - len(items)} items were skipped: {TOO_LONG}."] * (len(items) < len(wanted))
     spans = [([item.argument] if modifiers else item.core, [item.predicate]) for item in items]
     focus = [np.stack([*map(one.sentence.positions, own)]) for one, own in zip(asked, spans, strict=True)]
-    beta, gamma, health = _decompose(classifier, asked, focus, rule)
+    beta, gamma, predicted, health = _decompose(classifier, asked, focus, rule)
     health.require(health.sound.any())
     items, tokens = list(compress(items, health.sound)), np.array([one.sum(1) for one in focus]).T[..., None]
     beta, gamma, tokens = (values[:, health.sound] for values in (beta, gamma, tokens))
@@ -80,7 +81,7 @@ def contributions(
         completeness_error=health.error,
         growth=health.growth,
         settings={**classifier.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},
-        warnings=caveats([*health.warnings(), *skipped]),
+        warnings=caveats([*health.warnings(), *_constant_warnings(predicted), *skipped]),
         tables={
             "main": tabulate(_cells(items, scores, bootstrap)),
             "origin": tabulate(_origins(items, scores["per token"], tokens, bootstrap)),
@@ -91,19 +92,29 @@ def contributions(
 
 def _decompose(
     classifier: Classifier, asked: Sequence[Asked], focus: Sequence[np.ndarray], rule: str
-) -> tuple[np.ndarray, np.ndarray, Health]:
-    """β and γ as [part, item, property, class], and each item's health."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Health]:
+    """β and γ as [part, item, property, class], whether each item is given each property, and the items' health."""
 
     def work(rows: list[int]) -> tuple[Health, tuple[np.ndarray, ...]]:
         own = Health(rule, strict=False)
-        return own, classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], own)[2:]
+        return own, classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], own)
 
     beta, gamma = np.empty((2, len(PARTS), len(asked), len(PROPERTIES), 3))
-    healths = []
-    for rows, (own, parts) in map_rows(asked, work, classifier.model.device, "Decomposing", weight=2 + 2 * len(PARTS)):
-        beta[:, rows], gamma[:, rows] = parts
+    predicted, healths = np.empty((len(asked), len(PROPERTIES)), bool), []
+    for rows, (own, (z, _, *parts)) in map_rows(
+        asked, work, classifier.model.device, "Decomposing", weight=2 + 2 * len(PARTS)
+    ):
+        (beta[:, rows], gamma[:, rows]), predicted[rows] = parts, z.argmax(-1) == 2
         healths.append((rows, own))
-    return beta, gamma, Health.gather(healths)
+    return beta, gamma, predicted, Health.gather(healths)
+
+
+def _constant_warnings(predicted: Bool[np.ndarray, "item property"]) -> list[str]:
+    constant = list(compress(PROPERTIES, predicted.all(0) | ~predicted.any(0)))
+    return [
+        f"The classifier gives all {len(predicted)} items the same answer for {', '.join(constant)}. Their "
+        "contributions move a logit but decide nothing."
+    ] * bool(constant)
 
 
 def _cells(

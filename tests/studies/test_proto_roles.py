@@ -53,6 +53,8 @@ def test_a_frozen_head_learns_the_planted_rule_which_the_argument_carries(family
     )
     study = si.contributions(run, data=data)
     assert study.to_frame("origin").query("measure == 'size of net'")["answer"].iloc[0] == "more from the argument"
+    (constant,) = (warning for warning in study.warnings if "the same answer" in warning)
+    assert "volition" in constant and "instigation" not in constant
 
 
 @pytest.mark.core
