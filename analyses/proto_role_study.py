@@ -19,5 +19,6 @@ for model in ("roberta-base", "gpt2"):
             si.contributions, tuned, data="spr2", rule=rule, dtype="float32"
         )
     RUNS[f"{model}.faithfulness"] = partial(si.faithfulness, tuned, data="spr2", limit=40, dtype="float32")
+RUNS["gpt2.faithfulness.bundled"] = partial(si.faithfulness, "gpt2", data="spr2", limit=40, dtype="float32")
 
 make(RUNS)
