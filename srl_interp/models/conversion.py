@@ -8,9 +8,9 @@ import torch
 
 from srl_interp.support.errors import ModelError, first_line
 
+from .activations import fuse_activations
 from .families import family_of_config
 from .plain import quiet_transformers
-from .surgery import fuse_activations
 
 
 def has_hooked_transformer() -> bool:

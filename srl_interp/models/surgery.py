@@ -92,11 +92,3 @@ def reinitialise(module: Any, seed: int) -> Any:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return _language_model_class(config).from_config(config, dtype=torch.float32).eval()
-
-
-def fuse_activations(module: torch.nn.Module) -> None:
-    """Run GPT-2's GELU as one kernel, not eight. The function is the same."""
-    for parent in module.modules():
-        for name, child in parent.named_children():
-            if type(child).__name__ == "NewGELUActivation" and not (child._forward_hooks or child._forward_pre_hooks):
-                setattr(parent, name, torch.nn.GELU(approximate="tanh"))

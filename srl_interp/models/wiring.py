@@ -10,6 +10,7 @@ from torch import Tensor
 
 from srl_interp.support.errors import ModelError
 
+from .activations import TanhGELU
 from .families import family_of, is_bridge, site_name
 
 Function = Callable[[Tensor], Tensor]
@@ -105,8 +106,9 @@ def _hooked_block(hooked: Any, layer: int, activation: Function) -> Iterator[Ste
 def _activation(hooked: Any) -> Function:
     from transformers.activations import ACT2FN
 
-    name = {"gelu_new": "gelu_pytorch_tanh", "gelu_fast": "gelu_pytorch_tanh"}.get(hooked.cfg.act_fn, hooked.cfg.act_fn)
-    if name not in ("gelu", "gelu_pytorch_tanh", "relu", "silu"):
+    if (name := hooked.cfg.act_fn) in ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"):
+        return TanhGELU().forward
+    if name not in ("gelu", "relu", "silu"):
         raise ModelError(f"The decomposition rules do not cover the activation {name!r}.")
     function: Function = ACT2FN[name]
     return function

@@ -9,8 +9,9 @@ from srl_interp.methods.neurons import check_neurons
 from srl_interp.methods.protocols import Protocol
 from srl_interp.methods.rows import example_row, predicted_text
 from srl_interp.methods.samples import Samples
+from srl_interp.models.activations import fuse_activations
 from srl_interp.models.plain import load_plain
-from srl_interp.models.surgery import fuse_activations, reinitialise, silence_neurons
+from srl_interp.models.surgery import reinitialise, silence_neurons
 from srl_interp.readouts.floors import score_floors
 from srl_interp.readouts.spans import Scores
 from srl_interp.results.base import Table, tabulate

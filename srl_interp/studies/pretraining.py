@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from srl_interp.data.texts import WIKITEXT, open_text
+from srl_interp.models.activations import fuse_activations
 from srl_interp.models.custom import SIZES, custom_gpt
 from srl_interp.models.plain import load_plain
-from srl_interp.models.surgery import fuse_activations
 from srl_interp.results.training import Training
 from srl_interp.support.errors import check_count
 from srl_interp.support.files import PathLike

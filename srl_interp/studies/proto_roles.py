@@ -12,9 +12,10 @@ from srl_interp.data.ratings import PROPERTIES, Item
 from srl_interp.engine.encoding import TOO_LONG
 from srl_interp.methods.proto_roles import ask_items, pooled_features, signature
 from srl_interp.methods.rows import item_row
+from srl_interp.models.activations import fuse_activations
 from srl_interp.models.loading import load_model
 from srl_interp.models.plain import load_plain
-from srl_interp.models.surgery import add_markers, fuse_activations
+from srl_interp.models.surgery import add_markers
 from srl_interp.readouts.proto_role_scores import evaluate, evaluate_humans
 from srl_interp.readouts.proto_roles import ProtoHead
 from srl_interp.results.base import tabulate
