@@ -130,11 +130,10 @@ def paper(name, rounds):
 
 
 def second_role(name, rounds):
-    """Time is a role of middling size, and Theme the largest."""
     model, (corpus, others), seconds = (
         setting(name)[0].model,
         part_of_qasrl(name),
-        {"Agent": [], "Time": [], "Theme": []},
+        {"Agent": [], "Time": []},
     )
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cold:
