@@ -24,8 +24,7 @@ def environment(name: str = ".venv", extras: str = "dev", lens: str = "4.5.0") -
             run(sys.executable, "-m", "venv", name)
         print(f"Installing into {name}. The first time, this takes some minutes.", flush=True)
         packages = ("-e", f".[{extras}]", f"transformer-lens=={lens}")
-        options = ("--quiet", "--no-compile", "-c", "constraints.txt")
-        run(programs / "python", "-m", "pip", "install", *options, *packages)
+        run(programs / "python", "-m", "pip", "install", "--quiet", "-c", "constraints.txt", *packages)
         stamp.write_text(wanted)
     return programs
 
