@@ -80,6 +80,7 @@ def draw_evidence(rows: pd.DataFrame, axis: str, title: str, source: str) -> go.
             offsetgroup=part,
             showlegend=kind == kinds[0],
             marker={"color": series_colour(int(part == "predicate")), "pattern_shape": "" if up else "/"},
+            marker_opacity=0.7,
             row=1,
             col=kinds.index(kind) + 1,
         )

@@ -85,8 +85,11 @@ class Contributions(Result):
     def figures(self) -> dict[str, go.Figure]:
         rows = self.to_frame().astype({"mean": float, "low": float, "high": float})
         rows = rows[rows["properties"].isin(KINDS) & (rows["evidence"] != "net")]
+        sources = {"ratio": f"{self.source} · the ratio loses the sign of β, so read only its size"}
         return {
-            score.replace(" ", "_"): draw_evidence(rows[rows["score"] == score], axis, self.title, self.source)
+            score.replace(" ", "_"): draw_evidence(
+                rows[rows["score"] == score], axis, self.title, sources.get(score, self.source)
+            )
             for score, axis in _AXES.items()
         }
 
