@@ -15,6 +15,7 @@ from srl_interp.support.errors import ModelError
 from .heads import head_path, load_tensors
 from .metrics import score_span
 
+SPAN_HEAD = "span-head"
 LogProbs = Float[Tensor, "*batch position 2"]
 
 
@@ -34,9 +35,6 @@ def sentence_log_probs(logits: LogProbs, batch: Batch) -> LogProbs:
 def gold_log_prob(log_probs: LogProbs, batch: Batch) -> Float[Tensor, "*batch"]:
     index = batch.gold[:, None].expand(*log_probs.shape[:-2], 1, 2)
     return log_probs.gather(-2, index).sum((-2, -1))
-
-
-SPAN_HEAD = "span-head"
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ def _decompose(
 
 
 def _constant_warnings(predicted: Bool[np.ndarray, "item property"]) -> list[str]:
-    constant = list(compress(PROPERTIES, predicted.all(0) | ~predicted.any(0)))
+    constant = list(compress(PROPERTIES, np.ptp(predicted.astype(int), axis=0) == 0))
     return [
         f"The classifier gives all {len(predicted)} items the same answer for {', '.join(constant)}. Their "
         "contributions move a logit but decide nothing."

@@ -50,7 +50,7 @@ def build(root):
             si.decompose("base", "Go <b>home"),
             proto,
             si.explain(proto, "The <b> doctor left", predicate="left", argument="doctor"),
-            si.contributions(proto, data=spr, passives=False, limit=8),
+            si.contributions(proto, data=spr, limit=8),
             si.faithfulness(proto, data=spr, limit=8),
             si.sweep("sweep.toml", dry_run=True),
         ]

@@ -160,7 +160,7 @@ def test_an_item_whose_parts_do_not_add_up_is_dropped_and_counted(trained, data,
     monkeypatch.setattr("srl_interp.methods.decomposition.ERROR_LIMIT", 0.999 * whole.completeness_error)
     rest = si.contributions(run, data=data)
     lost = (len(whole.examples()) - len(rest.examples())) // 2
-    assert 0 < lost < 10 and f"{lost} items were dropped" in rest.warnings[-1]
+    assert 0 < lost < 10 and f"{lost} items were dropped" in rest.warnings[0]
 
 
 def test_a_folder_named_like_a_model_does_not_lend_it_its_head(trained, folder, monkeypatch):
