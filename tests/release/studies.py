@@ -1,0 +1,66 @@
+"""Small studies whose figures a release fixes, and the calls that made its stored folders."""
+
+from pathlib import Path
+
+import srl_interp as si
+from tests import ratings, tiny
+
+INTERRUPTED = {"regime": "sep-only", "data": "questions.csv", "epochs": 3, "batch_size": 8, "out": "interrupted"}
+EMERGENCE = {"data": "minimal-pairs", "limit": 12, "epochs": 1, "regimes": ["full", "frozen", "random"]}
+NEURONS = {0: (3, 17, 40), 1: (5,)}
+
+
+def _on_questions(verb, family, protocol, **options):
+    fixed = si.Protocol.named(protocol, controls=5)
+    return lambda: getattr(si, verb)(tiny.load(family), data="minimal-pairs", protocol=fixed, limit=60, **options)
+
+
+def _classifier():
+    tiny.save("gpt2", Path("base"))
+    data = si.load_ratings(ratings.write(Path("spr")))
+    return si.train_proto_roles("base", mode="frozen", data=data, epochs=2, out="proto"), data
+
+
+def _on_ratings(verb):
+    run, data = _classifier()
+    return verb(run, data=data, limit=8)
+
+
+STUDIES = {
+    "decompose": lambda: si.decompose(tiny.load("gpt2"), "The doctor praised the nurse"),
+    "explain": lambda: si.explain(_classifier()[0], "The doctor left", predicate="left", argument="doctor"),
+    "contributions": lambda: _on_ratings(si.contributions),
+    "faithfulness": lambda: _on_ratings(si.faithfulness),
+}
+for name in ("standard", "paper"):
+    for family in ("gpt2", "pythia", "roberta"):
+        layer = "final" if family == "pythia" else None
+        STUDIES[f"ablate {family} {name}"] = _on_questions(
+            "ablate", family, name, role="Theme", lm_loss=True, layer=layer
+        )
+    STUDIES |= {
+        f"given {name}": _on_questions("ablate", "custom", name, neurons=NEURONS, refit=True),
+        f"attribution {name}": _on_questions("ablate", "gpt2", name, select="attribution", count=3),
+        f"matrix {name}": _on_questions(
+            "ablation_matrix", "gpt2", name, roles=["Theme"], select="attribution", count=2
+        ),
+        f"dose {name}": _on_questions("dose_curve", "pythia", name, counts=[1, 5]),
+        f"circuit {name}": _on_questions("circuit", "pythia", name),
+        f"heads {name}": _on_questions("circuit", "gpt2", name, unit="head"),
+        f"patch {name}": _on_questions("patch", "gpt2", name),
+        f"layers {name}": _on_questions("probe_layers", "gpt2", name),
+        f"neurons {name}": _on_questions("find_neurons", "gpt2", name, points=10),
+        f"cka {name}": _on_questions("cka", "gpt2", name, b=tiny.load("gpt2", seed=1)),
+    }
+
+
+def figures(result):
+    """All that was measured, apart from the verdict's width and its words, which a better test may change."""
+    content = result.to_dict()
+    tables = {name: content["tables"][name] for name in ("main", "controls", "floors") if name in content["tables"]}
+    tables["main"] = {name: values[:60] for name, values in tables["main"].items() if name != "answer"}
+    left_out = ("settings", "warnings", "tables", "format", "version", "beta", "gamma", "hidden", "verdict")
+    fields = {key: value for key, value in content.items() if key not in left_out and not isinstance(value, str)}
+    if verdict := content.get("verdict"):
+        fields["estimates"] = [verdict[question]["estimate"] for question in ("matter", "specific")]
+    return {**fields, "tables": tables}
