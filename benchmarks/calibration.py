@@ -9,11 +9,11 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from srl_interp.methods.effects import Contrast
 
 import srl_interp as si
-from srl_interp.methods.choice import choose_controls, choose_neurons
-from srl_interp.methods.effects import Contrast, role_mask
-from srl_interp.methods.samples import resample
+from srl_interp.methods.groups import role_mask
+from srl_interp.methods.samples import subsample
 from srl_interp.studies.setup import start_experiment
 
 SETS, QUESTIONS, DRAWS, SEED = 80, 200, 10, 42
@@ -22,7 +22,7 @@ protocol = si.Protocol(controls=SETS)
 experiment = start_experiment(
     "pythia-70m", si.load_data("qasrl"), protocol, split="dev", limit=None, seed=SEED, cache=True
 )
-items = resample(experiment.samples.of_role("Agent"), QUESTIONS, SEED)
+items = subsample(experiment.samples.of_role("Agent"), QUESTIONS, SEED)
 experiment.prepare()
 sets = choose_controls(experiment, choose_neurons(experiment, "Agent", "pca"))
 baseline, *scores = experiment.score(items, [None, *map(experiment.intervention, sets)])

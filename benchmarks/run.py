@@ -21,10 +21,10 @@ from srl_interp.data.sampling import sample
 from srl_interp.engine.batching import group_by_length, pad, token_budget
 from srl_interp.methods import probing
 from srl_interp.methods.decomposition import gradient_times_input
-from srl_interp.methods.samples import Samples, resample
-from srl_interp.models.families import site_name
-from srl_interp.readouts.fitting import SentenceStates, fit_adamw
+from srl_interp.methods.samples import Samples, subsample
+from srl_interp.readouts.fitting import fit_adamw
 from srl_interp.readouts.spans import SpanReadout
+from srl_interp.readouts.states import SentenceStates
 from srl_interp.studies.setup import start_experiment
 from srl_interp.support.hashing import generator
 
@@ -42,7 +42,7 @@ def setting(name):
     experiment = start_experiment(model, si.load_data("qasrl"), protocol, split="dev", limit=None, seed=0, cache=False)
     weight = torch.randn(1, 1, model.d_model, 2, generator=torch.Generator().manual_seed(0)) / model.d_model
     experiment.readout = SpanReadout(weight)
-    return experiment, resample(experiment.samples.of_role("Agent"), 192 if "70m" in name else 96, 0), Lens(model)
+    return experiment, subsample(experiment.samples.of_role("Agent"), 192 if "70m" in name else 96, 0), Lens(model)
 
 
 def part_of_qasrl(name):
@@ -53,7 +53,7 @@ def part_of_qasrl(name):
 
 
 def edits_of(model, neurons):
-    return [(site_name(model.hooked, "neurons", block), list(indices)) for block, indices in neurons.items()]
+    return [(model.backend.site_name("neurons", block), list(indices)) for block, indices in neurons.items()]
 
 
 def one_pass(name, rounds):
@@ -75,9 +75,9 @@ def one_pass(name, rounds):
 
 def circuit(name, rounds):
     experiment, items, lens = setting(name)
-    model, readout, items = experiment.model, experiment.readout, resample(items, 32, 0)[:32]
+    model, readout, items = experiment.model, experiment.readout, subsample(items, 32, 0)[:32]
     parts = [(site, block) for block in range(model.n_layers) for site in ("attention", "mlp")]
-    edits = [[], *([(site_name(model.hooked, site, block), slice(None))] for site, block in parts)]
+    edits = [[], *([(model.backend.site_name(site, block), slice(None))] for site, block in parts)]
     variants = [None, *(experiment.intervention({block: None}, site) for site, block in parts)]
     contenders = {
         "srl-interp": lambda: np.stack([scores.log_prob[0] for scores in experiment.score(items, variants)]),

@@ -1,13 +1,29 @@
+import re
 import runpy
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import srl_interp as si
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PAPER = EXAMPLES.parent / "analyses" / "paper"
+# A cell of each table, from the stored results: its column, its row and its value.
+PAPER_CELLS = {
+    "table_01_sizes": ("all", "size == 'tiny'", 4_369_152),
+    "table_02_emergence": ("emergence", "protocol == 'standard'", 0.3),
+    "table_03_retrain": ("Δ", "role == 'Agent'", 0.8),
+    "table_04_other_roles": ("Δ other roles", "role == 'Agent'", -0.3),
+    "table_08_critical_layers": ("layer", "role == 'Time' and protocol == 'paper'", 1),
+    "table_09_neurons": ("effect_size", "role == 'Time'", 2.8),
+    "table_10_gpt2": ("Δ", "role == 'Agent' and protocol == 'standard'", -1.7),
+    "table_11_pythia": ("Δ", "role == 'Agent' and protocol == 'paper'", 1.3),
+    "table_12_components": ("for 80%", "protocol == 'paper'", 4.8),
+    "table_13_best_probes": ("F1", "protocol == 'standard'", 51.7),
+    "table_14_separator": ("estimate", "protocol == 'standard'", -4.3),
+}
 
 
 def test_the_notebook_runs_on_a_tiny_model(folder, monkeypatch):
@@ -26,7 +42,12 @@ def test_each_of_the_papers_tables_and_figures_is_made_from_the_stored_results(s
     monkeypatch.setattr(sys, "argv", [str(script)])
     runpy.run_path(str(script))
     (made,) = Path("out/paper").iterdir()
-    assert made.stem == script.stem and len(made.read_text("utf-8").splitlines()) > 1
+    assert made.stem == script.stem
+    if made.suffix == ".html":
+        assert re.search(r'"type":"(scatter|bar|heatmap)"', made.read_text("utf-8").partition("<body>")[2])
+    else:
+        column, row, value = PAPER_CELLS[script.stem]
+        assert value in pd.read_csv(made).query(row)[column].round(1).tolist()
 
 
 def test_the_replication_script_resumes_and_goes_on_past_a_missing_model(folder, monkeypatch, capsys):

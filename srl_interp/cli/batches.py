@@ -1,4 +1,4 @@
-"""`srl-interp report`, `run` and `sweep`: commands that run several verbs, or one from a file."""
+"""`srl-interp report`, `run`, `rerun` and `sweep`: commands that run several verbs, or one from a file."""
 
 import json
 from pathlib import Path
@@ -8,16 +8,15 @@ import typer
 
 import srl_interp
 from srl_interp.models.names import is_folder, model_folder
+from srl_interp.options.choices import Executor
+from srl_interp.options.declarations import declaration_of
+from srl_interp.options.parsing import parse_pairs
 
-from .options import parse_pairs
 from .output import Json, Out, check_out, emit, say
-from .verbs import LOADING, Verb, execute, parse, with_options
+from .parameters import command_options, parse, with_options
+from .verbs import execute
 
-SURVEY = Verb(
-    "Write one offline HTML page: the whole study of a model, or saved results compared by size.",
-    "",
-    f"roles data labels protocol change split limit seed cache {LOADING}",
-)
+SURVEY = {name: option for name, option in command_options(declaration_of("survey")).items() if name != "model"}
 
 
 def _is_saved(source: str) -> bool:
@@ -34,7 +33,8 @@ def _report(
     as_json: Json = False,
     **values: Any,
 ) -> None:
-    from srl_interp.studies.options import fold_options
+    """Write one offline HTML page: the whole study of a model, or saved results compared by size."""
+    from srl_interp.studies.batch.calls import fold_options
     from srl_interp.support.hashing import digest
 
     page, folder = (out, None) if out.suffix == ".html" else (out / "report.html", out)
@@ -65,15 +65,29 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a recipe, such as those in training/."""
-    from srl_interp.studies.recipes import read_recipe
+    from srl_interp.studies.batch.recipes import read_recipe
 
     execute(*read_recipe(recipe, parse_pairs(overrides or [])), out, as_json)
+
+
+def rerun(
+    result: Annotated[Path, typer.Argument(help="A saved result, or the folder that holds it.")],
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", help="Replace an option, as in model=./moved. Repeatable.")
+    ] = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Run a saved result's study again, and say what differs from the first time."""
+    if out:
+        check_out(out)
+    emit(srl_interp.rerun(result, **parse_pairs(overrides or [])), out, as_json)
 
 
 def sweep(
     file: Annotated[Path, typer.Argument(help="A TOML file with the grid.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells and run nothing.")] = False,
-    executor: Annotated[str | None, typer.Option(help="local or slurm, in place of the file's.")] = None,
+    executor: Annotated[Executor | None, typer.Option(help="In place of the file's.")] = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:

@@ -7,18 +7,19 @@ from typing import Annotated, Any
 import typer
 
 import srl_interp
+from srl_interp.options.declarations import list_verbs
 from srl_interp.support.errors import Caveat, SrlInterpError
 
 from . import batches, storage
 from .output import say
-from .verbs import VERBS, build_command
+from .verbs import build_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for _name in VERBS:
+for _name in list_verbs():
     app.command(_name.replace("_", "-"))(build_command(_name))
 app.command("report")(batches.report)
-for _command in (batches.run, batches.sweep, storage.data, storage.cache):
+for _command in (batches.run, batches.rerun, batches.sweep, storage.data, storage.cache):
     app.command()(_command)
 
 

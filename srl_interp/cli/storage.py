@@ -48,7 +48,8 @@ def _describe(source: str, labels: str | None, skipped: bool, rows: bool) -> tup
         f"{'':<16}{''.join(f'{s:>8}' for s in SPLITS)}",
     ]
     lines += [f"{name:<16}{''.join(f'{count:>8}' for count in values)}" for name, values in counts.items()]
-    lines += ["It came without splits, so it was split by item or sentence."] * (not corpus.split_given)
+    if not corpus.split_given:
+        lines.append("It came without splits, so it was split by item or sentence.")
     lines += [f"Skipped {count}: {reason}." for reason, count in corpus.skipped.items()]
     if skipped:
         facts["skips"] = [{"file": skip.file, "line": skip.line, "reason": skip.reason} for skip in corpus.skips]
@@ -108,5 +109,6 @@ def cache(
         f"{cache_home()}: {len(entries)} entries, {sizes.total() / 1e6:,.1f} MB of at most {store.limit / 1e6:,.0f}"
     ]
     lines += [f"  {kind:<12}{size / 1e6:>10,.1f} MB" for kind, size in sizes.most_common()]
-    lines += [f"Tokenised text, outside that limit: {text / 1e6:,.1f} MB"] * bool(text)
+    if text:
+        lines.append(f"Tokenised text, outside that limit: {text / 1e6:,.1f} MB")
     say(json.dumps({**facts, "kinds": sizes, "token_bytes": text}) if as_json else "\n".join(lines))

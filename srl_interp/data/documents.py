@@ -1,6 +1,5 @@
 """The one place where a user's file becomes text: size limits, gzip and encodings."""
 
-import codecs
 import gzip
 import io
 import json
@@ -11,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import charset_normalizer
 
 from srl_interp.support.errors import DataError, first_line, warn
 
@@ -23,14 +24,9 @@ MAX_RATIO = 200
 MAX_DEPTH = 32
 """Levels of nesting in JSON. The QA-SRL Bank has 9."""
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_MULTIBYTE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_GARBLED = re.compile("[\xc2\xc3][\x80-\xbf]|â€|[\xc0-\xff]{4}")
+"""How UTF-8, or another alphabet, looks when it is read as Windows-1252."""
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -65,28 +61,14 @@ def read_bytes(path: Path) -> bytes:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def guess_encoding(raw: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return encoding
-    head = raw[:2000]
-    if head.count(0) > len(head) / 4:
-        return "utf-16-le" if head[1::2].count(0) > head[0::2].count(0) else "utf-16-be"
-    return "utf-8"
-
-
 def decode(name: str, raw: bytes) -> str:
-    encoding = guess_encoding(raw)
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
-        failure = DataError(f"{name}, line {line}: not valid {encoding.upper()}. Save the file again as UTF-8.")
-        text = raw.decode("cp1252", "replace")
-        # Text that is partly UTF-8, or has long runs of accented letters, is not Windows-1252.
-        if encoding != "utf-8" or _MULTIBYTE.search(raw) or re.search("\ufffd|[\xc0-\xff]{4}", text):
-            raise failure from error
+    """A file's text, with plain line ends."""
+    found = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if found is None or (found.encoding == "cp1252" and _GARBLED.search(str(found))):
+        raise DataError(f"{name} is not valid UTF-8, or is not a text file. Save the file again as UTF-8.")
+    if found.encoding == "cp1252":
         warn(f"{name} is not UTF-8, so it was read as Windows-1252. If accents look wrong, save it as UTF-8.")
+    text = str(found)
     if "\0" in text:
         raise DataError(f"{name} is not a text file, or is damaged: it holds NUL bytes.")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")

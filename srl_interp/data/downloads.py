@@ -1,12 +1,11 @@
 """Public corpora: where their files are, and checked downloads."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from srl_interp.support.errors import DataError, UnreachableError, first_line
-from srl_interp.support.files import atomic, cache_home
+from srl_interp.support.errors import DataError, StorageError, UnreachableError, first_line
+from srl_interp.support.files import cache_home
 
 
 @dataclass(frozen=True)
@@ -29,35 +28,33 @@ def find_local(path: str) -> Path | None:
     return next((file for root in roots if root and (file := Path(root, path).expanduser()).is_file()), None)
 
 
-def _is_intact(file: Path, download: Download) -> bool:
-    with file.open("rb") as handle:
-        return download.sha256 in (None, hashlib.file_digest(handle, "sha256").hexdigest())
-
-
 def fetch(download: Download) -> Path:
     """A checked local copy of the file, downloaded if there is none."""
     import pooch
     import requests
 
-    target = cache_home() / "data" / download.path
-    if local := find_local(download.path):
-        if _is_intact(local, download):
-            return local
-        if local != target:
-            raise DataError(
-                f"{local} does not match its checksum: it is cut short or changed. "
-                f"Replace it from {download.url}, or pass its path to read it as it is."
-            )
+    target, local = cache_home() / "data" / download.path, find_local(download.path)
+    if local and download.sha256 in (None, pooch.file_hash(str(local))):
+        return local
+    if local and local != target:
+        raise DataError(
+            f"{local} does not match its checksum: it is cut short or changed. "
+            f"Replace it from {download.url}, or pass its path to read it as it is."
+        )
     by_hand = f"Or save the file as {download.path} in a folder, and set SRL_INTERP_DATA to that folder."
-    with atomic(target) as scratch:
-        try:
-            pooch.HTTPDownloader(timeout=(10, 60), chunk_size=1 << 16)(download.url, str(scratch), None)
-        except requests.RequestException as error:
-            # A connection that breaks once bytes have arrived is a damaged download, not an absent source.
-            started = scratch.exists() and scratch.stat().st_size > 0
-            if isinstance(error, requests.ConnectionError | requests.Timeout) and not started:
-                raise UnreachableError(f"Cannot reach {download.url}. Check the network. {by_hand}") from error
-            raise DataError(f"Downloading {download.url} failed ({first_line(error)}). Try again. {by_hand}") from error
-        if not _is_intact(scratch, download):
-            raise DataError(f"{download.url} arrived damaged: it does not match its checksum. Try again. {by_hand}")
-    return target
+    try:
+        downloader = pooch.HTTPDownloader(timeout=(10, 60), chunk_size=1 << 16)
+        return Path(pooch.retrieve(download.url, download.sha256, target.name, target.parent, downloader=downloader))
+    except requests.RequestException as error:
+        # An error without a request arose once bytes were arriving: a damaged download, not an absent source.
+        if isinstance(error, requests.ConnectionError | requests.Timeout) and error.request is not None:
+            raise UnreachableError(f"Cannot reach {download.url}. Check the network. {by_hand}") from error
+        raise DataError(f"Downloading {download.url} failed ({first_line(error)}). Try again. {by_hand}") from error
+    except ValueError as error:
+        raise DataError(
+            f"{download.url} arrived damaged: it does not match its checksum. Try again. {by_hand}"
+        ) from error
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {target}: {error.strerror}. Set SRL_INTERP_CACHE to another place."
+        ) from error

@@ -20,7 +20,12 @@ SPLITS = ("train", "dev", "test")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Example:
-    """A question about a sentence. The first answer is the training target."""
+    """A question about a sentence. The first answer is the training target.
+
+    Example:
+        >>> si.Example(sentence="Ann left", question="Who?", answers=((0, 3),), role="Agent", sentence_id="1").answer
+        'Ann'
+    """
 
     sentence: str
     question: str
@@ -77,7 +82,13 @@ def count_skips(skips: Iterable[Skip]) -> Mapping[str, int]:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Corpus:
-    """Questions in three splits. `split_given` is False where `load_data` made the split itself."""
+    """Questions in three splits. `split_given` is False where `load_data` made the split itself.
+
+    Example:
+        >>> corpus = si.load_data("minimal-pairs")
+        >>> len(corpus.dev), corpus.find_role("arg1")
+        (804, 'Theme')
+    """
 
     name: str
     train: tuple[Example, ...] = ()

@@ -12,6 +12,7 @@ from typing import Any
 
 from srl_interp.support.errors import DataError, suggest
 from srl_interp.support.files import PathLike, read_json, write_text
+from srl_interp.support.folders import RESULT_VERSION
 from srl_interp.support.frozen import freeze
 from srl_interp.support.text import spreadsheet_cell
 
@@ -88,7 +89,7 @@ def _by_id(pairs: Iterable[tuple[Any, Any]], name: str) -> Labeller:
 def _read_table(document: Document) -> Labeller | None:
     if not is_spreadsheet(document):
         if re.match(r'\s*\{\s*"format"', document.text):  # a saved result of `tag`
-            content = read_json(document.path, "result", 1)
+            content = read_json(document.path, "result", RESULT_VERSION)
             return _from_memory(content.get("tables", {}).get("labels"), document.name)
         if (match := re.match(r'"?# srl-interp labels; version (\d+)', document.text)) and int(match[1]) > VERSION:
             raise DataError(f"{document.name} has format version {match[1]}. Upgrade srl-interp to read it.")

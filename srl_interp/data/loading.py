@@ -26,12 +26,19 @@ def load_data(source: Any = "auto", *, labels: Any = None) -> Corpus:
 
     Args:
         source: A name from `srl-interp data`, a file or a folder of splits, a list of dicts, a DataFrame, a
-            `datasets.Dataset` or `DatasetDict`, or a `Corpus`. "auto" is QA-SRL; only if its source cannot be
-            reached does it warn and take the bundled minimal-pairs.
-        labels: Where roles come from: "slots" (the question's form), "propbank" (the bundled tagger's labels for
-            QA-SRL), or a label table or tagger's predictions. By default, the corpus's own.
+            `datasets.Dataset` or `DatasetDict`, or a `Corpus`. "auto" is QA-SRL; only if its source cannot be reached
+            does it warn and take the bundled minimal-pairs.
+        labels: Where roles come from: "slots" (the question's form), "propbank" (the bundled tagger's labels for QA-
+            SRL), or a label table or tagger's predictions. By default, the corpus's own.
 
-    Rows with no split are split 70/15/15 by item, else by sentence.
+    Returns:
+        A `Corpus`. Rows with no split are split 70/15/15 by item, else by sentence.
+
+    Example:
+        >>> row = {"sentence": "The cook left.", "question": "Who left?", "answer": "the cook", "role": "ARG0"}
+        >>> example = si.load_data([row]).examples[0]
+        >>> example.answer, example.role
+        ('The cook', 'Agent')
     """
     if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
         raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")

@@ -103,8 +103,8 @@ def _item(draw: random.Random, split: str, number: int) -> Iterator[Example]:
     link, event_first, item = draw.choice(lexicon.LINKS), draw.random() < 0.5, f"{split}-{number}"
     perfect = number % 4 < 2
     # In a second clause a fronted adjunct would read as covering both. "Middle" is another place in each voice.
-    moved = ["front"] * (bool(others) and not event_first) + ["middle", "verb"] * perfect
-    adjuncts = tuple((role, text, "end" if place in moved else place) for role, text, place in event.adjuncts)
+    moved = {"front": bool(others) and not event_first, "middle": perfect, "verb": perfect}
+    adjuncts = tuple((role, text, "end" if moved.get(place) else place) for role, text, place in event.adjuncts)
     event = replace(event, adjuncts=adjuncts, perfect=perfect)
     # The question's voice is independent of the sentence's, and the same throughout the item.
     asked = {role: draw.random() < 0.5 for role in ("Agent", "Theme", *(role for role, _, _ in adjuncts))}

@@ -47,7 +47,9 @@ def word_spans(sentence: str) -> tuple[Span, ...]:
 
 def join_tokens(tokens: Sequence[str], glued: Collection[int] = ()) -> tuple[str, list[Span]]:
     """A sentence with a space after each token but the `glued` ones, and each token's place in it."""
-    pieces = [token + " " * (index not in glued and index < len(tokens) - 1) for index, token in enumerate(tokens)]
+    pieces = [
+        token if index in glued or index == len(tokens) - 1 else f"{token} " for index, token in enumerate(tokens)
+    ]
     starts = accumulate(map(len, pieces), initial=0)
     return "".join(pieces), [(start, start + len(token)) for token, start in zip(tokens, starts, strict=False)]
 

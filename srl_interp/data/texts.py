@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 import os
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 
 from srl_interp.support.errors import DataError, first_line
 
-from .documents import MAX_LINE, guess_encoding
+from .documents import MAX_LINE
 
 WIKITEXT = "wikitext-103"
 _HUB_NAME = ("Salesforce/wikitext", "wikitext-103-raw-v1")
@@ -32,7 +33,7 @@ def _file_lines(path: Path) -> Iterator[str]:
         with path.open("rb") as handle:
             opener: Any = gzip.open if handle.read(2) == b"\x1f\x8b" else open
         with opener(path, "rb") as handle:
-            encoding = guess_encoding(handle.read(2000))
+            encoding = json.detect_encoding(handle.read(4))  # UTF-8, 16 or 32, with or without a mark
         with opener(path, "rt", encoding=encoding) as handle:
             while line := handle.readline(MAX_LINE):
                 count += 1

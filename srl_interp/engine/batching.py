@@ -1,7 +1,7 @@
 """Batches of similar length under a token budget, halved when memory runs out."""
 
-from collections.abc import Callable, Iterator, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -16,14 +16,9 @@ from srl_interp.support.progress import progress
 
 from .encoding import Encoded, cover
 
-POSITIONS = ("all", "after-first", "question", "sentence", "answer", "predicate")
 TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
 
 T = TypeVar("T")
-
-# glibc keeps freed memory for reuse up to twice the largest block that it has seen freed, if that is under 32 MB.
-# Freeing such a block, untouched, spares every batch the page faults of taking its memory from the system anew.
-torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 def pad(
@@ -39,9 +34,12 @@ def pad(
 
 @dataclass(frozen=True)
 class Batch:
+    """Encoded examples, padded on the right to one length."""
+
     items: Sequence[Encoded]
     tokens: Tokens
     mask: Mask
+    _numbers: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, items: Sequence[Encoded], padding: int, device: torch.device | str = "cpu") -> "Batch":
@@ -53,6 +51,17 @@ class Batch:
         position = torch.arange(self.tokens.shape[1], device=self.tokens.device)
         return (position >= limits[:, :1]) & (position <= limits[:, 1:])
 
+    def numbered(self, name: Hashable, number: Callable[[Encoded], int]) -> Int[Tensor, " batch"]:
+        """A number for each example, on the device. It is worked out once for each `name`."""
+        if name not in self._numbers:
+            self._numbers[name] = torch.tensor([number(item) for item in self.items], device=self.tokens.device)
+        return self._numbers[name]
+
+    @property
+    def starts(self) -> Int[Tensor, " batch"]:
+        """The position of each sentence's first token."""
+        return self.numbered("start", lambda item: item.start)
+
     @cached_property
     def sentence(self) -> Mask:
         return self.between([(item.start, item.start + item.size - 1) for item in self.items])
@@ -63,7 +72,7 @@ class Batch:
         return torch.tensor(bounds, device=self.tokens.device)
 
     def positions(self, name: str) -> Mask:
-        """One of `POSITIONS`, never including padding."""
+        """The positions that the option `positions` names, never including padding."""
         if name == "all":
             return self.mask
         if name == "sentence":
@@ -92,8 +101,9 @@ def group_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
     """
     groups: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        count, longest = (len(groups[-1]), lengths[groups[-1][0]]) if groups else (1, budget + 1)
-        if (count + 1) * longest > budget or (4 * count * longest >= budget and lengths[index] < 0.9 * longest):
+        size, longest = (len(groups[-1]), lengths[groups[-1][0]]) if groups else (0, 0)
+        padded = 4 * size * longest >= budget and lengths[index] < 0.9 * longest
+        if not groups or (size + 1) * longest > budget or padded:
             groups.append([])
         groups[-1].append(index)
     return groups

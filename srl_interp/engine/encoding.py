@@ -35,13 +35,17 @@ def cover(offsets: Int[np.ndarray, "token 2"], span: Span) -> tuple[int, int] | 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Encoded:
-    """`offsets` and `gold` (first and last token) count from the sentence's first token, at position `start`."""
+    """`offsets` and `gold` (first and last token) count from the sentence's first token, at position `start`.
+
+    `predicts` holds positions, and the token whose probability is wanted from the model's output at each.
+    """
 
     example: Example
     ids: Int[np.ndarray, " position"]
     start: int
     offsets: Int[np.ndarray, "token 2"]
     gold: tuple[int, int]
+    predicts: tuple[Int[np.ndarray, " wanted"], Int[np.ndarray, " wanted"]] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -80,6 +84,8 @@ def encode(model: Reader, examples: Sequence[Example]) -> tuple[list[Encoded], l
 
 def hash_items(items: Iterable[Encoded]) -> str:
     """Everything about these questions that a cached value can depend on."""
-    return digest(
-        *(digest(i.ids, i.offsets, (i.example.id, i.example.answers, i.example.role, i.example.item)) for i in items)
-    )
+    return digest(*(digest(i.ids, i.offsets, *(i.predicts or ()), _labels(i.example)) for i in items))
+
+
+def _labels(example: Example) -> tuple[object, ...]:
+    return example.id, example.answers, example.role, example.item

@@ -1,7 +1,7 @@
-"""Partial passes: stop at the layer read, and resume each variant at the first block that it changes."""
+"""Partial passes: stop at the layer read, and resume each edit at the first block that it changes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,17 +11,10 @@ from srl_interp.models.model import Hook, Model, States
 from srl_interp.support.errors import ModelError
 
 from .batching import Batch, map_rows
+from .edits import Edit
 from .encoding import Encoded
 
 T = TypeVar("T")
-
-
-class Variant(Protocol):
-    """An edit of the model."""
-
-    @property
-    def first_block(self) -> int: ...
-    def hooks(self, model: Model, batch: Batch) -> list[Hook]: ...
 
 
 def map_batches(
@@ -57,20 +50,20 @@ def read_layers(model: Model, batch: Batch, layers: Sequence[int], hooks: Sequen
     return {layer: checked(model, states[layer], layer) for layer in layers}
 
 
-def run_variants(model: Model, batch: Batch, layer: int, variants: Sequence[Variant | None]) -> Iterator[States]:
-    """The state at `layer` under each variant; None is the unedited model.
+def run_edits(model: Model, batch: Batch, layer: int, edits: Sequence[Edit | None]) -> Iterator[States]:
+    """The state at `layer` under each edit; None is the unedited model.
 
-    One unedited pass supplies the residuals that the variants resume from, and goes no higher than it must.
+    One unedited pass supplies the residuals that the edits resume from, and goes no higher than it must.
     """
-    starts = {variant.first_block for variant in variants if variant is not None} - {0}
-    wanted = sorted(starts | ({layer} if None in variants else set()))
+    starts = {edit.first_block for edit in edits if edit is not None} - {0}
+    wanted = sorted(starts | ({layer} if None in edits else set()))
     clean = read_layers(model, batch, wanted) if wanted else {}
-    for variant in variants:
-        if variant is None:
+    for edit in edits:
+        if edit is None:
             yield clean[layer]
             continue
-        start = variant.first_block
-        # The copy keeps a user's in-place hook from changing what later variants resume from.
+        start = edit.first_block
+        # The copy keeps a user's in-place hook from changing what later edits resume from.
         resume = (start, clean[start].to(model.dtype, copy=True)) if start else None
-        state = model.run(batch.tokens, batch.mask, hooks=variant.hooks(model, batch), layer=layer, resume=resume)
+        state = model.run(batch.tokens, batch.mask, hooks=edit.hooks(model, batch), layer=layer, resume=resume)
         yield checked(model, state, layer)

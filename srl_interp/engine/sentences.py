@@ -34,7 +34,8 @@ class Sentence:
         if not isinstance(text, str) or not (encoded := model.tokenizer.encode([text])[0])[0] or not text.strip():
             raise DataError("The sentence is empty, or is not text.")
         before, after = model.tokenizer.frame(model.causal)
-        before = before or [model.tokenizer.separator] * opener
+        if opener and not before:
+            before = [model.tokenizer.separator]
         offsets = [(0, 0)] * len(before) + encoded[1] + [(0, 0)] * len(after)
         return cls(text, np.array([*before, *encoded[0], *after]), np.array(offsets))
 

@@ -1,5 +1,6 @@
 """Figures of many ablations at once: by role, by dose and by component."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ from plotly.subplots import make_subplots
 
 from srl_interp.support.text import label
 
-from .style import DELTA_F1, DELTA_LOG_PROB, GREY, add_curve, add_heatmap, error_bars, finish, number, role_colour
+from .style import GREY, add_curve, add_heatmap, error_bars, finish, number, role_colour
 
 
 def _starred(
@@ -22,19 +23,19 @@ def _starred(
     return cells[f"{prefix}delta"].loc[order].astype(float), cells["text"].loc[order].to_numpy().tolist()
 
 
-def draw_matrix(rows: pd.DataFrame, prefix: str, title: str, source: str) -> go.Figure:
+def draw_matrix(rows: pd.DataFrame, prefix: str, axis: str, title: str, source: str) -> go.Figure:
     figure = go.Figure()
     grid, text = _starred(rows, prefix, "ablated_role", "scored_role", 3 if prefix else 1)
-    add_heatmap(figure, grid, "Change in log-probability (nats)" if prefix else DELTA_F1, signed=True, text=text)
+    add_heatmap(figure, grid, axis, signed=True, text=text)
     figure.update_xaxes(title="Questions scored (* the interval excludes zero)")
     figure.update_yaxes(title="Neurons ablated")
     return finish(figure, title, source, height=500)
 
 
-def draw_dose(rows: pd.DataFrame, role: str, by: str, title: str, source: str) -> go.Figure:
+def draw_dose(rows: pd.DataFrame, role: str, by: str, axes: Mapping[str, str], title: str, source: str) -> go.Figure:
     figure = make_subplots(1, 2, horizontal_spacing=0.11)
     rows = rows.assign(percent=100 * rows["fraction"])
-    for column, prefix, axis in ((1, "log_prob_", DELTA_LOG_PROB), (2, "", DELTA_F1)):
+    for column, (prefix, axis) in enumerate(axes.items(), 1):
         cell: dict[str, Any] = {"legend": column == 1, "row": 1, "col": column}
         band = (f"{prefix}low", f"{prefix}high")
         add_curve(figure, rows, by, f"{prefix}delta", f"{role} neurons", role_colour(role), band=band, **cell)
@@ -46,11 +47,11 @@ def draw_dose(rows: pd.DataFrame, role: str, by: str, title: str, source: str) -
     return finish(figure, title, source, height=500)
 
 
-def draw_circuit(rows: pd.DataFrame, role: str, title: str, source: str) -> go.Figure:
+def draw_circuit(rows: pd.DataFrame, role: str, axis: str, title: str, source: str) -> go.Figure:
     figure = go.Figure()
     if (rows["unit"] == "head").all():
         grid, text = _starred(rows, "", "layer", "head", 1)
-        add_heatmap(figure, grid, f"{label(role)}: {DELTA_F1}", signed=True, text=text)
+        add_heatmap(figure, grid, f"{label(role)}: {axis}", signed=True, text=text)
         figure.update_xaxes(title="Head (* the interval excludes zero)")
         figure.update_yaxes(title="Block")
         return finish(figure, title, source, height=max(420, 200 + 30 * len(grid)))
@@ -64,7 +65,7 @@ def draw_circuit(rows: pd.DataFrame, role: str, title: str, source: str) -> go.F
             yhoverformat=".1f",
         )
     figure.update_xaxes(title="Block", dtick=1)
-    figure.update_yaxes(title=f"{label(role)}: {DELTA_F1}")
+    figure.update_yaxes(title=f"{label(role)}: {axis}")
     return finish(figure, title, source)
 
 

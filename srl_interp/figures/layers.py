@@ -7,7 +7,7 @@ from plotly.subplots import make_subplots
 
 from srl_interp.support.text import label
 
-from .style import F1, GREY, add_curve, add_heatmap, finish, number, role_colour, series_colour
+from .style import GREY, add_curve, add_heatmap, finish, number, role_colour, series_colour
 
 LAYER = "Layer (0 is the embeddings)"
 TWIN = "untrained twin"
@@ -17,7 +17,7 @@ def _shades(count: int) -> list[str]:
     return list(sample_colorscale("Viridis", [0.88 * (1 - index / max(count - 1, 1)) for index in range(count)]))
 
 
-def draw_probes(rows: pd.DataFrame, floors: pd.DataFrame, title: str, source: str) -> go.Figure:
+def draw_probes(rows: pd.DataFrame, floors: pd.DataFrame, axis: str, title: str, source: str) -> go.Figure:
     """A panel for each role: the model, its untrained twin, and the highest no-model floor."""
     roles, models = list(rows["role"].unique()), [name for name in rows["model"].unique() if name != TWIN]
     columns = min(4, len(roles))
@@ -32,14 +32,18 @@ def draw_probes(rows: pd.DataFrame, floors: pd.DataFrame, title: str, source: st
             colour = GREY if twin else role_colour(role) if len(models) == 1 else shades[models.index(name)]
             band = ("low", "high") if len(models) <= 2 else None
             dash = "dash" if twin else "solid"
-            add_curve(figure, curve, "layer", "f1", str(name), colour, band=band, dash=dash, legend=not index, **cell)
-        floor = pd.DataFrame({"layer": [0, rows["layer"].max()], "f1": floors[floors["role"] == role]["f1"].max()})
+            add_curve(
+                figure, curve, "layer", "score", str(name), colour, band=band, dash=dash, legend=not index, **cell
+            )
+        floor = pd.DataFrame(
+            {"layer": [0, rows["layer"].max()], "score": floors[floors["role"] == role]["score"].max()}
+        )
         add_curve(
-            figure, floor, "layer", "f1", "no-model floor", "#222", band=None, dash="dot", legend=not index, **cell
+            figure, floor, "layer", "score", "no-model floor", "#222", band=None, dash="dot", legend=not index, **cell
         )
     figure.update_xaxes(dtick=max(1, round(rows["layer"].max() / 6)))
     figure.update_xaxes(title=LAYER, title_font_size=12, row=height)
-    figure.update_yaxes(title=F1, col=1)
+    figure.update_yaxes(title=axis, col=1)
     return finish(figure, title, source, height=230 + 230 * height, legend={"orientation": "h", "y": -0.32 / height})
 
 
@@ -51,7 +55,13 @@ def draw_along_run(
     for (layer, curve), colour in zip(rows.groupby("layer"), _shades(rows["layer"].nunique()), strict=True):
         band = ("low", "high") if layer == highest and "low" in rows else None
         add_curve(
-            figure, curve, "checkpoint", value, f"layer {layer}" + ", with interval" * bool(band), colour, band=band
+            figure,
+            curve,
+            "checkpoint",
+            value,
+            f"layer {layer}, with interval" if band else f"layer {layer}",
+            colour,
+            band=band,
         )
     if floor is not None:
         level = pd.DataFrame({"checkpoint": rows["checkpoint"].unique(), value: floor})

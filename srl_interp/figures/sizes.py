@@ -31,7 +31,8 @@ def _size_ticks(sizes: Iterable[float]) -> dict[str, list[Any]]:
     ordered = sorted(sizes)
     gap, ticks = (ordered[-1] / ordered[0]) ** 0.09, ordered[:1]
     for size in ordered:
-        ticks += [size] * int(size > gap * ticks[-1])
+        if size > gap * ticks[-1]:
+            ticks.append(size)
     return {"tickvals": ticks, "ticktext": [f"{size / 1e6:.3g}M" for size in ticks]}
 
 
@@ -49,7 +50,8 @@ def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
     )
     step = (rows["parameters"].max() / rows["parameters"].min()) ** 0.018
     ticks, rows = _size_ticks(rows["parameters"].unique()), rows.sort_values("group", ignore_index=True)
-    places = rows.groupby([np.searchsorted(ticks["tickvals"], rows["parameters"], "right"), *["series"] * bool(titles)])
+    tick = np.searchsorted(ticks["tickvals"], rows["parameters"], "right")
+    places = rows.groupby([tick, "series"] if titles else [tick])
     rows["x"] = rows["parameters"] * step ** (places.cumcount() - (places["value"].transform("size") - 1) / 2)
     for (name, group), curve in rows.sort_values("parameters").groupby(["series", "group"], sort=False):
         index, colour = groups.index(group), ROLE_COLOURS.get(name) or series_colour(series.index(name))
@@ -72,5 +74,6 @@ def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
     figure.update_xaxes(title="Parameters (count)", type="log", matches="x", **ticks)
     figure.update_yaxes(zerolinecolor=GREY, zerolinewidth=1)
     figure.update_yaxes(title=axis, col=1)
-    title += f": {series[0]}" * (len(series) == 1 and series != ["all"])
+    if len(series) == 1 and series != ["all"]:
+        title += f": {series[0]}"
     return finish(figure, title, "; ".join(dict.fromkeys(rows["data"])), height=520, showlegend=True)

@@ -28,7 +28,6 @@ GREY = "#8A8A8A"
 DIVERGING = [[0, "#B2182B"], [0.5, "#F7F7F7"], [1, "#2166AC"]]
 F1 = "F1 (points)"
 DELTA_F1 = "Change in F1 (points)"
-DELTA_LOG_PROB = "Change in gold-span log-probability (nats)"
 
 
 def role_colour(role: str) -> str:

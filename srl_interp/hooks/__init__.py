@@ -8,10 +8,10 @@ Sites are `"neurons"` (after the MLP's nonlinearity), `"mlp"` and `"attention"` 
 A `block` is numbered from 0. A `layer` is a state, and counts the blocks before it: layer 0 is the embeddings.
 """
 
-from .ablation import ablate_heads, ablate_neurons, ablate_site
 from .attribution import track_gradients
 from .collection import collect
 from .decomposition import decompose_states, linearise
+from .overwriting import ablate_heads, ablate_neurons, ablate_site
 
 __all__ = [
     "ablate_heads",

@@ -15,10 +15,28 @@ from .sites import bind
 def track_gradients(
     model: Any, site: str, blocks: Iterable[int], store: MutableMapping[int, tuple[Tensor, Tensor]]
 ) -> list[Hook]:
-    """Put `(activation, handle)` in `store[block]`. `torch.autograd.grad(score, handle)` is the site's gradient.
+    """Expose the gradient at a site.
 
-    The handle is a tensor of zeros added to the activation. Unlike the activation itself, it is in the graph at
-    every site on both back ends, also when the weights are frozen.
+    A handle of zeros is added to the activation. Unlike the activation itself, it is in the graph at every site on both
+    back ends, also when the weights are frozen.
+
+    Args:
+        model: The result of `to_hooked` or `load_model`.
+        site: A site's name, as the module lists them.
+        blocks: The blocks, from 0.
+        store: Gets `(activation, handle)` for each block. The handle's gradient is the site's.
+
+    Returns:
+        Hooks, as a list of `(name, function)`.
+
+    Example:
+        >>> model = si.to_hooked("pythia-70m")
+        >>> seen = {}
+        >>> hooks = si.hooks.track_gradients(model, "neurons", [0], seen)
+        >>> model.run_with_hooks("The cook left", fwd_hooks=hooks, return_type="loss").backward()
+        >>> activation, handle = seen[0]
+        >>> handle.grad.shape == activation.shape
+        True
     """
 
     def track(block: int, value: Tensor) -> Tensor:

@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any
 
 import torch
+from einops import pack, rearrange, repeat
 from jaxtyping import Bool
 from torch import Tensor
 
+from srl_interp.models.backends import backend_of
 from srl_interp.models.model import Hook, Mask
-from srl_interp.models.wiring import Bias, Nonlinear, Norm, Shared, Step, Wiring, find_wiring
+from srl_interp.models.wiring import Bias, Nonlinear, Norm, Shared, Step, Wiring
 from srl_interp.support.errors import OptionError, check_choice
 
 from .rules import RULES, normalise, project, secant_slope, split
@@ -50,14 +52,32 @@ def decompose_states(
     through a decoder's final norm. The z rows are never edited.
 
     Args:
+        model: The result of `to_hooked` or `load_model`.
         focus: For each focus set, the positions in it.
+        store: Gets each layer's stack.
+        rule: stable, paper or secant.
         to_bias: Positions whose embeddings go to δ, such as special tokens.
         layer: Decompose only up to this layer.
+
+    Returns:
+        Hooks, as a list of `(name, function)`.
+
+    Example:
+        >>> model = si.to_hooked("pythia-70m")
+        >>> import torch
+        >>> tokens, seen = model.to_tokens("The cook left"), {}
+        >>> hooks = si.hooks.decompose_states(model, (tokens == tokens[0, 1])[None], seen)
+        >>> with torch.no_grad():
+        ...     _ = model.run_with_hooks(tokens.repeat(4, 1), fwd_hooks=hooks)
+        >>> z, delta, beta, gamma = seen[1]
+        >>> torch.allclose(beta + gamma + delta, z, atol=1e-3)
+        True
     """
     check_choice("rule", rule, RULES)
-    wiring, shape = find_wiring(unwrap(model)), (2 + 2 * len(focus), focus.shape[1])
+    wiring, shape = backend_of(unwrap(model)).wiring(), (2 + 2 * len(focus), focus.shape[1])
     bias = torch.zeros_like(focus[0]) if to_bias is None else to_bias
-    owned = torch.cat([torch.ones_like(bias)[None], bias[None], focus & ~bias, ~focus & ~bias]).flatten(0, 1)
+    owned, _ = pack([torch.ones_like(bias), bias, focus & ~bias, ~focus & ~bias], "* batch position")
+    owned = rearrange(owned, "row batch position -> (row batch) position")
 
     def split_input(value: Tensor) -> Tensor:
         if value.shape[:2] != owned.shape:
@@ -67,7 +87,8 @@ def decompose_states(
     def apply(step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
         rows = split(before.unflatten(0, shape), step.function, rule, None if step.then else after.unflatten(0, shape))
         rows = (project(rows, *step.then) if step.then else rows).view(after.shape)
-        rows[: shape[1]] = after[: shape[1]]
+        if rows.data_ptr() != after.data_ptr():  # a split that wrote in place has kept z
+            rows[: shape[1]] = after[: shape[1]]
         return rows
 
     def drop_bias(step: Bias, value: Tensor) -> Tensor:
@@ -75,7 +96,7 @@ def decompose_states(
         return value
 
     def share(value: Tensor) -> Tensor:
-        return value[: shape[1]].repeat(shape[0], *[1] * (value.dim() - 1))
+        return repeat(value[: shape[1]], "batch ... -> (row batch) ...", row=shape[0]).contiguous()
 
     def keep(index: int, value: Tensor) -> None:
         rows = value.unflatten(0, shape)
@@ -107,6 +128,20 @@ def linearise(model: Any, *, layer: int | None = None) -> list[Hook]:
     """Hold the attention patterns, the norms' scales and the activations' slopes fixed, up to a decoder's final norm.
 
     The model is then linear in its embeddings, so gradient × input gives every token's `secant` β in one backward pass.
+
+    Args:
+        model: The result of `to_hooked` or `load_model`.
+        layer: Hold them fixed only up to this layer.
+
+    Returns:
+        Hooks, as a list of `(name, function)`.
+
+    Example:
+        >>> model = si.to_hooked("pythia-70m")
+        >>> hooks = si.hooks.linearise(model)
+        >>> losses = [model.run_with_hooks("The cook left", fwd_hooks=own, return_type="loss") for own in ([], hooks)]
+        >>> bool(abs(losses[0] - losses[1]) < 0.01)
+        True
     """
 
     def apply(step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
@@ -114,7 +149,7 @@ def linearise(model: Any, *, layer: int | None = None) -> list[Hook]:
         return (value @ step.then[0] + step.then[1] if step.then else value).view(after.shape)
 
     hooks = []
-    for step in _steps(find_wiring(unwrap(model)), layer):
+    for step in _steps(backend_of(unwrap(model)).wiring(), layer):
         if isinstance(step, Nonlinear):
             hooks += _pair(step, partial(apply, step))
         elif isinstance(step, Shared):

@@ -4,13 +4,16 @@ A stack's first axis holds z, δ, then β for each focus set, then γ for each. 
 the focus, so the focus sets share z and δ. No part is ever taken as the remainder of the others.
 """
 
+from typing import get_args
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from srl_interp.models.wiring import Function, Norm
+from srl_interp.options.choices import Rule
 
-RULES = ("stable", "paper", "secant")
+RULES: tuple[Rule, ...] = get_args(Rule)
 Stack = Float[Tensor, "row *rest"]
 _IN_CACHE = 1 << 18
 """Elements worked on at a time on a CPU, so that the temporaries stay in its cache."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from srl_interp.models.families import is_wrapped, site_name
+from srl_interp.models.backends import backend_of, is_wrapped
 from srl_interp.models.model import Hook
 from srl_interp.support.errors import ModelError
 
@@ -21,4 +21,4 @@ def unwrap(model: Any) -> Any:
 
 def bind(model: Any, site: str, block: int, function: Callable[[Tensor], Tensor | None]) -> Hook:
     """The block lives in the closure, since a bridge's `hook.name` is not the name that was asked for."""
-    return site_name(unwrap(model), site, block), lambda value, hook: function(value)
+    return backend_of(unwrap(model)).site_name(site, block), lambda value, hook: function(value)

@@ -1,1 +1,1 @@
-"""Protocols, neuron selection, matched controls and interventions."""
+"""The steps that studies share: samples, experiments, contrasts and decompositions."""

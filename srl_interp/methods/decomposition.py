@@ -13,10 +13,9 @@ from srl_interp.engine.batching import token_budget
 from srl_interp.engine.passes import checked
 from srl_interp.hooks.decomposition import Focus, apply_linearised, decompose_states, linearise
 from srl_interp.hooks.rules import unstack
-from srl_interp.models.families import is_wrapped, site_name
+from srl_interp.models.backends import is_wrapped
 from srl_interp.models.loading import choose_device, load_model
 from srl_interp.models.model import Hook, Mask, Model, States, Tokens
-from srl_interp.models.wiring import find_wiring
 from srl_interp.support.errors import ModelError
 
 GROWTH_LIMIT = 10.0
@@ -30,7 +29,7 @@ def load_for_rule(source: Any, rule: str, device: str | None = None, dtype: str 
     if rule == "paper" and unloaded and choose_device(device).type != "mps":
         dtype = dtype or "float64"
     model = load_model(source, device=device, dtype=dtype)
-    find_wiring(model.hooked)
+    model.backend.wiring()
     return model
 
 
@@ -133,7 +132,7 @@ def gradient_times_input(
     The rule's input includes the position's embedding. The baseline's does not: RoBERTa's first norm ignores the scale
     of the sum, which would make the product zero.
     """
-    wiring, kept = find_wiring(model.hooked), []
+    wiring, kept = model.backend.wiring(), []
 
     def track(value: Tensor, hook: Any) -> Tensor:
         kept.append(value.detach().requires_grad_())
@@ -144,7 +143,7 @@ def gradient_times_input(
 
     hooks: list[Hook] = [(wiring.embeddings, track), *(linearise(model, layer=layer) if secant else [])]
     norm = wiring.final_norm if secant and layer == model.n_layers else None
-    hooks += [(site_name(model.hooked, "residual", layer - 1), keep)] if norm else []
+    hooks += [(model.backend.site_name("residual", layer - 1), keep)] if norm else []
     with torch.enable_grad():
         state = model.run(tokens, mask, hooks=hooks, layer=layer)
         state = apply_linearised(kept[1], norm) if norm else state

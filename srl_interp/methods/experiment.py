@@ -1,72 +1,64 @@
 """A model, its questions and a protocol, with the cached steps that every study shares."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
 
 import numpy as np
-import torch
 
-from srl_interp.engine.cache import Cache
+from srl_interp.engine.cache import Arrays, Cache
+from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Encoded, hash_items
+from srl_interp.engine.runner import Runner
 from srl_interp.models.model import Model
-from srl_interp.readouts.spans import Scores, SpanReadout, find_span_head
+from srl_interp.options.protocols import Protocol
+from srl_interp.readouts.base import Fitting, Readout, Scores
+from srl_interp.readouts.kinds import find_readout
+from srl_interp.readouts.states import SentenceStates
 from srl_interp.support.errors import DataError, OptionError
-from srl_interp.support.hashing import digest
 
 from .interventions import Intervention
-from .probing import MIN_QUESTIONS, fit_readouts, head_roles, score_layers, score_variants
-from .protocols import Protocol
-from .recording import Profile, Recorder
-from .samples import Samples, hold_out, resample
+from .profiles import Profiles
+from .recording import Recorder, read_states
+from .samples import MIN_QUESTIONS, Samples, hold_out, subsample
 
 LAYER_SAMPLE = 1200
 """Training questions on which the layer is chosen; a third of them are held out to judge."""
-PROFILE_SAMPLE = 8000
-"""The most questions whose activations are kept for means and selection."""
-VARIANTS_AT_ONCE = 32
-"""Scores are cached after this many variants, so that an interrupted run loses no more."""
 
 
 class Experiment:
-    """Each step runs when it is first needed, and at most once for the same content.
+    """Chooses the layer, fits the readout and scores edits. Each step runs when it is first needed, and only once.
 
-    `lowest` is the lowest layer that may be read.
+    Attributes:
+        kind: The class of the protocol's readout.
+        lowest: The lowest layer that may be read.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        samples: Samples,
-        protocol: Protocol,
-        cache: Cache,
-        *,
-        lowest: int = 1,
-    ) -> None:
-        self.model, self.samples, self.protocol, self.lowest = model, samples, protocol, lowest
-        self.head = find_span_head(model) if protocol.readout == "own" else None
-        self.identity = model.describe()
-        self.cache = Cache(None) if self.identity["user_hooks"] else cache
-        self.seed = samples.seed
-        self._profiles: dict[tuple[str, str, int], Profile] = {}
-        self._profiled: dict[str, list[Encoded]] = {}
-        if protocol.fit == "converged" and protocol.seeds > 1 and self.head is None:
-            raise OptionError("A converged head is the same for every seed. Use seeds=1, or fit='adamw'.")
+    def __init__(self, runner: Runner, samples: Samples, protocol: Protocol, *, lowest: int = 1) -> None:
+        self.runner, self.samples, self.protocol, self.lowest = runner, samples, protocol, lowest
+        self.kind, self.seed = find_readout(protocol.readout), samples.seed
+        self.profiles = Profiles(runner, samples, protocol.pooling)
         used = chain(samples.pool, samples.corpus.train)
         if protocol.positions == "predicate" and not all(example.predicate_span for example in used):
             raise DataError("positions='predicate' needs the predicate's place in every training and scored sentence.")
 
-    def key(self, items: Sequence[Encoded], *parts: Any) -> list[Any]:
-        return [self.identity["fingerprint"], hash_items(items), *parts]
+    @property
+    def model(self) -> Model:
+        return self.runner.model
+
+    @property
+    def cache(self) -> Cache:
+        return self.runner.cache
 
     @cached_property
     def layer(self) -> int:
-        """The layer read. The best is the one whose heads give held-out training answers the most probability."""
+        """The layer read. The best is the one whose readout does best on held-out training questions."""
         asked, top = self.protocol.layer, self.model.n_layers
-        if self.head is not None and asked not in ("best", "final", top):
+        if self.kind.trained and asked not in ("best", "final", top):
             raise OptionError("A fine-tuned model's own head reads the final layer. Drop layer=, or fit a new readout.")
-        if asked == "final" or self.head is not None or (asked == "best" and self.lowest == top):
+        if asked == "final" or self.kind.trained or (asked == "best" and self.lowest == top):
             return top
         if isinstance(asked, int):
             if not self.lowest <= asked <= top:
@@ -75,125 +67,118 @@ class Experiment:
                     f"the readout, so block {self.lowest - 1} has no effect on any lower layer."
                 )
             return asked
-        items = resample(self.samples.train, LAYER_SAMPLE, "layer", self.seed)
-        rule = Protocol(readout=self.protocol.readout)
+        return self.lowest + int(self.layer_quality[self.lowest - 1 :].argmax())
 
-        def compute() -> dict[str, np.ndarray]:
-            fit, held = hold_out(items, 1 / 3, "layer", self.seed)
-            roles = head_roles(fit, rule, least=1)
+    @cached_property
+    def layer_quality(self) -> np.ndarray:
+        """The judged measure on held-out training questions, of a quick readout of each layer from 1."""
+        items = subsample(self.samples.train, LAYER_SAMPLE, "layer", self.seed)
+
+        def compute() -> Arrays:
+            fitted, held = hold_out(items, 1 / 3, "layer", self.seed)
+            roles = self.fitted_roles(fitted, least=1)
             held = [item for item in held if not roles or item.example.role in roles]
             if not held:
                 raise DataError("There are too few training sentences to choose a layer. Pass layer=.")
-            readouts = fit_readouts(self.model, fit, range(1, top + 1), roles, rule, seed=self.seed)
-            scores = score_layers(self.model, held, readouts, rule.metric)
-            return {"log_prob": np.array([layer.log_prob.mean() for layer in scores.values()])}
+            fitting = self.fitting(fitted, [], roles, range(1, self.model.n_layers + 1))
+            readouts = self.kind.fit(replace(fitting, protocol=Protocol(readout=self.kind.name)))
+            scores = self.score_layers(held, readouts).values()
+            return {"quality": np.array([own[self.kind.judged.name].mean() for own in scores])}
 
-        quality = self.cache.fetch("layers", self.key(items, rule.readout, self.seed), compute)["log_prob"]
-        return self.lowest + int(quality[self.lowest - 1 :].argmax())
+        return self.cache.fetch("layers", self.runner.key(items, self.kind.name, self.seed), compute)["quality"]
+
+    def fitted_roles(self, items: Sequence[Encoded], least: int = MIN_QUESTIONS) -> tuple[str, ...]:
+        """The roles that get weights of their own from these questions; none if the readout does not go by role."""
+        counts = Counter(item.example.role for item in items)
+        return tuple(sorted(role for role in counts if counts[role] >= least)) if self.kind.by_role else ()
+
+    def fitting(
+        self,
+        items: Sequence[Encoded],
+        held_out: Sequence[Encoded],
+        roles: tuple[str, ...],
+        layers: Sequence[int],
+        edit: Edit | None = None,
+        recorders: Sequence[Recorder] = (),
+    ) -> Fitting:
+        """What the readout needs in order to be fitted on these questions. The `recorders` share its passes."""
+
+        def read(some: Sequence[Encoded], label: str) -> dict[int, SentenceStates]:
+            return read_states(self.model, some, layers, recorders=recorders, edit=edit, label=label)
+
+        return Fitting(self.model, items, held_out, roles, layers, self.protocol, self.seed, read)
 
     def fit(
-        self, layers: Sequence[int], *, variant: Intervention | None = None, recorders: Sequence[Recorder] = ()
-    ) -> dict[int, SpanReadout]:
-        """The protocol's readout at each layer, of the model as it is or under an intervention."""
+        self, layers: Sequence[int], *, edit: Edit | None = None, recorders: Sequence[Recorder] = ()
+    ) -> dict[int, Readout]:
+        """The protocol's readout at each layer, of the model as it is or under an edit."""
         protocol, samples = self.protocol, self.samples
         items, held = samples.stopping(protocol.select_on) if protocol.fit == "adamw" else (samples.train, [])
         present = {item.example.role for item in items}
-        roles = tuple(role for role in head_roles(samples.train, protocol) if role in present)
-        if protocol.readout == "per-role" and not roles:
+        roles = tuple(role for role in self.fitted_roles(samples.train) if role in present)
+        if self.kind.by_role and not roles:
             raise DataError(f"No role of {samples.corpus.name} has {MIN_QUESTIONS} training questions. Add some.")
-        stopping = [hash_items(held), self.seed, protocol.seeds] if protocol.fit == "adamw" else None
-        key = self.key(items, roles, stopping, variant and variant.key())
-        found = {layer: self.cache.get("probe", [*key, layer]) for layer in layers}
-        readouts = {layer: SpanReadout(torch.from_numpy(hit["weight"]), roles) for layer, hit in found.items() if hit}
-        if missing := [layer for layer in layers if layer not in readouts]:
-            readouts |= fit_readouts(
-                self.model,
-                items,
-                missing,
-                roles,
-                protocol,
-                seed=self.seed,
-                held_out=held,
-                recorders=recorders,
-                variant=variant,
-            )
-            for layer in missing:
-                self.cache.put("probe", [*key, layer], {"weight": readouts[layer].weight.numpy()})
-        return {layer: readouts[layer] for layer in layers}
+        cache = Cache(None) if self.kind.trained or (edit and edit.key() is None) else self.cache
+        method = [self.kind.name, protocol.fit, protocol.seeds, self.seed]
+        key = self.runner.key(items, method, roles, hash_items(held), edit and edit.key())
+        stored = {layer: state for layer in layers if (state := cache.get("probe", [*key, layer]))}
+        fitting = self.fitting(items, held, roles, [layer for layer in layers if layer not in stored], edit, recorders)
+        fresh = self.kind.fit(fitting) if fitting.layers else {}
+        for layer, readout in fresh.items():
+            cache.put("probe", [*key, layer], readout.state())
+        return {layer: fresh.get(layer) or self.kind.restore(stored[layer], fitting) for layer in layers}
 
     @cached_property
-    def readout(self) -> SpanReadout:
-        return self.head or self.fit([self.layer])[self.layer]
+    def readout(self) -> Readout:
+        """The readout of the layer read."""
+        return self.fit([self.layer])[self.layer]
 
-    def prepare(self, *sites: str) -> None:
-        """Fit the readout and profile these sites below it (the neurons, by default) in one pass, not one each."""
-        on = "train" if sites else self.protocol.select_on
-        recorders = {site: self._recorder(site, on, range(self.layer)) for site in sites or ["neurons"]}
-        if self.head is None:
-            self.readout = self.fit([self.layer], recorders=list(recorders.values()))[self.layer]
-        for recorder in recorders.values():
-            self._keep(recorder, on)
+    def prepare(self, sites: Sequence[str], on: str = "train") -> None:
+        """Fit the readout and profile these sites below it in one pass, not one each."""
+        recorders = [self.profiles.recorder(site, on, range(self.layer)) for site in sites]
+        if "readout" not in vars(self):
+            self.readout = self.fit([self.layer], recorders=recorders)[self.layer]
+        for recorder in recorders:
+            self.profiles.keep(recorder, on)
 
-    def profiled(self, on: str) -> list[Encoded]:
-        """The questions behind a profile, in the order of its pooled rows."""
-        if on not in self._profiled:
-            items = self.samples.train if on == "train" else self.samples.scored
-            self._profiled[on] = resample(items, PROFILE_SAMPLE, "profile", self.seed, per_role=MIN_QUESTIONS)
-        return self._profiled[on]
-
-    def _recorder(self, site: str, on: str, blocks: Sequence[int]) -> Recorder:
-        """Take what the cache has of these profiles, and give a recorder for the rest."""
-        items, pooling = self.profiled(on), self.protocol.pooling if site == "neurons" else None
-        key, missing = self.key(items, site, pooling), []
-        for block in blocks:
-            if (site, on, block) not in self._profiles:
-                if hit := self.cache.get("activations", [*key, block]):
-                    self._profiles[site, on, block] = Profile(**hit)
-                else:
-                    missing.append(block)
-        return Recorder(items, site, missing, pooling)
-
-    def _keep(self, recorder: Recorder, on: str) -> None:
-        if profiles := recorder.finish(self.model):
-            key = self.key(self.profiled(on), recorder.site, recorder.pooling)
-            for block, profile in profiles.items():
-                self.cache.put("activations", [*key, block], vars(profile))
-                self._profiles[recorder.site, on, block] = profile
-
-    def profiles(self, site: str, on: str, blocks: Sequence[int]) -> dict[int, Profile]:
-        """The site's statistics in each block, over the "train" or the "scored" questions."""
-        if any((site, on, block) not in self._profiles for block in blocks):
-            self._keep(self._recorder(site, on, blocks), on)
-        return {block: self._profiles[site, on, block] for block in blocks}
-
-    def intervention(self, targets: Mapping[int, Sequence[int] | None], site: str = "neurons") -> Intervention:
-        method = self.protocol.method
-        profiles = {} if method == "zero" else self.profiles(site, "train", list(targets))
-        in_place = not self.identity["user_hooks"]
-        return Intervention(site, targets, method, self.protocol.positions, profiles, self.seed, in_place)
+    def intervention(
+        self, coordinates: Mapping[int, Sequence[int] | None], site: str = "neurons", positions: str | None = None
+    ) -> Intervention:
+        """The edit that replaces these coordinates of a site, by the protocol's method and at its positions."""
+        method, positions = self.protocol.method, positions or self.protocol.positions
+        profiles = {} if method == "zero" else self.profiles.of(site, "train", list(coordinates))
+        in_place = not self.runner.identity["user_hooks"]
+        return Intervention(site, coordinates, method, positions, profiles, self.seed, in_place)
 
     def score(
         self,
         items: Sequence[Encoded],
-        variants: Sequence[Intervention | None],
+        edits: Sequence[Edit | None],
         label: str = "Scoring",
-        readout: SpanReadout | None = None,
+        readout: Readout | None = None,
     ) -> list[Scores]:
-        """The scores under each variant; None is the unedited model."""
-        readout, metric = readout or self.readout, self.protocol.metric
-        base = self.key(items, self.layer, metric, readout.roles, digest(readout.weight.numpy()))
-        keys = [[*base, variant and variant.key()] for variant in variants]
-        found = {index: Scores(**hit) for index, key in enumerate(keys) if (hit := self.cache.get("scores", key))}
-        while some := [index for index in range(len(variants)) if index not in found][:VARIANTS_AT_ONCE]:
-            fresh = score_variants(self.model, items, self.layer, readout, [variants[i] for i in some], metric, label)
-            for index, scores in zip(some, fresh, strict=True):
-                self.cache.put("scores", keys[index], vars(scores))
-                found[index] = scores
-        return [found[index] for index in range(len(variants))]
+        """The readout's scores under each edit; None is the unedited model."""
+        readout = readout or self.readout
+        evidence = self.runner.run(items, self.layer, edits, readout.evidence, label, readout.key())
+        # Scoring takes the edits for further seeds, so that its work on each question is done once.
+        scores = readout.score(join_seeds(evidence), items)
+        parts = {name: np.split(values, len(edits)) for name, values in scores.items()}
+        return [{name: own[index] for name, own in parts.items()} for index in range(len(edits))]
+
+    def score_layers(self, items: Sequence[Encoded], readouts: Mapping[int, Readout]) -> dict[int, Scores]:
+        """The scores of each layer's readout, from one pass."""
+        reads = [(layer, readout.evidence) for layer, readout in readouts.items()]
+        evidence = dict(zip(readouts, self.runner.run_layers(items, reads, "Scoring layers"), strict=True))
+        return {layer: readout.score(evidence[layer], items) for layer, readout in readouts.items()}
 
     def others(self, role: str) -> list[Encoded]:
         """A sample of the other roles' scored questions."""
-        fitted = head_roles(self.samples.train, self.protocol)
+        fitted = self.fitted_roles(self.samples.train)
         rest = [i for i in self.samples.scorable if i.example.role != role and (not fitted or i.example.role in fitted)]
         size = min(self.protocol.others, self.samples.limit or self.protocol.others)
-        return resample(rest, size, "others", self.seed) if size else []
+        return subsample(rest, size, "others", self.seed) if size else []
+
+
+def join_seeds(parts: Sequence[Scores]) -> Scores:
+    """Scores of the same questions, as those of one readout with all their seeds."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from srl_interp.engine.batching import Batch
-from srl_interp.hooks.ablation import ablate_site
+from srl_interp.engine.edits import Edit
+from srl_interp.hooks.overwriting import ablate_site
 from srl_interp.models.model import Hook, Model
 from srl_interp.support.hashing import digest, generator
 
@@ -18,11 +19,11 @@ from .recording import Profile
 
 
 @dataclass(frozen=True, eq=False)
-class Intervention:
-    """`targets` maps a block to coordinates of `site`, or to None for all of them."""
+class Intervention(Edit):
+    """An edit that overwrites activations. `coordinates` maps a block to some of `site`'s, or to None for all."""
 
     site: str
-    targets: Mapping[int, Sequence[int] | None]
+    coordinates: Mapping[int, Sequence[int] | None]
     method: str
     positions: str
     profiles: Mapping[int, Profile]
@@ -31,19 +32,19 @@ class Intervention:
 
     @property
     def first_block(self) -> int:
-        return min(self.targets)
+        return min(self.coordinates)
 
     def _values(self, block: int) -> np.ndarray:
         """The rows that replacements are drawn from: a zero, the mean, or the bank of training tokens."""
         if self.method == "zero":
             return np.zeros((1, 1), np.float32)
-        profile, indices = self.profiles[block], self.targets[block]
+        profile, indices = self.profiles[block], self.coordinates[block]
         rows = profile.mean[None].astype(np.float32) if self.method == "mean" else profile.bank
         return rows if indices is None else rows[:, list(indices)]
 
     def key(self) -> Any:
-        values = [digest(self._values(block)) for block in self.targets]
-        return [self.site, dict(self.targets), self.method, self.positions, self.seed, values]
+        values = [digest(self._values(block)) for block in self.coordinates]
+        return [self.site, dict(self.coordinates), self.method, self.positions, self.seed, values]
 
     def replacement(self, block: int, batch: Batch) -> Tensor:
         values = torch.from_numpy(self._values(block)).to(batch.tokens.device)
@@ -58,6 +59,6 @@ class Intervention:
         edit = partial(ablate_site, model, self.site, where=batch.positions(self.positions), in_place=self.in_place)
         return [
             hook
-            for block, indices in self.targets.items()
+            for block, indices in self.coordinates.items()
             for hook in edit(block, indices=indices, replacement=self.replacement(block, batch))
         ]

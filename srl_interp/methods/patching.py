@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, permutations
+from itertools import permutations
 
 import numpy as np
-import torch
+from einops import rearrange
 from jaxtyping import Float
-from torch import Tensor
 
 from srl_interp.engine.batching import Batch
+from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Encoded
-from srl_interp.engine.passes import map_batches, read_layers, run_variants
-from srl_interp.hooks.ablation import ablate_site
+from srl_interp.engine.passes import map_batches, read_layers, run_edits
+from srl_interp.engine.runner import Evidence, gather
+from srl_interp.hooks.overwriting import ablate_site
 from srl_interp.models.model import Hook, Mask, Model, States
-from srl_interp.readouts.spans import gold_log_prob
 
 from .experiment import Experiment
 
@@ -53,13 +53,17 @@ def find_pairs(items: Sequence[Encoded]) -> list[Pair]:
 
 
 @dataclass(frozen=True)
-class _Patch:
-    first_block: int
+class _Patch(Edit):
+    block: int
     values: States
     where: Mask
 
+    @property
+    def first_block(self) -> int:
+        return self.block
+
     def hooks(self, model: Model, batch: Batch) -> list[Hook]:
-        return ablate_site(model, "input", self.first_block, replacement=self.values, where=self.where)
+        return ablate_site(model, "input", self.block, replacement=self.values, where=self.where)
 
 
 def patch_pairs(
@@ -74,21 +78,27 @@ def patch_pairs(
     bases = [replace(pair.base) for pair in pairs]
     by_base = dict(zip(map(id, bases), pairs, strict=True))
 
-    def work(batch: Batch) -> np.ndarray:
-        own = [by_base[id(item)] for item in batch.items]
-        source = Batch.of([pair.source for pair in own], model.tokenizer.padding, model.device)
+    def batch_of(items: Sequence[Encoded]) -> Batch:
+        return Batch.of(items, model.tokenizer.padding, model.device)
 
-        def preference(state: States) -> Tensor:
-            log_probs = readout.log_probs(state, batch)
-            return (gold_log_prob(log_probs, source) - gold_log_prob(log_probs, batch)).mean(0)
+    def work(batch: Batch) -> list[Evidence]:
+        own = [by_base[id(item)] for item in batch.items]
+        source = batch_of([pair.source for pair in own])
+        # Each sentence with the source's answer, and with the base's.
+        as_base = batch_of([replace(pair.base, gold=pair.source.gold) for pair in own]), batch
+        as_source = source, batch_of([replace(pair.source, gold=pair.base.gold) for pair in own])
+
+        def preference(state: States, asked: tuple[Batch, Batch]) -> Evidence:
+            theirs, ours = (readout.evidence(state, one)[readout.judged.name] for one in asked)
+            return {"preference": (theirs - ours).mean(0)}
 
         states = read_layers(model, source, range(layer + 1))
         regions = [batch.between([pair.region(name) for pair in own]) for name in REGIONS]
         patches = [_Patch(block, states[block], where) for block in range(layer) for where in regions]
-        results = chain([states[layer]], run_variants(model, batch, layer, [None, *patches]))
-        return torch.stack([preference(state) for state in results]).cpu().double().numpy()
+        # The verb stands between the phrases, so a readout that looks at it finds it where that region came from.
+        layouts = [as_base, *(as_source if name == "between" else as_base for _ in range(layer) for name in REGIONS)]
+        patched = zip(run_edits(model, batch, layer, [None, *patches]), layouts, strict=True)
+        return [preference(states[layer], as_source), *(preference(*one) for one in patched)]
 
-    values = np.empty((2 + layer * len(REGIONS), len(pairs)))
-    for rows, part in map_batches(model, bases, work, "Patching"):
-        values[:, rows] = part
-    return values[[1, 0]], values[2:].reshape(layer, len(REGIONS), -1)
+    values = np.stack([part["preference"] for part in gather(map_batches(model, bases, work, "Patching"))])
+    return values[[1, 0]], rearrange(values[2:], "(layer region) pair -> layer region pair", layer=layer)

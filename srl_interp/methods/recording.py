@@ -10,11 +10,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from srl_interp.engine.batching import Batch
+from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Encoded
-from srl_interp.engine.passes import Variant, checked, map_batches, read_layers
+from srl_interp.engine.passes import checked, map_batches, read_layers
 from srl_interp.hooks.collection import collect
 from srl_interp.models.model import Hook, Model
-from srl_interp.readouts.fitting import SentenceStates
+from srl_interp.readouts.states import SentenceStates
 from srl_interp.support.hashing import generator
 
 BANK = 512
@@ -106,7 +107,7 @@ def read_states(
     layers: Sequence[int],
     *,
     recorders: Sequence[Recorder] = (),
-    variant: Variant | None = None,
+    edit: Edit | None = None,
     label: str = "Reading states",
 ) -> dict[int, SentenceStates]:
     """The sentence tokens' states at `layers`. The `recorders` share the pass."""
@@ -116,7 +117,7 @@ def read_states(
     def work(batch: Batch) -> tuple[list[Tensor], list[tuple[Recorder, Summaries]]]:
         active = [r for r in recorders if r.blocks and any(id(item) in r.waiting for item in batch.items)]
         stores: dict[Recorder, dict[int, Tensor]] = {recorder: {} for recorder in active}
-        hooks: list[Hook] = variant.hooks(model, batch) if variant else []
+        hooks: list[Hook] = edit.hooks(model, batch) if edit else []
         hooks += [hook for r in active for hook in collect(model, r.site, r.blocks, stores[r])]
         states = read_layers(model, batch, sorted({*layers, *(max(r.blocks) + 1 for r in active)}), hooks)
         summaries = [(recorder, recorder.summarise(model, batch, store)) for recorder, store in stores.items()]

@@ -5,8 +5,6 @@ from typing import Any
 
 from srl_interp.data.examples import Example
 from srl_interp.data.ratings import Item
-from srl_interp.engine.encoding import Encoded
-from srl_interp.readouts.spans import Scores
 
 
 def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,11 +22,6 @@ def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]
         **measures,
     }
     return row | {f"user_{name}" if name in row else name: value for name, value in example.extra.items()}
-
-
-def predicted_text(item: Encoded, scores: Scores, column: int) -> str:
-    """The first seed's answer."""
-    return item.example.sentence[slice(*item.characters(scores.first[0, column], scores.last[0, column]))]
 
 
 def item_row(item: Item) -> dict[str, Any]:

@@ -7,16 +7,18 @@ from functools import cached_property
 from srl_interp.data.examples import SPLITS, Corpus, Example, respell_roles
 from srl_interp.data.sampling import partition, sample
 from srl_interp.engine.encoding import Encoded, Reader, encode
+from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.support.errors import DataError, check_choice, check_count
 
-from .probing import MIN_QUESTIONS
-
+MIN_QUESTIONS = 10
+"""The fewest questions on which a role is fitted or scored."""
 RARE_ROLE = 30
 """Under a limit, a rare role is topped up to this many training questions."""
 HELD_OUT = 0.1
 
 
-def resample(items: Sequence[Encoded], limit: int | None, *seed: object, per_role: int = 0) -> list[Encoded]:
+def subsample(items: Sequence[Encoded], limit: int | None, *seed: object, per_role: int = 0) -> list[Encoded]:
+    """About `limit` of the questions, by whole sentences or items, in their order."""
     chosen = set(map(id, sample([item.example for item in items], limit, *seed, per_role=per_role)))
     return [item for item in items if id(item.example) in chosen]
 
@@ -81,7 +83,7 @@ class Samples:
     @cached_property
     def scored(self) -> list[Encoded]:
         """A sample of the scored split, across roles."""
-        return resample(self.scorable, self.limit, "scored", self.seed, per_role=MIN_QUESTIONS)
+        return subsample(self.scorable, self.limit, "scored", self.seed, per_role=MIN_QUESTIONS)
 
     def _filled(self, items: list[Encoded]) -> list[Encoded]:
         if not items:
@@ -99,7 +101,7 @@ class Samples:
                     f"{place} has too few {role} questions: {count}, where at least {MIN_QUESTIONS} are needed.{skips} "
                     "Add questions, or fit on a larger corpus and pass a small set as score_on=."
                 )
-        return resample(own, self.limit, "scored", self.seed, per_role=MIN_QUESTIONS)
+        return subsample(own, self.limit, "scored", self.seed, per_role=MIN_QUESTIONS)
 
     @cached_property
     def roles(self) -> list[str]:
@@ -116,6 +118,10 @@ class Samples:
     def stopping(self, select_on: str) -> tuple[list[Encoded], list[Encoded]]:
         """The questions to train on, and those that decide when to stop."""
         return (self.train, self.scored) if select_on == "scored" else hold_out(self.train, HELD_OUT, "stop", self.seed)
+
+    def bootstrap(self, items: Sequence[Encoded]) -> Bootstrap:
+        """A bootstrap over these questions' sentences or items."""
+        return Bootstrap([item.example.unit for item in items], self.seed)
 
     def describe(self) -> dict[str, object]:
         return {

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from srl_interp.support.errors import ModelError, first_line
 
-from .families import site_name
 from .model import Mask, Model, States, Tokens
 
 
@@ -71,11 +70,11 @@ def _check_sites(model: Model, tokens: Tokens, mask: Mask, state: States) -> str
     def watch(value: Tensor, hook: Any) -> None:
         seen["output"] = value
 
-    for layer in range(model.n_layers):
-        hooks = [(site_name(model.hooked, "neurons", layer), silence), (f"blocks.{layer}.hook_mlp_out", watch)]
+    for block in range(model.n_layers):
+        hooks = [(model.backend.site_name("neurons", block), silence), (f"blocks.{block}.hook_mlp_out", watch)]
         changed = model.run(tokens, mask, hooks=hooks)
         if seen["neurons"].shape != (*tokens.shape, model.d_mlp):
-            return f"block {layer} has no plain MLP of {model.d_mlp} neurons"
+            return f"block {block} has no plain MLP of {model.d_mlp} neurons"
         if not _agree(seen["output"], seen["output"][:1, :1].expand_as(seen["output"])) or changed.equal(state):
-            return f"silencing the neurons of block {layer} does not silence its MLP"
+            return f"silencing the neurons of block {block} does not silence its MLP"
     return None

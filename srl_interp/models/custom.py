@@ -2,35 +2,36 @@
 
 from typing import Any, NamedTuple
 
-import torch
 import transformers
 
+from srl_interp.options.choices import Size
 from srl_interp.support.errors import OptionError, check_choice, check_count
 
-from .plain import TOKENIZER_KEY
+from .names import TOKENIZER_KEY
+from .torch_state import seeded
 
 TOKENIZER = "google-bert/bert-base-uncased"
 VOCABULARY = 30522
 _PAD, _CLS, _SEP = 0, 101, 102
 
 
-class Size(NamedTuple):
+class Shape(NamedTuple):
     layers: int
     width: int
     heads: int
     dropout: float
 
 
-SIZES = {
-    "tiny": Size(2, 128, 2, 0.05),
-    "small": Size(4, 256, 4, 0.1),
-    "base": Size(6, 512, 8, 0.1),
-    "medium": Size(8, 768, 12, 0.1),
+SIZES: dict[str, Shape] = {
+    "tiny": Shape(2, 128, 2, 0.05),
+    "small": Shape(4, 256, 4, 0.1),
+    "base": Shape(6, 512, 8, 0.1),
+    "medium": Shape(8, 768, 12, 0.1),
 }
 
 
 def custom_gpt(
-    size: str = "tiny",
+    size: Size = "tiny",
     *,
     layers: int | None = None,
     width: int | None = None,
@@ -39,12 +40,26 @@ def custom_gpt(
     context: int = 512,
     seed: int = 42,
 ) -> Any:
-    """An untrained `GPT2LMHeadModel` of size "tiny", "small", "base" or "medium".
+    """Make one of the first paper's small GPTs, untrained.
 
-    `layers`, `width`, `heads` and `dropout` override the size's. With another width, heads are 64 wide if they can be.
+    Args:
+        size: The paper's size.
+        layers: The number of blocks, in place of the size's.
+        width: The width, in place of the size's.
+        heads: The number of attention heads. By default they are 64 wide, if the width allows.
+        dropout: The dropout rate, in place of the size's.
+        context: The most tokens that it takes.
+        seed: Fixes the weights.
+
+    Returns:
+        A `GPT2LMHeadModel` with BERT's uncased vocabulary.
+
+    Example:
+        >>> si.custom_gpt("tiny").num_parameters(exclude_embeddings=True)
+        396800
     """
-    check_choice("size", size := str(size).lower(), SIZES)
-    preset = SIZES[size]
+    check_choice("size", name := str(size).lower(), SIZES)
+    preset = SIZES[name]
     width = preset.width if width is None else check_count("width", width)
     heads = (width // 64 if width % 64 == 0 else 1) if heads is None else check_count("heads", heads)
     dropout = preset.dropout if dropout is None else dropout
@@ -66,6 +81,5 @@ def custom_gpt(
         eos_token_id=_SEP,
         **{TOKENIZER_KEY: TOKENIZER},
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         return transformers.GPT2LMHeadModel(config)

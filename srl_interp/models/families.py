@@ -1,86 +1,113 @@
-"""One adapter per family: what its sites are called, and how its norms are wired."""
+"""What is known about each family of models, as data: its wiring, where its parts are, and what it can be used for."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from srl_interp.support.errors import ModelError, check_choice
+from srl_interp.support.errors import ModelError
 
-SITES = {
-    "neurons": "blocks.{}.mlp.hook_post",
-    "mlp": "blocks.{}.hook_mlp_out",
-    "heads": "blocks.{}.attn.hook_z",
-    # On RoBERTa, `hook_attn_out` comes after the residual add and the norm: zeroing it erases the stream.
-    "attention": "blocks.{}.attn.o.hook_out",
-    "residual": "blocks.{}.hook_resid_post",
-    "input": "blocks.{}.hook_resid_pre",
+Capability = Literal["components", "decomposition", "training"]
+_NEEDED_FOR: dict[Capability, str] = {
+    "components": "editing attention heads and whole attention or MLP outputs",
+    "decomposition": "contextual decomposition, whose rules do not cover its blocks",
+    "training": "silencing neurons or training single blocks",
 }
-_HOOKED_TRANSFORMER_SITES = SITES | {"attention": "blocks.{}.hook_attn_out"}
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Module paths in a `transformers` model: of the blocks below the backbone, and of two parts of each block."""
+
+    blocks: str
+    mlp_in: str
+    mlp_out: str
 
 
 @dataclass(frozen=True)
 class Family:
-    """`verified` families have tests for every site. Others get neuron sites only, checked as they load."""
+    """A family of models that share an architecture.
+
+    Attributes:
+        name: What results call it.
+        architecture: Its `transformers` class with a language-model head.
+        causal: Whether it is a decoder. Otherwise it is an encoder, whose input is framed by CLS and SEP.
+        norm: The kind of its norms.
+        norm_after: Norms follow each residual add, with one on the embeddings and none at the end.
+        mlp: Whether a neuron is an activation, or an activation times a second projection.
+        attention: Whether each head has keys and values of its own.
+        positions_after_padding: Position numbers start after the padding token's id, which shortens the context.
+        paths: Where its parts are, if that is known.
+        capabilities: What it offers beyond neurons and the residual stream, which every family has.
+    """
 
     name: str
     architecture: str = ""
     causal: bool = True
-    verified: bool = True
+    norm: Literal["layer", "rms"] = "layer"
     norm_after: bool = False
-    """Norms follow each residual add, with one on the embeddings and none at the end."""
+    mlp: Literal["plain", "gated"] = "plain"
+    attention: Literal["multi-head", "grouped"] = "multi-head"
+    positions_after_padding: bool = False
+    paths: Paths | None = None
+    capabilities: frozenset[Capability] = frozenset()
+
+    @property
+    def verified(self) -> bool:
+        """Whether tests cover its sites. Any other family is checked as it loads."""
+        return self.paths is not None
+
+    def require(self, capability: Capability) -> None:
+        """Raise `ModelError` unless the family has the capability."""
+        if capability not in self.capabilities:
+            able = ", ".join(family.name for family in FAMILIES.values() if capability in family.capabilities)
+            has = ", ".join(["neurons", *sorted(self.capabilities)])
+            raise ModelError(
+                f"The architecture {self.name!r} lacks the capability {capability!r}, which is needed for "
+                f"{_NEEDED_FOR[capability]}. It offers only {has} and the residual stream. These have it: {able}."
+            )
 
 
+_EVERYTHING = frozenset(_NEEDED_FOR)
 FAMILIES = {
-    "gpt2": Family("gpt2", "GPT2LMHeadModel"),
-    "gpt_neox": Family("pythia", "GPTNeoXForCausalLM"),
-    "roberta": Family("roberta", "RobertaForMaskedLM", causal=False, norm_after=True),
+    "gpt2": Family("gpt2", "GPT2LMHeadModel", paths=Paths("h", "mlp.c_fc", "mlp.c_proj"), capabilities=_EVERYTHING),
+    "gpt_neox": Family(
+        "pythia",
+        "GPTNeoXForCausalLM",
+        paths=Paths("layers", "mlp.dense_h_to_4h", "mlp.dense_4h_to_h"),
+        capabilities=_EVERYTHING,
+    ),
+    "roberta": Family(
+        "roberta",
+        "RobertaForMaskedLM",
+        causal=False,
+        norm_after=True,
+        positions_after_padding=True,
+        paths=Paths("encoder.layer", "intermediate.dense", "output.dense"),
+        capabilities=_EVERYTHING,
+    ),
 }
+"""By the `model_type` of a `transformers` config."""
 
 
 def family_of_config(config: Any) -> Family:
+    """The family of a `transformers` config. A decoder that is not listed gets one with no capabilities."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as DECODERS
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as ENCODERS
 
     kind = config.model_type
-    if kind in FAMILIES and not (kind == "roberta" and config.is_decoder):
+    if kind in FAMILIES and (FAMILIES[kind].causal or not config.is_decoder):
         return FAMILIES[kind]
     if kind in ENCODERS or kind not in DECODERS or getattr(config, "is_encoder_decoder", False):
         raise ModelError(
             f"The architecture {kind!r} is not supported. Use GPT-2, Pythia, RoBERTa, a custom GPT, "
             "or another decoder that TransformerLens knows."
         )
-    return Family(kind, DECODERS[kind], verified=False)
+    return Family(kind, DECODERS[kind])
 
 
-def is_bridge(model: object) -> bool:
-    return any(base.__name__ == "TransformerBridge" for base in type(model).__mro__)
-
-
-def is_wrapped(model: object) -> bool:
-    """Whether this is a TransformerLens model. Goes by name, since 4.x raises on asking for `HookedTransformer`."""
-    return is_bridge(model) or any(base.__name__ == "HookedTransformer" for base in type(model).__mro__)
-
-
-def family_of(hooked: Any) -> Family:
-    if is_bridge(hooked):
-        return family_of_config(hooked.original_model.config)
-    cfg = hooked.cfg
-    if cfg.attn_only or cfg.attention_dir != "causal":
-        raise ModelError("This HookedTransformer is not a causal decoder with MLPs, so it has no neurons to study.")
-    # A HookedTransformer built from a bare config names no architecture, and has GPT-2's wiring by default.
-    plain = cfg.normalization_type in ("LN", "LNPre") and not cfg.gated_mlp and not cfg.post_embedding_ln
-    architecture = cfg.original_architecture or (FAMILIES["gpt2"].architecture if plain else "")
-    known = (family for family in FAMILIES.values() if family.architecture == architecture)
-    return next(known, Family(architecture or "unknown", architecture, verified=False))
-
-
-def site_name(hooked: Any, site: str, layer: int) -> str:
-    """The hook name of a site such as `"neurons"` in a block, on either TransformerLens back end."""
-    check_choice("site", site, SITES)
-    if not 0 <= layer < hooked.cfg.n_layers:
-        raise ModelError(f"There is no block {layer}: this model has blocks 0 to {hooked.cfg.n_layers - 1}.")
-    if site in ("attention", "heads", "mlp") and not (family := family_of(hooked)).verified:
-        raise ModelError(
-            f"For the architecture {family.name!r} only neurons and the residual stream are supported. "
-            "Components and heads need GPT-2, Pythia, RoBERTa or a custom GPT."
-        )
-    return (SITES if is_bridge(hooked) else _HOOKED_TRANSFORMER_SITES)[site].format(layer)
+def context_length(config: Any) -> int:
+    """The most tokens that a model with this `transformers` config takes."""
+    length = getattr(config, "max_position_embeddings", None) or 2048
+    if config.model_type in FAMILIES and FAMILIES[config.model_type].positions_after_padding:
+        length -= config.pad_token_id + 1
+    # Within one window every block takes the same mask, which partial passes rely on.
+    return int(min(length, getattr(config, "sliding_window", None) or length))

@@ -6,7 +6,7 @@ import torch
 
 from srl_interp.support.hashing import digest
 
-from .plain import TOKENIZER_KEY
+from .names import TOKENIZER_KEY
 
 _OWN_LENS_HOOKS = ("transformer_lens.model_bridge.component_setup",)
 _OWN_TORCH_HOOKS = ("transformer_lens.model_bridge", "transformers.")

@@ -8,14 +8,15 @@ import torch
 
 from srl_interp.support.errors import ModelError, OptionError, check_choice, first_line
 
+from .backends import backend_of, is_wrapped
 from .checks import check_model, reference_state
 from .conversion import wrap
-from .families import is_bridge, is_wrapped
 from .identity import count_user_hooks
 from .model import Model
-from .plain import TOKENIZER_KEY, Plain, find_tokenizer, load_module, load_plain
-from .surgery import reinitialise
+from .names import TOKENIZER_KEY
+from .plain import Plain, find_tokenizer, load_module, load_plain, quiet_transformers
 from .tokenizers import load_tokenizer
+from .torch_state import seeded
 
 DTYPES = {"float32": torch.float32, "float64": torch.float64, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _SHORT_DTYPES = {"fp32": "float32", "fp64": "float64", "bf16": "bfloat16", "fp16": "float16"}
@@ -51,12 +52,19 @@ def load_model(
 
     Args:
         source: A hub id or short name (`name@revision` works), a folder, a `transformers` module, a
-            `TransformerBridge`, a `HookedTransformer`, or an earlier result of this function. A module is copied.
-            A TransformerLens model is used as it is, with its hooks, unless its device or dtype has to change.
+            `TransformerBridge`, a `HookedTransformer`, or an earlier result of this function. A module is copied. A
+            TransformerLens model is used as it is, with its hooks, unless its device or dtype has to change.
         tokenizer: A tokenizer, or its name or folder. By default, the one that the model names.
         revision: A branch, tag or commit on the hub.
         device: By default CUDA, else MPS, else the CPU. A TransformerLens model stays where it is.
         dtype: float32 by default, whatever the checkpoint holds.
+
+    Returns:
+        A `Model`, which every analysis takes.
+
+    Example:
+        >>> si.load_model("pythia-70m", device="cpu").dtype
+        torch.float32
     """
     if isinstance(source, Model) or is_wrapped(source):
         if revision:
@@ -94,7 +102,8 @@ def _adopt(source: Any, tokenizer: Any, device: str | torch.device | None, dtype
         if tokenizer is not None:
             model = replace(model, tokenizer=load_tokenizer(tokenizer, model.hooked.cfg.d_vocab))
     else:
-        config = source.original_model.config if is_bridge(source) else None
+        plain = backend_of(source).plain
+        config = getattr(plain, "config", None)
         given = tokenizer if tokenizer is not None else source.tokenizer
         given = given if given is not None else getattr(source.cfg, "tokenizer_name", None)
         weights = (p.numel() for name, p in source.named_parameters() if ".qkv." not in name)
@@ -104,7 +113,7 @@ def _adopt(source: Any, tokenizer: Any, device: str | torch.device | None, dtype
             getattr(config, "name_or_path", "") or source.cfg.model_name,
             getattr(config, "_commit_hash", None),
             sum(weights),
-            has_language_head=not getattr(getattr(source, "original_model", None), "srl_interp_headless", False),
+            has_language_head=not getattr(plain, "srl_interp_headless", False),
         )
         # Half precision on a CPU is slow and inexact, and is seldom what was meant.
         dtype = dtype or (None if model.device.type == "cpu" and model.dtype == torch.float16 else model.dtype)
@@ -113,7 +122,7 @@ def _adopt(source: Any, tokenizer: Any, device: str | torch.device | None, dtype
     if (place, wanted) != (model.device, model.dtype):
         moved = copy.deepcopy(model.hooked)
         for target in (place, wanted):
-            moved = moved.to(target, print_details=False) if not is_bridge(moved) else moved.to(target)
+            backend_of(moved).move(target)
         model = replace(model, hooked=moved)
     if not isinstance(source, Model) and not model.family.verified:
         check_model(model, None)
@@ -121,23 +130,32 @@ def _adopt(source: Any, tokenizer: Any, device: str | torch.device | None, dtype
 
 
 def to_hooked(model: Any, *, tokenizer: Any = None) -> Any:
-    """The TransformerLens model, for your own hooks: a `TransformerBridge` on 4.x, a `HookedTransformer` on 3.9.
+    """Get the TransformerLens model, for your own hooks.
 
-    Weights are unprocessed. Every verb accepts the result, and applies the hooks that you add to it.
+    Its weights are unprocessed. Every verb accepts it, and applies the hooks that you add to it.
+
+    Args:
+        model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
+        tokenizer: A tokenizer, or its name or folder, for a model that names none.
+
+    Returns:
+        A `TransformerBridge` on TransformerLens 4, or a `HookedTransformer` on 3.9.
+
+    Example:
+        >>> model = si.to_hooked("pythia-70m")
+        >>> model("The cook left").ndim
+        3
     """
     if is_wrapped(model):
         return model
     config = getattr(model, "config", None)
     if config is not None and tokenizer is None and not _names_tokenizer(config):
-        return wrap(load_module(model)[0].to(choose_device()))
+        return wrap(load_module(model).module.to(choose_device()))
     loaded = load_model(model, tokenizer=tokenizer)
     if loaded.hooked.tokenizer is None:
         own = copy.deepcopy(loaded.tokenizer.source)
         own.pad_token = own.pad_token or own.eos_token or own.sep_token
-        if is_bridge(loaded.hooked):
-            loaded.hooked.tokenizer = own
-        else:
-            loaded.hooked.set_tokenizer(own)
+        loaded.backend.give_tokenizer(own)
     return loaded.hooked
 
 
@@ -147,12 +165,6 @@ def _names_tokenizer(config: Any) -> bool:
 
 def untrained_twin(model: Model, seed: int) -> Model:
     """The same architecture and tokenizer with fresh weights: what a probe finds without any learning."""
-    name = f"{model.name} (untrained)"
-    if is_bridge(model.hooked):
-        module = reinitialise(model.hooked.original_model, seed).to(model.dtype)
-        return wrap_plain(Plain(module, model.tokenizer, name), model.device)
-    cfg = copy.deepcopy(model.hooked.cfg)
-    cfg.init_weights, cfg.tokenizer_name, cfg.seed, cfg.initializer_range = True, None, None, 0.02
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        return Model(type(model.hooked)(cfg).eval(), model.tokenizer, name, parameters=model.parameters)
+    with quiet_transformers(), seeded(seed):
+        hooked = model.backend.untrained(seed)
+    return Model(hooked, model.tokenizer, f"{model.name} (untrained)", parameters=model.parameters)

@@ -13,9 +13,9 @@ from torch import Tensor
 from srl_interp.support.errors import ModelError
 from srl_interp.support.hashing import digest
 
-from .families import Family, family_of, is_bridge
-from .identity import count_user_hooks, describe_config, hash_weights
-from .plain import context_length
+from .backends import Backend, backend_of
+from .families import Family
+from .identity import count_user_hooks, hash_weights
 from .tokenizers import Tokenizer
 
 Hook = tuple[str, Callable[..., Any]]
@@ -30,10 +30,15 @@ class _ReachedBlocks(Exception):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """What `load_model` returns. `hooked` is the TransformerLens model.
+    """A loaded model with its tokenizer, as `load_model` returns it. `hooked` is the TransformerLens model.
 
     A *layer* that is read counts the blocks before it: 0 is the embeddings, and `n_layers` is the final state,
     after a decoder's last norm. Blocks themselves, and so neurons, are numbered from 0.
+
+    Example:
+        >>> model = si.load_model("pythia-70m")
+        >>> model.family.name, model.causal
+        ('pythia', True)
     """
 
     hooked: Any
@@ -48,10 +53,15 @@ class Model:
     family: Family = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "family", family_of(self.hooked))
+        object.__setattr__(self, "family", self.backend.family)
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {self.n_layers} layers, width {self.d_model}, {self.dtype}, {self.device})"
+
+    @property
+    def backend(self) -> Backend:
+        """What differs between TransformerLens's two kinds of model."""
+        return backend_of(self.hooked)
 
     @property
     def causal(self) -> bool:
@@ -75,8 +85,7 @@ class Model:
 
     @property
     def context(self) -> int:
-        bridge = is_bridge(self.hooked)
-        return context_length(self.hooked.original_model.config) if bridge else int(self.hooked.cfg.n_ctx)
+        return self.backend.context
 
     @property
     def device(self) -> torch.device:
@@ -90,23 +99,14 @@ class Model:
     @property
     def processing(self) -> str:
         """Whether TransformerLens folded or centred the weights, which changes hidden states."""
-        if is_bridge(self.hooked):
-            return "compatibility mode" if self.hooked.compatibility_mode else "none"
-        if self.hooked.cfg.normalization_type in ("LNPre", "RMSPre"):
-            return "folded"
-        embedding = self.hooked.W_E[:64].float()
-        return "centred" if embedding.mean(-1).abs().max() < 1e-5 * embedding.abs().max() else "none"
+        return self.backend.processing
 
     def has_user_hooks(self) -> bool:
         return self.carries_hooks or count_user_hooks(self.hooked) > 0
 
     def fingerprint(self) -> str:
         """A hash of what the model computes. It is taken anew each time, since weights can change in place."""
-        if is_bridge(self.hooked):
-            config = describe_config(self.hooked.original_model.config)
-        else:
-            config = {key: value for key, value in vars(self.hooked.cfg).items() if "name" not in key}
-        return digest(hash_weights(self.hooked), config, self.processing, self.device.type)[:16]
+        return digest(hash_weights(self.hooked), self.backend.settings(), self.processing, self.device.type)[:16]
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -183,10 +183,7 @@ class Model:
 
         try:
             with self.hooked.blocks[0].register_forward_pre_hook(intercept, with_kwargs=True, prepend=True):
-                if is_bridge(self.hooked):
-                    self.hooked.original_model(input_ids=tokens, attention_mask=mask.long(), use_cache=False)
-                else:
-                    self.hooked(tokens, attention_mask=mask.long())
+                self.backend.start_pass(tokens, mask.long())
         except _ReachedBlocks as reached:
             return reached.args[0], reached.args[1]
         raise ModelError(f"{self.name} never called its first block, so it cannot be analysed.")
@@ -194,14 +191,12 @@ class Model:
     def unembed(self, final: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch vocabulary"]:
         if not self.has_language_head:
             raise ModelError(f"{self.name} came without a language-model head, so it has no next-token scores.")
-        head = self.hooked.unembed if self.causal else self.hooked.original_model.lm_head
+        to_logits = self.hooked.unembed if self.causal else self.backend.plain.lm_head
         with self.hooks([]):
-            logits: Tensor = head(final[None])[0]
+            logits: Tensor = to_logits(final[None])[0]
         return logits
 
     def unembedding(self, token: int) -> tuple[Float[Tensor, "width 1"], Float[Tensor, " 1"] | None]:
         """The weight and bias that give one token's logit from a decoder's final state."""
-        if is_bridge(self.hooked):
-            head = self.hooked.unembed.original_component
-            return head.weight[token, :, None], None if head.bias is None else head.bias[token, None]
-        return self.hooked.W_U[:, token, None], self.hooked.b_U[token, None]
+        weight, bias = self.backend.unembedding()
+        return weight[token, :, None], None if bias is None else bias[token, None]

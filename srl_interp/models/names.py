@@ -13,6 +13,8 @@ SHORT_NAMES = {
     "distilgpt2": "distilbert/distilgpt2",
     "bert-base-uncased": "google-bert/bert-base-uncased",
 }
+TOKENIZER_KEY = "srl_interp_tokenizer"
+"""A config entry that names the tokenizer of a model that has no folder yet."""
 
 
 def is_short_name(source: object) -> bool:

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 
 from srl_interp.support.errors import ModelError, first_line
 
-from .families import Family, family_of_config, is_wrapped
-from .names import split_revision
+from .backends import is_wrapped
+from .families import Family, context_length, family_of_config
+from .initialisation import language_model_class
+from .names import TOKENIZER_KEY, split_revision
 from .tokenizers import Tokenizer, load_tokenizer
-
-TOKENIZER_KEY = "srl_interp_tokenizer"
-"""A config entry that names the tokenizer of a model that has no folder yet."""
+from .torch_state import seeded
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,12 @@ class Plain:
         config = self.module.config
         return int(getattr(config, "intermediate_size", None) or config.n_inner or 4 * config.hidden_size)
 
-
-def context_length(config: Any) -> int:
-    length = getattr(config, "max_position_embeddings", None) or 2048
-    if "roberta" in config.model_type:  # its positions start after the padding index
-        length -= config.pad_token_id + 1
-    # Within one window every block takes the same mask, which partial passes rely on.
-    return int(min(length, getattr(config, "sliding_window", None) or length))
+    def save(self, folder: Path) -> None:
+        """Write an ordinary Hugging Face folder."""
+        module = self.module.base_model if getattr(self.module, "srl_interp_headless", False) else self.module
+        with quiet_transformers():
+            module.save_pretrained(folder)
+            self.tokenizer.save(folder)
 
 
 @contextmanager
@@ -75,17 +74,11 @@ def quiet_transformers() -> Iterator[None]:
         logging._tqdm_active = bars
 
 
-def _language_model_class(config: Any) -> Any:
-    causal = family_of_config(config).causal
-    return transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
-
-
 def _from_pretrained(name: str, revision: str | None, dtype: torch.dtype, headless: bool) -> Any:
     try:
-        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+        with quiet_transformers(), seeded(0):
             config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-            loader = transformers.AutoModel if headless else _language_model_class(config)
-            torch.manual_seed(0)
+            loader = transformers.AutoModel if headless else language_model_class(config)
             module, report = loader.from_pretrained(name, revision=revision, dtype=dtype, output_loading_info=True)
     except ModelError:
         raise
@@ -115,9 +108,8 @@ def _commit(name: str) -> str | None:
 
 def _add_head(module: Any) -> Any:
     """TransformerLens wraps only language models, so a bare backbone gets a head that nothing reads."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        full = _language_model_class(module.config).from_config(module.config)
+    with seeded(0):
+        full = language_model_class(module.config).from_config(module.config)
     setattr(full, full.base_model_prefix, module.base_model)
     if getattr(full.base_model, "pooler", None) is not None:
         full.base_model.pooler = None
@@ -125,14 +117,22 @@ def _add_head(module: Any) -> Any:
     return full
 
 
+class Loaded(NamedTuple):
+    """A module in evaluation mode, with the name and the revision that results give it."""
+
+    module: Any
+    name: str
+    revision: str | None
+
+
 def load_module(
     source: Any, *, revision: str | None = None, dtype: torch.dtype = torch.float32, headless: bool = False
-) -> tuple[Any, str, str | None]:
-    """A private copy of a model in evaluation mode, with its name and revision."""
+) -> Loaded:
+    """Load or copy a model, so that the caller's is never changed."""
     if isinstance(source, str | os.PathLike):
         name, revision = split_revision(source, revision)
         module = _from_pretrained(name, revision, dtype, headless)
-        return module.eval(), name, revision or _commit(name)
+        return Loaded(module.eval(), name, revision or _commit(name))
     refuse_wrapped(source)
     if not isinstance(source, transformers.PreTrainedModel):
         raise ModelError(
@@ -147,11 +147,11 @@ def load_module(
         module = _add_head(module)
     config = source.config
     name = source.name_or_path or f"{config.model_type} ({config.num_hidden_layers} × {config.hidden_size})"
-    return module.to(dtype=dtype).eval(), name, getattr(config, "_commit_hash", None)
+    return Loaded(module.to(dtype=dtype).eval(), name, getattr(config, "_commit_hash", None))
 
 
 def refuse_wrapped(source: Any) -> None:
-    """Also catches the `transformers` module inside a bridge, which wrapping has rewritten."""
+    """Raise `ModelError` if TransformerLens has wrapped this model, or the bridge that holds it."""
     names = (name for name, _ in source.named_modules()) if isinstance(source, torch.nn.Module) else ()
     if is_wrapped(getattr(source, "hooked", source)) or any("_original_component" in name for name in names):
         raise ModelError(

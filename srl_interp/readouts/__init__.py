@@ -1,1 +1,1 @@
-"""What is read from hidden states: span probes, heads, their metrics and floors."""
+"""What is read from hidden states: span probes, the tagger and the proto-role classifier, with their measures."""

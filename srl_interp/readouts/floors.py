@@ -27,7 +27,7 @@ class Window:
         words = word_spans(item.example.sentence)
         origin = _origin(item, self.anchor)
         chosen = words[max(0, origin + self.first) : max(0, origin + self.last)]
-        return score_span(item, (chosen[0][0], chosen[-1][1]), metric)[0] if chosen else 0.0
+        return score_span(item, (chosen[0][0], chosen[-1][1]), metric) if chosen else 0.0
 
 
 def _origin(item: Encoded, anchor: str) -> int:
@@ -63,7 +63,7 @@ def score_floors(
     - best position: the window from the verb, the start or the end that did best on the role's training questions.
     """
     verbs = all(item.example.predicate_span for item in scored)
-    floors = {"whole sentence": [score_span(item, (0, len(item.example.sentence)), metric)[0] for item in scored]}
+    floors = {"whole sentence": [score_span(item, (0, len(item.example.sentence)), metric) for item in scored]}
     if verbs:
         before, after = Window("verb", -5, 0), Window("verb", 1, 9)
         floors["verb window"] = [(before if i.example.role == "Agent" else after).score(i, metric) for i in scored]

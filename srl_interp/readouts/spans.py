@@ -1,7 +1,9 @@
-"""Linear start and end heads, and decoding the best span from their scores."""
+"""What every readout of spans shares: decoding the best span from start and end scores, and scoring it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -9,13 +11,16 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from srl_interp.engine.batching import Batch
-from srl_interp.models.model import Model, States
-from srl_interp.support.errors import ModelError
+from srl_interp.engine.cache import Arrays
+from srl_interp.engine.encoding import Encoded
+from srl_interp.engine.runner import Evidence
+from srl_interp.models.model import States
+from srl_interp.results.measures import F1, LOG_PROB
 
-from .heads import head_path, load_tensors
-from .metrics import score_span
+from .base import Fitting, Readout, Scores
+from .floors import score_floors
+from .metrics import score_spans
 
-SPAN_HEAD = "span-head"
 LogProbs = Float[Tensor, "*batch position 2"]
 
 
@@ -29,77 +34,86 @@ def best_spans(scores: LogProbs) -> Int[Tensor, "*batch 2"]:
 
 
 def sentence_log_probs(logits: LogProbs, batch: Batch) -> LogProbs:
+    """A log-softmax over each sentence's tokens, so that the question and the padding can be no answer."""
     return logits.masked_fill(~batch.sentence[..., None], -torch.inf).log_softmax(-2)
 
 
 def gold_log_prob(log_probs: LogProbs, batch: Batch) -> Float[Tensor, "*batch"]:
+    """The log-probability of the gold span's start, plus that of its end."""
     index = batch.gold[:, None].expand(*log_probs.shape[:-2], 1, 2)
     return log_probs.gather(-2, index).sum((-2, -1))
 
 
-@dataclass(frozen=True)
-class Scores:
-    """A row for each seed's head and a column for each question. Spans count sentence tokens; F1 is in points."""
-
-    f1: Float[np.ndarray, "seed question"]
-    exact: Float[np.ndarray, "seed question"]
-    log_prob: Float[np.ndarray, "seed question"]
-    first: Int[np.ndarray, "seed question"]
-    last: Int[np.ndarray, "seed question"]
-
-    @classmethod
-    def join(cls, parts: Sequence["Scores"], axis: int = 1) -> "Scores":
-        return cls(*(np.concatenate([getattr(part, f.name) for part in parts], axis) for f in fields(cls)))
-
-    def take(self, columns: np.ndarray) -> "Scores":
-        return Scores(*(values[:, columns] for values in vars(self).values()))
-
-    @classmethod
-    def gather(cls, batches: Sequence[tuple[list[int], "Scores"]]) -> "Scores":
-        """Put the batches of a sorted pass back in the questions' order."""
-        order = np.argsort(np.concatenate([rows for rows, _ in batches]))
-        return cls.join([scores for _, scores in batches]).take(order)
+def span_evidence(log_probs: Float[Tensor, "seed batch position 2"], batch: Batch) -> Evidence:
+    """The gold span's log-probability, and the best span's first and last token, counted within the sentence."""
+    first, last = (best_spans(log_probs.detach()) - batch.starts[:, None]).unbind(-1)
+    return {"log_prob": gold_log_prob(log_probs, batch), "first": first, "last": last}
 
 
-def score_batch(log_probs: Float[Tensor, "seed batch position 2"], batch: Batch, metric: str) -> Scores:
-    starts = np.array([item.start for item in batch.items])
-    spans = best_spans(log_probs).cpu().numpy() - starts[:, None]
-    pairs = np.array(
-        [
-            [score_span(item, item.characters(*span), metric) for item, span in zip(batch.items, row, strict=True)]
-            for row in spans.tolist()
-        ]
-    )
-    log_prob = gold_log_prob(log_probs, batch).cpu().double().numpy()
-    return Scores(pairs[..., 0], pairs[..., 1], log_prob, spans[..., 0], spans[..., 1])
+def span_scores(evidence: Arrays, items: Sequence[Encoded], metric: str) -> Scores:
+    """Add F1 and exact match, in points, to the evidence."""
+    f1 = score_spans(items, evidence["first"], evidence["last"], metric)
+    return {**evidence, "f1": f1, "exact_match": 100.0 * (f1 == 100)}
+
+
+def span_texts(items: Sequence[Encoded], scores: Scores) -> list[str]:
+    """The words of the first seed's best spans."""
+    spans = zip(items, scores["first"][0], scores["last"][0], strict=True)
+    return [item.example.sentence[slice(*item.characters(first, last))] for item, first, last in spans]
 
 
 @dataclass(frozen=True)
-class SpanReadout:
-    """Heads for each seed and each of `roles`; with no roles, one head answers every question.
+class SpanReadout(Readout):
+    """A readout that answers a question with a span of the sentence. A subclass says how tokens are scored.
 
-    Standardisation is folded into the weights. There is no bias, since a softmax over positions cancels it.
+    Attributes:
+        weights: What was fitted, by name.
+        roles: The roles that have weights of their own. With none, all questions share them.
+        metric: What F1 counts.
     """
 
-    weight: Float[Tensor, "seed role width 2"]
+    shown, judged, also = F1, LOG_PROB, ("exact_match",)
+
+    weights: Mapping[str, Tensor]
     roles: tuple[str, ...] = ()
+    metric: str = "words"
+
+    @abstractmethod
+    def logits(self, states: States, batch: Batch) -> Float[Tensor, "seed batch position 2"]:
+        """Each token's score as the span's start and as its end."""
+
+    def role_numbers(self, batch: Batch) -> Int[Tensor, " batch"]:
+        """Which role's weights answer each question."""
+        return batch.numbered(self.roles, lambda item: self.roles.index(item.example.role) if self.roles else 0)
 
     def log_probs(self, states: States, batch: Batch) -> Float[Tensor, "seed batch position 2"]:
-        heads = [self.roles.index(item.example.role) if self.roles else 0 for item in batch.items]
-        logits = torch.einsum("bpw,sbwk->sbpk", states, self.weight.to(states)[:, heads])
-        return sentence_log_probs(logits, batch)
+        """Each sentence token's log-probability of being the span's start, and its end."""
+        return sentence_log_probs(self.logits(states, batch), batch)
 
-    def score(self, states: States, batch: Batch, metric: str) -> Scores:
-        return score_batch(self.log_probs(states, batch), batch, metric)
+    def state(self) -> Arrays:
+        return {name: weight.cpu().numpy() for name, weight in self.weights.items()}
 
+    @classmethod
+    def restore(cls, state: Arrays, fitting: Fitting) -> Self:
+        return cls.fitted({name: torch.from_numpy(values) for name, values in state.items()}, fitting)
 
-def has_span_head(model: Model) -> bool:
-    return model.folder is not None and head_path(model.folder, SPAN_HEAD).is_file()
+    @classmethod
+    def fitted(cls, weights: Mapping[str, Tensor], fitting: Fitting) -> Self:
+        """The readout with these weights, on the model's device."""
+        placed = {name: weight.to(fitting.model.device) for name, weight in weights.items()}
+        return cls(placed, fitting.roles, fitting.protocol.metric)
 
+    def key(self) -> Any:
+        return [*super().key(), self.roles]
 
-def find_span_head(model: Model) -> SpanReadout:
-    if model.folder is None or not has_span_head(model):
-        raise ModelError(f"{model.name} has no span head of its own. Pass the folder that finetune wrote.")
-    return SpanReadout(
-        load_tensors(head_path(model.folder, SPAN_HEAD), SPAN_HEAD)[0]["weight"].T[None, None].contiguous()
-    )
+    def evidence(self, states: States, batch: Batch) -> Evidence:
+        return span_evidence(self.log_probs(states, batch), batch)
+
+    def score(self, evidence: Arrays, items: Sequence[Encoded]) -> Scores:
+        return span_scores(evidence, items, self.metric)
+
+    def floors(self, train: Sequence[Encoded], scored: Sequence[Encoded]) -> dict[str, np.ndarray]:
+        return score_floors(train, scored, self.metric)
+
+    def answers(self, items: Sequence[Encoded], scores: Scores) -> list[str]:
+        return span_texts(items, scores)

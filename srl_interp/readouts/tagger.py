@@ -17,10 +17,9 @@ from srl_interp.data.propositions import Argument, tags_to_arguments
 from srl_interp.engine.batching import map_rows, pad
 from srl_interp.models.names import split_revision
 from srl_interp.models.plain import Plain, load_plain
-from srl_interp.models.surgery import save_plain
 from srl_interp.support.errors import ModelError
 
-from .heads import head_path, load_tensors, save_tensors
+from .tensor_files import load_tensors, save_tensors, tensor_path
 
 KIND = "tagger-head"
 _REACH = 24
@@ -98,11 +97,11 @@ class Tagger(torch.nn.Module):
         return [tags_to_arguments([self.tags[tag] for tag in path]) for path in paths]
 
     def save(self, folder: Path) -> None:
-        save_plain(self.plain, folder)
-        save_tensors(head_path(folder, KIND), KIND, self.head.state_dict(), {"tags": self.tags})
+        self.plain.save(folder)
+        save_tensors(tensor_path(folder, KIND), KIND, self.head.state_dict(), {"tags": self.tags})
 
     def resume_head(self, folder: Path) -> None:
-        weights, about = load_tensors(head_path(folder, KIND), KIND)
+        weights, about = load_tensors(tensor_path(folder, KIND), KIND)
         if tuple(about["tags"]) != self.tags:
             raise ModelError(f"The tagger in {folder} has other labels than this data. Start from a plain encoder.")
         self.head.load_state_dict(weights)
@@ -110,9 +109,9 @@ class Tagger(torch.nn.Module):
     @classmethod
     def load(cls, source: Any) -> "Tagger":
         folder = Path(split_revision(source, None)[0]) if isinstance(source, str | os.PathLike) else None
-        if folder is None or not head_path(folder, KIND).is_file():
+        if folder is None or not tensor_path(folder, KIND).is_file():
             raise ModelError(f"{source!s:.80} is not a tagger. Pass the folder that train_tagger wrote.")
-        weights, about = load_tensors(head_path(folder, KIND), KIND)
+        weights, about = load_tensors(tensor_path(folder, KIND), KIND)
         with torch.random.fork_rng(devices=[]):
             tagger = cls(load_plain(folder, headless=True), about["tags"])
         tagger.head.load_state_dict(weights)

@@ -6,22 +6,23 @@ from dataclasses import dataclass
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.figures.ablation import draw_ablation
+from srl_interp.figures.removal import draw_ablation
 from srl_interp.stats.verdicts import Finding
 
-from .base import Result, bracket, signed
+from .base import Result
 from .provenance import resampled
+from .wording import bracket, signed
 
 _MATTER = {
-    "harms": "Yes. Removing them harms {role} more than removing matched random neurons does",
-    "helps": "In reverse. Removing them helps {role}, compared with removing matched random neurons",
-    "negligible": "No. Their effect on {role} is negligible: within {margin:g} nats of that of matched random neurons",
-    "inconclusive": "Inconclusive. Their effect on {role} cannot be told from that of matched random neurons",
+    "harms": "Yes. Removing them harms {role} more than removing matched random {noun} does",
+    "helps": "In reverse. Removing them helps {role}, compared with removing matched random {noun}",
+    "negligible": "No. Their effect on {role} is negligible: within {margin:g} {unit} of that of matched random {noun}",
+    "inconclusive": "Inconclusive. Their effect on {role} cannot be told from that of matched random {noun}",
 }
 _SPECIFIC = {
     "harms": "Yes. Removing them harms {role} more than it harms the other roles",
     "helps": "No. Removing them costs {role} less than it costs the other roles",
-    "negligible": "No. The difference between {role} and the other roles is negligible: within {margin:g} nats",
+    "negligible": "No. The difference between {role} and the other roles is negligible: within {margin:g} {unit}",
     "inconclusive": "Inconclusive. The loss on {role} cannot be told from the loss on the other roles",
 }
 
@@ -43,25 +44,27 @@ class Effect:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Do the neurons matter, and are they specific to the role? `str()` answers in plain words."""
+    """Whether the removed `noun` matter, and whether they are specific to the role. `str()` answers in plain words."""
 
     role: str
     matter: Finding
     specific: Finding
+    noun: str = "neurons"
+    unit: str = "nats"
 
     def _answer(self, finding: Finding, wording: Mapping[str, str]) -> str:
         if finding.estimate is None:
             return f"Inconclusive: {finding.reason}."
         rank = "" if finding.rank_p is None else f", rank p = {finding.rank_p:.3g}"
         return (
-            f"{wording[finding.answer].format(role=self.role, margin=finding.margin)} "
-            f"({signed(finding.estimate, 3)} nats, 95% interval {bracket(finding.interval, 3)}{rank}). "
-            f"This run could detect about {finding.detectable:.2g} nats."
+            f"{wording[finding.answer].format(role=self.role, margin=finding.margin, noun=self.noun, unit=self.unit)} "
+            f"({signed(finding.estimate, 3)} {self.unit}, 95% interval {bracket(finding.interval, 3)}{rank}). "
+            f"This run could detect about {finding.detectable:.2g} {self.unit}."
         )
 
     def __str__(self) -> str:
         return (
-            f"Do the neurons matter? {self._answer(self.matter, _MATTER)}\n"
+            f"Do the {self.noun} matter? {self._answer(self.matter, _MATTER)}\n"
             f"Are they specific to {self.role}? {self._answer(self.specific, _SPECIFIC)}"
         )
 
@@ -94,21 +97,30 @@ class Ablation(Result):
     controls: tuple[Mapping[int, tuple[int, ...]], ...] = ()
     refit: Effect | None = None
     lm_loss: Effect | None = None
+    removed: Mapping[int, tuple[int, ...]] | None = None
+
+    @property
+    def places(self) -> Mapping[int, tuple[int, ...]]:
+        """Block → the numbers of what was removed there, of whatever kind."""
+        return self.removed or self.neurons
 
     @property
     def title(self) -> str:
-        count = sum(map(len, self.neurons.values()))
+        count, noun = sum(map(len, self.places.values())), self.verdict.noun
         way = "Retrain ablation" if self.settings.get("retrain") else "Ablation"
-        return f"{way} of {count} {self.role} neuron{'s' * (count != 1)}, read at layer {self.layer}"
+        return (
+            f"{way} of {count} {self.role} {noun.removesuffix('s') if count == 1 else noun}, read at layer {self.layer}"
+        )
 
     def summary(self) -> pd.DataFrame:
+        shown = self.measures[0].label
         return pd.DataFrame(
             {
                 "questions": row["group"],
                 "n": row["n"],
-                "F1": f"{row['baseline']:.1f}",
+                shown: f"{row['baseline']:.1f}",
                 "ablated": f"{row['ablated']:.1f}",
-                "Δ F1": f"{signed(row['delta'])} {bracket((row['low'], row['high']))}",
+                f"Δ {shown}": f"{signed(row['delta'])} {bracket((row['low'], row['high']))}",
                 "random": signed(row["control_delta"]),
                 "Δ log-prob": f"{signed(row['log_prob_delta'], 3)} "
                 + bracket((row["log_prob_low"], row["log_prob_high"]), 3),
@@ -122,7 +134,7 @@ class Ablation(Result):
         lines.append(self.floors_line(self.floors))
         if refit := self.refit:
             lines.append(
-                f"A probe fitted again after the ablation scores {refit.ablated:.1f} F1: "
+                f"A probe fitted again after the ablation scores {refit.ablated:.1f} {self.measures[0].label}: "
                 f"{signed(refit.delta)} {bracket(refit.interval)} from the intact model's."
             )
         if loss := self.lm_loss:
@@ -140,4 +152,15 @@ class Ablation(Result):
 
     def figures(self) -> dict[str, go.Figure]:
         tables = self.to_frame(), self.to_frame("controls")
-        return {"ablation": draw_ablation(*tables, self.floors, self.role, self.title, self.source)}
+        return {
+            "ablation": draw_ablation(
+                *tables,
+                self.floors,
+                self.role,
+                self.verdict.noun,
+                self.measures[0].axis,
+                self.axes,
+                self.title,
+                self.source,
+            )
+        }

@@ -1,8 +1,7 @@
 """What every result can do: show itself, give its tables, and be saved and loaded."""
 
-import importlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,65 +9,37 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from srl_interp.figures.page import Section, write_image, write_page
 from srl_interp.support.errors import StorageError, check_choice
-from srl_interp.support.files import PathLike, format_header, read_json, write_json, write_text
-from srl_interp.support.folders import is_run, result_file
+from srl_interp.support.files import PathLike, format_header, write_json, write_text
+from srl_interp.support.folders import RESULT_VERSION
 from srl_interp.support.frozen import freeze
 from srl_interp.support.text import printable, spreadsheet_cell
 
+from .measures import F1, LOG_PROB, Measure
 from .provenance import named_revision
+from .tables import Table
 
-VERSION = 1
 DEFAULT_SEED = 42
-Table = Mapping[str, tuple[Any, ...]]
-"""Column → values."""
-
-# The kind that a file names → the module that defines it.
-_MODULES = {
-    "ablation": "ablation",
-    "training": "training",
-    "emergence": "training",
-    "tagging": "tagging",
-    "layer-probes": "layers",
-    "similarity": "layers",
-    "patching": "layers",
-    "neuron-map": "neurons",
-    "ablation-matrix": "effects",
-    "dose-curve": "effects",
-    "circuit": "effects",
-    "comparison": "effects",
-    "decomposition": "decomposition",
-    "explanation": "decomposition",
-    "proto-role-training": "proto_roles",
-    "contributions": "proto_roles",
-    "faithfulness": "proto_roles",
-    "sweep": "sweep",
-}
-_KINDS: dict[str, type["Result"]] = {}
 _BY_EXAMPLE = ("examples", "top_examples", "labels")
-
-
-def tabulate(rows: Iterable[Mapping[str, Any]] | pd.DataFrame) -> Table:
-    if isinstance(rows, pd.DataFrame):
-        return {str(name): tuple(rows[name].tolist()) for name in rows}
-    rows = list(rows)
-    return {name: tuple(row.get(name) for row in rows) for name in dict.fromkeys(key for row in rows for key in row)}
-
-
-def signed(value: float | None, digits: int = 1) -> str:
-    return "n/a" if value is None or value != value else f"{round(value, digits) + 0.0:+.{digits}f}"
-
-
-def bracket(interval: Iterable[float | None] | None, digits: int = 1) -> str:
-    return "[n/a]" if interval is None else f"[{', '.join(signed(bound, digits) for bound in interval)}]"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
-    """`settings` holds all that is needed to run it again. `warnings` limit how far it can be trusted."""
+    """What a verb returns: frozen figures and tables that print, draw and save themselves.
+
+    Attributes:
+        settings: All that `rerun` needs to run the study again.
+        warnings: What limits how far it can be trusted.
+        tables: Its tables by name. `to_frame` gives one as a DataFrame.
+
+    Example:
+        >>> result = si.decompose("pythia-70m", "The cook left")
+        >>> si.load_result(result.save("parts.json")) == result
+        True
+    """
 
     kind: ClassVar[str]
     rows_printed: ClassVar[int | None] = 60
@@ -76,9 +47,6 @@ class Result:
     settings: Mapping[str, Any]
     warnings: tuple[str, ...] = ()
     tables: Mapping[str, Table] = field(default_factory=dict)
-
-    def __init_subclass__(cls) -> None:
-        _KINDS[cls.kind] = cls
 
     def __post_init__(self) -> None:
         # As JSON would give them back, so that a loaded result equals the saved one.
@@ -91,6 +59,7 @@ class Result:
 
     @property
     def title(self) -> str:
+        """What was done, in a few words."""
         raise NotImplementedError
 
     def findings(self) -> list[str]:
@@ -105,9 +74,23 @@ class Result:
         """The table that is printed."""
         return self.to_frame()
 
-    @staticmethod
-    def floors_line(floors: Mapping[str, float]) -> str:
-        return f"No-model floors: {', '.join(f'{name} {f1:.1f}' for name, f1 in floors.items())} F1."
+    @property
+    def measures(self) -> tuple[Measure, Measure]:
+        """The readout's two measures: the one that is easiest to read, and the one that verdicts rest on."""
+        readout = self.settings.get("readout")
+        return (Measure(**readout["shown"]), Measure(**readout["judged"])) if readout else (F1, LOG_PROB)
+
+    @property
+    def axes(self) -> dict[str, str]:
+        """The axis title for a change in each measure, by the prefix of its columns in the table "main"."""
+        shown, judged = self.measures
+        return {"log_prob_": judged.change_axis, "": shown.change_axis}
+
+    def floors_line(self, floors: Mapping[str, float]) -> str:
+        """The scores of the rules that use no model, as a sentence."""
+        shown = self.measures[0]
+        listed = ", ".join(f"{name} {value:.{shown.digits}f}" for name, value in floors.items())
+        return f"No-model floors: {listed} {shown.label}." if floors else "This readout has no no-model floor."
 
     @property
     def source(self) -> str:
@@ -153,11 +136,11 @@ class Result:
         """The content of the result's file."""
         kept = {name: table for name, table in self.tables.items() if examples or name not in _BY_EXAMPLE}
         content = TypeAdapter(type(self)).dump_python(replace(self, tables=kept), mode="json", warnings=False)
-        return {**format_header("result", VERSION), "kind": self.kind, **freeze(content)}
+        return {**format_header("result", RESULT_VERSION), "kind": self.kind, **freeze(content)}
 
     def save(self, path: PathLike, *, examples: bool = True) -> Path:
         """Write JSON, atomically. `examples=False` leaves out the rows by example, which hold the corpus's text."""
-        return write_json(path, "result", VERSION, self.to_dict(examples=examples))
+        return write_json(path, "result", RESULT_VERSION, self.to_dict(examples=examples))
 
     def _shown(self) -> pd.DataFrame:
         def cell(value: Any) -> str:
@@ -208,24 +191,3 @@ class Result:
             frame = self.to_frame(name or ("examples" if "examples" in self.tables else "main"))
             return write_text(path, frame.map(spreadsheet_cell).rename(columns=spreadsheet_cell).to_csv(index=False))
         return write_image(self.plot(name), path)
-
-
-def load_result(path: PathLike) -> Result:
-    """Open a saved result of any kind. A folder that `--out` wrote works too."""
-    path = result_file(Path(path)) if Path(path).is_dir() else Path(path)
-    content = read_json(path, "result", VERSION)
-    kind = content.pop("kind", None)
-    if not isinstance(kind, str) or kind not in _MODULES:
-        raise StorageError(f"{path} holds a result of the unknown kind {kind!r:.40}. Upgrade srl-interp.")
-    if "folder" in content and path == result_file(path.parent) and is_run(path.parent):
-        content["folder"] = str(path.parent)  # a run's folder may have moved since
-    importlib.import_module(f"{__package__}.{_MODULES[kind]}")
-    try:
-        result = TypeAdapter(_KINDS[kind]).validate_python(content)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise StorageError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
-    for name, table in result.tables.items():
-        if len(set(map(len, table.values()))) > 1:
-            raise StorageError(f"{path} is damaged: the columns of its table {name!r} differ in length.")
-    return result

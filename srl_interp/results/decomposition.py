@@ -13,7 +13,8 @@ from srl_interp.figures.contributions import draw_shares, draw_words, shade_word
 from srl_interp.support.text import printable
 
 from .arrays import Array
-from .base import Result, signed
+from .base import Result
+from .wording import signed
 
 
 def health_line(rule: str, error: float | None, growth: float | None) -> str:
@@ -22,7 +23,9 @@ def health_line(rule: str, error: float | None, growth: float | None) -> str:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Decomposition(Result):
-    """`beta`, `gamma`, `delta` and `hidden` are read-only arrays [layer, position, width], with layers as in
+    """What `decompose` returns: the three parts of every hidden state.
+
+    `beta`, `gamma`, `delta` and `hidden` are read-only arrays [layer, position, width], with layers as in
     `transformers`' `hidden_states`. With several focus sets, `beta` and `gamma` have a first axis for them.
 
     `completeness_error` is the largest |β + γ + δ − z| relative to its layer's largest |z|, and `growth` the largest
@@ -72,7 +75,9 @@ class Decomposition(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Explanation(Result):
-    """`properties` holds the probability that each property is rated 4 or 5, and `predicted` those for which that is
+    """What `explain` returns: an argument's predicted properties, and each word's part in one.
+
+    `properties` holds the probability that each property is rated 4 or 5, and `predicted` those for which that is
     the likeliest class. `logit` is `property`'s high logit less the mean of its other two, and `bias` is its δ.
 
     "main" has each word's signed `contribution` (β) to that logit, and the same `per_token`.

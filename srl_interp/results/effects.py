@@ -8,8 +8,9 @@ import plotly.graph_objects as go
 
 from srl_interp.figures.effects import draw_circuit, draw_differences, draw_dose, draw_matrix
 
-from .base import Result, bracket, signed
+from .base import Result
 from .provenance import resampled
+from .wording import bracket, signed
 
 _EFFECT = ["delta", "low", "high", "log_prob_delta"]
 
@@ -29,7 +30,10 @@ def _judged(result: Result) -> pd.DataFrame:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class AblationMatrix(Result):
-    """ "main" has a row for each role ablated and role scored; the scored role "all" is overall F1."""
+    """What `ablation_matrix` returns: the effect of each role's removal on every role.
+
+    "main" has a row for each role ablated and role scored; the scored role "all" is overall F1.
+    """
 
     kind = "ablation-matrix"
 
@@ -44,7 +48,7 @@ class AblationMatrix(Result):
         return self.to_frame().pivot_table("delta", "ablated_role", "scored_role", sort=False).reset_index()
 
     def findings(self) -> list[str]:
-        rows, lines = _judged(self), ["The table gives the change in F1."]
+        rows, lines = _judged(self), [f"The table gives the change in {self.measures[0].label}."]
         if rows.empty:
             return [*lines, "Fewer than two random sets were run, so no cell has a verdict.", _interval_note(self)]
         for answer in ("harms", "helps"):
@@ -55,13 +59,17 @@ class AblationMatrix(Result):
     def figures(self) -> dict[str, go.Figure]:
         measures = {"log_prob": "log_prob_", "f1": ""}
         return {
-            name: draw_matrix(self.to_frame(), prefix, self.title, self.source) for name, prefix in measures.items()
+            name: draw_matrix(self.to_frame(), prefix, self.axes[prefix], self.title, self.source)
+            for name, prefix in measures.items()
         }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DoseCurve(Result):
-    """ "main" has a row for each dose: the first `count` of `ranking`, which holds (block, neuron)."""
+    """What `dose_curve` returns: the effect against the amount that is removed.
+
+    "main" has a row for each dose: the first `count` of `ranking`, which holds (block, neuron).
+    """
 
     kind = "dose-curve"
 
@@ -91,12 +99,17 @@ class DoseCurve(Result):
 
     def figures(self) -> dict[str, go.Figure]:
         axes = {"count": "count", "fraction": "percent"}
-        return {name: draw_dose(self.to_frame(), self.role, by, self.title, self.source) for name, by in axes.items()}
+        return {
+            name: draw_dose(self.to_frame(), self.role, by, self.axes, self.title, self.source)
+            for name, by in axes.items()
+        }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Circuit(Result):
-    """ "main" has a row for each component. Its `importance` is the role's loss of F1, at least 0.
+    """What `circuit` returns: the effect of removing each component.
+
+    "main" has a row for each component. Its `importance` is the role's loss of F1, at least 0.
 
     `components_for_80` hold 80% of the importance, and `concentration` is their share of all components; both are None
     if no component has any. Noise counts as importance too, so the ratio is biased, and `interval` is its spread over
@@ -122,9 +135,9 @@ class Circuit(Result):
         return self.to_frame()[["component", *_EFFECT]]
 
     def findings(self) -> list[str]:
-        lines = [f"The intact {self.role} F1 is {self.baseline:.1f}."]
+        lines = [f"The intact {self.role} {self.measures[0].label} is {self.baseline:.1f}."]
         if self.concentration is None:
-            lines.append("No component's removal lowers F1.")
+            lines.append(f"No component's removal lowers {self.measures[0].label}.")
         else:
             low, high = ("n/a" if bound is None else f"{bound:.0%}" for bound in self.interval)
             rows = self.to_frame()
@@ -143,7 +156,7 @@ class Circuit(Result):
         return [*lines, _interval_note(self)]
 
     def figures(self) -> dict[str, go.Figure]:
-        return {"circuit": draw_circuit(self.to_frame(), self.role, self.title, self.source)}
+        return {"circuit": draw_circuit(self.to_frame(), self.role, self.axes[""], self.title, self.source)}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -171,8 +184,8 @@ class Comparison(Result):
 
     def findings(self) -> list[str]:
         return [
-            f"On {self.questions} shared questions, a's change in F1 less b's is {signed(self.difference)} "
-            f"{bracket(self.interval)} (95%, over sentences, with the seeds held fixed).",
+            f"On {self.questions} shared questions, a's change in {self.measures[0].label} less b's is "
+            f"{signed(self.difference)} {bracket(self.interval)} (95%, over sentences, with the seeds held fixed).",
             "The models differ, so their neurons are not compared."
             if self.jaccard is None
             else f"They share {self.shared_neurons} neurons (Jaccard index {self.jaccard:.2f}).",

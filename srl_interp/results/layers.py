@@ -6,14 +6,16 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from srl_interp.figures.layers import TWIN, draw_along_run, draw_patching, draw_probes, draw_similarity
-from srl_interp.figures.style import F1
 
-from .base import Result, bracket, signed
+from .base import Result
+from .wording import bracket, signed
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LayerProbes(Result):
-    """F1 by layer and role. `best_layer` is the last model's, over all roles, and `depth` is its share of the layers.
+    """What `probe_layers` returns: how well each layer can be read.
+
+    F1 by layer and role. `best_layer` is the last model's, over all roles, and `depth` is its share of the layers.
 
     Tables: "main" (a row for each model, layer and role; the role "all" pools them) and "floors".
     """
@@ -29,30 +31,37 @@ class LayerProbes(Result):
         return "Probes by layer"
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame().pivot_table("f1", ["model", "layer"], "role", sort=False).reset_index()
+        return self.to_frame().pivot_table(self.measures[0].name, ["model", "layer"], "role", sort=False).reset_index()
 
     def findings(self) -> list[str]:
         rows, floors = (frame[frame["role"] == "all"] for frame in (self.to_frame(), self.to_frame("floors")))
-        twin = rows[rows["model"] == TWIN]["f1"]
+        shown = self.measures[0]
+        twin = rows[rows["model"] == TWIN][shown.name]
         return [
-            f"Over all roles, F1 peaks at {self.best_f1:.1f} at layer {self.best_layer} ({self.depth:.0%} of the depth)"
+            f"Over all roles, {shown.label} peaks at {self.best_f1:.1f} at layer {self.best_layer} "
+            f"({self.depth:.0%} of the depth)"
             + (f"; the untrained twin peaks at {twin.max():.1f}." if len(twin) else "."),
-            self.floors_line(dict(zip(floors["floor"], floors["f1"], strict=True))),
+            self.floors_line(dict(zip(floors["floor"], floors[shown.name], strict=True))),
             "Intervals are 95%, over sentences, for each point alone. The peak is read off the scored split.",
         ]
 
     def figures(self) -> dict[str, go.Figure]:
-        rows = self.to_frame()
-        figures = {"layers": draw_probes(rows, self.to_frame("floors"), self.title, self.source)}
+        shown = self.measures[0]
+        rows, floors = (self.to_frame(table).rename(columns={shown.name: "score"}) for table in ("main", "floors"))
+        figures = {"layers": draw_probes(rows, floors, shown.axis, self.title, self.source)}
         if len(along := rows[rows["checkpoint"].notna() & (rows["role"] == "all")]):
-            floor = self.to_frame("floors").query("role == 'all'")["f1"].max()
-            figures["checkpoints"] = draw_along_run(along, "f1", F1, "Probes along training", self.source, floor)
+            floor = floors.query("role == 'all'")["score"].max()
+            figures["checkpoints"] = draw_along_run(
+                along, "score", shown.axis, "Probes along training", self.source, floor
+            )
         return figures
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Similarity(Result):
-    """Linear CKA. Between two models, "main" has a row for each `layer` and `other_layer`.
+    """What `cka` returns: how alike layers are.
+
+    Linear CKA. Between two models, "main" has a row for each `layer` and `other_layer`.
 
     Along a run, it has a row for each `checkpoint` and `layer`, against the same layer of the reference.
     """
@@ -64,7 +73,7 @@ class Similarity(Result):
 
     @property
     def title(self) -> str:
-        return f"{'Debiased' if self.debiased else 'Biased'} linear CKA{' along a run' * self.along_run}"
+        return f"{'Debiased' if self.debiased else 'Biased'} linear CKA{' along a run' if self.along_run else ''}"
 
     def summary(self) -> pd.DataFrame:
         index, columns = ("checkpoint", "layer") if self.along_run else ("layer", "other_layer")

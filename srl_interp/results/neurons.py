@@ -13,7 +13,9 @@ from .base import Result
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class NeuronMap(Result):
-    """`neurons` maps a role to its layers and indices; `ablate(neurons=...)` takes this result, or one role's entry.
+    """What `find_neurons` returns: each role's neurons, and how they are arranged.
+
+    `neurons` maps a role to its layers and indices; `ablate(neurons=...)` takes this result, or one role's entry.
 
     `variance` is the percentage that each of the first two principal components of block `layer` explains.
     `power_law` is the fit of Δρ = α (l/L)^β, if there are three layers to fit.

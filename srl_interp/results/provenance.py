@@ -24,4 +24,4 @@ def same_model(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
 
 def resampled(settings: Mapping[str, Any]) -> str:
     """What the bootstrap intervals cover."""
-    return "sentences or items" + " and over seeds" * (settings["protocol"]["seeds"] > 1)
+    return "sentences or items and over seeds" if settings["protocol"]["seeds"] > 1 else "sentences or items"

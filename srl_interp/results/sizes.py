@@ -41,7 +41,7 @@ def _traits(result: Result) -> dict[str, str]:
     settings, model = result.settings, result.settings["model"]
     changes = {key: value for key, value in settings["protocol_changes"].items() if key not in _BESIDE_THE_EFFECT}
     traits = {
-        "family": model.get("family") and "local " * (not is_published(model)) + model["family"],
+        "family": model.get("family") and (model["family"] if is_published(model) else f"local {model['family']}"),
         "revision": named_revision(model),
         "protocol": settings["protocol"]["name"],
         "data": settings["data"]["name"],

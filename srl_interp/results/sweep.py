@@ -12,7 +12,10 @@ from .base import Result
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Sweep(Result):
-    """ "main" has a row for each cell: its status, its headline figures, and its error if it failed."""
+    """What `sweep` returns: the state of every cell.
+
+    "main" has a row for each cell: its status, its headline figures, and its error if it failed.
+    """
 
     kind = "sweep"
     rows_printed = None

@@ -9,7 +9,8 @@ import plotly.graph_objects as go
 
 from srl_interp.figures.training import draw_regimes, draw_training
 
-from .base import Result, bracket, signed
+from .base import Result
+from .wording import bracket, signed
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -64,7 +65,9 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Emergence(Result):
-    """`score` is (frozen − random) / (full − random), or None when full − random is within noise.
+    """What `emergence` returns: the regimes' scores, and how much of the gain pre-training gave.
+
+    `score` is (frozen − random) / (full − random), or None when full − random is within noise.
 
     `pretraining` is frozen − random, `finetuning` is full − frozen, and `sep_only` is pre-trained − untrained in that
     regime. Tables: "main" (a row for each regime) and "runs" (a row for each regime and seed).

@@ -38,6 +38,19 @@ def linear_cka(x: Any, y: Any, *, debiased: bool = True) -> float:
 
     It is unchanged by rotation, shifts and uniform scaling. The biased form, ‖YᵀX‖² / (‖XᵀX‖ ‖YᵀY‖), finds similarity
     in noise when there are few examples for the width. The debiased one does not, and can fall a little below 0.
+
+    Args:
+        x: An array or tensor with a row for each example.
+        y: Another, for the same examples.
+        debiased: Whether to use the debiased form.
+
+    Returns:
+        The similarity, which is 1 for representations that are the same.
+
+    Example:
+        >>> x = [[0, 1], [1, 3], [2, 2], [4, 0], [5, 7]]
+        >>> round(si.linear_cka(x, [[-3 * b, 3 * a] for a, b in x]), 6)
+        1.0
     """
     left, right = _centred(x, "x", 4 if debiased else 2), _centred(y, "y", 4 if debiased else 2)
     if len(left) != len(right):

@@ -1,1 +1,1 @@
-"""One file per public verb: each resolves its arguments, composes methods and returns a result."""
+"""The verbs, by subject. Each resolves its arguments, composes methods and returns a result."""

@@ -9,17 +9,16 @@ from typing import Any
 from srl_interp.data.examples import Corpus
 from srl_interp.data.loading import load_data
 from srl_interp.engine.cache import Cache
+from srl_interp.engine.runner import Runner
 from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.protocols import Protocol
 from srl_interp.methods.samples import Samples
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
-from srl_interp.readouts.spans import has_span_head
+from srl_interp.options.kinds import CacheOption
+from srl_interp.options.protocols import Protocol
+from srl_interp.readouts.linear import has_own_readout
 from srl_interp.support.errors import caveats
-from srl_interp.support.files import PathLike
 
-Preset = str | Protocol | Mapping[str, Any]
-CacheOption = bool | PathLike
 SELECTED_ON_SCORED = "Neurons were chosen on the scored split, as in the paper. That can inflate their effect."
 
 
@@ -38,9 +37,9 @@ def resolve_data(data: Any, protocol: Protocol) -> Corpus:
     return load_data("qasrl", labels="propbank")
 
 
-def _use_own_head(model: Model, protocol: Protocol) -> Protocol:
+def _use_own_readout(model: Model, protocol: Protocol) -> Protocol:
     """A fine-tuned model is scored with its own head, unless the caller asked for another readout or layer."""
-    if not has_span_head(model) or protocol.changes.keys() & {"readout", "fit"} or isinstance(protocol.layer, int):
+    if not has_own_readout(model) or protocol.changes.keys() & {"readout", "fit"} or isinstance(protocol.layer, int):
         return protocol
     return Protocol.named(protocol, readout="own", layer="final", seeds=1, uncertainty="bootstrap")
 
@@ -56,13 +55,14 @@ def start_experiment(
     cache: CacheOption,
     score_on: Any = None,
     lowest: int = 1,
-    own_head: bool = False,
+    own_readout: bool = False,
 ) -> Experiment:
+    """Load the model, and set it beside its questions. With `own_readout`, a fine-tuned model keeps its own."""
     target = None if score_on is None else resolve_data(score_on, protocol)
     loaded = load_model(model)
     samples = Samples(loaded, corpus, split=split, score_on=target, limit=limit, seed=seed)
-    protocol = _use_own_head(loaded, protocol) if own_head else protocol
-    return Experiment(loaded, samples, protocol, Cache.open(cache), lowest=lowest)
+    protocol = _use_own_readout(loaded, protocol) if own_readout else protocol
+    return Experiment(Runner(loaded, Cache.open(cache)), samples, protocol, lowest=lowest)
 
 
 def describe_protocol(protocol: Protocol) -> dict[str, Any]:
@@ -70,10 +70,13 @@ def describe_protocol(protocol: Protocol) -> dict[str, Any]:
 
 
 def processing_warnings(model: Model) -> list[str]:
+    """A warning if TransformerLens has folded or centred the weights."""
+    if model.processing == "none":
+        return []
     return [
         f"The weights of {model.name} are processed ({model.processing}), so its hidden states differ from the "
         "original's. Load it by name, or with from_pretrained_no_processing, to compare with other results."
-    ] * (model.processing != "none")
+    ]
 
 
 def conclude(
@@ -84,9 +87,10 @@ def conclude(
     if selects and experiment.protocol.select_on == "scored":
         notes.append(SELECTED_ON_SCORED)
     settings = {
-        "model": experiment.identity,
+        "model": experiment.runner.identity,
         **experiment.samples.describe(),
         **describe_protocol(experiment.protocol),
+        "readout": experiment.kind.describe(),
         **options,
         "versions": versions(),
     }

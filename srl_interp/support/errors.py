@@ -59,6 +59,11 @@ def caveats(messages: Iterable[str]) -> tuple[str, ...]:
     return unique
 
 
+def skip_warnings(count: int, things: str, reason: str) -> tuple[str, ...]:
+    """The warning that so many things were left out, or none if none were."""
+    return (f"{count} {things} were skipped: {reason}.",) if count else ()
+
+
 def suggest(value: object, known: Iterable[object]) -> str:
     """The end of an error message: the nearest known name, and the list of them."""
     names = [str(name) for name in known]

@@ -13,7 +13,7 @@ from typing import Any
 import platformdirs
 from safetensors import SafetensorError
 
-from srl_interp.support.errors import StorageError, first_line
+from .errors import StorageError, first_line
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"

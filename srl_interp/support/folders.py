@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+RESULT_VERSION = 2
+"""Of a saved result. Version 2 adds fields, which a file of version 1 takes at their defaults."""
+
 
 def result_file(folder: Path) -> Path:
     """Written last and atomically, so that the work is finished if it exists."""

@@ -3,24 +3,23 @@
 import math
 from collections.abc import Mapping
 from dataclasses import is_dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
+from frozendict import frozendict
 
 
-class FrozenDict(dict[Any, Any]):
-    """A dict for printing, comparing and `json.dumps`, without the methods that change it."""
+class FrozenDict(frozendict[Any, Any]):
+    """A read-only dict that prints like a plain one, and whose copies are plain ones that can be changed."""
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("This mapping is read-only. Copy it with dict(...) first.")
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+    def copy(self) -> Any:
+        return dict(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenDict, (dict(self),)
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
+    def __or__(self, other: Any) -> Any:
+        return {**self, **other}
 
 
 def freeze(value: Any) -> Any:

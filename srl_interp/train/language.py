@@ -10,7 +10,6 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from srl_interp.models.plain import Plain
-from srl_interp.models.surgery import save_plain
 from srl_interp.support.errors import DataError, ModelError, OptionError
 from srl_interp.support.hashing import generator
 
@@ -79,4 +78,4 @@ class LanguageTask(Task):
         return {"score": -loss, "perplexity": math.exp(loss) if loss < 700 else math.inf}
 
     def export(self, folder: Path) -> None:
-        save_plain(self.plain, folder)
+        self.plain.save(folder)

@@ -17,7 +17,8 @@ from accelerate import Accelerator, PartialState
 from accelerate.state import AcceleratorState
 from torch import Tensor
 
-from srl_interp.results.base import Result, load_result
+from srl_interp.results.base import Result
+from srl_interp.results.loading import load_result
 from srl_interp.support.errors import ModelError
 from srl_interp.support.files import remove
 from srl_interp.support.hashing import derive_seed

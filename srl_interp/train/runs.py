@@ -18,7 +18,7 @@ from typing import Any
 import filelock
 from torch import Tensor
 
-from srl_interp.readouts.heads import load_tensors, save_tensors
+from srl_interp.readouts.tensor_files import load_tensors, save_tensors
 from srl_interp.support.errors import StorageError
 from srl_interp.support.files import PARTIAL, PathLike, atomic, read_json, remove, write_json
 from srl_interp.support.folders import is_run, result_file, run_record

@@ -11,15 +11,18 @@ from torch import Tensor
 
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.encoding import Encoded
+from srl_interp.engine.runner import gather
 from srl_interp.models.plain import Plain
-from srl_interp.models.surgery import save_plain
-from srl_interp.readouts.fitting import draw_head
-from srl_interp.readouts.heads import head_path, save_tensors
-from srl_interp.readouts.spans import SPAN_HEAD, LogProbs, Scores, gold_log_prob, score_batch, sentence_log_probs
+from srl_interp.options.choices import Regime
+from srl_interp.readouts.base import Scores
+from srl_interp.readouts.fitting import draw_weights
+from srl_interp.readouts.linear import SPAN_HEAD
+from srl_interp.readouts.spans import LogProbs, gold_log_prob, sentence_log_probs, span_evidence, span_scores
+from srl_interp.readouts.tensor_files import save_tensors, tensor_path
 
 from .tasks import Rows, Task, bucketed_batches, evaluation_batches
 
-REGIMES = {
+REGIMES: dict[Regime, str] = {
     "full": "everything",
     "frozen": "the token embeddings",
     "random": "the token embeddings of an untrained model",
@@ -41,7 +44,7 @@ class SpanTask(Task):
         # As a parameter of its own, the row is trained while weight decay cannot reach the others.
         row = embedding[plain.tokenizer.separator].detach().clone()
         self.separator = torch.nn.Parameter(row) if regime == "sep-only" else None
-        self.head = torch.nn.Parameter(draw_head(len(row), seed))
+        self.head = torch.nn.Parameter(draw_weights(len(row), seed))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -66,20 +69,20 @@ class SpanTask(Task):
     def forward(self, rows: Rows) -> Float[Tensor, ""]:
         return -gold_log_prob(*self._log_probs([self.items[row] for row in rows])).sum() / 2
 
-    def _score_rows(self, items: Sequence[Encoded], rows: Rows) -> Scores:
-        log_probs, batch = self._log_probs([items[row] for row in rows])
-        return score_batch(log_probs[None], batch, self.metric)
-
     def score(self, items: Sequence[Encoded]) -> Scores:
-        batches = evaluation_batches([len(item) for item in items])
-        return Scores.gather([(rows.tolist(), self._score_rows(items, rows)) for rows in batches])
+        """The span readout's scores on these questions."""
+        batches = []
+        for rows in evaluation_batches([len(item) for item in items]):
+            log_probs, batch = self._log_probs([items[row] for row in rows])
+            batches.append((rows.tolist(), [span_evidence(log_probs[None], batch)]))
+        return span_scores(gather(batches)[0], items, self.metric)
 
     def held_out(self) -> Sequence[Rows]:
         return evaluation_batches([len(item) for item in self.held])
 
     def measure(self, rows: Rows) -> Sequence[float]:
-        scores = self._score_rows(self.held, rows)
-        return scores.f1.sum(), scores.log_prob.sum(), len(rows)
+        scores = self.score([self.held[row] for row in rows])
+        return scores["f1"].sum(), scores["log_prob"].sum(), len(rows)
 
     def report(self, totals: Sequence[float]) -> Mapping[str, float]:
         f1, log_prob, count = totals
@@ -89,5 +92,5 @@ class SpanTask(Task):
     def export(self, folder: Path) -> None:
         if self.separator is not None:
             self.backbone.get_input_embeddings().weight[self.plain.tokenizer.separator] = self.separator
-        save_plain(self.plain, folder)
-        save_tensors(head_path(folder, SPAN_HEAD), SPAN_HEAD, {"weight": self.head}, {"regime": self.regime})
+        self.plain.save(folder)
+        save_tensors(tensor_path(folder, SPAN_HEAD), SPAN_HEAD, {"weight": self.head}, {"regime": self.regime})

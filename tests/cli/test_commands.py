@@ -8,7 +8,8 @@ import pytest
 
 import srl_interp as si
 from srl_interp.cli.main import main
-from srl_interp.cli.verbs import LOADING, VERBS
+from srl_interp.options.declarations import list_verbs
+from tests.release import surface
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "formats" / "sample.qa"
 QUICK = ["--data", "minimal-pairs", "--limit", "30"]
@@ -40,11 +41,11 @@ assert "torch" not in sys.modules
     )
 
 
-@pytest.mark.parametrize("name", VERBS)
-def test_a_command_has_its_verbs_options(name):
-    offered = set(f"{VERBS[name].arguments} {VERBS[name].options}".replace("?", "").split())
-    own = set(inspect.signature(getattr(si, name)).parameters) - {"out"}
-    assert own <= offered <= own | {"labels", "change", *LOADING.split()}
+def test_a_command_has_its_verbs_options():
+    commands = surface.commands()
+    for name in list_verbs():
+        flags = {flag.lstrip("-").replace("-", "_") for p in commands[name.replace("_", "-")] for flag in p["flags"]}
+        assert set(inspect.signature(getattr(si, name)).parameters) <= flags, name
 
 
 def test_ablate_prints_json_and_writes_its_folder(cli, folder, pairs):
@@ -53,6 +54,7 @@ def test_ablate_prints_json_and_writes_its_folder(cli, folder, pairs):
     expected = si.ablate(folder, data=pairs, limit=30, neurons={0: [1, 2], 1: [3]}, layer=2, controls=2)
     assert code == 0 and json.loads(out)["delta"] == expected.delta and si.load_result("made") == expected
     assert {path.name for path in Path("made").iterdir()} == {"result.json", "figure.html", "examples.csv"}
+    assert json.loads(cli("rerun", "made", "--json")[1])["delta"] == expected.delta
     assert cli("compare", "made", "made/result.json")[0] == cli("report", "made", "--out", "page.html")[0] == 0
 
 

@@ -12,7 +12,7 @@ from srl_interp.data.ratings import PROPERTIES
 from srl_interp.data.readers.spr import read_v1
 from srl_interp.data.spans import join_tokens
 from srl_interp.data.treebank import Tree
-from srl_interp.readouts.proto_role_scores import evaluate_humans
+from srl_interp.readouts.property_scores import evaluate_humans
 from tests import ratings
 
 LEMMAS = {

@@ -100,7 +100,7 @@ def test_an_offset_settles_a_repeated_answer_and_other_rows_are_counted():
         (TEXT + "In May 1990,When?,In May, 1990,Time,x,4,\n", "line 6: 8 cells under a header of 7"),
         (TEXT + '"Never closed,Who?,x,Agent\n', "line 6: a quoted cell"),
         (TEXT.replace(",condition", ",split"), "line 2: split must be train, dev or test"),
-        (TEXT.encode() + "Zoë,a,b,c".encode("cp1252"), "line 6: not valid UTF-8"),
+        (TEXT.encode() + "Zoë,a,b,c".encode("cp1252"), "not valid UTF-8"),
         ("sentence,question,answer,role\nсобака,кто,собака,Agent".encode("cp1251"), "Save the file again as UTF-8"),
     ],
 )

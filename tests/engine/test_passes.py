@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import srl_interp as si
 from srl_interp.engine.batching import Batch, group_by_length, map_rows
 from srl_interp.engine.encoding import TOO_LONG, encode
-from srl_interp.engine.passes import read_layers, run_variants
+from srl_interp.engine.passes import read_layers, run_edits
 from srl_interp.methods import recording
 from srl_interp.methods.interventions import Intervention
 from tests import tiny
@@ -51,7 +51,7 @@ def test_only_the_blocks_in_between_run(model, pairs):
     expected = model.run(batch.tokens, batch.mask, hooks=variant.hooks(model, batch), layer=2)
     watchers = [(f"blocks.{i}.mlp.hook_post", lambda value, hook, i=i: calls.append(i)) for i in range(tiny.LAYERS)]
     with model.hooked.hooks(fwd_hooks=[*watchers, ("unembed.hook_in", lambda value, hook: calls.append("unembed"))]):
-        found = list(run_variants(model, batch, 2, [variant, variant]))
+        found = list(run_edits(model, batch, 2, [variant, variant]))
     assert calls == [0, 1, 1] and found[1].equal(expected)
 
 

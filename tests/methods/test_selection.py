@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from srl_interp.methods.controls import draw_control
-from srl_interp.methods.selection import effect_sizes, select_by_pca
+from srl_interp.targets.matching import draw_control
+from srl_interp.targets.pca import effect_sizes, select_by_pca
 
 ROLES = np.repeat(["Agent", "Theme", "Time"], 100)
 

@@ -5,8 +5,8 @@ import torch
 import transformers
 
 import srl_interp as si
+from srl_interp.models.backends.base import SITES
 from srl_interp.models.conversion import has_hooked_transformer
-from srl_interp.models.families import SITES
 from srl_interp.models.loading import untrained_twin
 from tests import tiny
 
@@ -141,7 +141,7 @@ def test_an_unknown_decoder_is_checked_and_gets_neurons_only():
     torch.testing.assert_close(found[0], expected, atol=1e-4, rtol=0)
     with pytest.raises(si.SrlInterpError, match="only neurons"):
         si.circuit(model, data="minimal-pairs", limit=30)
-    with pytest.raises(si.SrlInterpError, match="do not cover"):
+    with pytest.raises(si.SrlInterpError, match="capability 'decomposition'"):
         si.decompose(model, "The doctor left.", focus="doctor")
 
 

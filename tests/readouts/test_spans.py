@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 import srl_interp as si
 from srl_interp.engine.encoding import encode
 from srl_interp.methods.recording import read_states
-from srl_interp.readouts.fitting import PRIOR, SentenceStates, fit_adamw, fit_converged
+from srl_interp.readouts.fitting import PRIOR, fit_adamw, fit_converged
 from srl_interp.readouts.floors import score_floors
-from srl_interp.readouts.metrics import score_span
+from srl_interp.readouts.metrics import score_span, score_spans
 from srl_interp.readouts.spans import best_spans
+from srl_interp.readouts.states import SentenceStates
 from srl_interp.support.hashing import derive_seed
 
 
@@ -39,8 +40,19 @@ def test_word_f1_is_by_position_against_the_best_answer(gpt2, predicted, f1):
     row = {"sentence": sentence, "question": "Who?", "answer": ["the old doctor", "Smith"], "role": "Agent"}
     (item,), _ = encode(gpt2, si.load_data([row]).examples)
     span = sentence.index(predicted), sentence.index(predicted) + len(predicted)
-    assert score_span(item, span, "words") == pytest.approx((f1, 100 * (f1 == 100)))
-    assert (score_span(item, span, "subwords")[0] == 0) == (predicted in ("the nurse", "Smith,"))
+    assert score_span(item, span, "words") == pytest.approx(f1)
+    assert (score_span(item, span, "subwords") == 0) == (predicted in ("the nurse", "Smith,"))
+
+
+@pytest.mark.parametrize("metric", ["words", "subwords"])
+def test_many_spans_score_as_each_does_alone(gpt2, pairs, metric):
+    items, draw = encode(gpt2, pairs.dev[::20])[0], np.random.default_rng(0)
+    first, last = np.sort(draw.integers([item.size for item in items], size=(2, 3, len(items))), 0)
+    alone = [
+        [score_span(item, item.characters(a, b), metric) for item, a, b in zip(items, *run, strict=True)]
+        for run in zip(first, last, strict=True)
+    ]
+    np.testing.assert_allclose(score_spans(items, first, last, metric), alone)
 
 
 def plain_loss(states, values, weight):

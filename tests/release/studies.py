@@ -1,6 +1,9 @@
 """Small studies whose figures a release fixes, and the calls that made its stored folders."""
 
+import re
 from pathlib import Path
+
+import pytest
 
 import srl_interp as si
 from tests import ratings, tiny
@@ -64,3 +67,20 @@ def figures(result):
     if verdict := content.get("verdict"):
         fields["estimates"] = [verdict[question]["estimate"] for question in ("matter", "specific")]
     return {**fields, "tables": tables}
+
+
+def assert_holds(now, released, place, exact=False):
+    """`now` has all that `released` has, and may have more."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert_holds(now[key], value, f"{place}.{key}", exact)
+    elif isinstance(released, list):
+        assert len(now) == len(released), place
+        for index, (value, expected) in enumerate(zip(now, released, strict=True)):
+            assert_holds(value, expected, f"{place}[{index}]", exact)
+    elif exact or not isinstance(released, float):
+        assert now == released, place
+    else:
+        # Among a circuit's hundreds of answers, rounding can break a tie between two spans the other way.
+        tie = re.match(r"(circuit|heads) .*main\.(ablated|delta|low|high|importance)", place)
+        assert now == pytest.approx(released, rel=1e-3, abs=2 if tie else 5e-4), place

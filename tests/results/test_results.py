@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 import srl_interp as si
-from srl_interp.results.base import _MODULES
+from srl_interp.results.loading import KINDS
 from srl_interp.results.sizes import draw_sizes
+from srl_interp.support.folders import RESULT_VERSION
+from tests.release.studies import assert_holds
 from tests.results.kinds import HOSTILE, build
 
 STORED = Path(__file__).parents[1] / "fixtures" / "v1"
@@ -30,7 +32,7 @@ def resized(result, factor):
     return replace(result, settings={**result.settings, "model": {**model, "parameters": model["parameters"] * factor}})
 
 
-@pytest.mark.parametrize("kind", _MODULES)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_result_is_frozen_saves_whole_and_shows_users_text_as_text(results, kind, tmp_path):
     result = results[kind]
     assert si.load_result(result.save(tmp_path / "deep" / "r.json")) == result == pickle.loads(pickle.dumps(result))
@@ -53,17 +55,23 @@ def test_a_result_is_frozen_saves_whole_and_shows_users_text_as_text(results, ki
         assert data["name"] in str(result) and data["name"] in result.plot().layout.title.subtitle.text
 
 
-@pytest.mark.parametrize("kind", _MODULES)
-def test_a_stored_result_opens_whole(kind):
-    result = si.load_result(STORED / "results" / f"{kind}.json")
-    assert json.loads(json.dumps(result.to_dict())) == json.loads((STORED / "results" / f"{kind}.json").read_text())
+@pytest.mark.parametrize("path", sorted(STORED.parent.glob("v*/results/*.json")), ids=lambda path: path.stem)
+def test_a_stored_result_opens_whole(path):
+    result, stored = si.load_result(path), json.loads(path.read_text())
+    kind = stored["kind"]
+    assert_holds(json.loads(json.dumps(result.to_dict())), {**stored, "version": RESULT_VERSION}, kind, exact=True)
     assert result.title in str(result) and result.plot().data
 
 
-def test_every_committed_analysis_opens():
-    assert all(
-        str(si.load_result(path)) for path in (Path(__file__).parents[2] / "analyses" / "results").glob("*.json")
-    )
+def test_every_committed_analysis_opens_with_its_figures():
+    paths = sorted((Path(__file__).parents[2] / "analyses" / "results").glob("*.json"))
+    assert len(paths) > 50
+    for path in paths:
+        stored, result = json.loads(path.read_text()), si.load_result(path)
+        assert {name: list(values) for name, values in result.tables["main"].items()} == stored["tables"]["main"]
+        if result.kind == "ablation":
+            assert f"{stored['baseline']:.1f}" in str(result)
+            assert result.delta == pytest.approx(result.ablated - result.baseline)
 
 
 def test_a_damaged_or_newer_file_is_named(results, tmp_path):
@@ -72,7 +80,7 @@ def test_a_damaged_or_newer_file_is_named(results, tmp_path):
     short["tables"]["main"]["n"].pop()
     for text, message in [
         (json.dumps(content)[:-9], "damaged"),
-        (json.dumps({**content, "version": 2}), "Upgrade"),
+        (json.dumps({**content, "version": 99}), "Upgrade"),
         (json.dumps({**content, "delta": "x"}), "delta"),
         (json.dumps(short), "differ in length"),
         ("[]", "not an srl-interp result"),

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import srl_interp as si
-from srl_interp.readouts.heads import load_tensors
-from srl_interp.readouts.proto_roles import ProtoHead
-from srl_interp.studies.recipes import read_recipe
+from srl_interp.readouts.properties import PropertyReadout
+from srl_interp.readouts.tensor_files import load_tensors
+from srl_interp.studies.batch.recipes import read_recipe
 from srl_interp.train.runs import Run
 from tests import tiny
 
@@ -22,13 +22,13 @@ def test_a_span_head_answers(tmp_path):
 
 
 def test_heads_open():
-    assert ProtoHead.load(STORED / "proto-role-head.safetensors").out.weight.shape == (30, 8)
+    assert PropertyReadout.load(STORED / "proto-role-head.safetensors").out.weight.shape == (30, 8)
     weights, about = load_tensors(STORED / "tagger-head.safetensors", "tagger-head")
     assert about["tags"] == ["O", "B-ARG0", "I-ARG0"] and weights["out.bias"].tolist() == [0, 1, 2]
 
 
 def test_weights_are_as_readable_as_any_other_file():
-    ProtoHead.load(STORED / "proto-role-head.safetensors").save(Path("head.safetensors"))
+    PropertyReadout.load(STORED / "proto-role-head.safetensors").save(Path("head.safetensors"))
     Path("other").touch()
     assert len({path.stat().st_mode for path in Path().iterdir()}) == 1
 

@@ -5,6 +5,7 @@ import torch
 import srl_interp as si
 from srl_interp.engine.batching import TOKEN_BUDGETS
 from srl_interp.studies.setup import start_experiment
+from srl_interp.support.hashing import generator
 from tests import tiny
 
 pytestmark = pytest.mark.core
@@ -27,7 +28,7 @@ def test_the_result_equals_the_same_edit_with_torch_hooks(family, model, pairs, 
             tiny.hidden_states(plain, item.ids)
     means = {block: torch.cat(values).mean(0) * (method == "mean") for block, values in seen.items()}
     edits = {block: tiny.setter(list(own), means[block][list(own)], start=1) for block, own in NEURONS.items()}
-    weight = experiment.readout.weight[0, experiment.readout.roles.index("Agent")]
+    weight = experiment.readout.weights["weight"][0, experiment.readout.roles.index("Agent")]
     with tiny.torch_edits(plain, "neurons", edits):
         items = experiment.samples.of_role("Agent")
         expected = [tiny.gold_log_prob(tiny.hidden_states(plain, item.ids)[2], item, weight) for item in items]
@@ -134,11 +135,20 @@ def test_the_language_loss_is_the_plain_models(pairs, gpt2):
     assert (result.lm_loss.baseline, result.lm_loss.ablated) == pytest.approx((intact, ablated), abs=1e-4)
 
 
-def test_an_encoders_masked_loss_moves_with_its_neurons(pairs):
-    loss = si.ablate(
-        tiny.load("roberta"), data=pairs, neurons={0: range(60)}, lm_loss=True, limit=30, controls=0
-    ).lm_loss
-    assert loss.baseline == pytest.approx(np.log(900), abs=1) and abs(loss.delta) > 1e-4
+def test_an_encoders_masked_loss_is_the_plain_models(pairs):
+    model, plain, scored = tiny.load("roberta"), tiny.module("roberta"), list(pairs.dev[:60])
+    options = {"neurons": {0: range(60)}, "method": "zero", "limit": 60, "controls": 0}
+    loss, losses = si.ablate(model, data=pairs, score_on=scored, lm_loss=True, **options).lm_loss, []
+    for ids in model.tokenizer.encode_ids(list({example.sentence for example in scored})):
+        whole = np.array([model.tokenizer.opener, *ids, model.tokenizer.separator], np.int32)
+        picks = 1 + generator("mask", 42, whole).permutation(len(ids))[: round(0.15 * len(ids))]
+        tokens, labels = torch.tensor(whole).long()[None], torch.full((1, len(whole)), -100)
+        labels[0, picks], tokens[0, picks] = tokens[0, picks], model.tokenizer.mask
+        with torch.no_grad():
+            intact = plain(tokens, labels=labels).loss
+            with tiny.torch_edits(plain, "neurons", {0: tiny.setter(list(range(60)), start=1)}):
+                losses.append((intact, plain(tokens, labels=labels).loss))
+    assert (loss.baseline, loss.ablated) == pytest.approx(tuple(np.mean(losses, 0)), abs=1e-4)
 
 
 def test_a_whole_layer_has_no_controls_and_no_verdict(gpt2, pairs):
@@ -153,7 +163,7 @@ def test_a_whole_layer_has_no_controls_and_no_verdict(gpt2, pairs):
         ({"role": "Direction"}, "no questions with the role"),
         ({"protocol": "strict"}, "Unknown protocol"),
         ({"method": "noise"}, "zero, mean, resample"),
-        ({"neurons": {7: [1]}}, "layers 0 to 2"),
+        ({"neurons": {7: [1]}}, "blocks 0 to 2"),
         ({"neurons": {0: [128]}}, "neurons 0 to 127"),
         ({"neurons": {}}, "is empty"),
         ({"neurons": {2: [1]}, "layer": 2}, "block 2 has no effect"),

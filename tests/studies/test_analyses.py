@@ -39,7 +39,9 @@ def test_probes_follow_a_runs_checkpoints_and_its_result(folder, pairs):
 
 def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
     asked = []
-    monkeypatch.setattr("srl_interp.studies.layers.load_model", lambda source, **_: asked.append(source) or gpt2)
+    monkeypatch.setattr(
+        "srl_interp.studies.representations.layers.load_model", lambda source, **_: asked.append(source) or gpt2
+    )
     result = si.probe_layers("org/name", revisions=["step1", "main"], data=pairs, limit=30, twin=False)
     assert asked == ["org/name@step1", "org/name@main"] and set(result.to_frame()["checkpoint"]) == {"step1", "main"}
 
@@ -47,8 +49,8 @@ def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
 def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
     result = si.find_neurons(planted, data=planted_data, layer=0, points=30)
     experiment = start_experiment(planted, planted_data, si.Protocol(), split="dev", limit=None, seed=42, cache=True)
-    pooled, rows = experiment.profiles("neurons", "train", [0])[0].pooled, result.to_frame().query("layer == 0")
-    agents = np.array([item.example.role == "Agent" for item in experiment.profiled("train")])
+    pooled, rows = experiment.profiles.of("neurons", "train", [0])[0].pooled, result.to_frame().query("layer == 0")
+    agents = np.array([item.example.role == "Agent" for item in experiment.profiles.questions("train")])
     assert all(set(own) <= set(result.neurons[role][0]) for role, own in tiny.PLANTED.items())
     assert rows.set_index("neuron")["selectivity"][5] == pytest.approx(
         pooled[agents, 5].mean() / pooled[:, 5].mean(), rel=1e-4
@@ -123,7 +125,10 @@ def test_the_circuit_is_the_planted_mlp(planted, planted_data):
 def test_a_components_effect_equals_torch_hooks(family, model, pairs, unit, name, site, indices):
     result = si.circuit(model, data=pairs, unit=unit, method="zero", positions="all", limit=12)
     experiment = start_experiment(model, pairs, si.Protocol(layer="final"), split="dev", limit=12, seed=42, cache=True)
-    plain, weight = tiny.module(family), experiment.readout.weight[0, experiment.readout.roles.index("Agent")]
+    plain, weight = (
+        tiny.module(family),
+        experiment.readout.weights["weight"][0, experiment.readout.roles.index("Agent")],
+    )
     with tiny.torch_edits(plain, site, {1: tiny.setter(indices)}):
         expected = [
             tiny.gold_log_prob(tiny.hidden_states(plain, i.ids)[-1], i, weight)

@@ -8,12 +8,12 @@ import torch
 
 import srl_interp as si
 from srl_interp.data.ratings import PROPERTIES
+from srl_interp.methods.classifier import Classifier, ask_items
 from srl_interp.methods.decomposition import Health
-from srl_interp.methods.proto_roles import Classifier, ask_items
 from srl_interp.models.names import SHORT_NAMES
 from srl_interp.models.plain import load_plain
-from srl_interp.readouts.proto_roles import collate, contrast, pool
-from srl_interp.train.proto_roles import class_shares
+from srl_interp.readouts.properties import collate, contrast, pool
+from srl_interp.train.property_tasks import class_shares
 from tests import ratings, tiny
 
 SENTENCE = "The doctor praised the pilot"
@@ -62,10 +62,10 @@ def test_a_frozen_head_learns_the_planted_rule_which_the_argument_carries(family
 def test_an_explanation_splits_the_plain_models_logit(family, trained, mode):
     run = trained(family, mode)
     classifier = Classifier.open(run, None, "secant")
-    asked = classifier.head.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
+    asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
     plain = load_plain(run).module if mode == "full" else tiny.module(family)
-    states = tiny.hidden_states(plain, asked.sentence.ids)[classifier.head.layer]
-    logit = contrast(classifier.head(pool(states[None], collate([asked], 0, "cpu")[2])))[
+    states = tiny.hidden_states(plain, asked.sentence.ids)[classifier.readout.layer]
+    logit = contrast(classifier.readout(pool(states[None], collate([asked], 0, "cpu")[2])))[
         0, PROPERTIES.index("instigation")
     ]
     results = {rule: si.explain(run, SENTENCE, rule=rule, **ASKED) for rule in ("stable", "paper", "secant")}
@@ -79,7 +79,7 @@ def test_an_explanation_splits_the_plain_models_logit(family, trained, mode):
     )
     assert total == pytest.approx(secant.logit, abs=1e-3)
     if mode == "full":
-        argument, predicate = classifier.head.markers
+        argument, predicate = classifier.readout.markers
         assert [token for token in asked.sentence.ids if token in (argument, predicate)] == [argument] * 2 + [
             predicate
         ] * 2
@@ -99,10 +99,12 @@ def test_upper_layers_leaves_the_lower_ones_alone(folder, data):
 def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained, data):
     run = trained("gpt2", "frozen")
     classifier, plain = Classifier.open(run, None, "stable"), tiny.module("gpt2")
-    asked = classifier.head.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
+    asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
     word = asked.sentence.positions([(4, 10)])
     with plain.transformer.wte.register_forward_hook(lambda _, args, out: out * torch.tensor(~word)[:, None]):
-        expected = classifier.head(pool(tiny.hidden_states(plain, asked.sentence.ids)[1], torch.tensor(asked.pooling)))
+        expected = classifier.readout(
+            pool(tiny.hidden_states(plain, asked.sentence.ids)[1], torch.tensor(asked.pooling))
+        )
     np.testing.assert_allclose(classifier.without_words(asked, word[None])[0], expected, atol=1e-3)
     rows = si.faithfulness(run, data=data, limit=24).to_frame().set_index("method")["spearman"]
     assert (
@@ -139,15 +141,18 @@ def test_kept_lower_states_give_the_whole_models_predictions(family, data):
     base, options = tiny.save(family, Path("base")), {"upper_layers": 1, "epochs": 1, "learning_rate": 0.01}
     run = si.train_proto_roles(base, data=data, limit=40, warmup_steps=0, **options)
     classifier, dev = Classifier.open(run, None, "stable"), data.split("dev", 40)
-    tokens, mask, pooling = collate(ask_items(classifier.model, classifier.head, dev)[1], 0, "cpu")
-    logits = classifier.head(pool(load_plain(run).module.base_model(tokens, attention_mask=mask)[0], pooling))
+    tokens, mask, pooling = collate(ask_items(classifier.model, classifier.readout, dev)[1], 0, "cpu")
+    logits = classifier.readout(pool(load_plain(run).module.base_model(tokens, attention_mask=mask)[0], pooling))
     loss = -(logits.log_softmax(-1) * class_shares(dev)).sum(-1).mean()
     assert run.to_frame()["loss"][0] == pytest.approx(loss.item(), abs=1e-5)
 
 
 def test_gradient_times_input_is_the_slope_of_removing_a_token(family, trained):
     classifier = Classifier.open(trained(family, "frozen"), None, "stable", dtype="float64")
-    asked, index = classifier.head.ask(classifier.model, SENTENCE, (11, 18), (0, 10)), PROPERTIES.index("instigation")
+    asked, index = (
+        classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10)),
+        PROPERTIES.index("instigation"),
+    )
     word = asked.sentence.positions([(4, 10)])
     intact, nudged = contrast(classifier.without_words(asked, np.stack([0.0 * word, 1e-4 * word])))[:, index]
     slope = classifier.gradient_scores(asked, index, secant=False)[word].sum()

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import srl_interp as si
+from srl_interp.models.initialisation import reinitialise
 from srl_interp.models.plain import load_plain
-from srl_interp.models.surgery import reinitialise
-from srl_interp.studies.recipes import read_recipe
+from srl_interp.studies.batch.recipes import read_recipe
 from srl_interp.train.spans import REGIMES, SpanTask
 from tests import tiny
 

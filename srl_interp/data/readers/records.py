@@ -161,7 +161,8 @@ def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> I
         if isinstance(example, str):
             yield Skip(example, name, number)
         else:
-            unplaced += [number] * bool(example.predicate and not example.predicate_span)
+            if example.predicate and not example.predicate_span:
+                unplaced.append(number)
             yield replace(example, origin=(name, number))
     if unplaced:
         warn(

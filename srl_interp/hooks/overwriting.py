@@ -1,0 +1,134 @@
+"""Hooks that overwrite activations: with zeros, with a mean, or with those of another run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from srl_interp.models.model import Hook, Mask
+from srl_interp.support.errors import OptionError
+
+from .sites import bind, unwrap
+
+Replacement = Float[Tensor, "*batch coordinate"] | float
+
+
+def ablate_site(
+    model: Any,
+    site: str,
+    block: int,
+    *,
+    indices: Sequence[int] | None = None,
+    replacement: Replacement = 0.0,
+    where: Mask | None = None,
+    in_place: bool = False,
+) -> list[Hook]:
+    """Overwrite some coordinates of a site, or all of them. With another run's activations this is patching.
+
+    Args:
+        model: The result of `to_hooked` or `load_model`.
+        site: A site's name, as the module lists them.
+        block: The block, from 0.
+        indices: Coordinates along the last axis; heads are laid end to end.
+        replacement: A number, or a tensor that broadcasts to [batch, position, chosen coordinates].
+        where: The positions to edit. By default, all.
+        in_place: Spare the copy. Only without gradients, and where no earlier hook keeps the activation.
+
+    Returns:
+        Hooks, as a list of `(name, function)`.
+
+    Example:
+        >>> model = si.to_hooked("pythia-70m")
+        >>> seen = {}
+        >>> hooks = si.hooks.ablate_site(model, "mlp", 0, replacement=2.0) + si.hooks.collect(model, "mlp", [0], seen)
+        >>> _ = model.run_with_hooks("The cook left", fwd_hooks=hooks)
+        >>> seen[0].unique().tolist()
+        [2.0]
+    """
+
+    def overwrite(value: Tensor) -> Tensor:
+        flat = value.flatten(2)
+        if indices is not None and not all(0 <= index < flat.shape[-1] for index in indices):
+            raise OptionError(f"The site {site!r} of block {block} has coordinates 0 to {flat.shape[-1] - 1} only.")
+        columns = slice(None) if indices is None else list(indices)
+        new = torch.as_tensor(replacement, dtype=value.dtype, device=value.device)
+        if where is not None:
+            new = torch.where(where.to(value.device, torch.bool)[..., None], new, flat[..., columns])
+        edited = flat if in_place else flat.clone()
+        edited[..., columns] = new
+        return edited.view(value.shape)
+
+    return [bind(model, site, block, overwrite)]
+
+
+def ablate_neurons(
+    model: Any,
+    neurons: Mapping[int, Sequence[int]],
+    *,
+    replacement: Mapping[int, Replacement] | None = None,
+    where: Mask | None = None,
+) -> list[Hook]:
+    """Zero some neurons, or set them to other values.
+
+    Args:
+        model: The result of `to_hooked` or `load_model`.
+        neurons: Block → indices.
+        replacement: Block → a value for each of its indices. By default, zero.
+        where: The positions to edit, as a mask. By default, all.
+
+    Returns:
+        Hooks, as a list of `(name, function)`.
+
+    Example:
+        >>> model = si.to_hooked("pythia-70m")
+        >>> seen = {}
+        >>> hooks = si.hooks.ablate_neurons(model, {0: [17]}) + si.hooks.collect(model, "neurons", [0], seen)
+        >>> _ = model.run_with_hooks("The cook left", fwd_hooks=hooks)
+        >>> float(seen[0][..., 17].abs().max())
+        0.0
+    """
+    return [
+        hook
+        for block, indices in neurons.items()
+        for hook in ablate_site(
+            model,
+            "neurons",
+            block,
+            indices=indices,
+            replacement=replacement[block] if replacement else 0.0,
+            where=where,
+        )
+    ]
+
+
+def head_coordinates(model: Any, heads: Sequence[int]) -> list[int]:
+    width = unwrap(model).cfg.d_head
+    return [head * width + offset for head in heads for offset in range(width)]
+
+
+def ablate_heads(model: Any, heads: Mapping[int, Sequence[int]], *, where: Mask | None = None) -> list[Hook]:
+    """Zero the output of attention heads.
+
+    Args:
+        model: The result of `to_hooked` or `load_model`.
+        heads: Block → head numbers.
+        where: The positions to edit, as a mask. By default, all.
+
+    Returns:
+        Hooks, as a list of `(name, function)`.
+
+    Example:
+        >>> model = si.to_hooked("pythia-70m")
+        >>> seen = {}
+        >>> hooks = si.hooks.ablate_heads(model, {0: [1]}) + si.hooks.collect(model, "heads", [0], seen)
+        >>> _ = model.run_with_hooks("The cook left", fwd_hooks=hooks)
+        >>> float(seen[0][:, :, 1].abs().max())
+        0.0
+    """
+    return [
+        hook
+        for block, numbers in heads.items()
+        for hook in ablate_site(model, "heads", block, indices=head_coordinates(model, numbers), where=where)
+    ]

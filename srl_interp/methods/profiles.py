@@ -1,0 +1,54 @@
+"""The statistics of a model's sites over a run's questions, each recorded at most once."""
+
+from collections.abc import Sequence
+
+from srl_interp.engine.encoding import Encoded
+from srl_interp.engine.runner import Runner
+
+from .recording import Profile, Recorder
+from .samples import MIN_QUESTIONS, Samples, subsample
+
+PROFILE_SAMPLE = 8000
+"""The most questions whose activations are kept for means and selection."""
+
+
+class Profiles:
+    """Gives a site's `Profile` in any block, over the "train" or the "scored" questions, from the cache if it can."""
+
+    def __init__(self, runner: Runner, samples: Samples, pooling: str) -> None:
+        self.runner, self.samples, self.pooling = runner, samples, pooling
+        self._known: dict[tuple[str, str, int], Profile] = {}
+        self._questions: dict[str, list[Encoded]] = {}
+
+    def questions(self, on: str) -> list[Encoded]:
+        """The questions behind a profile, in the order of its pooled rows."""
+        if on not in self._questions:
+            items = self.samples.train if on == "train" else self.samples.scored
+            self._questions[on] = subsample(items, PROFILE_SAMPLE, "profile", self.samples.seed, per_role=MIN_QUESTIONS)
+        return self._questions[on]
+
+    def recorder(self, site: str, on: str, blocks: Sequence[int]) -> Recorder:
+        """Take what the cache has of these profiles, and give a recorder for the rest, to join another job's pass."""
+        items, pooling = self.questions(on), self.pooling if site == "neurons" else None
+        key, missing = self.runner.key(items, site, pooling), []
+        for block in blocks:
+            if (site, on, block) not in self._known:
+                if hit := self.runner.cache.get("activations", [*key, block]):
+                    self._known[site, on, block] = Profile(**hit)
+                else:
+                    missing.append(block)
+        return Recorder(items, site, missing, pooling)
+
+    def keep(self, recorder: Recorder, on: str) -> None:
+        """Let a recorder finish, and keep its profiles."""
+        if profiles := recorder.finish(self.runner.model):
+            key = self.runner.key(self.questions(on), recorder.site, recorder.pooling)
+            for block, profile in profiles.items():
+                self.runner.cache.put("activations", [*key, block], vars(profile))
+                self._known[recorder.site, on, block] = profile
+
+    def of(self, site: str, on: str, blocks: Sequence[int]) -> dict[int, Profile]:
+        """The site's profile in each of these blocks."""
+        if any((site, on, block) not in self._known for block in blocks):
+            self.keep(self.recorder(site, on, blocks), on)
+        return {block: self._known[site, on, block] for block in blocks}

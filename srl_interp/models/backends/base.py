@@ -1,0 +1,97 @@
+"""What the package needs from a TransformerLens model, whichever class it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from srl_interp.models.families import Family
+from srl_interp.models.wiring import Wiring
+from srl_interp.support.errors import ModelError, check_choice
+
+SITES = {
+    "neurons": "blocks.{}.mlp.hook_post",
+    "mlp": "blocks.{}.hook_mlp_out",
+    "heads": "blocks.{}.attn.hook_z",
+    # On RoBERTa, `hook_attn_out` comes after the residual add and the norm: zeroing it erases the stream.
+    "attention": "blocks.{}.attn.o.hook_out",
+    "residual": "blocks.{}.hook_resid_post",
+    "input": "blocks.{}.hook_resid_pre",
+}
+"""Our name for a place in a block → its hook's name."""
+
+
+class Backend(ABC):
+    """A view of one TransformerLens model. It holds no state of its own, so it is made whenever it is needed."""
+
+    sites: ClassVar[Mapping[str, str]] = SITES
+
+    def __init__(self, hooked: Any) -> None:
+        self.hooked = hooked
+
+    @property
+    @abstractmethod
+    def family(self) -> Family: ...
+
+    @property
+    def plain(self) -> Any:
+        """The `transformers` module inside, if there is one. Wrapping has rewritten it."""
+        return None
+
+    @property
+    @abstractmethod
+    def context(self) -> int:
+        """The most tokens that the model takes."""
+
+    @property
+    @abstractmethod
+    def processing(self) -> str:
+        """How TransformerLens folded or centred the weights, or "none"."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """All that decides the model's output, apart from its weights."""
+
+    @abstractmethod
+    def start_pass(self, tokens: Int[Tensor, "batch position"], mask: Int[Tensor, "batch position"]) -> None:
+        """Call the model's own forward pass, in a way that embeds the tokens and builds the blocks' arguments."""
+
+    @abstractmethod
+    def unembedding(self) -> tuple[Float[Tensor, "vocabulary width"], Float[Tensor, " vocabulary"] | None]:
+        """The weight and bias of the last linear map to the logits."""
+
+    @abstractmethod
+    def move(self, target: torch.device | torch.dtype) -> None:
+        """Change the model's device or dtype, in place."""
+
+    @abstractmethod
+    def give_tokenizer(self, tokenizer: Any) -> None:
+        """Give a model that has no tokenizer this one, which it may change."""
+
+    @abstractmethod
+    def untrained(self, seed: int) -> Any:
+        """A TransformerLens model of the same architecture, device and dtype, with fresh weights."""
+
+    @abstractmethod
+    def _wiring(self) -> Wiring: ...
+
+    def wiring(self) -> Wiring:
+        """The steps that a decomposition must follow."""
+        self.family.require("decomposition")
+        if self.processing not in ("none", "centred"):
+            raise ModelError(
+                "Decomposition needs unprocessed weights. Load by name, or with from_pretrained_no_processing."
+            )
+        return self._wiring()
+
+    def site_name(self, site: str, block: int) -> str:
+        """The name of the hook at a site, such as "neurons", of a block."""
+        check_choice("site", site, SITES)
+        if not 0 <= block < self.hooked.cfg.n_layers:
+            raise ModelError(f"There is no block {block}: this model has blocks 0 to {self.hooked.cfg.n_layers - 1}.")
+        if site in ("attention", "heads", "mlp"):
+            self.family.require("components")
+        return self.sites[site].format(block)

@@ -1,0 +1,106 @@
+"""`TransformerBridge`, which puts hooks on a `transformers` module."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from srl_interp.models.activations import fuse_activations
+from srl_interp.models.families import Family, context_length, family_of_config
+from srl_interp.models.identity import describe_config
+from srl_interp.models.initialisation import reinitialise
+from srl_interp.models.wiring import Bias, Nonlinear, Norm, Shared, Step, Wiring, activation_function
+from srl_interp.support.errors import ModelError, first_line
+
+from .base import Backend
+
+
+class BridgeBackend(Backend):
+    """The only kind of model in TransformerLens 4."""
+
+    @property
+    def plain(self) -> Any:
+        return self.hooked.original_model
+
+    @property
+    def family(self) -> Family:
+        return family_of_config(self.plain.config)
+
+    @property
+    def context(self) -> int:
+        return context_length(self.plain.config)
+
+    @property
+    def processing(self) -> str:
+        return "compatibility mode" if self.hooked.compatibility_mode else "none"
+
+    def settings(self) -> dict[str, Any]:
+        return describe_config(self.plain.config)
+
+    def start_pass(self, tokens: Tensor, mask: Tensor) -> None:
+        self.plain(input_ids=tokens, attention_mask=mask, use_cache=False)
+
+    def unembedding(self) -> tuple[Tensor, Tensor | None]:
+        linear = self.hooked.unembed.original_component
+        return linear.weight, linear.bias
+
+    def move(self, target: torch.device | torch.dtype) -> None:
+        self.hooked.to(target)
+
+    def give_tokenizer(self, tokenizer: Any) -> None:
+        self.hooked.tokenizer = tokenizer
+
+    def untrained(self, seed: int) -> Any:
+        weight = next(self.hooked.blocks[0].mlp.parameters())
+        return build_bridge(reinitialise(self.plain, seed).to(weight.device, weight.dtype))
+
+    def _steps(self, index: int) -> Iterator[Step]:
+        block, name = self.hooked.blocks[index], f"blocks.{index}"
+        yield from (_norm_step(getattr(block, norm), f"{name}.{norm}") for norm in ("ln1", "ln2"))
+        yield from (Shared(f"{name}.attn.{part}.hook_out", f"{name}.attn.{part}.hook_in") for part in "qk")
+        for owner, part in (("attn", "v"), ("attn", "o"), ("mlp", "in"), ("mlp", "out")):
+            if (bias := getattr(getattr(block, owner), part).original_component.bias) is not None:
+                yield Bias(f"{name}.{owner}.{part}.hook_out", bias)
+        yield Nonlinear(
+            f"{name}.mlp.in.hook_out", f"{name}.mlp.out.hook_in", activation_function(self.hooked.cfg.act_fn)
+        )
+
+    def _wiring(self) -> Wiring:
+        hooked, table = self.hooked, self.hooked.embed.original_component.weight
+        blocks = tuple(tuple(self._steps(index)) for index in range(hooked.cfg.n_layers))
+        if self.family.norm_after:
+            return Wiring("embed_ln.hook_in", table, (_norm_step(hooked.embed_ln, "embed_ln"),), blocks, None)
+        return Wiring(self.site_name("input", 0), table, (), blocks, _norm(hooked.ln_final))
+
+
+def _norm(part: Any) -> Norm:
+    inner = part.original_component
+    return Norm(inner.weight, inner.bias, inner.eps)
+
+
+def _norm_step(part: Any, name: str) -> Nonlinear:
+    return Nonlinear(f"{name}.hook_in", f"{name}.hook_out", _norm(part))
+
+
+def build_bridge(module: Any) -> Any:
+    """Put a bridge around a module that nobody else holds, since it is rewritten in place."""
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
+
+    family = family_of_config(module.config)
+    fuse_activations(module)
+    # With eager attention the causal mask is always built, and the bridge's own attention needs it.
+    if not family.verified:
+        module.set_attn_implementation("eager")
+    try:
+        bridge = build_bridge_from_module(
+            module, type(module).__name__, hf_config=module.config, dtype=module.dtype, device=module.device
+        )
+    except Exception as error:
+        raise ModelError(
+            f"TransformerLens cannot wrap the architecture {family.name!r} ({first_line(error)})."
+        ) from error
+    for part in bridge.modules() if family.verified else ():
+        if hasattr(part, "use_native_layernorm_autograd"):
+            part.use_native_layernorm_autograd = True  # one kernel in place of seven
+    return bridge.eval()

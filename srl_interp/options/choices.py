@@ -1,0 +1,30 @@
+"""The words that options choose from. A type checker, a recipe and the command line all read them here."""
+
+from typing import Literal
+
+PresetName = Literal["standard", "paper"]
+Split = Literal["train", "dev", "test"]
+Layer = int | Literal["best", "final"]
+Fit = Literal["converged", "adamw"]
+Metric = Literal["words", "subwords"]
+Pooling = Literal["answer", "sequence"]
+SelectOn = Literal["train", "scored"]
+Selection = Literal["pca", "attribution"]
+Method = Literal["zero", "mean", "resample"]
+Positions = Literal["all", "after-first", "question", "sentence", "answer", "predicate"]
+Match = Literal["variance", "count"]
+Uncertainty = Literal["bootstrap", "seeds"]
+Component = Literal["layer", "attention", "mlp", "head"]
+Site = Literal["neurons", "mlp", "heads", "attention", "residual", "input"]
+
+Size = Literal["tiny", "small", "base", "medium"]
+Regime = Literal["full", "frozen", "random", "sep-only", "head"]
+Precision = Literal["no", "fp16", "bf16"]
+Checkpoints = int | Literal["log"]
+Predicates = Literal["verbs", "all"]
+Executor = Literal["local", "slurm"]
+
+Rule = Literal["stable", "paper", "secant"]
+SpecialPart = Literal["gamma", "delta"]
+ClassifierMode = Literal["full", "frozen"]
+Subset = Literal["all", "filtered"]

@@ -1,0 +1,68 @@
+"""From the text of a command line to an option's value."""
+
+import importlib
+import json
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from srl_interp.support.errors import OptionError
+
+
+@dataclass(frozen=True)
+class FromText:
+    """In an `Annotated` type, says how a command reads the option. One that `repeats` gets a list of texts."""
+
+    parse: Callable[[Any], Any]
+    hint: str = ""
+    repeats: bool = False
+
+
+def number_or_word(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
+
+
+def parse_value(text: str) -> Any:
+    """JSON if it is JSON, else the text itself."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def parse_pairs(texts: list[str]) -> dict[str, Any]:
+    if stray := [text for text in texts if "=" not in text]:
+        raise OptionError(f"Expected KEY=VALUE, not {stray[0]!r}.")
+    return {key.strip(): parse_value(value) for key, value in (text.split("=", 1) for text in texts)}
+
+
+def parse_words(texts: list[str]) -> list[str]:
+    return [word.strip() for text in texts for word in text.split(",")]
+
+
+def parse_numbers(texts: list[str]) -> list[Any]:
+    return [parse_value(word) for word in parse_words(texts)]
+
+
+def parse_phrase(text: str) -> str | tuple[int, int]:
+    return (int(span[1]), int(span[2])) if (span := re.fullmatch(r"\(([0-9]+), ?([0-9]+)\)", text)) else text
+
+
+def parse_token(text: str) -> str | int:
+    return int(text[3:]) if re.fullmatch(r"id:[0-9]+", text) else text
+
+
+def parse_neurons(text: str) -> Any:
+    """Neurons written as "3:17,240;4:5" or as JSON, or the result that is saved at this path."""
+    if os.path.exists(text):
+        return importlib.import_module("srl_interp").load_result(text)
+    if isinstance(value := parse_value(text), dict):
+        return value
+    if not re.fullmatch(r"([0-9]+:[0-9]+(,[0-9]+)*[; ]*)+", text):
+        raise OptionError(f"Neurons are written '3:17,240;4:5', or as the path of a saved result; not {text!r:.60}.")
+    neurons: dict[int, list[int]] = {}
+    for block, indices in re.findall(r"([0-9]+):([0-9,]+)", text):
+        neurons.setdefault(int(block), []).extend(map(int, indices.split(",")))
+    return neurons

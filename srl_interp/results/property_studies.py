@@ -1,0 +1,128 @@
+"""The results of `train_proto_roles`, `contributions` and `faithfulness`."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from srl_interp.figures.contributions import draw_agreement, draw_evidence, draw_faithfulness
+
+from .base import Result
+from .decomposition import health_line
+from .training import Training
+from .wording import bracket, signed
+
+KINDS = ("proto-agent", "proto-patient")
+_AXES = {
+    "per token": "β per token (logits)",
+    "ratio": "β / (n (β + γ)) (ratio)",
+    "share": "β / (n (|β| + |γ|)) (share)",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ProtoRoleTraining(Training):
+    """What `train_proto_roles` returns: a finished run, with its accuracy on each property.
+
+    Beside the run's tables: "properties" (the paper's Table 1, on the test split), "humans" and "examples".
+    """
+
+    kind = "proto-role-training"
+
+    def summary(self) -> pd.DataFrame:
+        columns = ["set", "property", "accuracy", "human", "majority", "by_function", "positive_f1", "kappa"]
+        return self.to_frame("properties")[columns]
+
+    def findings(self) -> list[str]:
+        rows = self.to_frame("properties")
+        means = (
+            f"On {row.n} {row.set} items, mean accuracy is {row.accuracy:.1f}; without a model, the majority answer "
+            f"gets {row.majority:.1f}, and the majority by grammatical function {row.by_function:.1f}."
+            for row in rows[rows["property"] == "mean"].itertuples()
+        )
+        idle = rows[(rows["set"] == "active") & (rows["kappa"].astype(float).abs() < 1e-9)]["property"]
+        lines = list(means)
+        if len(idle):
+            lines.append(f"On actives it does no better than a constant answer (κ = 0) for {', '.join(idle)}.")
+        return [
+            *lines,
+            "The paper calls this measure F1. It is accuracy against each annotator; 'human' is two annotators' "
+            "agreement. Generated passives carry their active sentence's ratings: nobody rated them.",
+            *super().findings(),
+        ]
+
+    def figures(self) -> dict[str, go.Figure]:
+        return {"properties": draw_agreement(self.to_frame("properties"), self.title, self.source), **super().figures()}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Contributions(Result):
+    """What `contributions` returns: the argument's and the verb's part in each property.
+
+    The paper's Figure 2.
+
+    "main" has a row for each kind of property and each property, voice, function, part, score and kind of evidence,
+    with its mean, interval, median and the number `dropped` at the ratio's pole. "origin" compares the argument with
+    the predicate, and "examples" has each item's net scores per token. Agents are the subjects of actives and the "by"
+    phrases of generated passives; patients are direct objects and the subjects of passives.
+    """
+
+    kind = "contributions"
+
+    completeness_error: float
+    growth: float
+
+    @property
+    def title(self) -> str:
+        return f"Predicate and argument contributions, rule {self.settings['rule']}"
+
+    def summary(self) -> pd.DataFrame:
+        return self.to_frame("origin")
+
+    def findings(self) -> list[str]:
+        rows = self.to_frame("origin")
+        lines = [
+            f"Over {row.items.replace('all', 'all items')}, positive evidence for {row.properties} properties comes "
+            f"{row.answer}: per token, argument − predicate is {signed(row.difference, 3)} logits "
+            f"{bracket((row.low, row.high), 3)}."
+            for row in rows[rows["measure"] == "positive evidence"].itertuples()
+        ]
+        note = "Intervals are 95%, over sentences; those above and in the table are corrected for their number."
+        return [*lines, note, health_line(self.settings["rule"], self.completeness_error, self.growth)]
+
+    def figures(self) -> dict[str, go.Figure]:
+        rows = self.to_frame().astype({"mean": float, "low": float, "high": float})
+        rows = rows[rows["properties"].isin(KINDS) & (rows["evidence"] != "net")]
+        sources = {"ratio": f"{self.source} · the ratio loses the sign of β, so read only its size"}
+        return {
+            score.replace(" ", "_"): draw_evidence(
+                rows[rows["score"] == score], axis, self.title, sources.get(score, self.source)
+            )
+            for score, axis in _AXES.items()
+        }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Faithfulness(Result):
+    """What `faithfulness` returns: how well each ranking of words predicts their removal.
+
+    "main" has a row for each way of ranking words. `spearman` is its mean rank correlation with what removing
+    each word does to the logit, and `top_word` the percentage of items in which both put the same word first.
+    """
+
+    kind = "faithfulness"
+
+    @property
+    def title(self) -> str:
+        return f"Faithfulness of word rankings for {self.settings['property']}"
+
+    def findings(self) -> list[str]:
+        rows = self.to_frame()
+        best = rows.loc[rows["spearman"].idxmax()]
+        return [
+            f"{best['method']} predicts the effect of removing words best: mean Spearman ρ {best['spearman']:.2f} "
+            f"{bracket((best['low'], best['high']), 2)} (95%, over sentences)."
+        ]
+
+    def figures(self) -> dict[str, go.Figure]:
+        return {"faithfulness": draw_faithfulness(self.to_frame(), self.title, self.source)}

@@ -1,0 +1,69 @@
+"""Calling a verb by name, with its options as files and the command line give them."""
+
+import importlib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from srl_interp.options.declarations import Option, borrowed_options, declaration_of, list_verbs
+from srl_interp.support.errors import OptionError, suggest
+
+
+def _public(name: str) -> Any:
+    return getattr(importlib.import_module("srl_interp"), name)
+
+
+def find_verb(name: Any, place: object) -> Any:
+    """The verb that a file names. `place` says where, for the error."""
+    verb, known = str(name).replace("-", "_"), [verb for verb in list_verbs() if verb != "ask"]  # it gives no result
+    if verb not in known:
+        raise OptionError(f"{place}: {'no verb' if name is None else f'unknown verb {name!r}'}. {suggest(verb, known)}")
+    return _public(verb)
+
+
+def _options(verb: Any) -> dict[str, Option]:
+    declared = declaration_of(verb.__name__)
+    return {**declared.options, **borrowed_options(declared)}
+
+
+def takes(verb: Any, option: str) -> bool:
+    """Whether a file may give the verb this option: its own, or one that `fold_options` takes off it."""
+    return option in _options(verb)
+
+
+def check_options(verb: Any, options: Mapping[str, Any], place: object) -> None:
+    """Refuse an unknown key, a value of the wrong type or a missing argument, before any work starts."""
+    known = _options(verb)
+    for key, value in options.items():
+        if key not in known:
+            raise OptionError(f"{place}: {verb.__name__} has no option {key!r}. {suggest(key, known)}")
+        try:
+            adapter = TypeAdapter(known[key].annotation, config=ConfigDict(arbitrary_types_allowed=True))
+            adapter.validate_python(value, strict=True)
+        except ValidationError as error:
+            raise OptionError(f"{place}: {key} = {value!r:.60} is wrong. {error.errors()[0]['msg']}.") from error
+    for key, option in known.items():
+        if option.default is None and key not in options:
+            raise OptionError(f"{place}: {verb.__name__} needs {key!r}. Add a line that sets it.")
+
+
+def fold_options(verb: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Fold the options that belong to `load_data`, `load_model` and `Protocol` into the verb's own."""
+    options, own = dict(given), inspect.signature(verb).parameters
+
+    def take(loader: str) -> dict[str, Any]:
+        names = declaration_of(loader).options
+        return {name: options.pop(name) for name in names if name in options and name not in own}
+
+    if reading := take("load_data"):
+        data = options.get("data", own["data"].default)
+        options["data"] = _public("load_data")("qasrl" if data == "auto" else data, **reading)
+    if "change" in options:
+        options["protocol"] = {"name": options.get("protocol", own["protocol"].default), **options.pop("change")}
+    if "revision" in options:
+        options["model"] += f"@{options.pop('revision')}"
+    if loading := take("load_model"):
+        options["model"] = _public("load_model")(options["model"], **loading)
+    return options

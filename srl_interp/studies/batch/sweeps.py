@@ -1,0 +1,110 @@
+"""`sweep`: a grid of models × revisions × verbs × roles × seeds, from a TOML file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from srl_interp.options.choices import Executor
+from srl_interp.results.base import Result
+from srl_interp.results.loading import load_result
+from srl_interp.results.sweep import Sweep
+from srl_interp.results.tables import tabulate
+from srl_interp.support.errors import OptionError, StorageError, check_choice, check_count
+from srl_interp.support.files import PathLike
+from srl_interp.support.folders import result_file
+
+from .cells import Cell
+from .executors import run_locally, run_on_slurm
+from .grids import list_cells
+from .recipes import read_toml
+from .reporting import report
+
+
+def _finished(folder: Path) -> Result | None:
+    try:
+        return load_result(result_file(folder))
+    except StorageError:
+        return None
+
+
+def _columns(cells: Sequence[Cell]) -> list[str]:
+    """The axes, and every other option that tells two cells of one verb apart."""
+    first = {cell.verb: cell.options for cell in reversed(cells)}
+    pairs = ((cell.options, first[cell.verb]) for cell in cells)
+    varied = (key for own, other in pairs for key in (*own, *other) if own.get(key) != other.get(key))
+    return list(dict.fromkeys(("model", "role", "protocol", "seed", *varied)))
+
+
+def _row(cell: Cell, columns: Sequence[str], folder: Path, result: Result | None) -> dict[str, Any]:
+    error = (folder / "error.txt").read_text("utf-8") if not result and (folder / "error.txt").exists() else None
+    row: dict[str, Any] = {
+        "cell": cell.name,
+        "status": "done" if result else "failed" if error else "pending",
+        "verb": cell.verb,
+    }
+    for key in columns:
+        row[key] = json.dumps(value) if isinstance(value := cell.options.get(key), dict | list) else value
+    values = {part.name: getattr(result, part.name) for part in fields(result)} if result else {}
+    figures = {name: value for name, value in values.items() if isinstance(value, int | float)}
+    figures |= dict(zip(("low", "high"), values.get("interval") or (), strict=False)) | values.get("metrics", {})
+    if verdict := values.get("verdict"):
+        figures |= {"matter": verdict.matter.answer, "specific": verdict.specific.answer}
+    return {**row, **figures, "error": error}
+
+
+def sweep(
+    path: PathLike, *, out: PathLike | None = None, executor: Executor | None = None, dry_run: bool = False
+) -> Sweep:
+    """Run the cells of a sweep file that have no result yet, and gather all into one table and one report.
+
+    A cell that fails does not stop the others, and is tried again by the next call.
+
+    Args:
+        path: The sweep's TOML file.
+        out: The sweep's folder, in place of the file's. By default `runs/` and the file's name.
+        executor: "local" or "slurm", in place of the file's.
+        dry_run: Only list the cells. Nothing is written.
+
+    Returns:
+        A `Sweep`, with a row for each cell.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("grid.toml").write_text('models = ["gpt2"]\\nverbs = ["ablate"]\\nseeds = [1, 2]')
+        >>> len(si.sweep("grid.toml", dry_run=True).to_frame())
+        2
+    """
+    content = read_toml(path)
+    cells, executor = list_cells(content, path), executor or content.get("executor", "local")
+    check_choice("executor", executor, ("local", "slurm"))
+    workers = check_count("workers", content["workers"]) if "workers" in content else None
+    if not isinstance(content.get("slurm", {}), dict) or not isinstance(content.get("out", ""), str):
+        raise OptionError(f"{path}: slurm must be a table, and out a path in quotes.")
+    root = Path(out or content.get("out") or Path("runs", Path(path).stem)).expanduser()
+    folders = {cell.name: root / "cells" / cell.name for cell in cells}
+    for stage in [] if dry_run else sorted({cell.stage for cell in cells}):
+        waiting = [cell for cell in cells if cell.stage == stage and not _finished(folders[cell.name])]
+        for cell in waiting:
+            if (damaged := result_file(folders[cell.name])).exists():
+                damaged.replace(damaged.with_suffix(".unreadable"))
+            cell.write(folders[cell.name])
+        if waiting and executor == "slurm":
+            run_on_slurm([folders[cell.name] for cell in waiting], root / "slurm", content.get("slurm", {}))
+        elif waiting:
+            run_locally([folders[cell.name] for cell in waiting], workers)
+    results = [_finished(folders[cell.name]) for cell in cells]
+    columns = _columns(cells)
+    rows = [_row(cell, columns, folders[cell.name], result) for cell, result in zip(cells, results, strict=True)]
+    summary = Sweep(
+        folder=str(root),
+        failed=sum(row["status"] == "failed" for row in rows),
+        settings={"file": str(path), "content": content, "dry_run": dry_run},
+        tables={"main": tabulate(rows)},
+    )
+    if not dry_run:
+        summary.save(result_file(root))
+        summary.export(root / "table.csv")
+        report([summary, *filter(None, results)], root / "report.html")
+    return summary

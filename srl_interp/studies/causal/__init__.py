@@ -1,0 +1,1 @@
+"""Verbs that edit a model and measure what that costs."""

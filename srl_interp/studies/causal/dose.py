@@ -1,0 +1,100 @@
+"""`dose_curve`: the effect against the number of neurons removed."""
+
+from collections.abc import Sequence
+
+from srl_interp.methods.floor_checks import floor_warnings
+from srl_interp.methods.groups import role_mask
+from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
+from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
+from srl_interp.options.protocols import Protocol
+from srl_interp.results.effects import DoseCurve
+from srl_interp.results.tables import tabulate
+from srl_interp.studies.setup import conclude, resolve_data, start_experiment
+from srl_interp.support.errors import OptionError, check_count
+from srl_interp.targets.base import contrast_target
+from srl_interp.targets.neurons import NeuronTarget
+
+COUNTS = (1, 3, 10, 30, 100, 300)
+
+
+def dose_curve(
+    model: ModelSource,
+    role: str = "Agent",
+    *,
+    counts: Sequence[int] | None = None,
+    fractions: Sequence[float] | None = None,
+    data: DataSource = "auto",
+    protocol: Preset = "standard",
+    method: Method | None = None,
+    select: Selection = "pca",
+    layer: Layer | None = None,
+    positions: Positions | None = None,
+    controls: int | None = None,
+    split: Split = "dev",
+    score_on: DataSource = None,
+    limit: int | None = None,
+    seed: int = 42,
+    cache: CacheOption = True,
+) -> DoseCurve:
+    """Remove more and more of a role's neurons, each dose against its own matched random sets.
+
+    Args:
+        model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
+        role: A role of the data, in any letter case. PropBank names work.
+        counts: Doses as numbers of neurons; by default 1 to 300.
+        fractions: Doses as shares of all the neurons below the readout, for comparing models of different widths.
+        data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        method: What replaces an activation, in place of the protocol's choice.
+        select: The ranking. "pca" puts the selected neurons first, and orders all by effect size; "attribution" orders
+            them by estimated harm.
+        layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
+        positions: Where in the input to edit, in place of the protocol's choice.
+        controls: The number of matched random sets, in place of the protocol's.
+        split: The scored split. Keep the test split for confirming a finding.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        limit: Sample about this many examples for each job, such as fitting or scoring.
+        seed: Fixes everything that is drawn at random.
+        cache: Whether to use the cache of probes and scores. A folder holds it there.
+
+    Returns:
+        A `DoseCurve`, with a row for each dose.
+
+    Example:
+        >>> list(si.dose_curve("pythia-70m", data="minimal-pairs", limit=40, counts=[1, 10]).to_frame()["count"])
+        [1, 10]
+    """
+    protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
+    wanted = NeuronTarget(selection=select)
+    doses = {check_count("A count", count) for count in (() if counts is None else counts)}
+    shares = [] if fractions is None else list(fractions)
+    if not all(isinstance(share, int | float) and 0 < share <= 1 for share in shares):
+        raise OptionError(f"fractions are shares above 0 and up to 1, such as 0.01; not {shares}.")
+    corpus = resolve_data(data, protocol)
+    role = corpus.find_role(role)
+    experiment = start_experiment(
+        model, corpus, protocol, split=split, score_on=score_on, limit=limit, seed=seed, cache=cache, own_readout=True
+    )
+    items, total = experiment.samples.of_role(role), experiment.layer * experiment.model.d_mlp
+    doses |= {max(1, round(share * total)) for share in shares}
+    doses = doses or {count for count in COUNTS if count <= max(1, total / 4)}
+    if max(doses) > total:
+        raise OptionError(f"Only {total} neurons lie below layer {experiment.layer}, so {max(doses)} is too many.")
+    wanted.prepare(experiment)
+    ranking, rows, examples, warnings = wanted.rank(experiment, role)[: max(doses)], [], [], []
+    for dose in sorted(doses):
+        target = wanted.holding(ranking[:dose])
+        matched = target.controls(experiment)
+        contrast = contrast_target(experiment, items, target, matched, f"Dose {dose}", len(doses))
+        warnings += [f"Dose {dose}: {note}" for note in target.warnings(experiment, matched)]
+        rows.append({"count": dose, "fraction": dose / total, **contrast.judged_row(role_mask(items, role))})
+        examples += contrast.example_rows(count=dose)
+    warnings += floor_warnings(experiment.samples, contrast, [role])
+    options = {"role": role, "select": select, "counts": sorted(doses)}
+    return DoseCurve(
+        role=role,
+        layer=experiment.layer,
+        ranking=tuple(ranking),
+        tables={"main": tabulate(rows), "examples": tabulate(examples)},
+        **conclude(experiment, warnings, selects=True, **options),
+    )

@@ -1,0 +1,102 @@
+"""`ablation_matrix`: each role's neurons removed in turn, with every role scored."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from srl_interp.data.roles import UNKNOWN
+from srl_interp.methods.floor_checks import floor_warnings
+from srl_interp.methods.groups import role_mask
+from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
+from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
+from srl_interp.options.protocols import Protocol
+from srl_interp.results.effects import AblationMatrix
+from srl_interp.results.tables import tabulate
+from srl_interp.studies.setup import conclude, resolve_data, start_experiment
+from srl_interp.support.errors import NoNeuronsError
+from srl_interp.targets.base import contrast_target
+from srl_interp.targets.neurons import NeuronTarget
+
+
+def ablation_matrix(
+    model: ModelSource,
+    *,
+    roles: Sequence[str] | None = None,
+    data: DataSource = "auto",
+    protocol: Preset = "standard",
+    method: Method | None = None,
+    select: Selection = "pca",
+    count: int | None = None,
+    layer: Layer | None = None,
+    positions: Positions | None = None,
+    controls: int | None = None,
+    split: Split = "dev",
+    score_on: DataSource = None,
+    limit: int | None = None,
+    seed: int = 42,
+    cache: CacheOption = True,
+) -> AblationMatrix:
+    """Remove each role's neurons in turn, and score every role.
+
+    Intervals and verdicts are corrected for the number of cells.
+
+    Args:
+        model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
+        roles: The roles to ablate; by default, all that have enough questions.
+        data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        method: What replaces an activation, in place of the protocol's choice.
+        select: How neurons are selected: by components that separate the roles, or by gradients and then ablation.
+        count: How many neurons attribution selects; 20 by default.
+        layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
+        positions: Where in the input to edit, in place of the protocol's choice.
+        controls: The number of matched random sets, in place of the protocol's.
+        split: The scored split. Keep the test split for confirming a finding.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        limit: Sample about this many examples for each job, such as fitting or scoring.
+        seed: Fixes everything that is drawn at random.
+        cache: Whether to use the cache of probes and scores. A folder holds it there.
+
+    Returns:
+        An `AblationMatrix`, with a row for each role ablated and role scored.
+
+    Example:
+        >>> small = {"data": "minimal-pairs", "limit": 40}
+        >>> result = si.ablation_matrix("pythia-70m", roles=["Agent"], select="attribution", **small)
+        >>> list(result.neurons)
+        ['Agent']
+    """
+    protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
+    wanted = NeuronTarget(selection=select, count=count)
+    corpus = resolve_data(data, protocol)
+    named = [corpus.find_role(role) for role in ([roles] if isinstance(roles, str) else roles or ())]
+    experiment = start_experiment(
+        model, corpus, protocol, split=split, score_on=score_on, limit=limit, seed=seed, cache=cache, own_readout=True
+    )
+    samples = experiment.samples
+    for role in named:
+        samples.of_role(role)
+    items = samples.of_all_roles()
+    wanted.prepare(experiment)
+    candidates, targets = [role for role in named or samples.roles if role != UNKNOWN], {}
+    for role in candidates:
+        with suppress(NoNeuronsError):
+            targets[role] = wanted.select(experiment, role)
+    if not targets:
+        raise NoNeuronsError("No role has any neurons. Try select='attribution', or a larger limit.")
+    scored, rows, examples, warnings = [*samples.roles, "all"], [], [], []
+    for role, target in targets.items():
+        matched = target.controls(experiment)
+        contrast = contrast_target(experiment, items, target, matched, f"Ablating {role}", len(targets) * len(scored))
+        warnings += [f"{role}: {note}" for note in target.warnings(experiment, matched)]
+        for name in scored:
+            rows.append({"ablated_role": role, "scored_role": name, **contrast.judged_row(role_mask(items, name))})
+        examples += contrast.example_rows(ablated_role=role)
+    if empty := [role for role in candidates if role not in targets]:
+        warnings.append(f"No neuron was selected for: {', '.join(empty)}.")
+    warnings += floor_warnings(samples, contrast, samples.roles)
+    return AblationMatrix(
+        neurons={role: target.places() for role, target in targets.items()},
+        layer=experiment.layer,
+        tables={"main": tabulate(rows), "examples": tabulate(examples)},
+        **conclude(experiment, warnings, selects=True, roles=named or None, select=select, count=count),
+    )

@@ -1,0 +1,204 @@
+"""`ablate`: which neurons carry a role, what removing them costs, and whether that is more than chance."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from srl_interp.engine.encoding import Encoded
+from srl_interp.methods.contrast import Contrast
+from srl_interp.methods.experiment import Experiment
+from srl_interp.methods.neuron_sets import check_neurons
+from srl_interp.methods.side_effects import language_loss_effect, refit_effect
+from srl_interp.methods.summary import summarise_ablation
+from srl_interp.models.loading import load_model
+from srl_interp.models.model import Model
+from srl_interp.models.plain import refuse_wrapped
+from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
+from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, NeuronSet, Preset
+from srl_interp.options.protocols import Protocol
+from srl_interp.results.ablation import Ablation
+from srl_interp.results.base import Result
+from srl_interp.results.neurons import NeuronMap
+from srl_interp.results.provenance import same_model
+from srl_interp.studies.setup import SELECTED_ON_SCORED, conclude, resolve_data, start_experiment
+from srl_interp.support.errors import OptionError, check_choice
+from srl_interp.targets.base import Target, contrast_target, edits_of
+from srl_interp.targets.neurons import NeuronTarget
+
+from .retraining import Retraining
+
+
+class _Outcome(NamedTuple):
+    """What an experiment removed and measured. `experiment` is the one in which the target was selected."""
+
+    experiment: Experiment
+    target: Target
+    controls: Sequence[Target]
+    contrast: Contrast
+
+
+def _in_frozen_model(experiment: Experiment, items: Sequence[Encoded], role: str, wanted: Target) -> _Outcome:
+    """Fit a readout on the model as it is, and remove the target while scoring."""
+    wanted.prepare(experiment)
+    target = wanted.select(experiment, role)
+    controls = target.controls(experiment)
+    contrast = contrast_target(experiment, items, target, controls, f"Ablating {role}")
+    return _Outcome(experiment, target, controls, contrast)
+
+
+def _before_retraining(training: Retraining, items: Sequence[Encoded], role: str, wanted: Target) -> _Outcome:
+    """Silence each set in the pre-trained model, fine-tune fully, and compare with the same seed unablated."""
+    target = wanted.select(training.base, role)
+    controls = target.controls(training.base)
+    silenced = [None, *(own.places() for own in (target, *controls))]
+    by_seed = [[training.score(items, seed, neurons) for neurons in silenced] for seed in training.seeds]
+    return _Outcome(training.base, target, controls, training.contrast(items, by_seed))
+
+
+def _with_trained_embeddings(training: Retraining, items: Sequence[Encoded], role: str, wanted: Target) -> _Outcome:
+    """Train each seed's embeddings and readout, and ablate in those models. The first seed's selects the target."""
+    first = training.trained("frozen", training.seeds[0])
+    target = wanted.select(first, role)
+    controls, by_seed = target.controls(first), []
+    for seed in training.seeds:
+        experiment = first if seed == training.seeds[0] else training.trained("frozen", seed)
+        by_seed.append(experiment.score(items, [None, *edits_of(experiment, [target, *controls])]))
+    return _Outcome(first, target, controls, training.contrast(items, by_seed))
+
+
+def _training_protocol(protocol: Protocol, retrain: bool, given: Mapping[str, Any]) -> Protocol:
+    """The protocol of an ablation that trains, once it is clear that the other options allow one."""
+    allowed: dict[str, Any] = {"layer": "final", "refit": False, "lm_loss": False, "target": "neurons"}
+    zeroed = {"method": "zero", "positions": "all"} if retrain else {}
+    allowed |= {**zeroed, "train_embeddings": not retrain}
+    if any(given[name] not in (None, value) for name, value in allowed.items()):
+        raise OptionError(
+            "retrain= and train_embeddings= remove neurons and read the final layer with a trained head, and retrain= "
+            "zeroes them everywhere. Use one of them, without target=, layer=, refit= or lm_loss=, or another method "
+            "or positions."
+        )
+    return Protocol.named(protocol, layer="final", readout="single", fit="adamw", **zeroed)
+
+
+def _given_neurons(neurons: Any, role: str, model: Model) -> dict[int, tuple[int, ...]]:
+    if neurons is None:
+        return {}
+    return check_neurons(neurons.neurons.get(role, {}) if isinstance(neurons, NeuronMap) else neurons, model)
+
+
+def _origin_warnings(origin: Mapping[str, Any], experiment: Experiment) -> list[str]:
+    """What to know about neurons that another result selected, from its settings."""
+    samples, warnings = experiment.samples, []
+    if not same_model(origin["model"], experiment.runner.identity):
+        warnings.append(
+            f"These neurons were selected in another model, {origin['model']['name']}. Their numbers mean nothing "
+            "here, unless one model was trained from the other."
+        )
+    selected_on = (origin["score_on"] or origin["data"])["name"], origin["split"]
+    flawed = origin["protocol"]["select_on"] == "scored" and not origin.get("neurons")
+    if flawed and selected_on == (samples.target.name, samples.split):
+        warnings.append(SELECTED_ON_SCORED)
+    return warnings
+
+
+def ablate(
+    model: ModelSource,
+    role: str = "Agent",
+    *,
+    data: DataSource = "auto",
+    protocol: Preset = "standard",
+    target: Literal["neurons"] | Target = "neurons",
+    method: Method | None = None,
+    select: Selection = "pca",
+    neurons: NeuronSet = None,
+    count: int | None = None,
+    layer: Layer | None = None,
+    positions: Positions | None = None,
+    controls: int | None = None,
+    split: Split = "dev",
+    score_on: DataSource = None,
+    refit: bool = False,
+    lm_loss: bool = False,
+    retrain: bool = False,
+    train_embeddings: bool = False,
+    training: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+    seed: int = 42,
+    cache: CacheOption = True,
+    tokenizer: Any = None,
+) -> Ablation:
+    """Find the neurons that carry a role, remove them, and judge the loss against matched random neurons.
+
+    Args:
+        model: A hub id, a short name such as pythia-70m, a folder, or a model in memory. A fine-tuned one keeps its own
+            head.
+        role: A role of the data, in any letter case. PropBank names work.
+        data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        target: What to remove.
+        method: What replaces an activation, in place of the protocol's choice.
+        select: How neurons are selected: by components that separate the roles, or by gradients and then ablation.
+        neurons: Your own set in place of a selection: block → indices, or another result.
+        count: How many neurons attribution selects; 20 by default.
+        layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
+        positions: Where in the input to edit, in place of the protocol's choice.
+        controls: The number of matched random sets. From 39, the verdict also gives an exact rank p.
+        split: The scored split. Keep the test split for confirming a finding.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        refit: Also fit the probe again on the ablated model: is the information gone, or only moved?
+        lm_loss: Also measure the change in language-model loss: is the damage general?
+        retrain: Zero the neurons first, then fine-tune fully. Each seed and each random set is a training run.
+        train_embeddings: Read with a head that is trained together with the token embeddings, as in `frozen`.
+        training: For those two, options of `finetune`, such as epochs or out.
+        limit: Sample about this many examples for each job, such as fitting or scoring.
+        seed: Fixes everything that is drawn at random.
+        cache: Whether to use the cache of probes and scores. A folder holds it there.
+        tokenizer: A tokenizer, or its name or folder, for a model that names none.
+
+    Returns:
+        An `Ablation`: the scores before and after, the floors, and the verdict.
+
+    Example:
+        >>> result = si.ablate("pythia-70m", data="minimal-pairs", limit=40, select="attribution", count=5)
+        >>> result.role, list(result.to_frame()["group"])[:2]
+        ('Agent', ['Agent', 'other roles'])
+    """
+    protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
+    options = {"refit": refit, "lm_loss": lm_loss, "retrain": retrain, "train_embeddings": train_embeddings}
+    if trains := retrain or train_embeddings:
+        refuse_wrapped(model)
+        edit = {"target": target, "layer": layer, "method": method, "positions": positions}
+        protocol = _training_protocol(protocol, retrain, options | edit)
+    elif training:
+        raise OptionError("training= applies only with retrain=True or train_embeddings=True.")
+    corpus = resolve_data(data, protocol)
+    role, loaded = corpus.find_role(role), load_model(model, tokenizer=tokenizer)
+    given = _given_neurons(neurons, role, loaded)
+    if not isinstance(target, Target):
+        check_choice("target", target, ["neurons"])
+    wanted = target if isinstance(target, Target) else NeuronTarget(given, select, count)
+    shared: dict[str, Any] = {"split": split, "score_on": score_on, "limit": limit, "seed": seed, "cache": cache}
+    base = start_experiment(loaded, corpus, protocol, lowest=wanted.lowest_layer, own_readout=not trains, **shared)
+    items = base.samples.of_role(role) + base.others(role)
+    if trains:
+        study = _before_retraining if retrain else _with_trained_embeddings
+        outcome = study(Retraining(model, tokenizer, base, training or {}), items, role, wanted)
+    else:
+        outcome = _in_frozen_model(base, items, role, wanted)
+    experiment, found, matched, contrast = outcome
+    fields, warnings = summarise_ablation(contrast, base.samples, role, found.noun)
+    if refit:
+        fields["refit"] = refit_effect(experiment, contrast, role, *edits_of(experiment, [found]))
+    if lm_loss:
+        where = "all" if protocol.positions == "all" else "after-first"
+        fields["lm_loss"] = language_loss_effect(experiment, [own.edit(experiment, where) for own in (found, *matched)])
+    warnings += found.warnings(experiment, matched)
+    warnings += _origin_warnings(neurons.settings, base) if isinstance(neurons, Result) else []
+    choice = {"target": found.noun, "select": None if given else select, "neurons": given or None, "count": count}
+    return Ablation(
+        **fields,
+        neurons=found.places() if isinstance(found, NeuronTarget) else {},
+        removed=None if isinstance(found, NeuronTarget) else found.places(),
+        layer=experiment.layer,
+        controls=tuple(control.places() for control in matched),
+        **conclude(base, warnings, selects=not given, role=role, training=training, **choice, **options),
+    )

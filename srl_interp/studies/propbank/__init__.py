@@ -1,0 +1,1 @@
+"""Verbs that train a PropBank tagger and label corpora with it."""

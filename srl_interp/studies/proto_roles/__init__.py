@@ -1,0 +1,1 @@
+"""Verbs of the second paper: proto-role classifiers and contextual decomposition."""

@@ -1,0 +1,195 @@
+"""`contributions`: over a corpus, does evidence for a property come from the argument or from the verb?"""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress, product
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from srl_interp.data.rating_corpus import load_ratings
+from srl_interp.data.ratings import PROPERTIES, PROTO_AGENT, PROTO_PATIENT, Item
+from srl_interp.engine.batching import map_rows
+from srl_interp.engine.encoding import TOO_LONG
+from srl_interp.hooks.rules import RULES
+from srl_interp.methods.classifier import Classifier, ask_items
+from srl_interp.methods.decomposition import Health
+from srl_interp.methods.rows import item_row
+from srl_interp.options.choices import Rule, Split, Subset
+from srl_interp.options.kinds import DataSource, ModelSource
+from srl_interp.readouts.properties import Asked, is_predicted
+from srl_interp.results.property_studies import KINDS, Contributions
+from srl_interp.results.tables import tabulate
+from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.stats.contributions import SCORES, evidence
+from srl_interp.studies.setup import versions
+from srl_interp.support.errors import caveats, check_choice, skip_warnings
+from srl_interp.support.files import PathLike
+
+PARTS = ("argument", "predicate")
+_NEITHER = "from neither clearly more"
+_GROUPS = {
+    name: [PROPERTIES.index(member) for member in members]
+    for name, members in (*zip(KINDS, (PROTO_AGENT, PROTO_PATIENT), strict=True), *((p, [p]) for p in PROPERTIES))
+}
+
+
+def contributions(
+    model: ModelSource,
+    *,
+    rule: Rule = "stable",
+    modifiers: bool = False,
+    head: Any = None,
+    data: DataSource = "spr2",
+    treebank: PathLike | None = None,
+    subset: Subset = "all",
+    passives: bool = True,
+    split: Split = "test",
+    limit: int | None = None,
+    seed: int = 42,
+    device: str | None = None,
+    dtype: str | None = None,
+) -> Contributions:
+    """Measure, over a corpus, whether evidence for a property comes from the argument or from the verb.
+
+    Args:
+        model: gpt2 or roberta-base, which have bundled heads, or a run of `train_proto_roles`.
+        rule: The rules of the decomposition. See `decompose`.
+        modifiers: Put the whole argument in focus. By default, as with the authors, its modifiers are left out.
+        head: A frozen-backbone run of `train_proto_roles`, in place of the bundled head.
+        data: spr2, spr1, spr1+spr2, a folder of V2 ratings, or what `load_ratings` returned.
+        treebank: The Penn Treebank's `wsj` folder, which the V1 ratings point into.
+        subset: Of the V2 ratings: all bulk items, or the authors' filtered ones.
+        passives: Add a passive for each V2 item whose clause has one.
+        split: The split whose items are decomposed.
+        limit: Sample about this many examples for each job, such as fitting or scoring.
+        seed: Fixes everything that is drawn at random.
+        device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
+        dtype: float32 by default; or bfloat16, float16 or float64.
+
+    Returns:
+        A `Contributions`: the second paper's Figure 2.
+
+    Example:
+        >>> list(si.contributions("gpt2", data="spr2", limit=4).to_frame("origin")["properties"].unique())
+        ['proto-agent', 'proto-patient']
+    """
+    check_choice("rule", rule, RULES)
+    ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
+    wanted, classifier = ratings.split(split, limit, seed), Classifier.open(model, head, rule, device, dtype)
+    items, asked = ask_items(classifier.model, classifier.readout, wanted)
+    skipped = skip_warnings(len(wanted) - len(items), "items", TOO_LONG)
+    spans = [([item.argument] if modifiers else item.core, [item.predicate]) for item in items]
+    focus = [np.stack([*map(one.sentence.positions, own)]) for one, own in zip(asked, spans, strict=True)]
+    beta, gamma, predicted, health = _decompose(classifier, asked, focus, rule)
+    health.require(health.sound.any())
+    items, tokens = list(compress(items, health.sound)), np.array([one.sum(1) for one in focus]).T[..., None]
+    beta, gamma, tokens = (values[:, health.sound] for values in (beta, gamma, tokens))
+    scores = {name: evidence(name, beta, gamma, tokens) for name in SCORES}
+    bootstrap, net = Bootstrap([item.sentence_id for item in items], seed), scores["per token"]["net"]
+    examples = (
+        item_row(item)
+        | {"part": part, "tokens": tokens[side, index, 0], "growth": growth}
+        | dict(zip(PROPERTIES, net[side, index], strict=True))
+        for index, (item, growth) in enumerate(zip(items, health.growths[health.sound], strict=True))
+        for side, part in enumerate(PARTS)
+    )
+    options = {"data": ratings.describe(), "split": split, "rule": rule, "modifiers": modifiers}
+    return Contributions(
+        completeness_error=health.error,
+        growth=health.growth,
+        settings={**classifier.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},
+        warnings=caveats([*health.warnings(), *_constant_warnings(predicted), *skipped]),
+        tables={
+            "main": tabulate(_cells(items, scores, bootstrap)),
+            "origin": tabulate(_origins(items, scores["per token"], tokens, bootstrap)),
+            "examples": tabulate(examples),
+        },
+    )
+
+
+def _decompose(
+    classifier: Classifier, asked: Sequence[Asked], focus: Sequence[np.ndarray], rule: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Health]:
+    """β and γ as [part, item, property, class], whether each item is given each property, and the items' health."""
+
+    def work(rows: list[int]) -> tuple[Health, tuple[np.ndarray, ...]]:
+        own = Health(rule, strict=False)
+        return own, classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], own)
+
+    beta, gamma = np.empty((2, len(PARTS), len(asked), len(PROPERTIES), 3))
+    predicted, healths = np.empty((len(asked), len(PROPERTIES)), bool), []
+    for rows, (own, (z, _, *parts)) in map_rows(
+        asked, work, classifier.model.device, "Decomposing", weight=2 + 2 * len(PARTS)
+    ):
+        (beta[:, rows], gamma[:, rows]), predicted[rows] = parts, is_predicted(z)
+        healths.append((rows, own))
+    return beta, gamma, predicted, Health.gather(healths)
+
+
+def _constant_warnings(predicted: Bool[np.ndarray, "item property"]) -> list[str]:
+    constant = list(compress(PROPERTIES, np.ptp(predicted.astype(int), axis=0) == 0))
+    if not constant:
+        return []
+    return [
+        f"The classifier gives all {len(predicted)} items the same answer for {', '.join(constant)}. Their "
+        "contributions move a logit but decide nothing."
+    ]
+
+
+def _cells(
+    items: Sequence[Item], scores: dict[str, dict[str, np.ndarray]], bootstrap: Bootstrap
+) -> Iterator[dict[str, Any]]:
+    for voice, function in product(("active", "passive"), ("subject", "object")):
+        cell = np.array([(item.voice, item.function) == (voice, function) for item in items])
+        for (group, members), (side, part), score in product(_GROUPS.items(), enumerate(PARTS), SCORES):
+            for kind, values in scores[score].items() if cell.any() else ():
+                own = values[side][:, members]
+                counts = np.isfinite(own).sum(1)
+                by_item, among = np.nansum(own, 1) / counts.clip(1), cell & (counts > 0)
+                row: dict[str, Any] = {
+                    "properties": group,
+                    "voice": voice,
+                    "function": function,
+                    "part": part,
+                    "score": score,
+                }
+                row |= {"evidence": kind, "n": among.sum(), "dropped": np.isnan(own[cell]).sum()}
+                if among.any():
+                    row |= dict(zip(("low", "high"), bootstrap.interval(by_item, among), strict=True))
+                    row |= {"mean": by_item[among].mean(), "median": np.median(by_item[among])}
+                yield row
+
+
+def _origins(
+    items: Sequence[Item], scores: dict[str, np.ndarray], tokens: np.ndarray, bootstrap: Bootstrap
+) -> Iterator[dict[str, Any]]:
+    """The authors' measure, one that a phrase's length does not dilute, and one that ignores the logits' level.
+
+    Each is taken over all items, and over those that usually have the properties: agents, or patients.
+    """
+    positive = scores["positive"]
+    measures = {
+        "positive evidence": positive,
+        "positive evidence, all tokens": positive * tokens,
+        "size of net": np.abs(scores["net"]),
+    }
+    functions = np.array([item.original_function for item in items])
+    natural = np.array([item.voice == "passive" and not item.generated for item in items])
+    bearers = {
+        "agents": (functions == "subject") & ~natural,
+        "patients": (functions == "object") | ((functions == "subject") & natural),
+    }
+    for kind, typical in zip(KINDS, bearers.items(), strict=True):
+        for (name, among), (measure, values) in product([("all", np.ones_like(natural)), typical], measures.items()):
+            if not among.any():
+                continue
+            argument, predicate = values[..., _GROUPS[kind]].mean(-1)
+            low, high = bootstrap.interval(argument - predicate, among, comparisons=2 * len(KINDS) * len(measures))
+            answer = "more from the argument" if low > 0 else "more from the verb" if high < 0 else _NEITHER
+            sides = {"argument": argument, "predicate": predicate, "difference": argument - predicate}
+            yield {
+                **{"properties": kind, "items": name, "n": among.sum(), "measure": measure},
+                **{side: own[among].mean() for side, own in sides.items()},
+                **{"low": low, "high": high, "answer": answer},
+            }

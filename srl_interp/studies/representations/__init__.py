@@ -1,0 +1,1 @@
+"""Verbs that describe a model's states without editing them."""

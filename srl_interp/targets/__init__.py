@@ -1,0 +1,1 @@
+"""What an ablation removes: how it is selected, its matched controls, and the edit that removes it."""

@@ -1,0 +1,70 @@
+"""The target seam, and the comparison of any target with its controls."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
+
+from srl_interp.engine.edits import Edit
+from srl_interp.engine.encoding import Encoded
+from srl_interp.methods.contrast import Contrast
+from srl_interp.methods.experiment import Experiment
+
+Places = Mapping[int, tuple[int, ...]]
+"""Block → the numbers of what is removed there, such as neurons or heads."""
+
+
+class Target(ABC):
+    """Something in a model that can be removed. A new one only says what to look for, and `select` finds it.
+
+    Attributes:
+        noun: What results call it, in the plural.
+    """
+
+    noun: ClassVar[str]
+
+    @property
+    def lowest_layer(self) -> int:
+        """The lowest layer at which the whole removal can have an effect."""
+        return max(self.places(), default=0) + 1
+
+    def prepare(self, experiment: Experiment) -> None:  # noqa: B027
+        """Record what selection and the edit will need, during the pass that fits the readout."""
+
+    @abstractmethod
+    def select(self, experiment: Experiment, role: str) -> Self:
+        """The target that carries the role, chosen on the protocol's split. One that was given returns itself."""
+
+    @abstractmethod
+    def places(self) -> Places:
+        """What is removed. It is empty before selection."""
+
+    @abstractmethod
+    def controls(self, experiment: Experiment) -> list[Self]:
+        """The protocol's number of random targets that match this one, or none if there are none."""
+
+    @abstractmethod
+    def edit(self, experiment: Experiment, positions: str) -> Edit:
+        """The edit that removes the target at these positions."""
+
+    def warnings(self, experiment: Experiment, controls: Sequence[Self]) -> list[str]:
+        """What limits the selection, or the controls' match."""
+        return []
+
+
+def edits_of(experiment: Experiment, targets: Sequence[Target]) -> list[Edit]:
+    """Each target's edit, at the protocol's positions."""
+    return [target.edit(experiment, experiment.protocol.positions) for target in targets]
+
+
+def contrast_target(
+    experiment: Experiment,
+    items: Sequence[Encoded],
+    target: Target,
+    controls: Sequence[Target],
+    label: str,
+    comparisons: int = 1,
+) -> Contrast:
+    """Score the examples intact, without the target, and without each of its controls."""
+    baseline, ablated, *rest = experiment.score(items, [None, *edits_of(experiment, [target, *controls])], label)
+    bootstrap = experiment.samples.bootstrap(items)
+    return Contrast(items, baseline, ablated, rest, experiment.readout, experiment.protocol, bootstrap, comparisons)
