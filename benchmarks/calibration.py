@@ -1,54 +1,60 @@
-"""How often does the verdict say that random neurons matter?
+"""How often does the verdict say that a random target matters? Name kinds of target to run only those.
 
-Random sets of Pythia-70M, matched to its Agent neurons, are scored once. Each then takes the target's place, against
-five of the others drawn at random, exactly as `ablate` would judge it.
+Random targets in Pythia-70M, matched to its Agent target, are scored once. Each then takes the target's place, against
+as many of the others as `ablate` draws by default, and is judged exactly as `ablate` would judge it.
 """
 
 import json
+import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from srl_interp.methods.effects import Contrast
 
 import srl_interp as si
 from srl_interp.methods.groups import role_mask
-from srl_interp.methods.samples import subsample
 from srl_interp.studies.setup import start_experiment
+from srl_interp.targets.base import contrast_target
+from srl_interp.targets.neurons import NeuronTarget
 
-SETS, QUESTIONS, DRAWS, SEED = 80, 200, 10, 42
+RESULTS = Path(__file__).with_name("results") / "calibration.json"
+SETS, DRAWS, SEED = 80, 10, 42
+TARGETS = {"neurons": lambda protocol: NeuronTarget.wanted(protocol, None)}
 
-protocol = si.Protocol(controls=SETS)
-experiment = start_experiment(
-    "pythia-70m", si.load_data("qasrl"), protocol, split="dev", limit=None, seed=SEED, cache=True
-)
-items = subsample(experiment.samples.of_role("Agent"), QUESTIONS, SEED)
-experiment.prepare()
-sets = choose_controls(experiment, choose_neurons(experiment, "Agent", "pca"))
-baseline, *scores = experiment.score(items, [None, *map(experiment.intervention, sets)])
 
-random, everything = np.random.default_rng(SEED), role_mask(items, "Agent")
-answers, excluded, naive = Counter(), 0, 0
-for target in range(SETS):
-    for _ in range(DRAWS):
-        controls = [scores[index] for index in random.choice(np.delete(np.arange(SETS), target), 5, replace=False)]
-        contrast = Contrast(items, baseline, scores[target], controls, protocol, SEED)
-        finding = contrast.finding(everything)
-        answers[finding.answer] += 1
-        excluded += finding.interval[0] > 0 or finding.interval[1] < 0
-        changes = contrast.changes("log_prob").mean(1)
-        low, high = contrast.bootstrap.interval(changes[0] - changes[1:].mean(0))
-        naive += low > 0 or high < 0
+def calibrate(kind):
+    protocol, size = si.Protocol.named("crossed", controls=SETS), si.Protocol.named("crossed").controls
+    experiment = start_experiment(
+        "pythia-70m", si.load_data("qasrl"), protocol, split="dev", limit=None, seed=SEED, cache=True
+    )
+    wanted, items = TARGETS[kind](protocol), experiment.samples.of_role("Agent")
+    wanted.prepare(experiment)
+    target = wanted.select(experiment, "Agent")
+    whole = contrast_target(experiment, items, target, target.controls(experiment), "Random targets")
+    random, answers, excluded = np.random.default_rng(SEED), Counter(), 0
+    for index, own in enumerate(whole.controls):
+        for _ in range(DRAWS):
+            others = random.choice(np.delete(np.arange(SETS), index), size, replace=False)
+            contrast = replace(whole, ablated=own, controls=[whole.controls[other] for other in others])
+            finding = contrast.finding(role_mask(items, "Agent"))
+            answers[finding.answer] += 1
+            excluded += finding.interval[0] > 0 or finding.interval[1] < 0
+    trials = answers.total()
+    return {
+        "sets": SETS,
+        "controls": size,
+        "questions": len(items),
+        "trials": trials,
+        "interval excludes zero, %": 100 * excluded / trials,
+        "said to matter, %": 100 * (answers["harms"] + answers["helps"]) / trials,
+        "called negligible, %": 100 * answers["negligible"] / trials,
+    }
 
-trials = SETS * DRAWS
-report = {
-    "sets": SETS,
-    "questions": len(items),
-    "trials": trials,
-    "answers": dict(answers),
-    "said to matter, %": 100 * (answers["harms"] + answers["helps"]) / trials,
-    "interval excludes zero, %": 100 * excluded / trials,
-    "the same when only sentences are resampled, %": 100 * naive / trials,
-}
-Path(__file__).with_name("results").joinpath("calibration.json").write_text(json.dumps(report, indent=1) + "\n")
-print(json.dumps(report, indent=1))
+
+if __name__ == "__main__":
+    report = {kind: own for kind, own in json.loads(RESULTS.read_text()).items() if kind in TARGETS}
+    for kind in sys.argv[1:] or TARGETS:
+        report[kind] = calibrate(kind)
+        print(kind, json.dumps(report[kind]), flush=True)
+        RESULTS.write_text(json.dumps(report, indent=1) + "\n")

@@ -141,6 +141,7 @@ def gold_log_prob(states, item, weight):
 PLANTED = {"Agent": (5, 9), "Time": (20, 21)}
 """Neurons of block 0."""
 _CUES = {"Agent": ("actor", "baker"), "Time": ("dawn", "noon")}
+_VERBS = {"active": "helps", "passive": "helped"}
 _FILLERS = [f"w{index}" for index in range(20)]
 
 
@@ -150,7 +151,9 @@ def planted_model(family="gpt2"):
     The role's two words lie in opposite directions, so no linear probe finds both. Two neurons fold them onto one.
     """
     words = ["[SEP]", "[PAD]", "[CLS]", "[MASK]", "which", *_CUES["Agent"], *_CUES["Time"], *_FILLERS]
-    backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, unk_token="which"))
+    backend = Tokenizer(
+        models.WordLevel({word: index for index, word in enumerate([*words, *_VERBS.values()])}, unk_token="which")
+    )
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     special = {"sep_token": "[SEP]", "pad_token": "[PAD]", "cls_token": "[CLS]", "mask_token": "[MASK]"}
     plain = module(family, layers=2)
@@ -179,6 +182,7 @@ def planted_model(family="gpt2"):
                 into[neuron], out[neuron] = 2 * sign * cue, 0.3 * mark
         table[len(_CUES) * 2 + 5 : len(words), 2:4] += 0.05 * torch.randn(len(_FILLERS), 2)
         table[len(_CUES) * 2 + 5 : len(words), 6:8] += 0.05 * torch.randn(len(_FILLERS), 2)
+        table[len(words), 8:12] += torch.tensor([1.0, 1.0, -1.0, -1.0])  # sets the two verbs apart
     return si.load_model(
         plain, tokenizer=transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special), device="cpu"
     )
@@ -194,4 +198,23 @@ def planted_rows(shuffle_roles=False, count=240):
             role = draw.choice(list(_CUES)) if shuffle_roles else role
             row = {"sentence": " ".join(words), "question": "which", "answer": answer, "role": role}
             rows.append({**row, "split": "dev" if index % 4 == 0 else "train", "list": index % 3})
+    return rows
+
+
+def crossed_rows(marks, count=400):
+    """Rows in which the planted model's first two neurons mark the "role" Agent, or the "subject", or "nothing".
+
+    Its other two mark the Theme, or the other function. The verb shows the voice, and word order shows nothing.
+    """
+    draw, rows = random.Random(0), []
+    for index in range(count):
+        voice, nouns = ("active", "passive")[index // 4 % 2], [draw.choice(words) for words in _CUES.values()]
+        swap = {"role": False, "subject": voice == "passive", "nothing": draw.random() < 0.5}[marks]
+        words = [*draw.sample(_FILLERS, 5), _VERBS[voice], *nouns]
+        draw.shuffle(words)
+        for role, answer in zip(("Agent", "Theme"), nouns[::-1] if swap else nouns, strict=True):
+            row = {"sentence": " ".join(words), "question": "which", "answer": answer, "role": role, "voice": voice}
+            rows.append(
+                {**row, "predicate": _VERBS[voice], "split": "train" if index % 4 else "dev", "list": index % 3}
+            )
     return rows

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import minimal_pairs
+from . import constructions, minimal_pairs
 from .archives import read_archive
 from .documents import Document
 from .downloads import Download, fetch, find_local
@@ -110,6 +110,7 @@ class Source:
 SOURCES = {
     "qasrl": Source("QA-SRL, Wikipedia part", "He, Lewis and Zettlemoyer 2015", QASRL),
     "minimal-pairs": Source("Sentences balanced for voice and position", "generated", generate=minimal_pairs.generate),
+    "constructions": Source("Role crossed with function and order", "generated", generate=constructions.generate),
     "qasrl-bank": Source("QA-SRL gold standard dev set, Bank format", "Roit et al. 2020", (GOLD,)),
     "qasrl-gs": Source("Its Wikipedia half, as CSV", "Roit et al. 2020 (MIT)", GOLD_CSV),
     "qasrl-v2": Source("QA-SRL Bank 2.0", "FitzGerald et al. 2018", (BANK,)),

@@ -44,6 +44,13 @@ class Example:
     extra: Mapping[str, Any] = field(default=FrozenDict())
     origin: tuple[str, int] = field(default=("", 0), compare=False, repr=False)
     """The file and line that it came from."""
+    implied_predicate: Span | None = field(default=None, compare=False, repr=False)
+    """The verb that the question is about, where no predicate was given and a protocol has looked for one."""
+
+    @property
+    def verb_span(self) -> Span | None:
+        """The predicate's place, as it was given or as the question implies it."""
+        return self.predicate_span or self.implied_predicate
 
     @property
     def answer(self) -> str:
@@ -84,6 +91,8 @@ def count_skips(skips: Iterable[Skip]) -> Mapping[str, int]:
 class Corpus:
     """Questions in three splits. `split_given` is False where `load_data` made the split itself.
 
+    `published` is the hash that a named corpus had as it was loaded. It is None for a user's own.
+
     Example:
         >>> corpus = si.load_data("minimal-pairs")
         >>> len(corpus.dev), corpus.find_role("arg1")
@@ -97,6 +106,7 @@ class Corpus:
     skips: tuple[Skip, ...] = ()
     labels: str = "given"
     split_given: bool = True
+    published: str | None = None
 
     @property
     def examples(self) -> tuple[Example, ...]:

@@ -43,7 +43,11 @@ def load_data(source: Any = "auto", *, labels: Any = None) -> Corpus:
     if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
         raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
     corpus = _read(source)
-    return corpus if labels is None or isinstance(source, Corpus) else _relabel(corpus, labels)
+    if isinstance(source, Corpus):
+        return source
+    corpus = corpus if labels is None else _relabel(corpus, labels)
+    is_named = isinstance(source, str) and corpus.name in SOURCES
+    return replace(corpus, published=corpus.hash) if is_named else corpus
 
 
 def _relabel(corpus: Corpus, labels: Any) -> Corpus:

@@ -8,19 +8,16 @@ Nouns, verbs and adjuncts differ between splits.
 """
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from srl_interp.support.frozen import FrozenDict
 
 from . import lexicon
-from .examples import Example, Span
+from .examples import Example
+from .generation import Piece, verb_forms, words_of_split, write_sentence
 
 ITEMS = {"train": 200, "dev": 60, "test": 60}
-_SHARE = {"train": (0, 1, 2), "dev": (3,), "test": (4,)}  # of every five entries in a word list
-
-Piece = tuple[str, str]
-"""Text, and the name by which a question finds it."""
 
 
 @dataclass(frozen=True)
@@ -55,47 +52,28 @@ class _Clause:
         return f"{word} was someone {participle}?" if passive else f"{word} did someone {base} someone?"
 
 
-def _part(words: Sequence[str], split: str) -> list[str]:
-    return [word for index, word in enumerate(words) if index % 5 in _SHARE[split]]
-
-
-def _forms(entry: str) -> tuple[str, str, str]:
-    past = f"{entry.removesuffix('e')}ed"
-    base, past, participle = entry.split("/") if "/" in entry else (entry, past, past)
-    return base, past, participle
-
-
 def _draw_clauses(draw: random.Random, split: str, count: int) -> list[_Clause]:
-    nouns = draw.sample(_part(lexicon.NOUNS, split), 2 * count)
+    nouns = draw.sample(words_of_split(lexicon.NOUNS, split), 2 * count)
     adjectives = draw.sample(lexicon.ADJECTIVES, 2 * count)
     phrases = [
         f"the {a} {noun}" if draw.random() < 0.4 else f"the {noun}" for a, noun in zip(adjectives, nouns, strict=True)
     ]
     roles = draw.sample(list(lexicon.ADJUNCTS), 2)
     clauses: list[_Clause] = []
-    for index, verb in enumerate(draw.sample(_part(lexicon.VERBS, split), count)):
+    for index, verb in enumerate(draw.sample(words_of_split(lexicon.VERBS, split), count)):
         adjuncts = []
         places = draw.sample(["front", "middle", "end"], 3)
         # The second clause may repeat a role of the first, so that the question has to be read.
         for role in draw.sample(roles, draw.randint(0, 1)) if index else roles[: draw.randint(1, 2)]:
             used = [text for clause in clauses for _, text, _ in clause.adjuncts]
-            options = _part(lexicon.ADJUNCTS[role][1].split(", "), split)
+            options = words_of_split(lexicon.ADJUNCTS[role][1].split(", "), split)
             text = draw.choice([option for option in options if option not in used])
             place = "verb" if role == "Manner" and text.endswith("ly") and draw.random() < 0.5 else places.pop()
             adjuncts.append((role, text, "end" if place == "front" and index else place))
         adjuncts.sort(key=lambda adjunct: ("Manner", "Location", "Time", "Cause").index(adjunct[0]))
         agent, theme = phrases[2 * index : 2 * index + 2]
-        clauses.append(_Clause(agent, theme, _forms(verb), draw.random() < 0.5, tuple(adjuncts)))
+        clauses.append(_Clause(agent, theme, verb_forms(verb), draw.random() < 0.5, tuple(adjuncts)))
     return clauses
-
-
-def _write(pieces: Sequence[Piece]) -> tuple[str, dict[str, Span]]:
-    sentence, spans = "", {}
-    for text, name in pieces:
-        sentence += " " if sentence and text != "," else ""
-        spans[name] = (len(sentence), len(sentence) + len(text))
-        sentence += text
-    return f"{sentence[0].upper()}{sentence[1:]}.", spans
 
 
 def _item(draw: random.Random, split: str, number: int) -> Iterator[Example]:
@@ -116,7 +94,7 @@ def _item(draw: random.Random, split: str, number: int) -> Iterator[Example]:
             for other in others:
                 first, second = (pieces, other.pieces("other ")) if event_first else (other.pieces("other "), pieces)
                 pieces = [*first, (",", ""), (link, ""), *second]
-            sentence, spans = _write(pieces)
+            sentence, spans = write_sentence(pieces)
             voice = "passive" if passive else "active"
             for role, passive_question in asked.items():
                 subject = (role == "Theme") == passive

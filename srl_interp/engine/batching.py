@@ -14,7 +14,7 @@ from srl_interp.models.model import Mask, Tokens
 from srl_interp.support.errors import ModelError
 from srl_interp.support.progress import progress
 
-from .encoding import Encoded, cover
+from .encoding import Encoded
 
 TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
 
@@ -85,8 +85,7 @@ def _bounds(item: Encoded, name: str) -> tuple[int, int]:
         return 1, len(item) - 1
     if name == "question":
         return 1, item.start - 1
-    span = item.example.predicate_span
-    tokens = item.gold if name == "answer" else cover(item.offsets, span) if span else None
+    tokens = item.gold if name == "answer" else item.verb
     return (item.start + tokens[0], item.start + tokens[1]) if tokens else (0, -1)
 
 

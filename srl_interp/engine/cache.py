@@ -21,7 +21,7 @@ from srl_interp.support.files import PARTIAL, PathLike, atomic, cache_home, remo
 from srl_interp.support.hashing import digest
 
 Arrays = dict[str, np.ndarray]
-VERSION = 1
+VERSION = 2
 """Raise this when the meaning of an entry changes."""
 DEFAULT_GB = 4.0
 

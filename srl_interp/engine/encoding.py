@@ -55,6 +55,11 @@ class Encoded:
         """Tokens in the sentence."""
         return len(self.offsets)
 
+    @property
+    def verb(self) -> tuple[int, int] | None:
+        """The predicate's first and last token in the sentence, if it is known."""
+        return cover(self.offsets, span) if (span := self.example.verb_span) else None
+
     def characters(self, first: int, last: int) -> Span:
         return int(self.offsets[first, 0]), int(self.offsets[last, 1])
 
@@ -88,4 +93,4 @@ def hash_items(items: Iterable[Encoded]) -> str:
 
 
 def _labels(example: Example) -> tuple[object, ...]:
-    return example.id, example.answers, example.role, example.item
+    return example.id, example.answers, example.role, example.item, example.implied_predicate

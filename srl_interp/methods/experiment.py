@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from srl_interp.engine.cache import Arrays, Cache
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Encoded, hash_items
 from srl_interp.engine.runner import Runner
+from srl_interp.models.loading import untrained_twin
 from srl_interp.models.model import Model
 from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Fitting, Readout, Scores
@@ -39,9 +39,8 @@ class Experiment:
     def __init__(self, runner: Runner, samples: Samples, protocol: Protocol, *, lowest: int = 1) -> None:
         self.runner, self.samples, self.protocol, self.lowest = runner, samples, protocol, lowest
         self.kind, self.seed = find_readout(protocol.readout), samples.seed
-        self.profiles = Profiles(runner, samples, protocol.pooling)
-        used = chain(samples.pool, samples.corpus.train)
-        if protocol.positions == "predicate" and not all(example.predicate_span for example in used):
+        self.profiles = Profiles(runner, samples, protocol)
+        if protocol.positions == "predicate" and not all(item.verb for item in (*samples.scorable, *samples.train)):
             raise DataError("positions='predicate' needs the predicate's place in every training and scored sentence.")
 
     @property
@@ -72,7 +71,7 @@ class Experiment:
     @cached_property
     def layer_quality(self) -> np.ndarray:
         """The judged measure on held-out training questions, of a quick readout of each layer from 1."""
-        items = subsample(self.samples.train, LAYER_SAMPLE, "layer", self.seed)
+        items = subsample(self.samples.fitted, LAYER_SAMPLE, "layer", self.seed)
 
         def compute() -> Arrays:
             fitted, held = hold_out(items, 1 / 3, "layer", self.seed)
@@ -113,9 +112,9 @@ class Experiment:
     ) -> dict[int, Readout]:
         """The protocol's readout at each layer, of the model as it is or under an edit."""
         protocol, samples = self.protocol, self.samples
-        items, held = samples.stopping(protocol.select_on) if protocol.fit == "adamw" else (samples.train, [])
+        items, held = samples.stopping(protocol.select_on) if protocol.fit == "adamw" else (samples.fitted, [])
         present = {item.example.role for item in items}
-        roles = tuple(role for role in self.fitted_roles(samples.train) if role in present)
+        roles = tuple(role for role in self.fitted_roles(samples.fitted) if role in present)
         if self.kind.by_role and not roles:
             raise DataError(f"No role of {samples.corpus.name} has {MIN_QUESTIONS} training questions. Add some.")
         cache = Cache(None) if self.kind.trained or (edit and edit.key() is None) else self.cache
@@ -171,11 +170,16 @@ class Experiment:
         evidence = dict(zip(readouts, self.runner.run_layers(items, reads, "Scoring layers"), strict=True))
         return {layer: readout.score(evidence[layer], items) for layer, readout in readouts.items()}
 
+    def twin(self) -> "Experiment":
+        """The same experiment on an untrained model of the same architecture."""
+        return Experiment(Runner(untrained_twin(self.model, self.seed), self.cache), self.samples, self.protocol)
+
     def others(self, role: str) -> list[Encoded]:
-        """A sample of the other roles' scored questions."""
-        fitted = self.fitted_roles(self.samples.train)
+        """A sample of the other roles' scored questions. With folds, it is all of them."""
+        fitted = self.fitted_roles(self.samples.fitted)
         rest = [i for i in self.samples.scorable if i.example.role != role and (not fitted or i.example.role in fitted)]
-        size = min(self.protocol.others, self.samples.limit or self.protocol.others)
+        most = len(rest) if self.samples.folds and self.protocol.others else self.protocol.others
+        size = min(most, self.samples.limit or most)
         return subsample(rest, size, "others", self.seed) if size else []
 
 

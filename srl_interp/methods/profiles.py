@@ -4,19 +4,23 @@ from collections.abc import Sequence
 
 from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.runner import Runner
+from srl_interp.options.protocols import Protocol
 
 from .recording import Profile, Recorder
 from .samples import MIN_QUESTIONS, Samples, subsample
 
 PROFILE_SAMPLE = 8000
 """The most questions whose activations are kept for means and selection."""
+CROSSED_SAMPLE = 2500
+"""The same under `crossed`, which keeps two rows for each question and adds its companion's."""
 
 
 class Profiles:
     """Gives a site's `Profile` in any block, over the "train" or the "scored" questions, from the cache if it can."""
 
-    def __init__(self, runner: Runner, samples: Samples, pooling: str) -> None:
-        self.runner, self.samples, self.pooling = runner, samples, pooling
+    def __init__(self, runner: Runner, samples: Samples, protocol: Protocol) -> None:
+        self.runner, self.samples, self.crossed = runner, samples, protocol.crossed
+        self.poolings = (protocol.pooling, "sentence") if protocol.crossed else (protocol.pooling,)
         self._known: dict[tuple[str, str, int], Profile] = {}
         self._questions: dict[str, list[Encoded]] = {}
 
@@ -24,25 +28,27 @@ class Profiles:
         """The questions behind a profile, in the order of its pooled rows."""
         if on not in self._questions:
             items = self.samples.train if on == "train" else self.samples.scored
-            self._questions[on] = subsample(items, PROFILE_SAMPLE, "profile", self.samples.seed, per_role=MIN_QUESTIONS)
+            size, companion = CROSSED_SAMPLE if self.crossed else PROFILE_SAMPLE, self.samples.companion
+            own = subsample(items, size, "profile", self.samples.seed, per_role=MIN_QUESTIONS)
+            self._questions[on] = own + (companion.train if companion else [])
         return self._questions[on]
 
     def recorder(self, site: str, on: str, blocks: Sequence[int]) -> Recorder:
         """Take what the cache has of these profiles, and give a recorder for the rest, to join another job's pass."""
-        items, pooling = self.questions(on), self.pooling if site == "neurons" else None
-        key, missing = self.runner.key(items, site, pooling), []
+        items, poolings = self.questions(on), self.poolings if site == "neurons" else ()
+        key, missing = self.runner.key(items, site, poolings), []
         for block in blocks:
             if (site, on, block) not in self._known:
                 if hit := self.runner.cache.get("activations", [*key, block]):
                     self._known[site, on, block] = Profile(**hit)
                 else:
                     missing.append(block)
-        return Recorder(items, site, missing, pooling)
+        return Recorder(items, site, missing, poolings)
 
     def keep(self, recorder: Recorder, on: str) -> None:
         """Let a recorder finish, and keep its profiles."""
         if profiles := recorder.finish(self.runner.model):
-            key = self.runner.key(self.questions(on), recorder.site, recorder.pooling)
+            key = self.runner.key(self.questions(on), recorder.site, recorder.poolings)
             for block, profile in profiles.items():
                 self.runner.cache.put("activations", [*key, block], vars(profile))
                 self._known[recorder.site, on, block] = profile

@@ -26,19 +26,22 @@ Summaries = dict[int, list[np.ndarray]]
 
 @dataclass(frozen=True)
 class Profile:
-    """A site of one block over some questions. Token statistics leave out position 0, an attention sink."""
+    """A site of one block over some questions. Token statistics leave out position 0, an attention sink.
+
+    `pooled` has each question's mean over some positions, for each way of pooling that was asked for.
+    """
 
     mean: Float[np.ndarray, " coordinate"]
     variance: Float[np.ndarray, " coordinate"]
     bank: Float[np.ndarray, "token coordinate"]
-    pooled: Float[np.ndarray, "question coordinate"]
+    pooled: Float[np.ndarray, "pooling question coordinate"]
 
 
 class Recorder:
     """Builds the `Profile` of a site in several blocks, from passes that may also cover other questions."""
 
-    def __init__(self, items: Sequence[Encoded], site: str, blocks: Sequence[int], pooling: str | None) -> None:
-        self.site, self.blocks, self.pooling = site, list(blocks), pooling
+    def __init__(self, items: Sequence[Encoded], site: str, blocks: Sequence[int], poolings: Sequence[str]) -> None:
+        self.site, self.blocks, self.poolings = site, list(blocks), poolings
         self.rows = {id(item): row for row, item in enumerate(items)}
         self.waiting = {id(item): item for item in items}
         donors = generator("bank").permutation(len(items))[:BANK]
@@ -49,15 +52,15 @@ class Recorder:
     def summarise(self, model: Model, batch: Batch, store: dict[int, Tensor]) -> Summaries:
         wanted = torch.tensor([id(item) in self.waiting for item in batch.items], device=model.device)
         counted = batch.positions("after-first") & wanted[:, None]
-        pooled = batch.positions("answer" if self.pooling == "answer" else "all")
-        weights = torch.stack([counted.float(), pooled / pooled.sum(1, keepdim=True)], 1)
+        pooled = (batch.positions("all" if name == "sequence" else name) for name in self.poolings)
+        weights = torch.stack([counted.float(), *(where / where.sum(1, keepdim=True) for where in pooled)], 1)
         picks = [1 + int(item.ids.sum()) % (len(item) - 1) for item in batch.items]
         summaries = {}
         for block, value in store.items():
             value = value.flatten(2).float()
             sums = checked(model, weights @ value, block + 1)
             squares = weights[:, :1] @ value.square()
-            parts = sums[:, 0], squares[:, 0], value[range(len(picks)), picks], sums[:, 1]
+            parts = sums[:, 0], squares[:, 0], value[range(len(picks)), picks], sums[:, 1:]
             summaries[block] = [part.cpu().numpy() for part in parts]
         return summaries
 
@@ -70,13 +73,12 @@ class Recorder:
                 self.arrays[block] = {
                     "moments": np.zeros((2, width)),
                     "bank": np.zeros((len(self.donors), width), np.float32),
-                    "pooled": np.zeros((len(self.rows) if self.pooling else 0, width), np.float32),
+                    "pooled": np.zeros((len(self.poolings), len(self.rows), width), np.float32),
                 }
             arrays = self.arrays[block]
             arrays["moments"] += [sums.sum(0, dtype=float), squares.sum(0, dtype=float)]
             for index, item in fresh:
-                if self.pooling:
-                    arrays["pooled"][self.rows[id(item)]] = pooled[index]
+                arrays["pooled"][:, self.rows[id(item)]] = pooled[index]
                 if id(item) in self.donors:
                     arrays["bank"][self.donors[id(item)]] = picked[index]
 

@@ -11,26 +11,24 @@ from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.predictions import count_predicted, predicted_log_probs
 from srl_interp.engine.runner import Evidence
 from srl_interp.models.model import Model, States
+from srl_interp.readouts.base import Scores
 from srl_interp.results.ablation import Effect
 from srl_interp.support.errors import DataError, ModelError, OptionError
 from srl_interp.support.hashing import generator
 
-from .contrast import Contrast
 from .experiment import Experiment
-from .groups import role_mask
 from .samples import subsample
 
 SENTENCES = 200
 MASKED = 0.15
 
 
-def refit_effect(experiment: Experiment, contrast: Contrast, role: str, edit: Edit) -> Effect:
-    """The score of a readout that is fitted and scored on the edited model, against the intact model's."""
+def refitted_scores(experiment: Experiment, items: Sequence[Encoded], edit: Edit) -> Scores:
+    """The scores of a readout that is fitted and scored on the edited model."""
     if experiment.kind.trained:
         raise OptionError("refit= needs a probe, not a model's own head. Give layer= as a number to fit one.")
     readout = experiment.fit([experiment.layer], edit=edit)[experiment.layer]
-    (scores,) = experiment.score(contrast.items, [edit], "Scoring the new probe", readout)
-    return replace(contrast, ablated=scores, controls=[]).effect(readout.shown.name, role_mask(contrast.items, role))
+    return experiment.score(items, [edit], "Scoring the new probe", readout)[0]
 
 
 def _alone(model: Model, item: Encoded) -> Encoded:

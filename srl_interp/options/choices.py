@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-PresetName = Literal["standard", "paper"]
+PresetName = Literal["crossed", "standard", "paper"]
 Split = Literal["train", "dev", "test"]
 Layer = int | Literal["best", "final"]
 Fit = Literal["converged", "adamw"]
 Metric = Literal["words", "subwords"]
 Pooling = Literal["answer", "sequence"]
 SelectOn = Literal["train", "scored"]
-Selection = Literal["pca", "attribution"]
+Selection = Literal["contrast", "pca", "attribution"]
 Method = Literal["zero", "mean", "resample"]
 Positions = Literal["all", "after-first", "question", "sentence", "answer", "predicate"]
 Match = Literal["variance", "count"]

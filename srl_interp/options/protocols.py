@@ -1,4 +1,4 @@
-"""The two presets of the pipeline. Each of their fields is also an option of its own."""
+"""The presets of the pipeline. Each of their fields is also an option of its own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -8,7 +8,7 @@ from srl_interp.support.errors import OptionError, check_choice, check_count
 
 from .choices import Fit, Layer, Match, Method, Metric, Pooling, Positions, PresetName, SelectOn, Uncertainty
 
-READOUT_NAMES = ["per-role", "single", "own"]
+READOUT_NAMES = ["predicate", "per-role", "single", "own"]
 """What `Protocol.readout` may be. Defining a subclass of `Readout` adds its name."""
 
 
@@ -17,13 +17,15 @@ class Protocol:
     """How roles are read, and how neurons are chosen, removed and judged. The defaults are `standard`'s.
 
     Pass `protocol=Protocol(metric="subwords")` to change a row of `standard`, or
-    `protocol=Protocol.named("paper", select_on="train")` to change one of `paper`.
+    `protocol=Protocol.named("crossed", controls=39)` to change one of another preset.
 
     Attributes:
-        name: The preset that it starts from, which also sets QA-SRL's labels and CKA's estimator.
-        readout: A head for each role, a single head, or a fine-tuned model's own head.
+        name: The preset that it starts from. "crossed" also sets role against grammatical function, in selection and
+            in the verdict. "paper" also sets QA-SRL's labels and CKA's estimator.
+        readout: One that knows the predicate, a linear one for each role, a single linear one, or a fine-tuned
+            model's own.
         layer: The layer read: "best" (chosen on training sentences), "final", or a number of blocks.
-        fit: Regularised and to convergence on standardised states, or by the paper's AdamW schedule.
+        fit: How a linear readout is fitted: regularised and to convergence, or by the paper's AdamW schedule.
         metric: F1 in words against the best gold answer, or in subwords against the first.
         pooling: A neuron's activation for a question is its mean over the answer, or over the sequence.
         select_on: The split on which neurons are chosen and AdamW stops early. "scored" is the paper's flaw.
@@ -31,7 +33,7 @@ class Protocol:
         positions: Where it is replaced. "after-first" spares position 0, an attention sink.
         controls: The number of random sets.
         match: Whether they match in layer and count alone, or in activation variance too.
-        seeds: The number of heads fitted by AdamW, with seeds `seed + 1000 k`.
+        seeds: The number of readouts fitted by AdamW, with seeds `seed + 1000 k`.
         uncertainty: A 95% bootstrap interval over sentences, or mean ± sd over seeds.
         others: About how many questions of other roles are scored, to judge specificity.
         margin: An effect on log-probability within this many nats of zero is negligible.
@@ -50,7 +52,7 @@ class Protocol:
     select_on: SelectOn = "train"
     method: Method = "mean"
     positions: Positions = "after-first"
-    controls: int = 5
+    controls: int = 20
     match: Match = "variance"
     seeds: int = 1
     uncertainty: Uncertainty = "bootstrap"
@@ -90,6 +92,11 @@ class Protocol:
         return replace(preset, **{option: value for option, value in changes.items() if value is not None})
 
     @property
+    def crossed(self) -> bool:
+        """Whether role is set against grammatical function."""
+        return self.name == "crossed"
+
+    @property
     def changes(self) -> dict[str, Any]:
         """The fields that differ from the preset of the same name."""
         preset = PRESETS[self.name]
@@ -97,6 +104,7 @@ class Protocol:
 
 
 PRESETS: dict[str, Protocol] = {
+    "crossed": Protocol(name="crossed", readout="predicate"),
     "standard": Protocol(),
     "paper": Protocol(
         name="paper",
@@ -108,6 +116,7 @@ PRESETS: dict[str, Protocol] = {
         select_on="scored",
         method="zero",
         positions="all",
+        controls=5,
         match="count",
         seeds=5,
         uncertainty="seeds",
@@ -118,3 +127,8 @@ PRESETS: dict[str, Protocol] = {
 def seed_series(seed: int, count: int) -> list[int]:
     """The seeds of a study with several: `seed + 1000 k`, as in the paper."""
     return [seed + 1000 * index for index in range(count)]
+
+
+def is_preset_value(protocol: "str | Protocol | Mapping[str, Any]", field: str) -> bool:
+    """Whether the caller left this field to the preset, so that a verb may give it a default of its own."""
+    return isinstance(protocol, str) or (isinstance(protocol, Mapping) and field not in protocol)

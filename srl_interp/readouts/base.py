@@ -55,6 +55,8 @@ class Readout(ABC):
         also: Names of further scores, which the table of seeds reports.
         by_role: Whether it has parts for each role, and so cannot score a role that it was not fitted on.
         trained: Whether it came with the model. It then reads the final layer, and fitting only loads it.
+        needs_verb: Whether it must be told the predicate. On a corpus without any, a linear readout takes its place.
+        needs_twin: Whether it is so strong that results must also give its score on an untrained model.
     """
 
     name: ClassVar[str]
@@ -63,6 +65,8 @@ class Readout(ABC):
     also: ClassVar[tuple[str, ...]] = ()
     by_role: ClassVar[bool] = False
     trained: ClassVar[bool] = False
+    needs_verb: ClassVar[bool] = False
+    needs_twin: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -1,11 +1,13 @@
 """Rules that use no model. A readout that does not beat them shows nothing about the model."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
+from srl_interp.data.examples import Span
 from srl_interp.data.spans import word_spans
 from srl_interp.engine.encoding import Encoded
 
@@ -13,6 +15,7 @@ from .metrics import score_span, word_range
 
 _REACH = 15
 _FIT_ON = 1000
+_SEEN_ENOUGH = 5
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class Window:
 
 def _origin(item: Encoded, anchor: str) -> int:
     example = item.example
-    if anchor == "verb" and example.predicate_span:
-        return word_range(example.sentence, example.predicate_span)[0]
+    if anchor == "verb" and example.verb_span:
+        return word_range(example.sentence, example.verb_span)[0]
     return len(word_spans(example.sentence)) if anchor == "end" else 0
 
 
@@ -62,7 +65,7 @@ def score_floors(
     - verb window: the 5 words before the verb for Agent, else the 8 after it. It needs the predicates.
     - best position: the window from the verb, the start or the end that did best on the role's training questions.
     """
-    verbs = all(item.example.predicate_span for item in scored)
+    verbs = all(item.example.verb_span for item in scored)
     floors = {"whole sentence": [score_span(item, (0, len(item.example.sentence)), metric) for item in scored]}
     if verbs:
         before, after = Window("verb", -5, 0), Window("verb", 1, 9)
@@ -71,7 +74,66 @@ def score_floors(
     for role in {item.example.role for item in scored}:
         own = [item for item in train if item.example.role == role] or list(train)
         own = own[:: 1 + len(own) // _FIT_ON]
-        usable = verbs and all(item.example.predicate_span for item in own)
+        usable = verbs and all(item.example.verb_span for item in own)
         windows[role] = _fit_window(own, ["start", "end", "verb"] if usable else ["start", "end"])
     floors["best position"] = [windows[item.example.role].score(item, metric) for item in scored]
     return {name: np.array(values) for name, values in floors.items()}
+
+
+_ARTICLES = frozenset("the a an this these some our their his her my two several".split())
+_LINKS = frozenset(
+    """by to who whom which that it is are was were be been being has have had got will would must did not then just
+    and but while although whereas in on at for with of after before during because""".split()
+)
+
+
+def _phrases(item: Encoded) -> tuple[dict[int, Span], list[tuple[str, ...]]]:
+    """The stretches between function words, numbered outward from the verb, and the function words around the verb.
+
+    The second comes as ever shorter descriptions, for a wording that the training questions did not have.
+    """
+    sentence, verb = item.example.sentence, item.example.verb_span or (0, 0)
+    found: list[Span] = []
+    before, after = list[str](), list[str]()
+    for start, end in word_spans(sentence):
+        word = sentence[start:end].lower()
+        if start < verb[1] and end > verb[0]:
+            continue
+        joined = bool(found) and not sentence[found[-1][1] : start].strip()
+        if word not in _LINKS and joined and word not in _ARTICLES:
+            found[-1] = found[-1][0], end
+        elif word not in _LINKS:
+            found.append((start, end))
+        if word in _LINKS or found[-1][0] == start:
+            (before if end <= verb[0] else after).append(word if word in _LINKS else "_")
+    count = sum(end <= verb[0] for _, end in found)
+    passive = str(any(word in ("was", "were", "is", "are", "be", "been", "got") for word in before[-2:]))
+    wordings = [(passive, *before[-left:], "|", *after[:right]) for left, right in ((4, 3), (3, 2), (2, 1))]
+    return {index - count: span for index, span in enumerate(found)}, [*wordings, (passive, *after[:1]), (passive,), ()]
+
+
+def score_wording_rule(
+    train: Sequence[Encoded], scored: Sequence[Encoded], metric: str
+) -> Float[np.ndarray, " question"]:
+    """The F1 of a rule such as "after a passive verb, the Agent is the phrase after *by*".
+
+    For each role and each pattern of English function words around the verb, it takes the phrase that did best on
+    the training questions. Such a rule can nearly solve sentences that are made from templates.
+    """
+    credit: dict[tuple[str, ...], Counter[int]] = defaultdict(Counter)
+    seen: Counter[tuple[str, ...]] = Counter()
+    for item in train:
+        phrases, wordings = _phrases(item)
+        start, end = item.example.answers[0]
+        overlaps = {n: (min(end, b) - max(start, a)) / (end - start + b - a) for n, (a, b) in phrases.items()}
+        for wording in wordings:
+            seen[item.example.role, *wording] += 1
+            credit[item.example.role, *wording].update({n: share for n, share in overlaps.items() if share > 0})
+    scores = []
+    for item in scored:
+        phrases, wordings = _phrases(item)
+        keys = [(item.example.role, *wording) for wording in wordings]
+        known = credit[next((key for key in keys if seen[key] >= _SEEN_ENOUGH), keys[-1])]
+        best = max(phrases, key=lambda number: round(known[number], 6), default=None)
+        scores.append(0.0 if best is None else score_span(item, phrases[best], metric))
+    return np.array(scores)

@@ -1,6 +1,6 @@
 """The readouts that come with the package. Importing a readout's module is what makes it known by name."""
 
-from . import linear  # noqa: F401
+from . import linear, predicate  # noqa: F401
 from .base import READOUTS, Readout
 
 

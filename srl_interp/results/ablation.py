@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.figures.removal import draw_ablation
+from srl_interp.figures.removal import Captions, draw_ablation, draw_groups
 from srl_interp.stats.verdicts import Finding
 
 from .base import Result
@@ -24,6 +25,11 @@ _SPECIFIC = {
     "helps": "No. Removing them costs {role} less than it costs the other roles",
     "negligible": "No. The difference between {role} and the other roles is negligible: within {margin:g} {unit}",
     "inconclusive": "Inconclusive. The loss on {role} cannot be told from the loss on the other roles",
+}
+_READS = {
+    "role": "The role. The harm follows {role} in both grammatical functions",
+    "position": "Position. The harm follows the grammatical function, whichever role has it",
+    "inconclusive": "Inconclusive",
 }
 
 
@@ -44,13 +50,21 @@ class Effect:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether the removed `noun` matter, and whether they are specific to the role. `str()` answers in plain words."""
+    """The answers to an ablation's three questions. `str()` gives them in plain words.
+
+    Attributes:
+        matter: Whether removing the `noun` costs the role more than removing matched random ones does.
+        specific: Whether it costs the role more than it costs the other roles.
+        reads: Whether the harm follows the role or the grammatical position, and `evidence` says why.
+    """
 
     role: str
     matter: Finding
     specific: Finding
     noun: str = "neurons"
     unit: str = "nats"
+    reads: Literal["role", "position", "inconclusive"] = "inconclusive"
+    evidence: str = "this run did not cross role with function"
 
     def _answer(self, finding: Finding, wording: Mapping[str, str]) -> str:
         if finding.estimate is None:
@@ -65,7 +79,8 @@ class Verdict:
     def __str__(self) -> str:
         return (
             f"Do the {self.noun} matter? {self._answer(self.matter, _MATTER)}\n"
-            f"Are they specific to {self.role}? {self._answer(self.specific, _SPECIFIC)}"
+            f"Are they specific to {self.role}? {self._answer(self.specific, _SPECIFIC)}\n"
+            f"Role or position? {_READS[self.reads].format(role=self.role)}: {self.evidence}."
         )
 
 
@@ -78,7 +93,14 @@ class Ablation(Result):
     `refit` is F1 with the probe fitted again after the ablation, and `lm_loss` is the language-model loss in nats a
     token; each is None unless it was asked for.
 
-    Tables: "main" (a row for each group of questions), "controls", "seeds" and "examples".
+    `twin` is the readout's F1 on an untrained model, if the readout needs that check.
+
+    With folds, `neurons` are those that most folds selected, `stability` is the mean overlap of two folds' selections
+    (Jaccard's index), and `layer`, `controls` and `lm_loss` are those of the most typical fold.
+
+    Tables: "main" (a row for each group of questions), "controls", "seeds", "readout" and "examples"; "cells" where
+    role is crossed with function; "groups" with `by`; and "folds" with `folds`. Their columns `beyond`, `beyond_low`
+    and `beyond_high` are the change in log-probability beyond the controls', which `answer` judges.
     """
 
     kind = "ablation"
@@ -98,6 +120,8 @@ class Ablation(Result):
     refit: Effect | None = None
     lm_loss: Effect | None = None
     removed: Mapping[int, tuple[int, ...]] | None = None
+    twin: float | None = None
+    stability: float | None = None
 
     @property
     def places(self) -> Mapping[int, tuple[int, ...]]:
@@ -129,9 +153,36 @@ class Ablation(Result):
             for row in self.to_frame().to_dict("records")
         )
 
+    def more_tables(self) -> dict[str, pd.DataFrame]:
+        (shown, judged), tables = self.measures, {}
+        for name, columns in (("cells", ["role", "function"]), ("groups", ["group"])):
+            if name in self.tables:
+                rows = self.to_frame(name)
+                title = f"Role × function, on {rows['corpus'][0]}" if name == "cells" else f"By {self.settings['by']}"
+                beyond = [
+                    f"{signed(r.beyond, 3)} {bracket((r.beyond_low, r.beyond_high), 3)}" for r in rows.itertuples()
+                ]
+                scores = {shown.label: rows["baseline"], "ablated": rows["ablated"]}
+                scores |= {
+                    column: rows[column] for column in ("twin", "floor") if column in rows and rows[column].any()
+                }
+                shown_rows = rows[[*columns, "n"]].assign(
+                    **{key: own.map("{:.1f}".format) for key, own in scores.items()}
+                )
+                tables[title] = shown_rows.assign(
+                    **{f"beyond random ({judged.unit})": beyond, "answer": rows["answer"]}
+                )
+        return tables
+
     def findings(self) -> list[str]:
         lines = str(self.verdict).split("\n")
-        lines.append(self.floors_line(self.floors))
+        twin = "" if self.twin is None else f" The same readout on an untrained model: {self.twin:.1f}."
+        lines.append(self.floors_line(self.floors, self.measures[0].label) + twin)
+        if self.stability is not None:
+            lines.append(
+                f"Each question was scored once, in one of {self.settings['folds']} folds. Two folds' selections "
+                f"overlap by {self.stability:.0%} on average (Jaccard's index)."
+            )
         if refit := self.refit:
             lines.append(
                 f"A probe fitted again after the ablation scores {refit.ablated:.1f} {self.measures[0].label}: "
@@ -151,16 +202,14 @@ class Ablation(Result):
         return lines
 
     def figures(self) -> dict[str, go.Figure]:
+        (shown, judged), cells = self.measures, self.to_frame("cells") if "cells" in self.tables else None
+        levels = {f"no model: {name}": value for name, value in self.floors.items()}
+        levels |= {} if self.twin is None else {"untrained model": self.twin}
+        captions = Captions(self.role, self.verdict.noun, shown.axis, self.axes, f"Beyond random ({judged.unit})")
         tables = self.to_frame(), self.to_frame("controls")
-        return {
-            "ablation": draw_ablation(
-                *tables,
-                self.floors,
-                self.role,
-                self.verdict.noun,
-                self.measures[0].axis,
-                self.axes,
-                self.title,
-                self.source,
+        figures = {"ablation": draw_ablation(*tables, cells, levels, captions, self.title, self.source)}
+        if "groups" in self.tables:
+            figures["groups"] = draw_groups(
+                self.to_frame("groups"), self.settings["by"], captions, self.title, self.source
             )
-        }
+        return figures

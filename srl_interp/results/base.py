@@ -1,5 +1,6 @@
 """What every result can do: show itself, give its tables, and be saved and loaded."""
 
+import html
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -74,6 +75,23 @@ class Result:
         """The table that is printed."""
         return self.to_frame()
 
+    def more_tables(self) -> dict[str, pd.DataFrame]:
+        """Further tables that are printed, by their titles."""
+        return {}
+
+    def readout_lines(self) -> list[str]:
+        """A sentence that sets the readout beside its untrained twin and its floor, if the result has that table."""
+        if "readout" not in self.tables:
+            return []
+        rows = self.to_frame("readout").rename(columns={"twin": "untrained model", "floor": "no-model floor"})
+        parts = []
+        for row in rows.to_dict("records"):
+            against = [
+                f"{name} {row[name]:.1f}" for name in ("untrained model", "no-model floor") if pd.notna(row[name])
+            ]
+            parts.append(f"{row['role']} {row['score']:.1f}" + (f" ({', '.join(against)})" if against else ""))
+        return [f"The intact readout's {self.measures[0].label}: {'; '.join(parts)}."]
+
     @property
     def measures(self) -> tuple[Measure, Measure]:
         """The readout's two measures: the one that is easiest to read, and the one that verdicts rest on."""
@@ -86,11 +104,11 @@ class Result:
         shown, judged = self.measures
         return {"log_prob_": judged.change_axis, "": shown.change_axis}
 
-    def floors_line(self, floors: Mapping[str, float]) -> str:
+    @staticmethod
+    def floors_line(floors: Mapping[str, float], measure: str = "F1") -> str:
         """The scores of the rules that use no model, as a sentence."""
-        shown = self.measures[0]
-        listed = ", ".join(f"{name} {value:.{shown.digits}f}" for name, value in floors.items())
-        return f"No-model floors: {listed} {shown.label}." if floors else "This readout has no no-model floor."
+        listed = ", ".join(f"{name} {value:.1f}" for name, value in floors.items())
+        return f"No-model floors: {listed} {measure}." if floors else "This readout has no no-model floor."
 
     @property
     def source(self) -> str:
@@ -106,6 +124,8 @@ class Result:
         if names:
             named = names[0] if len(names) == 1 else f"fitted on {names[0]}, scored on {names[1]}"
             parts.append(named + (f" ({settings['split']})" if settings.get("split") else ""))
+        if companion := settings.get("companion"):
+            parts.append(f"with {companion['name']}")
         if protocol := settings.get("protocol"):
             changes = ", ".join(f"{key}={value}" for key, value in settings.get("protocol_changes", {}).items())
             parts.append(f"{protocol['name']} protocol" + (f" with {changes}" if changes else ""))
@@ -142,19 +162,20 @@ class Result:
         """Write JSON, atomically. `examples=False` leaves out the rows by example, which hold the corpus's text."""
         return write_json(path, "result", RESULT_VERSION, self.to_dict(examples=examples))
 
-    def _shown(self) -> pd.DataFrame:
+    def _shown(self, table: pd.DataFrame) -> pd.DataFrame:
         def cell(value: Any) -> str:
             if isinstance(value, float):
                 return "" if value != value else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
             return "" if value is None else " ".join(printable(value).split())
 
-        return self.summary().map(cell)
+        return table.map(cell)
 
     def __str__(self) -> str:
-        table = self._shown()
+        table = self._shown(self.summary())
         blocks = [
             f"{self.title}\n{self.source}",
             table.to_string(index=False, max_rows=self.rows_printed) if len(table) else "",
+            *(f"{name}\n{self._shown(more).to_string(index=False)}" for name, more in self.more_tables().items()),
             "\n".join(self.findings()),
             "\n".join(f"Warning: {warning}" for warning in self.warnings),
         ]
@@ -169,7 +190,11 @@ class Result:
             self.source,
             self.findings(),
             self.warnings,
-            self._shown().to_html(index=False, border=0, max_rows=200, escape=True),
+            "".join(
+                (f"<p>{html.escape(printable(name))}</p>" if name else "")
+                + self._shown(table).to_html(index=False, border=0, max_rows=200, escape=True)
+                for name, table in {"": self.summary(), **self.more_tables()}.items()
+            ),
             list(self.figures().values()) if figures else [],
             json.dumps(self.settings, indent=2, ensure_ascii=False),
         )

@@ -50,11 +50,16 @@ class AblationMatrix(Result):
     def findings(self) -> list[str]:
         rows, lines = _judged(self), [f"The table gives the change in {self.measures[0].label}."]
         if rows.empty:
-            return [*lines, "Fewer than two random sets were run, so no cell has a verdict.", _interval_note(self)]
+            return [
+                *lines,
+                "Fewer than two random sets were run, so no cell has a verdict.",
+                *self.readout_lines(),
+                _interval_note(self),
+            ]
         for answer in ("harms", "helps"):
             cells = [f"{row.ablated_role} → {row.scored_role}" for row in rows[rows["answer"] == answer].itertuples()]
             lines.append(f"Beyond matched random neurons, removal {answer}: {', '.join(cells) or 'no cell clearly'}.")
-        return [*lines, _interval_note(self)]
+        return [*lines, *self.readout_lines(), _interval_note(self)]
 
     def figures(self) -> dict[str, go.Figure]:
         measures = {"log_prob": "log_prob_", "f1": ""}
@@ -87,13 +92,18 @@ class DoseCurve(Result):
     def findings(self) -> list[str]:
         rows = _judged(self)
         if rows.empty:
-            return ["Fewer than two random sets were run, so no dose has a verdict.", _interval_note(self)]
+            return [
+                "Fewer than two random sets were run, so no dose has a verdict.",
+                *self.readout_lines(),
+                _interval_note(self),
+            ]
         harmful = rows[rows["answer"] == "harms"]
         return [
             f"The smallest dose that harms {self.role} beyond matched random neurons is {harmful['count'].iloc[0]} "
             f"({harmful['fraction'].iloc[0]:.2%} of the neurons below the readout)."
             if len(harmful)
             else f"No dose up to {rows['count'].max()} clearly harms {self.role} beyond matched random neurons.",
+            *self.readout_lines(),
             _interval_note(self),
         ]
 
@@ -135,7 +145,7 @@ class Circuit(Result):
         return self.to_frame()[["component", *_EFFECT]]
 
     def findings(self) -> list[str]:
-        lines = [f"The intact {self.role} {self.measures[0].label} is {self.baseline:.1f}."]
+        lines = self.readout_lines() or [f"The intact {self.role} F1 is {self.baseline:.1f}."]
         if self.concentration is None:
             lines.append(f"No component's removal lowers {self.measures[0].label}.")
         else:

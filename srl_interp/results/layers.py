@@ -17,7 +17,9 @@ class LayerProbes(Result):
 
     F1 by layer and role. `best_layer` is the last model's, over all roles, and `depth` is its share of the layers.
 
-    Tables: "main" (a row for each model, layer and role; the role "all" pools them) and "floors".
+    Tables: "main" (a row for each model, layer and role; the role "all" pools them), "floors" and
+    "examples". With `hold_out`, "transfer" has a row for each model, held-out value, layer and role, with the highest
+    floor that was fitted without that value.
     """
 
     kind = "layer-probes"
@@ -33,6 +35,33 @@ class LayerProbes(Result):
     def summary(self) -> pd.DataFrame:
         return self.to_frame().pivot_table(self.measures[0].name, ["model", "layer"], "role", sort=False).reset_index()
 
+    def _transfer_at_best(self) -> tuple[int, pd.DataFrame]:
+        """The layer at which the last model transfers best on average, and each held-out value's scores there."""
+        rows, name = self.to_frame("transfer").query("role == 'all'"), self.measures[0].name
+        own = rows[rows["model"] == rows[rows["model"] != TWIN]["model"].iloc[-1]]
+        layer = int(own.groupby("layer")[name].mean().idxmax())
+        twin = rows[(rows["model"] == TWIN) & (rows["layer"] == layer)].set_index("held_out")[name]
+        table = own[own["layer"] == layer][["held_out", "n", name, "low", "high", "floor"]]
+        return layer, table.assign(twin=table["held_out"].map(twin)).dropna(axis=1, how="all")
+
+    def more_tables(self) -> dict[str, pd.DataFrame]:
+        if "transfer" not in self.tables:
+            return {}
+        layer, table = self._transfer_at_best()
+        return {f"Each {self.settings['hold_out']} held out of the fit, at layer {layer}": table}
+
+    def _transfer_lines(self) -> list[str]:
+        if "transfer" not in self.tables:
+            return []
+        (layer, table), shown = self._transfer_at_best(), self.measures[0]
+        names = {"twin": "the untrained twin", "floor": "the no-model floor"}
+        against = "".join(f", {name} {table[column].mean():.1f}" for column, name in names.items() if column in table)
+        lowest = table.loc[table[shown.name].idxmin()]
+        return [
+            f"Held out, the values of {self.settings['hold_out']} average {table[shown.name].mean():.1f} {shown.label} "
+            f"at layer {layer}, the best{against}. The lowest is {lowest['held_out']}, with {lowest[shown.name]:.1f}."
+        ]
+
     def findings(self) -> list[str]:
         rows, floors = (frame[frame["role"] == "all"] for frame in (self.to_frame(), self.to_frame("floors")))
         shown = self.measures[0]
@@ -41,7 +70,8 @@ class LayerProbes(Result):
             f"Over all roles, {shown.label} peaks at {self.best_f1:.1f} at layer {self.best_layer} "
             f"({self.depth:.0%} of the depth)"
             + (f"; the untrained twin peaks at {twin.max():.1f}." if len(twin) else "."),
-            self.floors_line(dict(zip(floors["floor"], floors[shown.name], strict=True))),
+            self.floors_line(dict(zip(floors["floor"], floors[shown.name], strict=True)), shown.label),
+            *self._transfer_lines(),
             "Intervals are 95%, over sentences, for each point alone. The peak is read off the scored split.",
         ]
 
@@ -49,6 +79,11 @@ class LayerProbes(Result):
         shown = self.measures[0]
         rows, floors = (self.to_frame(table).rename(columns={shown.name: "score"}) for table in ("main", "floors"))
         figures = {"layers": draw_probes(rows, floors, shown.axis, self.title, self.source)}
+        if "transfer" in self.tables:
+            held = self.to_frame("transfer").query("role == 'all'").rename(columns={shown.name: "score"})
+            held = held.assign(role=held["held_out"].astype(str))
+            title = f"Each {self.settings['hold_out']} held out of the fit"
+            figures["transfer"] = draw_probes(held, held.assign(score=held["floor"]), shown.axis, title, self.source)
         if len(along := rows[rows["checkpoint"].notna() & (rows["role"] == "all")]):
             floor = floors.query("role == 'all'")["score"].max()
             figures["checkpoints"] = draw_along_run(
@@ -128,7 +163,7 @@ class Patching(Result):
             tops = rows.loc[rows.groupby("layer")["shift"].idxmax()]
             places = "; ".join(f"layer {top.layer}, {top.region} ({top.recovered:.0f}%)" for top in tops.itertuples())
             lines.append(f"The region that carries most of it: {places}.")
-        return [*lines, f"Intervals are 95%, over items, corrected for {len(rows)} cells."]
+        return [*lines, *self.readout_lines(), f"Intervals are 95%, over items, corrected for {len(rows)} cells."]
 
     def figures(self) -> dict[str, go.Figure]:
         return {"patching": draw_patching(self.to_frame(), self.title, self.source)}

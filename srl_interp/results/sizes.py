@@ -18,7 +18,7 @@ from .training import Emergence
 Point = tuple[tuple[str, str], str, float | None, tuple[float | None, float | None] | None]
 """The figure's title and axis, the series, the value and its interval."""
 _BESIDE_THE_EFFECT = ("others", "controls", "margin", "seeds")
-_USUAL_LABELS = {"paper": "propbank", "standard": "slots"}
+_USUAL_LABELS = {"paper": "propbank", "standard": "slots", "crossed": "slots"}
 
 
 def _points(result: Result) -> Iterator[Point]:

@@ -1,6 +1,8 @@
 """Judging an effect against those of matched random sets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import scipy.stats
@@ -48,7 +50,8 @@ def judge(
     """Compare the first set's effect with the others'. `draws` holds the same effects in each bootstrap draw.
 
     If the first set were one more random set, it would fall inside the t prediction interval of the others.
-    That interval is widened by the sampling error of the difference, so it covers both sources of variation.
+    Their spread holds each one's sampling error as well as true differences between sets. Only the second is kept,
+    and the sampling error of the difference is added to it, so that each source of variation is counted once.
     """
     target, controls = effects[0], effects[1:]
     count = len(controls)
@@ -57,7 +60,9 @@ def judge(
     if units < 2:
         return Finding("inconclusive", margin, reason="it needs at least 2 sentences or items")
     critical = scipy.stats.t.isf(0.025 / comparisons, count - 1)
-    between_sets = critical * controls.std(ddof=1) * np.sqrt(1 + 1 / count)
+    # Noise that all sets share is no part of their spread, so it is taken of their distances from their mean.
+    noise = np.nanvar(draws[1:] - draws[1:].mean(0), axis=1, ddof=1).sum() / (count - 1) * units / (units - 1)
+    between_sets = critical * np.sqrt(max(0.0, controls.var(ddof=1) - noise) * (1 + 1 / count))
     half = float(np.hypot(between_sets, half_width(draws[0] - draws[1:].mean(0), units, comparisons)))
     estimate = float(target - controls.mean())
     interval = (estimate - half, estimate + half)
@@ -67,3 +72,24 @@ def judge(
         rank_p = min(1.0, float(2 * (1 + extreme) / (count + 1)))
     detectable = half * float(1 + scipy.stats.t.ppf(0.8, count - 1) / critical)
     return Finding(classify(interval, margin), margin, estimate, interval, detectable, rank_p)
+
+
+def judge_reading(
+    cells: Sequence[Finding], subject_lead: Finding, elsewhere_lead: Finding
+) -> Literal["role", "position", "inconclusive"]:
+    """Whether the harm follows the role or the grammatical function.
+
+    Args:
+        cells: The effects on the role as subject and elsewhere, then on its rival as subject and elsewhere.
+        subject_lead: The effect on the role as subject, less that on the rival elsewhere.
+        elsewhere_lead: The effect on the role elsewhere, less that on the rival as subject.
+
+    In each lead, role and function both differ. If the role decides, it loses more in both. If the function decides,
+    the leads have opposite signs. An answer needs all its parts to hold, so they need no correction for their number.
+    """
+    harmed, leads = [cell.answer == "harms" for cell in cells], (subject_lead.answer, elsewhere_lead.answer)
+    if leads == ("harms", "harms") and harmed[0] and harmed[1]:
+        return "role"
+    if (leads == ("harms", "helps") and harmed[0]) or (leads == ("helps", "harms") and harmed[1]):
+        return "position"
+    return "inconclusive"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import Any
 
+from srl_interp.data import constructions
 from srl_interp.data.examples import Corpus
 from srl_interp.data.loading import load_data
 from srl_interp.engine.cache import Cache
@@ -16,9 +17,12 @@ from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.options.kinds import CacheOption
 from srl_interp.options.protocols import Protocol
+from srl_interp.readouts.kinds import find_readout
 from srl_interp.readouts.linear import has_own_readout
 from srl_interp.support.errors import caveats
 
+MOST_WITHOUT_VERB = 0.25
+"""The share of questions that may lack a predicate before a readout that needs one is given up."""
 SELECTED_ON_SCORED = "Neurons were chosen on the scored split, as in the paper. That can inflate their effect."
 
 
@@ -44,6 +48,23 @@ def _use_own_readout(model: Model, protocol: Protocol) -> Protocol:
     return Protocol.named(protocol, readout="own", layer="final", seeds=1, uncertainty="bootstrap")
 
 
+def _fall_back_to_linear(samples: Samples, protocol: Protocol) -> Protocol:
+    """The protocol as it is, or with a linear readout if too few questions have a known verb."""
+    unknown = [sum(not item.verb for item in items) / len(items) for items in (samples.train, samples.scorable)]
+    if max(unknown) > MOST_WITHOUT_VERB:
+        samples.notes.append(
+            "The questions' predicates are neither given nor clear from their wording, so the readout is linear. It "
+            "cannot know which verb is asked about, and in a decoder it mostly reads position. Add a predicate column."
+        )
+        return Protocol.named(protocol, readout="per-role", fit="adamw" if protocol.seeds > 1 else None)
+    everything = [item.example for item in (*samples.train, *samples.scorable)]
+    if implied := sum(example.implied_predicate is not None for example in everything):
+        samples.notes.append(f"The predicates of {implied} questions were taken from their wording.")
+    if missing := sum(example.verb_span is None for example in everything):
+        samples.notes.append(f"{missing} questions have no clear predicate, and were read without one.")
+    return protocol
+
+
 def start_experiment(
     model: Any,
     corpus: Corpus,
@@ -54,15 +75,27 @@ def start_experiment(
     seed: int,
     cache: CacheOption,
     score_on: Any = None,
+    folds: int | None = None,
     lowest: int = 1,
     own_readout: bool = False,
 ) -> Experiment:
     """Load the model, and set it beside its questions. With `own_readout`, a fine-tuned model keeps its own."""
     target = None if score_on is None else resolve_data(score_on, protocol)
     loaded = load_model(model)
-    samples = Samples(loaded, corpus, split=split, score_on=target, limit=limit, seed=seed)
     protocol = _use_own_readout(loaded, protocol) if own_readout else protocol
+    needs_verb = find_readout(protocol.readout).needs_verb
+    samples = Samples(
+        loaded, corpus, split=split, score_on=target, limit=limit, seed=seed, folds=folds, imply_predicates=needs_verb
+    )
+    if protocol.crossed and corpus.published and corpus.name != constructions.NAME:
+        samples.add_companion(_companion(), split)
+    protocol = _fall_back_to_linear(samples, protocol) if needs_verb else protocol
     return Experiment(Runner(loaded, Cache.open(cache)), samples, protocol, lowest=lowest)
+
+
+@functools.cache
+def _companion() -> Corpus:
+    return load_data(constructions.NAME)
 
 
 def describe_protocol(protocol: Protocol) -> dict[str, Any]:

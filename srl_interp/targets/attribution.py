@@ -1,5 +1,7 @@
 """Selection by attribution: a first-order estimate of each neuron's effect, then a real ablation of the best."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -12,6 +14,8 @@ from srl_interp.hooks.attribution import track_gradients
 from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.samples import subsample
 
+from .rivals import cell_masks
+
 ESTIMATE_ON = 400
 CONFIRM_ON = 48
 
@@ -21,10 +25,9 @@ def _questions(experiment: Experiment, role: str, limit: int) -> list[Encoded]:
     return subsample(own, limit, "attribution", experiment.seed)
 
 
-def estimate_effects(experiment: Experiment, role: str) -> Float[np.ndarray, "block neuron"]:
+def estimate_effects(experiment: Experiment, items: Sequence[Encoded]) -> Float[np.ndarray, "block neuron"]:
     """Gradient × (replacement − activation): how ablating each neuron would change the judged measure."""
     model, readout, layer = experiment.model, experiment.readout, experiment.layer
-    items = _questions(experiment, role, ESTIMATE_ON)
     everything = experiment.intervention(dict.fromkeys(range(layer)))
 
     @torch.enable_grad()
@@ -42,7 +45,7 @@ def estimate_effects(experiment: Experiment, role: str) -> Float[np.ndarray, "bl
         return torch.stack(effects).cpu().double().numpy()
 
     def compute() -> dict[str, np.ndarray]:
-        parts = map_batches(model, items, work, f"Attributing {role}", weight=2)
+        parts = map_batches(model, items, work, "Attributing", weight=2)
         return {"effects": np.asarray(sum(part for _, part in parts)) / len(items)}
 
     key = experiment.runner.key(items, everything.key(), readout.key())
@@ -50,8 +53,19 @@ def estimate_effects(experiment: Experiment, role: str) -> Float[np.ndarray, "bl
 
 
 def rank_by_attribution(experiment: Experiment, role: str) -> list[tuple[int, int]]:
-    """Every (block, neuron), the most harmful to remove first."""
-    effects = estimate_effects(experiment, role)
+    """Every (block, neuron), the most harmful to remove first.
+
+    Under `crossed`, a neuron counts with the least of its harms: to the role in each function, and to the role beyond
+    its rival in each function.
+    """
+    questions = experiment.profiles.questions(experiment.protocol.select_on)
+    if experiment.protocol.crossed and (crossed := cell_masks(questions, role)):
+        cells = ([item for item, inside in zip(questions, mask, strict=True) if inside] for mask in crossed[1].values())
+        samples = (subsample(cell, ESTIMATE_ON // 2, "attribution", experiment.seed) for cell in cells)
+        own, rival = np.split(np.stack([estimate_effects(experiment, items) for items in samples]), 2)
+        effects = np.maximum(own, own - rival).max(0)
+    else:
+        effects = estimate_effects(experiment, _questions(experiment, role, ESTIMATE_ON))
     return [divmod(int(index), effects.shape[1]) for index in np.argsort(effects, axis=None, kind="stable")]
 
 

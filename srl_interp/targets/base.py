@@ -42,6 +42,11 @@ class Target(ABC):
     def controls(self, experiment: Experiment) -> list[Self]:
         """The protocol's number of random targets that match this one, or none if there are none."""
 
+    @classmethod
+    def shared_controls(cls, experiments: Sequence[Experiment], targets: Sequence[Self]) -> list[list[Self]]:
+        """The controls of each fold's target. The nth controls of all folds count as one set."""
+        return [target.controls(experiment) for experiment, target in zip(experiments, targets, strict=True)]
+
     @abstractmethod
     def edit(self, experiment: Experiment, positions: str) -> Edit:
         """The edit that removes the target at these positions."""

@@ -15,23 +15,24 @@ def can_match(neurons: Neurons, width: int) -> bool:
     return all(2 * len(indices) <= width for indices in neurons.values())
 
 
-def draw_control(neurons: Neurons, width: int, variances: Mapping[int, np.ndarray] | None, *seed: object) -> Neurons:
-    """As many neurons in each block, none of them a target. With `variances`, each is near its target's."""
-    random = generator("control", *seed)
-    control = {}
+def draw_partners(
+    neurons: Neurons, width: int, variances: Mapping[int, np.ndarray] | None, *seed: object
+) -> dict[tuple[int, int], tuple[int, int]]:
+    """For each (block, neuron), another of its block that is no target. With `variances`, it is near in variance."""
+    random, partners = generator("control", *seed), dict[tuple[int, int], tuple[int, int]]()
     for block, indices in neurons.items():
         free = np.setdiff1d(np.arange(width), indices)
         if variances is None:
-            chosen = random.choice(free, len(indices), replace=False).tolist()
+            chosen = dict(zip(indices, random.choice(free, len(indices), replace=False).tolist(), strict=True))
         else:
-            level, chosen = np.log(variances[block] + 1e-20), []
-            for target in random.permutation(indices):
+            level, chosen = np.log(variances[block] + 1e-20), {}
+            for target in random.permutation(indices).tolist():
                 near = np.argsort(np.abs(level[free] - level[target]), kind="stable")[:NEIGHBOURS]
                 pick = random.choice(near)
-                chosen.append(int(free[pick]))
+                chosen[target] = int(free[pick])
                 free = np.delete(free, pick)
-        control[block] = tuple(sorted(chosen))
-    return control
+        partners |= {(block, own): (block, other) for own, other in chosen.items()}
+    return partners
 
 
 def total_variance(neurons: Neurons, variances: Mapping[int, np.ndarray]) -> float:

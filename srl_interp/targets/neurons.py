@@ -8,13 +8,15 @@ import numpy as np
 
 from srl_interp.engine.edits import Edit
 from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.neuron_sets import Neurons, group_neurons
+from srl_interp.methods.neuron_sets import Neurons, group_neurons, list_neurons
 from srl_interp.options.choices import Selection
+from srl_interp.options.protocols import Protocol
 from srl_interp.support.errors import NoNeuronsError, OptionError, check_choice, check_count
 
 from .attribution import rank_by_attribution, select_by_attribution
 from .base import Target
-from .matching import can_match, draw_control, total_variance
+from .matching import can_match, draw_partners, total_variance
+from .rivals import measure_margins, unclear_warning
 from .selection import choose_by_pca, rank_by_pca
 
 DEFAULT_COUNT = 20
@@ -28,6 +30,7 @@ class NeuronTarget(Target):
         chosen: Block → indices. It is empty until they are selected.
         selection: How they are selected.
         count: How many are wanted, where the selection does not decide that itself.
+        notes: What limits the selection.
     """
 
     noun = "neurons"
@@ -35,13 +38,23 @@ class NeuronTarget(Target):
     chosen: Neurons = field(default_factory=dict)
     selection: str = "pca"
     count: int | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("select", self.selection, get_args(Selection))
         if self.count is not None:
             check_count("count", self.count)
             if self.selection == "pca":
-                raise OptionError("count= applies to select='attribution'. PCA selection decides its own number.")
+                raise OptionError(
+                    "count= applies to select='contrast' and 'attribution'. PCA selection decides its own number."
+                )
+
+    @classmethod
+    def wanted(
+        cls, protocol: Protocol, select: str | None, count: int | None = None, given: Neurons | None = None
+    ) -> Self:
+        """The target that a verb's options ask for. Without `select`, the protocol decides how it is selected."""
+        return cls(given or {}, select or ("contrast" if protocol.crossed else "pca"), count)
 
     def places(self) -> Neurons:
         return self.chosen
@@ -52,6 +65,11 @@ class NeuronTarget(Target):
     def select(self, experiment: Experiment, role: str) -> Self:
         if self.chosen:
             return self
+        if self.selection == "contrast":
+            margins = measure_margins(experiment, role, range(experiment.layer))
+            count, clear = self.count or DEFAULT_COUNT, int(margins.clear.sum())
+            found = self.holding(margins.ranking()[: min(count, clear) or count])
+            return found if clear else replace(found, notes=(unclear_warning(role),))
         if self.selection == "attribution":
             pairs = select_by_attribution(experiment, role, self.count or DEFAULT_COUNT)
         else:
@@ -66,6 +84,8 @@ class NeuronTarget(Target):
 
     def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
         """Every (block, neuron) below the readout, the likeliest to carry the role first."""
+        if self.selection == "contrast":
+            return measure_margins(experiment, role, range(experiment.layer)).ranking()
         return (rank_by_attribution if self.selection == "attribution" else rank_by_pca)(experiment, role)
 
     def holding(self, pairs: Sequence[tuple[int, int]]) -> Self:
@@ -80,17 +100,25 @@ class NeuronTarget(Target):
         }
 
     def controls(self, experiment: Experiment) -> list[Self]:
-        width, count = experiment.model.d_mlp, experiment.protocol.controls
-        if not count or not can_match(self.chosen, width):
-            return []
-        variances = self._variances(experiment)
-        drawn = (draw_control(self.chosen, width, variances, experiment.seed, index) for index in range(count))
-        return [replace(self, chosen=control) for control in drawn]
+        return self.shared_controls([experiment], [self])[0]
+
+    @classmethod
+    def shared_controls(cls, experiments: Sequence[Experiment], targets: Sequence[Self]) -> list[list[Self]]:
+        """A neuron has the same partner in every fold, so that the controls recur across folds as the target does."""
+        first, chosen = experiments[0], [list_neurons(target.chosen) for target in targets]
+        union, width = targets[0].holding([pair for own in chosen for pair in own]), first.model.d_mlp
+        count = first.protocol.controls if can_match(union.chosen, width) else 0
+        variances = union._variances(first) if count else None
+        drawn = [draw_partners(union.chosen, width, variances, first.seed, index) for index in range(count)]
+        return [[union.holding([partners[pair] for pair in own]) for partners in drawn] for own in chosen]
 
     def edit(self, experiment: Experiment, positions: str) -> Edit:
         return experiment.intervention(self.chosen, "neurons", positions)
 
     def warnings(self, experiment: Experiment, controls: Sequence[Self]) -> list[str]:
+        return [*self.notes, *self._match_warnings(experiment, controls)]
+
+    def _match_warnings(self, experiment: Experiment, controls: Sequence[Self]) -> list[str]:
         if experiment.protocol.controls and not controls:
             return ["The neurons fill over half of a block, so no matched random set exists."]
         variances = self._variances(experiment) if controls else None

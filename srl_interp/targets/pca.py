@@ -44,7 +44,11 @@ def select_by_pca(pooled: Pooled, roles: Sequence[str]) -> list[tuple[int, str]]
 def effect_sizes(pooled: Pooled, roles: Sequence[str], role: str) -> Float[np.ndarray, " neuron"]:
     """Cohen's d of each neuron: the role's questions against all others."""
     inside = np.array(roles) == role
-    own, rest = pooled[inside], pooled[~inside]
-    spread = np.sqrt((own.var(0) * len(own) + rest.var(0) * len(rest)) / (len(pooled) - 2))
+    return cohens_d(pooled[inside], pooled[~inside])
+
+
+def cohens_d(own: Pooled, rest: Pooled) -> Float[np.ndarray, " neuron"]:
+    """The difference between two groups' means, in their pooled standard deviation."""
+    spread = np.sqrt((own.var(0) * len(own) + rest.var(0) * len(rest)) / (len(own) + len(rest) - 2))
     sizes: np.ndarray = (own.mean(0) - rest.mean(0)) / spread.clip(1e-12)
     return sizes

@@ -28,7 +28,7 @@ def labelled_rows(experiment: Experiment) -> tuple[list[int], list[str]]:
 
 def pooled_activations(experiment: Experiment, block: int, rows: Sequence[int]) -> Pooled:
     """A block's neurons on some of the profiled questions."""
-    return experiment.profiles.of("neurons", experiment.protocol.select_on, [block])[block].pooled[rows]
+    return experiment.profiles.of("neurons", experiment.protocol.select_on, [block])[block].pooled[0, rows]
 
 
 def assign_by_pca(experiment: Experiment, blocks: Sequence[int]) -> dict[tuple[int, int], str]:

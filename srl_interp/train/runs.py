@@ -9,7 +9,7 @@ result.json         written last: the run is finished
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,12 +43,22 @@ class Run:
     """The settings named the folder, so a process that holds it is doing the same work, and is waited for."""
 
     @classmethod
-    def at(cls, out: PathLike | None, verb: str, settings: Mapping[str, Any]) -> "Run":
-        """With no `out`, the settings name the folder, so that the same call finds it again."""
-        plain = json.loads(json.dumps(freeze({"verb": verb, **settings})))
-        if out is None:
-            return cls(Path("runs", f"{verb}-{digest(plain)[:8]}"), plain, shared=True)
-        return cls(Path(out).expanduser(), plain)
+    def at(
+        cls, out: PathLike | None, verb: str, settings: Mapping[str, Any], former: Iterable[Mapping[str, Any]] = ()
+    ) -> "Run":
+        """With no `out`, the settings name the folder, so that the same call finds it again.
+
+        `former` has the settings by which earlier releases knew the same run. If one of those is stored, it is used.
+        """
+        runs = []
+        for own in (settings, *former):
+            plain = json.loads(json.dumps(freeze({"verb": verb, **own})))
+            named = Path("runs", f"{verb}-{digest(plain)[:8]}")
+            runs.append(cls(named, plain, shared=True) if out is None else cls(Path(out).expanduser(), plain))
+        return next((run for run in runs if is_run(run.folder) and not run._changes()), runs[0])
+
+    def _changes(self) -> list[str]:
+        return _differences(read_json(run_record(self.folder), "run", VERSION).get("settings"), self.settings)
 
     @property
     def model(self) -> Path:
@@ -67,9 +77,8 @@ class Run:
 
     def check(self) -> None:
         """Refuse a folder that holds anything but this run."""
-        record = run_record(self.folder)
-        if record.exists():
-            if changed := _differences(read_json(record, "run", VERSION).get("settings"), self.settings):
+        if is_run(self.folder):
+            if changed := self._changes():
                 raise StorageError(
                     f"{self.folder} holds a run with other settings ({'; '.join(changed[:3])}). "
                     "Choose another out folder, or repeat the first settings."

@@ -1,5 +1,6 @@
 """A program written against a release keeps working: nothing that it could name is gone or has moved."""
 
+import inspect
 import json
 from pathlib import Path
 
@@ -13,10 +14,13 @@ from tests.results.kinds import build
 RELEASED = {
     path.stem: json.loads(path.read_text()) for path in Path(__file__).parents[1].glob("fixtures/v1/surface/*.json")
 }
+# The analysis verbs now default to the crossed protocol, which selects in its own way. The old values can be passed.
+NEW_DEFAULTS = {("protocol", "'crossed'"): "'standard'", ("select", "None"): "'pca'"}
 
 
 def assert_accepts(now, released, name):
     """Every call that the released parameters allowed means the same to the present ones."""
+    now = [{**p, "default": NEW_DEFAULTS.get((p["name"], p["default"]), p["default"])} for p in now]
     positional = [p for p in released if p["kind"] != "KEYWORD_ONLY"]
     assert [p["name"] for p in now[: len(positional)]] == [p["name"] for p in positional], name
     assert [p for p in released if p not in now] == [], name
@@ -39,6 +43,11 @@ def test_functions_and_hooks():
     now = surface.functions()
     for name, parameters in RELEASED["functions"].items():
         assert_accepts(now[name], parameters, name)
+
+
+def test_verbs_that_train_keep_their_protocol():
+    for verb in (si.finetune, si.emergence):
+        assert inspect.signature(verb).parameters["protocol"].default == "standard"
 
 
 def test_classes_and_what_functions_return(samples, tmp_path):

@@ -115,3 +115,13 @@ def test_contribution_scores():
     logits = np.array([-1.0, 0.5, 2.0])
     plain, shifted = (evidence("per token", logits + shift, logits, np.array(1)) for shift in (0, 5))
     assert (plain["positive"], plain["negative"], plain["net"]) == (2.5, 0, 2.25) and shifted["net"] == plain["net"]
+
+
+@pytest.mark.parametrize("between_sets", [0, 0.1])
+def test_the_verdicts_interval_has_about_its_nominal_size(random, between_sets):
+    bootstrap, excluded = Bootstrap(range(100), 0), 0
+    for _ in range(600):
+        changes = between_sets * random.normal(size=(21, 1)) + random.normal(size=100) + random.normal(size=(21, 100))
+        low, high = judge(changes.mean(1), bootstrap.means(changes), units=100, margin=0.05).interval
+        excluded += low > 0 or high < 0
+    assert 0.025 < excluded / 600 < 0.075

@@ -9,7 +9,6 @@ from srl_interp.data.loading import load_data
 from srl_interp.data.rating_corpus import load_ratings
 from srl_interp.models.loading import choose_device, load_model
 from srl_interp.models.names import is_folder
-from srl_interp.options.declarations import borrowed_options, declaration_of
 from srl_interp.results.base import Result
 from srl_interp.results.loading import load_result
 from srl_interp.results.provenance import is_published, same_model
@@ -88,8 +87,10 @@ def _recall(verb: str, option: str, settings: Mapping[str, Any]) -> Any:
         ) from error
     if option == "head":
         return None if (path := settings["head"]["name"]).startswith("bundled ") else path
+    if option == "split" and settings.get("split") == "all":
+        return None
     if option == "dtype":
-        return settings["model"].get("dtype")
+        return settings.get("dtype") if verb == "faithfulness" else settings["model"].get("dtype")
     return settings.get(option)
 
 
@@ -109,7 +110,7 @@ def _model(verb: str, option: str, settings: Mapping[str, Any]) -> Any:
     if settings.get("checkpoints") or (option == "b" and settings.get("along_run")):
         return _source(about).rpartition("checkpoints")[0]
     trains = settings.get("retrain") or settings.get("train_embeddings")
-    if trains or (verb != "cka" and "dtype" not in borrowed_options(declaration_of(verb))):
+    if trains or verb in ("tag", "faithfulness"):  # these load the model in a way of their own
         return _source(about)
     device = about["device"] if about["device"] in ("cpu", choose_device().type) else None
     return load_model(_source(about), dtype=about["dtype"], device=device)

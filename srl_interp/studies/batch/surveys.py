@@ -26,7 +26,7 @@ def survey(
     *,
     roles: Sequence[str] = ("Agent",),
     data: DataSource = "auto",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     split: Split = "dev",
     limit: int | None = None,
     seed: int = 42,

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,21 @@ from srl_interp.results.base import Result
 from srl_interp.results.loading import load_result
 from srl_interp.results.sweep import Sweep
 from srl_interp.results.tables import tabulate
-from srl_interp.support.errors import OptionError, StorageError, check_choice, check_count
+from srl_interp.support.errors import OptionError, StorageError, caveats, check_choice, check_count
 from srl_interp.support.files import PathLike
 from srl_interp.support.folders import result_file
 
+from .calls import find_verb, takes
 from .cells import Cell
 from .executors import run_locally, run_on_slurm
 from .grids import list_cells
 from .recipes import read_toml
 from .reporting import report
+
+_BEGUN_EARLIER = (
+    "An earlier release began this sweep. Cells that name no protocol keep its default, standard with 5 random sets, "
+    "and its own cells have wider verdict intervals. Choose another out folder to run all of them afresh."
+)
 
 
 def _finished(folder: Path) -> Result | None:
@@ -27,6 +33,17 @@ def _finished(folder: Path) -> Result | None:
         return load_result(result_file(folder))
     except StorageError:
         return None
+
+
+def _is_of_first_release(folder: Path) -> bool:
+    return bool(_finished(folder)) and json.loads(result_file(folder).read_bytes())["version"] == 1
+
+
+def _as_first_released(cell: Cell) -> Cell:
+    """The cell with the default protocol of the first release, so that it matches the cells that were run then."""
+    if not takes(find_verb(cell.verb, "sweep"), "protocol") or "protocol" in cell.options:
+        return cell
+    return replace(cell, options={**cell.options, "protocol": {"name": "standard", "controls": 5}})
 
 
 def _columns(cells: Sequence[Cell]) -> list[str]:
@@ -50,7 +67,7 @@ def _row(cell: Cell, columns: Sequence[str], folder: Path, result: Result | None
     figures = {name: value for name, value in values.items() if isinstance(value, int | float)}
     figures |= dict(zip(("low", "high"), values.get("interval") or (), strict=False)) | values.get("metrics", {})
     if verdict := values.get("verdict"):
-        figures |= {"matter": verdict.matter.answer, "specific": verdict.specific.answer}
+        figures |= {"matter": verdict.matter.answer, "specific": verdict.specific.answer, "reads": verdict.reads}
     return {**row, **figures, "error": error}
 
 
@@ -84,12 +101,13 @@ def sweep(
         raise OptionError(f"{path}: slurm must be a table, and out a path in quotes.")
     root = Path(out or content.get("out") or Path("runs", Path(path).stem)).expanduser()
     folders = {cell.name: root / "cells" / cell.name for cell in cells}
+    earlier = [cell for cell in cells if _is_of_first_release(folders[cell.name])]
     for stage in [] if dry_run else sorted({cell.stage for cell in cells}):
         waiting = [cell for cell in cells if cell.stage == stage and not _finished(folders[cell.name])]
         for cell in waiting:
             if (damaged := result_file(folders[cell.name])).exists():
                 damaged.replace(damaged.with_suffix(".unreadable"))
-            cell.write(folders[cell.name])
+            (_as_first_released(cell) if earlier else cell).write(folders[cell.name])
         if waiting and executor == "slurm":
             run_on_slurm([folders[cell.name] for cell in waiting], root / "slurm", content.get("slurm", {}))
         elif waiting:
@@ -101,6 +119,7 @@ def sweep(
         folder=str(root),
         failed=sum(row["status"] == "failed" for row in rows),
         settings={"file": str(path), "content": content, "dry_run": dry_run},
+        warnings=caveats([_BEGUN_EARLIER] if 0 < len(earlier) < len(cells) else []),
         tables={"main": tabulate(rows)},
     )
     if not dry_run:

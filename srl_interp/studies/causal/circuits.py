@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from srl_interp.hooks.overwriting import head_coordinates
+from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.contrast import Contrast
-from srl_interp.methods.floor_checks import floor_warnings
 from srl_interp.methods.groups import role_mask
 from srl_interp.methods.samples import MIN_QUESTIONS
 from srl_interp.options.choices import Component, Layer, Method, Positions, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
-from srl_interp.options.protocols import Protocol
+from srl_interp.options.protocols import Protocol, is_preset_value
 from srl_interp.results.effects import Circuit
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import percentile_interval
@@ -30,7 +30,7 @@ def circuit(
     *,
     unit: Component = "layer",
     data: DataSource = "auto",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     method: Method | None = None,
     layer: Layer | None = None,
     positions: Positions | None = None,
@@ -66,7 +66,7 @@ def circuit(
         ['attention 0', 'mlp 0', 'attention 1']
     """
     check_choice("unit", unit, UNITS)
-    seeds = PAPER_SEEDS if protocol == "paper" else None
+    seeds = PAPER_SEEDS if Protocol.named(protocol).name == "paper" and is_preset_value(protocol, "seeds") else None
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, seeds=seeds)
     if layer is None and protocol.layer == "best":
         protocol = Protocol.named(protocol, layer="final")
@@ -119,6 +119,7 @@ def circuit(
             critical += _critical_layers(
                 [Contrast(others, intact, part, [], readout, protocol, bootstrap) for part in ablated], corpus.roles
             )
+    checked, weak = readout_table(experiment, items, baseline, [role])
     return Circuit(
         role=role,
         layer=experiment.layer,
@@ -127,8 +128,13 @@ def circuit(
         concentration=needed and needed / len(parts),
         interval=percentile_interval(draws / len(parts)),
         critical_layers={row["role"]: row["layer"] for row in critical},
-        tables={"main": tabulate(rows), "critical": tabulate(critical), "examples": tabulate(examples)},
-        **conclude(experiment, floor_warnings(experiment.samples, contrasts[0], [role]), role=role, unit=unit),
+        tables={
+            "main": tabulate(rows),
+            "critical": tabulate(critical),
+            "readout": tabulate(checked),
+            "examples": tabulate(examples),
+        },
+        **conclude(experiment, weak, role=role, unit=unit),
     )
 
 

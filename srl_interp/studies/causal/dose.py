@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from srl_interp.methods.floor_checks import floor_warnings
+from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.groups import role_mask
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
@@ -24,9 +24,9 @@ def dose_curve(
     counts: Sequence[int] | None = None,
     fractions: Sequence[float] | None = None,
     data: DataSource = "auto",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     method: Method | None = None,
-    select: Selection = "pca",
+    select: Selection | None = None,
     layer: Layer | None = None,
     positions: Positions | None = None,
     controls: int | None = None,
@@ -46,8 +46,8 @@ def dose_curve(
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         method: What replaces an activation, in place of the protocol's choice.
-        select: The ranking. "pca" puts the selected neurons first, and orders all by effect size; "attribution" orders
-            them by estimated harm.
+        select: How neurons are found: by their contrast with rival roles, by components that separate the roles, or
+            by gradients. By default contrast under `crossed`, else pca.
         layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
         positions: Where in the input to edit, in place of the protocol's choice.
         controls: The number of matched random sets, in place of the protocol's.
@@ -65,7 +65,7 @@ def dose_curve(
         [1, 10]
     """
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
-    wanted = NeuronTarget(selection=select)
+    wanted = NeuronTarget.wanted(protocol, select)
     doses = {check_count("A count", count) for count in (() if counts is None else counts)}
     shares = [] if fractions is None else list(fractions)
     if not all(isinstance(share, int | float) and 0 < share <= 1 for share in shares):
@@ -89,12 +89,12 @@ def dose_curve(
         warnings += [f"Dose {dose}: {note}" for note in target.warnings(experiment, matched)]
         rows.append({"count": dose, "fraction": dose / total, **contrast.judged_row(role_mask(items, role))})
         examples += contrast.example_rows(count=dose)
-    warnings += floor_warnings(experiment.samples, contrast, [role])
-    options = {"role": role, "select": select, "counts": sorted(doses)}
+    checked, weak = readout_table(experiment, items, contrast.baseline, [role])
+    options = {"role": role, "select": wanted.selection, "counts": sorted(doses)}
     return DoseCurve(
         role=role,
         layer=experiment.layer,
         ranking=tuple(ranking),
-        tables={"main": tabulate(rows), "examples": tabulate(examples)},
-        **conclude(experiment, warnings, selects=True, **options),
+        tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
+        **conclude(experiment, warnings + weak, selects=True, **options),
     )

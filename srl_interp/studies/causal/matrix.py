@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from srl_interp.data.roles import UNKNOWN
-from srl_interp.methods.floor_checks import floor_warnings
+from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.groups import role_mask
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
@@ -22,9 +22,9 @@ def ablation_matrix(
     *,
     roles: Sequence[str] | None = None,
     data: DataSource = "auto",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     method: Method | None = None,
-    select: Selection = "pca",
+    select: Selection | None = None,
     count: int | None = None,
     layer: Layer | None = None,
     positions: Positions | None = None,
@@ -45,8 +45,9 @@ def ablation_matrix(
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         method: What replaces an activation, in place of the protocol's choice.
-        select: How neurons are selected: by components that separate the roles, or by gradients and then ablation.
-        count: How many neurons attribution selects; 20 by default.
+        select: How neurons are found: by their contrast with rival roles, by components that separate the roles, or
+            by gradients. By default contrast under `crossed`, else pca.
+        count: The most neurons that contrast or attribution selects; 20 by default.
         layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
         positions: Where in the input to edit, in place of the protocol's choice.
         controls: The number of matched random sets, in place of the protocol's.
@@ -66,7 +67,7 @@ def ablation_matrix(
         ['Agent']
     """
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
-    wanted = NeuronTarget(selection=select, count=count)
+    wanted = NeuronTarget.wanted(protocol, select, count)
     corpus = resolve_data(data, protocol)
     named = [corpus.find_role(role) for role in ([roles] if isinstance(roles, str) else roles or ())]
     experiment = start_experiment(
@@ -93,10 +94,12 @@ def ablation_matrix(
         examples += contrast.example_rows(ablated_role=role)
     if empty := [role for role in candidates if role not in targets]:
         warnings.append(f"No neuron was selected for: {', '.join(empty)}.")
-    warnings += floor_warnings(samples, contrast, samples.roles)
+    checked, weak = readout_table(experiment, items, contrast.baseline, samples.roles)
     return AblationMatrix(
         neurons={role: target.places() for role, target in targets.items()},
         layer=experiment.layer,
-        tables={"main": tabulate(rows), "examples": tabulate(examples)},
-        **conclude(experiment, warnings, selects=True, roles=named or None, select=select, count=count),
+        tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
+        **conclude(
+            experiment, warnings + weak, selects=True, roles=named or None, select=wanted.selection, count=count
+        ),
     )

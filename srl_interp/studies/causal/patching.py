@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.patching import REGIONS, find_pairs, patch_pairs
 from srl_interp.methods.rows import example_row
 from srl_interp.methods.samples import subsample
@@ -21,7 +22,7 @@ def patch(
     role: str = "Agent",
     *,
     data: DataSource = "minimal-pairs",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     layer: Layer | None = None,
     split: Split = "dev",
     score_on: DataSource = None,
@@ -61,7 +62,7 @@ def patch(
         model, corpus, protocol, split=split, score_on=score_on, limit=limit, seed=seed, cache=cache, own_readout=True
     )
     samples = experiment.samples
-    samples.of_role(role)
+    own = samples.of_role(role)
     pairs = find_pairs([item for item in samples.scorable if item.example.role == role])
     kept = set(map(id, subsample([pair.base for pair in pairs], limit and max(limit, MIN_PAIRS), "pairs", seed)))
     pairs = [pair for pair in pairs if id(pair.base) in kept]
@@ -84,13 +85,15 @@ def patch(
             example_row(pair.base.example, {"source": pair.source.example.sentence, **place, "shift": shift})
             for pair, shift in zip(pairs, shifts, strict=True)
         ]
-    blind = ["The readout does not clearly follow the swap, so there is no answer to trace."]
+    checked, warnings = readout_table(experiment, own, experiment.score(own, [None])[0], [role])
+    if not interval[0] > 0:
+        warnings.insert(0, "The readout does not clearly follow the swap, so there is no answer to trace.")
     return Patching(
         role=role,
         layer=experiment.layer,
         pairs=len(pairs),
         full_shift=full,
         interval=interval,
-        tables={"main": tabulate(rows), "examples": tabulate(examples)},
-        **conclude(experiment, [] if interval[0] > 0 else blind, role=role),
+        tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
+        **conclude(experiment, warnings, role=role),
     )

@@ -1,82 +1,49 @@
 """`ablate`: which neurons carry a role, what removing them costs, and whether that is more than chance."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from srl_interp.engine.encoding import Encoded
-from srl_interp.methods.contrast import Contrast
+from srl_interp.methods.design import plan
 from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.neuron_sets import check_neurons
-from srl_interp.methods.side_effects import language_loss_effect, refit_effect
+from srl_interp.methods.side_effects import language_loss_effect
 from srl_interp.methods.summary import summarise_ablation
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.plain import refuse_wrapped
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, NeuronSet, Preset
-from srl_interp.options.protocols import Protocol
+from srl_interp.options.protocols import Protocol, is_preset_value
 from srl_interp.results.ablation import Ablation
 from srl_interp.results.base import Result
 from srl_interp.results.neurons import NeuronMap
 from srl_interp.results.provenance import same_model
+from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import SELECTED_ON_SCORED, conclude, resolve_data, start_experiment
 from srl_interp.support.errors import OptionError, check_choice
-from srl_interp.targets.base import Target, contrast_target, edits_of
+from srl_interp.targets.base import Target
 from srl_interp.targets.neurons import NeuronTarget
 
 from .retraining import Retraining
+from .trials import before_retraining, in_frozen_model, over_folds, with_trained_embeddings
 
-
-class _Outcome(NamedTuple):
-    """What an experiment removed and measured. `experiment` is the one in which the target was selected."""
-
-    experiment: Experiment
-    target: Target
-    controls: Sequence[Target]
-    contrast: Contrast
-
-
-def _in_frozen_model(experiment: Experiment, items: Sequence[Encoded], role: str, wanted: Target) -> _Outcome:
-    """Fit a readout on the model as it is, and remove the target while scoring."""
-    wanted.prepare(experiment)
-    target = wanted.select(experiment, role)
-    controls = target.controls(experiment)
-    contrast = contrast_target(experiment, items, target, controls, f"Ablating {role}")
-    return _Outcome(experiment, target, controls, contrast)
-
-
-def _before_retraining(training: Retraining, items: Sequence[Encoded], role: str, wanted: Target) -> _Outcome:
-    """Silence each set in the pre-trained model, fine-tune fully, and compare with the same seed unablated."""
-    target = wanted.select(training.base, role)
-    controls = target.controls(training.base)
-    silenced = [None, *(own.places() for own in (target, *controls))]
-    by_seed = [[training.score(items, seed, neurons) for neurons in silenced] for seed in training.seeds]
-    return _Outcome(training.base, target, controls, training.contrast(items, by_seed))
-
-
-def _with_trained_embeddings(training: Retraining, items: Sequence[Encoded], role: str, wanted: Target) -> _Outcome:
-    """Train each seed's embeddings and readout, and ablate in those models. The first seed's selects the target."""
-    first = training.trained("frozen", training.seeds[0])
-    target = wanted.select(first, role)
-    controls, by_seed = target.controls(first), []
-    for seed in training.seeds:
-        experiment = first if seed == training.seeds[0] else training.trained("frozen", seed)
-        by_seed.append(experiment.score(items, [None, *edits_of(experiment, [target, *controls])]))
-    return _Outcome(first, target, controls, training.contrast(items, by_seed))
+TRAINED_CONTROLS = 5
+"""The default number of random sets where each can cost a training run."""
 
 
 def _training_protocol(protocol: Protocol, retrain: bool, given: Mapping[str, Any]) -> Protocol:
     """The protocol of an ablation that trains, once it is clear that the other options allow one."""
-    allowed: dict[str, Any] = {"layer": "final", "refit": False, "lm_loss": False, "target": "neurons"}
+    allowed: dict[str, Any] = {"layer": "final", "refit": False, "lm_loss": False, "target": "neurons", "folds": None}
     zeroed = {"method": "zero", "positions": "all"} if retrain else {}
     allowed |= {**zeroed, "train_embeddings": not retrain}
     if any(given[name] not in (None, value) for name, value in allowed.items()):
         raise OptionError(
             "retrain= and train_embeddings= remove neurons and read the final layer with a trained head, and retrain= "
-            "zeroes them everywhere. Use one of them, without target=, layer=, refit= or lm_loss=, or another method "
-            "or positions."
+            "zeroes them everywhere. Use one of them, without target=, layer=, folds=, refit= or lm_loss=, or another "
+            "method or positions."
         )
-    return Protocol.named(protocol, layer="final", readout="single", fit="adamw", **zeroed)
+    name = "standard" if protocol.crossed else protocol.name  # a trained head is fitted on the corpus alone
+    return Protocol.named(protocol, name=name, layer="final", readout="single", fit="adamw", **zeroed)
 
 
 def _given_neurons(neurons: Any, role: str, model: Model) -> dict[int, tuple[int, ...]]:
@@ -105,10 +72,10 @@ def ablate(
     role: str = "Agent",
     *,
     data: DataSource = "auto",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     target: Literal["neurons"] | Target = "neurons",
     method: Method | None = None,
-    select: Selection = "pca",
+    select: Selection | None = None,
     neurons: NeuronSet = None,
     count: int | None = None,
     layer: Layer | None = None,
@@ -116,6 +83,8 @@ def ablate(
     controls: int | None = None,
     split: Split = "dev",
     score_on: DataSource = None,
+    by: str | None = None,
+    folds: int | None = None,
     refit: bool = False,
     lm_loss: bool = False,
     retrain: bool = False,
@@ -136,14 +105,18 @@ def ablate(
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         target: What to remove.
         method: What replaces an activation, in place of the protocol's choice.
-        select: How neurons are selected: by components that separate the roles, or by gradients and then ablation.
+        select: How neurons are found: by their contrast with rival roles, by components that separate the roles, or
+            by gradients. By default contrast under `crossed`, else pca.
         neurons: Your own set in place of a selection: block → indices, or another result.
-        count: How many neurons attribution selects; 20 by default.
+        count: The most neurons that contrast or attribution selects; 20 by default.
         layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
         positions: Where in the input to edit, in place of the protocol's choice.
         controls: The number of matched random sets. From 39, the verdict also gives an exact rank p.
         split: The scored split. Keep the test split for confirming a finding.
         score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        by: A column of the data. The table "groups" then has the effect for each of its values.
+        folds: For a small corpus: divide all of it into this many folds, fit and select within each, and score every
+            item once.
         refit: Also fit the probe again on the ablated model: is the information gone, or only moved?
         lm_loss: Also measure the change in language-model loss: is the damage general?
         retrain: Zero the neurons first, then fine-tune fully. Each seed and each random set is a training run.
@@ -162,9 +135,17 @@ def ablate(
         >>> result.role, list(result.to_frame()["group"])[:2]
         ('Agent', ['Agent', 'other roles'])
     """
+    if (trains := retrain or train_embeddings) and controls is None and is_preset_value(protocol, "controls"):
+        controls = TRAINED_CONTROLS
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
-    options = {"refit": refit, "lm_loss": lm_loss, "retrain": retrain, "train_embeddings": train_embeddings}
-    if trains := retrain or train_embeddings:
+    options = {
+        "refit": refit,
+        "lm_loss": lm_loss,
+        "retrain": retrain,
+        "train_embeddings": train_embeddings,
+        "folds": folds,
+    }
+    if trains:
         refuse_wrapped(model)
         edit = {"target": target, "layer": layer, "method": method, "positions": positions}
         protocol = _training_protocol(protocol, retrain, options | edit)
@@ -175,30 +156,38 @@ def ablate(
     given = _given_neurons(neurons, role, loaded)
     if not isinstance(target, Target):
         check_choice("target", target, ["neurons"])
-    wanted = target if isinstance(target, Target) else NeuronTarget(given, select, count)
+    wanted = target if isinstance(target, Target) else NeuronTarget.wanted(protocol, select, count, given)
     shared: dict[str, Any] = {"split": split, "score_on": score_on, "limit": limit, "seed": seed, "cache": cache}
-    base = start_experiment(loaded, corpus, protocol, lowest=wanted.lowest_layer, own_readout=not trains, **shared)
-    items = base.samples.of_role(role) + base.others(role)
+    base = start_experiment(
+        loaded, corpus, protocol, folds=folds, lowest=wanted.lowest_layer, own_readout=not trains, **shared
+    )
+    design = plan(base, role)
+    if by is not None:
+        design.has_column(by)
     if trains:
-        study = _before_retraining if retrain else _with_trained_embeddings
-        outcome = study(Retraining(model, tokenizer, base, training or {}), items, role, wanted)
+        study = before_retraining if retrain else with_trained_embeddings
+        trial = study(Retraining(model, tokenizer, base, training or {}), design, wanted)
     else:
-        outcome = _in_frozen_model(base, items, role, wanted)
-    experiment, found, matched, contrast = outcome
-    fields, warnings = summarise_ablation(contrast, base.samples, role, found.noun)
-    if refit:
-        fields["refit"] = refit_effect(experiment, contrast, role, *edits_of(experiment, [found]))
+        trial = (over_folds if folds else in_frozen_model)(base, design, wanted, refit)
+    experiment, found = trial.experiment, trial.target
+    fields, warnings = summarise_ablation(design, trial.main, trial.added, base.samples, found.noun, by)
+    if folds:
+        fields["tables"]["folds"] = tabulate(trial.folds)
     if lm_loss:
         where = "all" if protocol.positions == "all" else "after-first"
-        fields["lm_loss"] = language_loss_effect(experiment, [own.edit(experiment, where) for own in (found, *matched)])
-    warnings += found.warnings(experiment, matched)
+        edits = [own.edit(experiment, where) for own in (found, *trial.controls)]
+        fields["lm_loss"] = language_loss_effect(experiment, edits)
+    warnings += found.warnings(experiment, trial.controls)
     warnings += _origin_warnings(neurons.settings, base) if isinstance(neurons, Result) else []
-    choice = {"target": found.noun, "select": None if given else select, "neurons": given or None, "count": count}
+    selection = None if given else getattr(wanted, "selection", None)
+    choice = {"target": found.noun, "select": selection, "neurons": given or None, "count": count, "by": by}
+    places = trial.consensus or found.places()
     return Ablation(
         **fields,
-        neurons=found.places() if isinstance(found, NeuronTarget) else {},
-        removed=None if isinstance(found, NeuronTarget) else found.places(),
+        neurons=places if isinstance(found, NeuronTarget) else {},
+        removed=None if isinstance(found, NeuronTarget) else places,
+        stability=trial.stability,
         layer=experiment.layer,
-        controls=tuple(control.places() for control in matched),
+        controls=tuple(control.places() for control in trial.controls),
         **conclude(base, warnings, selects=not given, role=role, training=training, **choice, **options),
     )

@@ -26,6 +26,9 @@ from .records import describe_plain
 
 _CORE: tuple[Regime, ...] = ("full", "frozen", "random")
 _TWINNED: tuple[Regime, ...] = ("sep-only", "head")
+_FIRST_FIELDS = (
+    "name readout layer fit metric pooling select_on method positions controls match seeds uncertainty others margin"
+).split()
 
 
 def emergence(
@@ -95,18 +98,13 @@ def emergence(
     about = describe_plain(load_plain(model, tokenizer=tokenizer))
     shared: dict[str, Any] = {"epochs": epochs, "patience": patience, "batch_size": batch_size, "precision": precision}
     shared |= {"split": split, "limit": limit}
-    study = Run.at(
-        out,
-        "emergence",
-        {
-            "model": [about["fingerprint"], about["tokenizer"]],
-            "data": corpus.hash,
-            "protocol": vars(protocol),
-            "seed": seed,
-            **shared,
-        }
-        | {"full_learning_rate": full_learning_rate},
-    )
+    identity = {"model": [about["fingerprint"], about["tokenizer"]], "data": corpus.hash, "seed": seed, **shared}
+    identity["full_learning_rate"] = full_learning_rate
+    # Only two fields of the protocol bear on training. The first release knew a study by all that it had then.
+    used = {"metric": protocol.metric, "select_on": protocol.select_on}
+    whole = {name: getattr(protocol, name) for name in _FIRST_FIELDS}
+    former = [identity | {"protocol": fields} for fields in (whole, whole | {"controls": 5})]
+    study = Run.at(out, "emergence", identity | {"protocol": used}, former)
     conditions = [(regime, False) for regime in REGIMES if regime in regimes]
     conditions += [(regime, True) for regime in _TWINNED if regime in regimes]
     runs: dict[str, list[Training]] = {}

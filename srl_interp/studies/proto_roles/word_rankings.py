@@ -112,7 +112,14 @@ def faithfulness(
     notes = [warning for health in healths.values() for warning in health.warnings()]
     if left := len(wanted) - ranked:
         notes.append(f"{left} items were skipped: fewer than three words reach the head, or {TOO_LONG}.")
-    options = {"data": ratings.describe(), "split": split, "property": PROPERTIES[index], "rules": rules}
+    options: dict[str, Any] = {
+        "data": ratings.describe(),
+        "split": split,
+        "property": PROPERTIES[index],
+        "rules": rules,
+    }
+    widened = any(own.model.dtype != base.model.dtype for own in classifiers.values())
+    options["dtype"] = None if widened else str(base.model.dtype).removeprefix("torch.")
     return Faithfulness(
         settings={**base.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},
         warnings=caveats(notes),

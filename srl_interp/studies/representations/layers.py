@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from srl_interp.engine.cache import Cache
-from srl_interp.engine.runner import Runner
 from srl_interp.figures.layers import TWIN
 from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.groups import role_mask
 from srl_interp.methods.rows import example_row
-from srl_interp.models.loading import load_model, untrained_twin
+from srl_interp.methods.transfer import transfer_rows
+from srl_interp.models.loading import load_model
 from srl_interp.models.names import is_folder
 from srl_interp.options.choices import Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.options.protocols import Protocol
 from srl_interp.results.layers import LayerProbes
+from srl_interp.results.measures import Measure
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import conclude, resolve_data, start_experiment
 from srl_interp.support.errors import OptionError
@@ -34,12 +34,25 @@ def _series(model: Any, checkpoints: bool, revisions: Sequence[str] | None, afte
     return [("model", None, model)] if after is None else [("before", None, model), ("after", None, after)]
 
 
+def _floor_warnings(rows: Sequence[dict[str, Any]], floors: Sequence[dict[str, Any]], shown: Measure) -> list[str]:
+    """A warning for all roles together, and one that lists the single roles, if no layer beats the highest floor."""
+    highest = {row["role"]: row[shown.name] for row in sorted(floors, key=lambda row: row[shown.name])}
+    weak = [role for role in highest if not any(row["role"] == role and row["low"] > highest[role] for row in rows)]
+    warnings = []
+    if "all" in weak:
+        warnings.append(f"No layer's readout clearly beats the no-model floor of {highest['all']:.1f} {shown.label}.")
+    if roles := sorted(set(weak) - {"all"}):
+        warnings.append(f"No layer's readout clearly beats the no-model floor for: {', '.join(roles)}.")
+    return warnings
+
+
 def probe_layers(
     model: ModelSource,
     *,
     data: DataSource = "auto",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     twin: bool = True,
+    hold_out: str | None = None,
     checkpoints: bool = False,
     revisions: Sequence[str] | None = None,
     after: Any = None,
@@ -58,6 +71,8 @@ def probe_layers(
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         twin: Also probe an untrained model of the same architecture.
+        hold_out: A column, such as construction. The table "transfer" then has each of its values scored by a readout
+            that was fitted without it.
         checkpoints: `model` is a training run's folder: probe each of its checkpoints.
         revisions: `model` is a hub id: probe each of these branches.
         after: A second model to set beside the first, such as the same one after `frozen` training.
@@ -88,13 +103,15 @@ def probe_layers(
             yield (
                 TWIN,
                 None,
-                Experiment(Runner(untrained_twin(last.model, seed), Cache.open(cache)), last.samples, protocol),
+                last.twin(),
             )
 
-    rows, examples, probed = [], [], {}
+    rows, examples, transfer, probed = [], [], [], {}
     for name, place, experiment in experiments():
         samples = experiment.samples
         items = samples.of_all_roles()
+        if hold_out is not None:
+            transfer += [{"model": name, **row} for row in transfer_rows(experiment, hold_out)]
         readouts = experiment.fit(range(experiment.model.n_layers + 1))
         scores, bootstrap = experiment.score_layers(items, readouts), samples.bootstrap(items)
         shown, judged = experiment.kind.shown, experiment.kind.judged
@@ -128,8 +145,12 @@ def probe_layers(
     best = max(
         (row for row in rows if row["role"] == "all" and row["model"] == list(probed)[-1]), key=lambda r: r[shown.name]
     )
-    highest = max((values.mean() for values in floors.values()), default=-float("inf"))
-    weak = [f"No layer's readout clearly beats the no-model floor of {highest:.1f} {shown.label}."]
+    warnings = _floor_warnings([row for row in rows if row["model"] == best["model"]], floor_rows, shown)
+    if alone := list(dict.fromkeys(str(row["held_out"]) for row in transfer if row["unseen_voice"])):
+        warnings.append(
+            f"Holding out {', '.join(alone)} removes a whole voice from the fit. A readout that has seen one voice "
+            "says nothing of the other, so a failure there is no evidence about the model."
+        )
     return LayerProbes(
         best_layer=best["layer"],
         best_f1=best[shown.name],
@@ -138,11 +159,13 @@ def probe_layers(
             "main": tabulate(rows),
             "floors": tabulate(floor_rows) or dict.fromkeys(("role", "floor", shown.name), ()),
             "examples": tabulate(examples),
+            **({"transfer": tabulate(transfer)} if transfer else {}),
         },
         **conclude(
             main,
-            [] if best["low"] > highest else weak,
+            warnings,
             twin=twin,
+            hold_out=hold_out,
             checkpoints=checkpoints,
             revisions=revisions,
             models=probed,

@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
 from srl_interp.engine.encoding import Encoded
+from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.neuron_sets import group_neurons
 from srl_interp.methods.rows import example_row
 from srl_interp.options.choices import Split
@@ -19,14 +20,18 @@ from srl_interp.studies.setup import conclude, resolve_data, start_experiment
 from srl_interp.support.errors import OptionError, check_count
 from srl_interp.support.hashing import generator
 from srl_interp.targets.pca import Pooled, effect_sizes
+from srl_interp.targets.rivals import Margins, measure_margins, unclear_warning
 from srl_interp.targets.selection import assign_by_pca, labelled_rows, pooled_activations
+
+PER_ROLE = 5
+"""The most neurons that contrast selects for one role in one block."""
 
 
 def find_neurons(
     model: ModelSource,
     *,
     data: DataSource = "auto",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     layer: int | None = None,
     top: int = 5,
     points: int = 1000,
@@ -35,7 +40,10 @@ def find_neurons(
     seed: int = 42,
     cache: CacheOption = True,
 ) -> NeuronMap:
-    """Select neurons by PCA and ANOVA in every block, and describe them on the questions that selected them.
+    """Select each role's neurons in every block, and describe them on the questions that selected them.
+
+    `crossed` selects by contrast with rival roles, and a neuron's effect size is that of its worst contrast. The other
+    protocols select by PCA and ANOVA.
 
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
@@ -63,20 +71,25 @@ def find_neurons(
     shown = depth - 1 if layer is None else check_count("layer", layer, 0)
     if shown >= depth:
         raise OptionError(f"layer names a block, from 0 to {depth - 1}, not {layer}.")
-    assigned = assign_by_pca(experiment, range(depth))
+    assigned, margins = (
+        _assign_by_contrast(experiment) if protocol.crossed else (assign_by_pca(experiment, range(depth)), {})
+    )
     rows, roles = labelled_rows(experiment)
     profiled = experiment.profiles.questions(protocol.select_on)
+    if companion := experiment.samples.companion:  # it helps to select, but the corpus that was asked for is described
+        own_rows = [pair for pair in zip(rows, roles, strict=True) if pair[0] < len(profiled) - len(companion.train)]
+        rows, roles = [row for row, _ in own_rows], [role for _, role in own_rows]
     items = [profiled[row] for row in rows]
     bootstrap = experiment.samples.bootstrap(items)
     neurons: list[dict[str, Any]] = []
     tops, pairs = [], []
     for block in range(depth):
-        own = {neuron: role for (where, neuron), role in assigned.items() if where == block}
+        own = {neuron: role for (where, neuron), role in assigned.items() if where == block and role in roles}
         pooled = pooled_activations(experiment, block, rows)[:, list(own)].astype(float)
         for values, (neuron, role) in zip(pooled.T, own.items(), strict=True):
             name, mean = {"layer": block, "neuron": neuron}, values[np.array(roles) == role].mean()
             selectivity = mean / values.mean() if values.mean() else None
-            size = effect_sizes(values[:, None], roles, role)[0]
+            size = margins[role].sizes[block, neuron] if margins else effect_sizes(values[:, None], roles, role)[0]
             neurons.append({**name, "role": role, "mean": mean, "selectivity": selectivity, "effect_size": size})
             for rank, index in enumerate(np.argsort(-values, kind="stable")[:top], 1):
                 about = {**name, "neuron_role": role, "rank": rank, "activation": values[index]}
@@ -91,6 +104,8 @@ def find_neurons(
         if role in roles
     }
     empty = [role for role, found in by_role.items() if not found]
+    warnings = [f"No neuron was selected for: {', '.join(empty)}."] if empty else []
+    warnings += [unclear_warning(role) for role, own in margins.items() if role not in empty and not own.clear.any()]
     return NeuronMap(
         neurons=by_role,
         layer=shown,
@@ -106,12 +121,28 @@ def find_neurons(
         },
         **conclude(
             experiment,
-            [f"No neuron was selected for: {', '.join(empty)}."] if empty else [],
+            warnings,
             layer=shown,
             top=top,
             points=points,
         ),
     )
+
+
+def _assign_by_contrast(experiment: Experiment) -> tuple[dict[tuple[int, int], str], dict[str, Margins]]:
+    """(block, neuron) → role, for each role's clearest neurons in each block, or its nearest few if it has none."""
+    roles, blocks = set(labelled_rows(experiment)[1]), range(experiment.model.n_layers)
+    margins = {
+        role: measure_margins(experiment, role, blocks) for role in experiment.samples.corpus.roles if role in roles
+    }
+    assigned: dict[tuple[int, int], str] = {}
+    for role, own in margins.items():
+        ranking = own.ranking()
+        clear = ranking[: own.clear.sum()]
+        best = [pair for block in blocks for pair in [pair for pair in clear if pair[0] == block][:PER_ROLE]]
+        for pair in best or ranking[:PER_ROLE]:
+            assigned.setdefault(pair, role)
+    return assigned, margins
 
 
 def _geometry(pooled: Pooled, items: list[Encoded], points: int, seed: int) -> tuple[Table, Table, tuple[float, float]]:

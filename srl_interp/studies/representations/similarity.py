@@ -37,7 +37,7 @@ def cka(
     b: Any = None,
     *,
     data: DataSource = "auto",
-    protocol: Preset = "standard",
+    protocol: Preset = "crossed",
     debiased: bool | None = None,
     split: Split = "dev",
     limit: int | None = 500,

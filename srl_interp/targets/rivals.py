@@ -1,0 +1,89 @@
+"""Selecting neurons by contrast: those that are higher for a role than for each of its rivals, in both functions.
+
+A neuron is scored by its *worst* comparison. One that only marks subjects, or only noun phrases, fails some comparison
+and so scores about zero, however well it tells the role from the average of the others.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from srl_interp.data.crossing import FUNCTIONS, Crossing, find_crossing
+from srl_interp.engine.encoding import Encoded
+from srl_interp.methods.experiment import Experiment
+from srl_interp.methods.groups import SMALL_CELL, Among, role_mask
+from srl_interp.methods.samples import MIN_QUESTIONS
+from srl_interp.support.errors import NoNeuronsError
+
+from .pca import Pooled, cohens_d
+from .selection import labelled_rows
+
+CLEAR = 3.0
+"""The t statistic that a neuron has to reach in every comparison."""
+
+
+@dataclass(frozen=True)
+class Margins:
+    """For each neuron, its least Cohen's d over the comparisons, and whether it is clearly above zero in all."""
+
+    sizes: Float[np.ndarray, "block neuron"]
+    clear: np.ndarray
+
+    def ranking(self) -> list[tuple[int, int]]:
+        """Every (block, neuron): the clear ones first, and each kind by size."""
+        order = np.lexsort((-self.sizes.ravel(), ~self.clear.ravel()))
+        return [divmod(int(index), self.sizes.shape[1]) for index in order]
+
+
+def cell_masks(items: Sequence[Encoded], role: str) -> tuple[Crossing, dict[tuple[str, str], Among]] | None:
+    """The role's crossing among these questions, and each cell's questions."""
+    if not (crossing := find_crossing([item.example for item in items], role, MIN_QUESTIONS)):
+        return None
+    homes = [crossing.cell_of(item.example) for item in items]
+    return crossing, {cell: np.array([home == cell for home in homes]) for cell in crossing.cells}
+
+
+def _comparisons(experiment: Experiment, role: str) -> list[tuple[Among, Among]]:
+    """The role against each other role that is common enough, and against its nearest rival within each function."""
+    items, counts = experiment.profiles.questions(experiment.protocol.select_on), Counter(labelled_rows(experiment)[1])
+    if role not in counts:
+        raise NoNeuronsError(f"{role} has too few questions to take part in selection. Try select='attribution'.")
+    others = [name for name in counts if name != role]
+    others = [name for name in others if counts[name] >= SMALL_CELL] or others
+    comparisons = [(role_mask(items, role), role_mask(items, name)) for name in others]
+    if crossed := cell_masks(items, role):
+        crossing, masks = crossed
+        comparisons += [(masks[role, function], masks[crossing.rival, function]) for function in FUNCTIONS]
+    return comparisons
+
+
+def _views(pooled: Float[np.ndarray, "pooling question neuron"]) -> list[Pooled]:
+    """The activation on the answer, and if it was recorded, its lead over the whole sentence.
+
+    The question names the role, so a neuron that only remembers the question is higher on the answer too. It has no
+    lead, since it is as high on the other words.
+    """
+    return [pooled[0], *(pooled[0] - sentence for sentence in pooled[1:])]
+
+
+def measure_margins(experiment: Experiment, role: str, blocks: Sequence[int]) -> Margins:
+    """How well each neuron of these blocks sets the role apart from all its rivals."""
+    comparisons = _comparisons(experiment, role)
+    weights = np.array([(own.sum() * other.sum() / (own.sum() + other.sum())) ** 0.5 for own, other in comparisons])
+    sizes, clear = [], []
+    for profile in experiment.profiles.of("neurons", experiment.protocol.select_on, blocks).values():
+        found = np.array([[cohens_d(view[a], view[b]) for a, b in comparisons] for view in _views(profile.pooled)])
+        sizes.append(found.min((0, 1)))
+        clear.append((found * weights[:, None]).min((0, 1)) > CLEAR)
+    return Margins(np.array(sizes), np.array(clear))
+
+
+def unclear_warning(role: str) -> str:
+    """What a result says when the best neurons had to stand in for clear ones."""
+    return (
+        f"No neuron is clearly higher for {role} than for each rival role in both functions. The nearest were taken, "
+        "and may be noise."
+    )
