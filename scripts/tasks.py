@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,11 +40,24 @@ def pytest(programs: Path, *arguments: str) -> None:
     run(programs / "python", "-m", "pytest", "-q", "-n", min(4, os.cpu_count() or 1), "--dist=loadfile", *arguments)
 
 
+def lowest() -> Path:
+    """An environment in which every dependency is at the lower bound that pyproject.toml declares."""
+    import tomllib  # here, so that an older Python gets to the message below
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    pins = [re.sub(",<.*", "", wanted).replace(">=", "==") for wanted in project["dependencies"]]
+    programs = ROOT / ".venv-lowest" / ("Scripts" if os.name == "nt" else "bin")
+    run(sys.executable, "-m", "venv", programs.parent)
+    run(programs / "python", "-m", "pip", "install", "--quiet", "-e", ".[test]", *pins)
+    return programs
+
+
 TASKS = {
     "install": environment,
     "demo": lambda: run(environment() / "python", "examples/quickstart.py"),
     "test": lambda: pytest(environment()),
     "test-tl3": lambda: pytest(environment(".venv-tl3", "test", "3.9.0"), "-m", "core"),
+    "test-lowest": lambda: pytest(lowest(), "-m", "core"),
     "lint": lint,
     "bench": lambda: run(environment(extras="dev,bench") / "python", "benchmarks/run.py"),
 }

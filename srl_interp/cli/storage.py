@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from srl_interp.options.parsing import parse_pairs
 from srl_interp.support.errors import OptionError, check_choice
 from srl_interp.support.files import cache_home, remove
 
@@ -27,11 +28,11 @@ def _fetch(name: str) -> tuple[Any, list[str]]:
     return {"name": name, "status": SOURCES[name].status}, [f"{name} is {SOURCES[name].status}."]
 
 
-def _describe(source: str, labels: str | None, skipped: bool, rows: bool) -> tuple[Any, list[str]]:
+def _describe(source: str, reading: dict[str, Any], skipped: bool, rows: bool) -> tuple[Any, list[str]]:
     from srl_interp.data.examples import SPLITS
     from srl_interp.data.loading import load_data
 
-    corpus = load_data(source, labels=labels)
+    corpus = load_data(source, **reading)
     roles = {split: Counter(example.role for example in corpus.split(split)) for split in SPLITS}
     facts: dict[str, Any] = {
         **corpus.describe(),
@@ -70,6 +71,8 @@ def data(
         list[str] | None, typer.Argument(metavar="[list | fetch NAME | describe NAME-OR-PATH]", show_default=False)
     ] = None,
     labels: Annotated[str | None, typer.Option(help="slots, propbank, or a label table.")] = None,
+    columns: Annotated[list[str] | None, typer.Option(help="Map a column, as in item=ItemNum. Repeatable.")] = None,
+    role: Annotated[str | None, typer.Option(help="The role of the rows that name none.")] = None,
     skipped: Annotated[bool, typer.Option("--skipped", help="List skipped rows with their lines.")] = False,
     rows: Annotated[bool, typer.Option("--rows", help="List the questions as they were read.")] = False,
     as_json: Json = False,
@@ -81,7 +84,9 @@ def data(
         case ["fetch", name]:
             facts, lines = _fetch(name)
         case ["describe", source] | [source] if source not in ("fetch", "describe"):
-            facts, lines = _describe(source, labels, skipped, rows)
+            facts, lines = _describe(
+                source, {"labels": labels, "columns": parse_pairs(columns or []), "role": role}, skipped, rows
+            )
         case _:
             raise OptionError("Use: srl-interp data list, data fetch NAME, or data describe NAME-OR-PATH.")
     say(json.dumps(facts) if as_json else "\n".join(lines))

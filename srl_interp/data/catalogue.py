@@ -14,7 +14,7 @@ from .formats import Row, read_documents
 _QASRL = "https://dada.cs.washington.edu/qasrl/data"
 _UD = "https://github.com/UniversalDependencies/UD_English-EWT/archive"
 _SPR = "https://decomp.io/projects/semantic-proto-roles"
-_GOLD = "https://raw.githubusercontent.com/plroit/qasrl-gs/master/data"
+_GOLD = "https://raw.githubusercontent.com/plroit/qasrl-gs/f7c64ae9b6fe48ff3910c3e59850a12ec278bf83/data"
 
 QASRL = tuple(
     Download(f"qasrl/wiki1.{split}.qa", f"{_QASRL}/wiki1.{split}.qa", sha256)
@@ -24,17 +24,30 @@ QASRL = tuple(
         ("test", "b43a998344fbd520955fb8f0f7b3691ace363daa8628552cf5cf5c8d84df6cca"),
     )
 )
-BANK = Download("qasrl-v2/qasrl-v2.tar", "http://qasrl.org/data/qasrl-v2.tar", None, r"orig/\w+\.jsonl\.gz")
+BANK = Download(
+    "qasrl-v2/qasrl-v2.tar",
+    "https://qasrl.org/data/qasrl-v2.tar",
+    "caba7a2d18584d6210b9a176ef6b4808d96f3d48194083dcb20db03697793e07",
+    r"orig/\w+\.jsonl\.gz",
+)
 GOLD = Download(
     "qasrl-bank/qasrl-gs.tar",
-    "http://qasrl.org/data/qasrl-gs.tar",
+    "https://qasrl.org/data/qasrl-gs.tar",
     "2fdbe4274141842cdb22efc04b6330e01455e843dd1a3d6c779bd799e7110eda",
     r"dev\.jsonl\.gz",
     ("qasrl-bank/dev.jsonl.gz",),
 )
 GOLD_CSV = (
-    Download("qasrl-gs/wikipedia.dev.gold.csv", f"{_GOLD}/gold/wikipedia.dev.gold.csv", None),
-    Download("qasrl-gs/wikipedia.dev.full.csv", f"{_GOLD}/sentences/wikipedia.dev.full.csv", None),
+    Download(
+        "qasrl-gs/wikipedia.dev.gold.csv",
+        f"{_GOLD}/gold/wikipedia.dev.gold.csv",
+        "3c6e00024a8f0b304af34768dba016df6d12f3f1299730244d6bf348529b7694",
+    ),
+    Download(
+        "qasrl-gs/wikipedia.dev.full.csv",
+        f"{_GOLD}/sentences/wikipedia.dev.full.csv",
+        "9f7f2841f3bee1d14804801920214c9ca70229f0ca6294ffef6b5232e128c8b5",
+    ),
 )
 PROPBANK = (
     Download(
@@ -62,12 +75,16 @@ SPR2 = Download(
     "02ff748be0279dcffc4b3458e4c17f2b7c1de35f6c64bb8738113d6bac9343cc",
     r"protoroles_eng_ud[\d._]+\.tsv",
 )
-TREEBANK = Download(
-    "ud-ewt/r1.2.zip",
-    f"{_UD}/r1.2.zip",
-    None,
-    r"en-ud-(train|dev|test)\.conllu",
-    tuple(f"ud-ewt/en-ud-{split}.conllu" for split in ("train", "dev", "test")),
+# The ratings point into release 1.2. Our figures and heads were made with 1.4's training file, which they match.
+TREEBANK = (
+    Download("ud-ewt/r1.4.zip", f"{_UD}/r1.4.zip", None, r"en-ud-train\.conllu", ("ud-ewt/en-ud-train.conllu",)),
+    Download(
+        "ud-ewt/r1.2.zip",
+        f"{_UD}/r1.2.zip",
+        None,
+        r"en-ud-(dev|test)\.conllu",
+        ("ud-ewt/en-ud-dev.conllu", "ud-ewt/en-ud-test.conllu"),
+    ),
 )
 
 
@@ -115,6 +132,6 @@ SOURCES = {
     "qasrl-gs": Source("Its Wikipedia half, as CSV", "Roit et al. 2020 (MIT)", GOLD_CSV),
     "qasrl-v2": Source("QA-SRL Bank 2.0", "FitzGerald et al. 2018", (BANK,)),
     "propbank-ewt": Source("PropBank on English web text", "PropBank, UD English EWT (CC BY-SA 4.0)", PROPBANK),
-    "spr2": Source("Proto-role ratings V2", "White et al. 2016 (CC BY-SA 4.0)", (SPR2, TREEBANK), questions=False),
+    "spr2": Source("Proto-role ratings V2", "White et al. 2016 (CC BY-SA 4.0)", (SPR2, *TREEBANK), questions=False),
     "spr1": Source("Proto-role ratings V1, without text", "Reisinger et al. 2015", (SPR1,), questions=False),
 }

@@ -16,7 +16,7 @@ import charset_normalizer
 from srl_interp.support.errors import DataError, first_line, warn
 
 MAX_LINE = 1_000_000
-"""Characters in a line. The longest line of a public corpus here has under 20,000."""
+"""Characters in a line of anything but JSON, which may be all on one. No public corpus here passes 20,000."""
 MAX_BYTES = 1 << 30
 """Bytes in a file or an archive, once unpacked."""
 MAX_RATIO = 200
@@ -126,7 +126,7 @@ class Document:
 
     def json_objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
         """The objects of JSON Lines, or of one JSON array, each with the line on which it starts."""
-        text, decoder = "\n".join(self.lines), json.JSONDecoder(object_pairs_hook=_refuse_twins)
+        text, decoder = self.text, json.JSONDecoder(object_pairs_hook=_refuse_twins)
         opening = re.match(r"\s*\[", text)
         gap = re.compile(r"[\s,]*" if opening else r"[\s\ufeff]*")
         end, counted, line = opening.end() if opening else 0, 0, 1

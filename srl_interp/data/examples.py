@@ -16,6 +16,16 @@ Span = tuple[int, int]
 """Character offsets, end exclusive."""
 
 SPLITS = ("train", "dev", "test")
+SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+    ("dev", "development", "val", "valid", "validation"), "dev"
+)
+
+
+def find_split(name: str) -> str:
+    """Our name for a split, such as "dev" for "validation"."""
+    name = SPLIT_NAMES.get(str(name).casefold(), name)
+    check_choice("split", name, SPLITS)
+    return name
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,6 +86,13 @@ class Skip:
     line: int
 
 
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A reader's doubt about a whole file."""
+
+    text: str
+
+
 def respell_roles(examples: Iterable[Example], known: Iterable[str] = ()) -> tuple[Example, ...]:
     """ "experiencer" and "Experiencer" are one role. It is spelled as in `known`, or else as it first comes."""
     spellings = {role.casefold(): role for role in known}
@@ -91,7 +108,8 @@ def count_skips(skips: Iterable[Skip]) -> Mapping[str, int]:
 class Corpus:
     """Questions in three splits. `split_given` is False where `load_data` made the split itself.
 
-    `published` is the hash that a named corpus had as it was loaded. It is None for a user's own.
+    `published` is the hash that a named corpus had as it was loaded. It is None for a user's own. `notes` are
+    doubts about how it was read, which every result repeats, and `reading` has the options that it was read with.
 
     Example:
         >>> corpus = si.load_data("minimal-pairs")
@@ -107,6 +125,8 @@ class Corpus:
     labels: str = "given"
     split_given: bool = True
     published: str | None = None
+    notes: tuple[str, ...] = ()
+    reading: Mapping[str, Any] = field(default=FrozenDict(), compare=False)
 
     @property
     def examples(self) -> tuple[Example, ...]:
@@ -126,12 +146,24 @@ class Corpus:
     def hash(self) -> str:
         return digest(*(digest(*((e.id, e.answers, e.role, e.item) for e in self.split(name))) for name in SPLITS))[:16]
 
-    def describe(self) -> dict[str, str]:
-        return {"name": self.name, "hash": self.hash, "labels": self.labels}
+    @property
+    def as_published(self) -> bool:
+        """Whether this is a named corpus, unchanged. Its rows then have one order for everyone."""
+        return self.published == self.hash
+
+    @cached_property
+    def columns_hash(self) -> str:
+        """A hash of what `hash` leaves out, since training does not depend on it: the voice and the user's columns."""
+        return digest([(e.voice, e.sentence_id, e.raw_role, e.extra) for e in self.examples])[:16]
+
+    def describe(self) -> dict[str, Any]:
+        """What a result's settings say of the corpus."""
+        about = {"name": self.name, "hash": self.hash, "labels": self.labels, "columns_hash": self.columns_hash}
+        return about | ({"reading": self.reading} if self.reading else {})
 
     def split(self, name: str) -> tuple[Example, ...]:
-        check_choice("split", name, SPLITS)
-        examples: tuple[Example, ...] = getattr(self, name)
+        """The examples of one split."""
+        examples: tuple[Example, ...] = getattr(self, find_split(name))
         return examples
 
     def filled_split(self, name: str) -> tuple[Example, ...]:

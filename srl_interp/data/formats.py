@@ -10,12 +10,15 @@ from srl_interp.support.errors import DataError
 
 from .archives import is_archive, read_archive
 from .documents import MAX_BYTES, Document, too_large
-from .examples import Example, Skip
+from .examples import SPLIT_NAMES, Example, Note, Skip
+from .layouts import Layout
 from .propositions import Framed
 from .readers import allennlp, bank, conll, qa, records
-from .tables import find_table, is_spreadsheet
+from .tables import find_table, is_spreadsheet, widest_row
 
-Row = Example | Skip | Framed
+Row = Example | Skip | Framed | Note
+AS_NAMED = Layout()
+"""The layout of a table whose columns have our names."""
 _KNOWN = (
     "CSV, TSV, .xlsx or JSON Lines with the columns sentence, question, answer and role; "
     "or QA-SRL (.qa, Bank, gold CSV); or CoNLL-2012"
@@ -41,28 +44,36 @@ def open_documents(path: Path) -> list[Document]:
     return documents
 
 
+def is_json(document: Document) -> bool:
+    """Whether a text file begins as JSON Lines or a JSON array does."""
+    return bool(_JSON.match(document.text))
+
+
 def _beside(document: Document, pattern: str) -> list[Document]:
     return [Document.open(file) for file in sorted(document.path.parent.glob(pattern)) if file.is_file()]
 
 
-def read_document(document: Document, neighbours: Sequence[Document] = ()) -> Iterable[Row]:
+def read_document(document: Document, neighbours: Sequence[Document] = (), layout: Layout = AS_NAMED) -> Iterable[Row]:
+    """The rows of one file, in whichever format it has."""
     if not is_spreadsheet(document):
         if not document.text.strip():
             raise DataError(f"{document.name} is empty.")
-        if _JSON.match(document.text):
+        if is_json(document):
             keys = set(next(document.json_objects(), (0, {}))[1])
             if keys & bank.KEYS:
                 return bank.read(document)
             if keys >= allennlp.KEYS:
                 return allennlp.read(document)
-            return records.read(document.json_objects(), document.name)
+            return records.read(document.json_objects(), document.name, layout)
         if qa.recognise(document):
             return qa.read(document)
         if conll.is_skeleton(document):
             return conll.join_skeletons([document, *_beside(document, f"{glob.escape(document.path.stem)}.conllu")])
         if conll.recognise(document):
             return conll.read(document)
-    table = find_table(document, lambda keys: bank.likeness(keys) or records.likeness(keys))
+    table = find_table(document, lambda keys: bank.likeness(keys) or records.likeness(layout.rename_keys(keys)))
+    if table is None and (header := widest_row(document)):
+        records.check_columns(header, document.name, layout)
     if table is None:
         raise DataError(f"{document.name} is in no known format. Use {_KNOWN}.")
     if table.keys >= bank.GOLD_KEYS:
@@ -71,14 +82,14 @@ def read_document(document: Document, neighbours: Sequence[Document] = ()) -> It
         if not neighbours:
             raise DataError(f"{document.name} holds only sentences. Pass the .gold.csv file beside it.")
         return ()
-    records.check_columns(filter(None, table.header), document.name)
-    return records.read(table.records(), document.name)
+    records.check_columns(filter(None, table.header), document.name, layout)
+    return records.read(table.records(), document.name, layout)
 
 
 def _named_split(path: Path, root: Path) -> str | None:
     """The split in a file's name, as in `wiki1.dev.qa`, or else in its folders' below `root`."""
     for part in reversed(path.relative_to(root).parts):
-        found = {records.SPLIT_NAMES[w] for w in re.findall("[a-z]+", part.lower()) if w in records.SPLIT_NAMES}
+        found = {SPLIT_NAMES[w] for w in re.findall("[a-z]+", part.lower()) if w in SPLIT_NAMES}
         if len(found) == 1:
             return found.pop()
     return None
@@ -86,14 +97,16 @@ def _named_split(path: Path, root: Path) -> str | None:
 
 def in_split(rows: Iterable[Row], split: str | None) -> Iterator[Row]:
     """A row's own split outranks its file's."""
-    return (row if isinstance(row, Skip) or row.split or not split else replace(row, split=split) for row in rows)
+    return (
+        row if isinstance(row, Skip | Note) or row.split or not split else replace(row, split=split) for row in rows
+    )
 
 
-def read_documents(documents: Sequence[Document], root: Path) -> Iterator[Row]:
+def read_documents(documents: Sequence[Document], root: Path, layout: Layout = AS_NAMED) -> Iterator[Row]:
     """Several files as one corpus. Their names give the splits, if they name more than one."""
     if not documents:
         raise DataError(f"{root} holds no data files.")
-    if len(documents) > 1 and any(not is_spreadsheet(d) and conll.is_skeleton(d) for d in documents):
+    if len(documents) > 1 and any(not is_spreadsheet(d) and not is_json(d) and conll.is_skeleton(d) for d in documents):
         yield from conll.join_skeletons(documents)
         return
     splits = [_named_split(document.path, root) for document in documents]
@@ -101,8 +114,11 @@ def read_documents(documents: Sequence[Document], root: Path) -> Iterator[Row]:
     for document, split in zip(documents, splits, strict=True):
         if named and not split:
             raise DataError(f"{document.name} names no split, unlike the files beside it. Rename it or move it away.")
-        yield from in_split(read_document(document, documents if documents[1:] else ()), split if named else None)
+        yield from in_split(
+            read_document(document, documents if documents[1:] else (), layout), split if named else None
+        )
 
 
-def read_path(path: Path) -> Iterator[Row]:
-    return read_documents(open_documents(path), path)
+def read_path(path: Path, layout: Layout = AS_NAMED) -> Iterator[Row]:
+    """The rows of a file, an archive or a folder."""
+    return read_documents(open_documents(path), path, layout)

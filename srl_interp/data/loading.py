@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from srl_interp.support.errors import DataError, UnreachableError, suggest, warn
+from srl_interp.support.errors import DataError, OptionError, UnreachableError, suggest, warn
+from srl_interp.support.frozen import freeze
 
 from .catalogue import SOURCES
-from .examples import SPLITS, Corpus, Example, Skip, count_skips, respell_roles
-from .formats import Row, read_path
+from .examples import SPLIT_NAMES, SPLITS, Corpus, Example, Note, Skip, count_skips, respell_roles
+from .formats import AS_NAMED, Row, read_path
 from .labels import open_labels
+from .layouts import Layout
 from .propositions import Framed, pose_questions
 from .readers import records
 from .roles import canonical_role
@@ -21,7 +23,9 @@ from .sampling import partition
 SHARES = (0.7, 0.15, 0.15)
 
 
-def load_data(source: Any = "auto", *, labels: Any = None) -> Corpus:
+def load_data(
+    source: Any = "auto", *, labels: Any = None, columns: Mapping[str, str] | None = None, role: str | None = None
+) -> Corpus:
     """Read questions with their answers and roles.
 
     Args:
@@ -30,6 +34,8 @@ def load_data(source: Any = "auto", *, labels: Any = None) -> Corpus:
             does it warn and take the bundled minimal-pairs.
         labels: Where roles come from: "slots" (the question's form), "propbank" (the bundled tagger's labels for QA-
             SRL), or a label table or tagger's predictions. By default, the corpus's own.
+        columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
+        role: The role of the rows that name none, for a table that has no such column.
 
     Returns:
         A `Corpus`. Rows with no split are split 70/15/15 by item, else by sentence.
@@ -42,10 +48,19 @@ def load_data(source: Any = "auto", *, labels: Any = None) -> Corpus:
     """
     if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
         raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
-    corpus = _read(source)
+    layout = Layout.checked(columns, records.MAPPABLE, role)
+    if layout != AS_NAMED and (
+        isinstance(source, Corpus) or (isinstance(source, str) and source in ("auto", *SOURCES))
+    ):
+        raise OptionError("columns= and role= say how to read a table of your own, not a named or loaded corpus.")
+    corpus = _read(source, layout)
     if isinstance(source, Corpus):
         return source
     corpus = corpus if labels is None else _relabel(corpus, labels)
+    reading = {"labels": labels if isinstance(labels, str | os.PathLike) else None, "columns": columns, "role": role}
+    corpus = replace(corpus, reading=freeze({key: value for key, value in reading.items() if value}))
+    for note in corpus.notes:
+        warn(note)
     is_named = isinstance(source, str) and corpus.name in SOURCES
     return replace(corpus, published=corpus.hash) if is_named else corpus
 
@@ -75,7 +90,7 @@ def _relabel(corpus: Corpus, labels: Any) -> Corpus:
     return replace(corpus, train=train, dev=dev, test=test, labels=name, skips=(*corpus.skips, *missing))
 
 
-def read_source(source: str | os.PathLike[str]) -> Iterable[Row]:
+def read_source(source: str | os.PathLike[str], layout: Layout = AS_NAMED) -> Iterable[Row]:
     """The rows of a named corpus or a path."""
     if isinstance(source, str) and source in SOURCES:
         if not SOURCES[source].questions:
@@ -84,10 +99,10 @@ def read_source(source: str | os.PathLike[str]) -> Iterable[Row]:
     if not os.fspath(source) or not os.path.exists(os.path.expanduser(source)):
         names = [name for name, known in SOURCES.items() if known.questions]
         raise DataError(f"There is no file or corpus named {os.fspath(source)!r:.200}. {suggest(source, names)}")
-    return read_path(Path(source).expanduser())
+    return read_path(Path(source).expanduser(), layout)
 
 
-def _read(source: Any) -> Corpus:
+def _read(source: Any, layout: Layout = AS_NAMED) -> Corpus:
     if isinstance(source, Corpus):
         return source
     if isinstance(source, str) and source == "auto":
@@ -97,18 +112,18 @@ def _read(source: Any) -> Corpus:
             warn(f"Using the bundled minimal-pairs set in place of QA-SRL. {error}")
             return _read("minimal-pairs")
     if isinstance(source, str | os.PathLike):
-        return assemble(os.fspath(source), read_source(source))
-    return assemble("in-memory data", _read_memory(source))
+        return assemble(os.fspath(source), read_source(source, layout))
+    return assemble("in-memory data", _read_memory(source, layout))
 
 
-def _read_memory(source: Any) -> Iterable[Row]:
+def _read_memory(source: Any, layout: Layout) -> Iterable[Row]:
     if isinstance(source, Mapping):
-        if source and all(key in records.SPLIT_NAMES for key in source):
-            rows = ((row, records.SPLIT_NAMES[key]) for key in source for row in _read_memory(source[key]))
-            return [row if isinstance(row, Skip) else replace(row, split=split) for row, split in rows]
+        if source and all(key in SPLIT_NAMES for key in source):
+            rows = ((row, SPLIT_NAMES[key]) for key in source for row in _read_memory(source[key], layout))
+            return [row if isinstance(row, Skip | Note) else replace(row, split=split) for row, split in rows]
         raise DataError("A mapping must have splits as keys (train, dev, test). Pass columns as a DataFrame.")
     if hasattr(source, "columns") and hasattr(source, "to_dict"):
-        records.check_columns(source.columns, "The DataFrame")
+        records.check_columns(source.columns, "The DataFrame", layout)
         if not source.columns.is_unique:
             raise DataError("The DataFrame has two columns of the same name. Rename or remove one.")
         source = source.to_dict("records")
@@ -117,14 +132,16 @@ def _read_memory(source: Any) -> Iterable[Row]:
     listed = list(source)
     if listed and all(isinstance(row, Example) for row in listed):
         return listed
-    return records.read(enumerate(listed, 1), "in-memory data", "row")
+    return records.read(enumerate(listed, 1), "in-memory data", layout, "row")
 
 
 def assemble(name: str, rows: Iterable[Row]) -> Corpus:
-    examples, skips = [], []
+    examples, skips, notes = [], [], []
     for row in (part for read in rows for part in (pose_questions(read) if isinstance(read, Framed) else [read])):
         if isinstance(row, Skip):
             skips.append(row)
+        elif isinstance(row, Note):
+            notes.append(row.text)
         else:
             examples.append(row)
     if not examples:
@@ -142,5 +159,12 @@ def assemble(name: str, rows: Iterable[Row]) -> Corpus:
     train, dev, test = partition(spelled, SHARES, "split") if given[False] else by_name
     labels = "+".join(sorted({example.role_source for example in examples}))
     return Corpus(
-        name=name, train=train, dev=dev, test=test, skips=tuple(skips), labels=labels, split_given=not given[False]
+        name=name,
+        train=train,
+        dev=dev,
+        test=test,
+        skips=tuple(skips),
+        labels=labels,
+        split_given=not given[False],
+        notes=tuple(dict.fromkeys(notes)),
     )

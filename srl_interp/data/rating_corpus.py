@@ -8,20 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from srl_interp.options.choices import Subset
-from srl_interp.support.errors import DataError, OptionError, check_choice, check_count
+from srl_interp.support.errors import DataError, OptionError, check_choice, check_count, warn
 from srl_interp.support.files import PathLike
 from srl_interp.support.frozen import FrozenDict
 from srl_interp.support.hashing import digest, generator
 
-from .catalogue import SPR1, SPR2, TREEBANK, open_download
+from .catalogue import SOURCES, SPR1, open_download
 from .documents import Document
-from .examples import SPLITS
+from .examples import SPLITS, find_split
 from .formats import open_documents
 from .ratings import Item
 from .readers.spr import read_v1, read_v2
 from .treebank import read_trees
 
 NAMES = ("spr2", "spr1", "spr1+spr2")
+V2_HASH = "a01f653c8aaa293b"
+"""Of the items behind our figures. The treebank's archives have no stable checksum, so its content is checked."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +41,7 @@ class Ratings:
 
     def split(self, name: str, limit: int | None = None, seed: int = 42) -> list[Item]:
         """With a `limit`, about that many items, by whole sentences together with their passives."""
-        check_choice("split", name, SPLITS)
+        name = find_split(name)
         items = [item for item in self.items if item.split == name]
         if not items:
             raise DataError(f"{self.name} has no {name} items.")
@@ -106,17 +108,23 @@ def load_ratings(
     if treebank is not None:
         items += read_v1(open_download(SPR1)[0], Path(treebank).expanduser(), skipped)
     if name != "spr1":
-        documents = [*open_download(SPR2), *open_download(TREEBANK)] if name in NAMES else open_documents(Path(name))
+        documents = SOURCES["spr2"].open() if name in NAMES else open_documents(Path(name))
         items += [item for item in _v2(documents, skipped, passives) if subset in ("all", item.subset)]
     home = {item.sentence.casefold(): item.split for split in SPLITS for item in items if item.split == split}
     strays = {item.sentence_id for item in items if home.get(item.sentence.casefold()) != item.split}
     kept = tuple(item for item in items if item.sentence_id not in strays)
     if strays:
         skipped["sentence also stands in a later split"] = len(items) - len(kept)
-    return Ratings(
+    ratings = Ratings(
         f"{name} (filtered)" if subset == "filtered" else name,
         kept,
         FrozenDict(skipped),
         None if treebank is None else os.fspath(treebank),
         passives,
     )
+    if (name, subset, passives) == ("spr2", "all", True) and (found := ratings.describe()["hash"]) != V2_HASH:
+        warn(
+            f"These ratings have the hash {found}, not {V2_HASH}, so figures will differ a little from ours. Ours use "
+            "the training file of UD English EWT 1.4, and the dev and test files of 1.2."
+        )
+    return ratings

@@ -6,29 +6,14 @@ from collections.abc import Iterable, Sequence
 from srl_interp.support.hashing import generator
 
 from .examples import Example
+from .identity import units_of
 
 
 def shuffled_groups(examples: Iterable[Example], *seed: object) -> list[list[Example]]:
-    """Examples grouped by unit, in an order that does not depend on the order of the rows.
-
-    Items that share a sentence form one group, so that no sentence can land on two sides of a split.
-    """
-    examples = list(examples)
-    parents: dict[str, str] = {}
-
-    def root(unit: str) -> str:
-        while (parent := parents.get(unit, unit)) != unit:
-            parents[unit] = parents.get(parent, parent)
-            unit = parents[unit]
-        return unit
-
-    owners: dict[str, str] = {}
-    for example in examples:
-        low, high = sorted((root(example.unit), root(owners.setdefault(example.sentence, example.unit))))
-        parents[high] = low
-    groups = defaultdict(list)
-    for example in examples:
-        groups[root(example.unit)].append(example)
+    """Examples grouped by unit, with the groups in an order that does not depend on the order of the rows."""
+    examples, groups = list(examples), defaultdict(list)
+    for example, unit in zip(examples, units_of(examples), strict=True):
+        groups[unit].append(example)
     names = sorted(groups)
     return [groups[names[index]] for index in generator(*seed).permutation(len(names))]
 

@@ -1,10 +1,12 @@
 """Words, and finding a phrase in a sentence as whole words."""
 
+import numbers
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import accumulate
+from typing import Any
 
 from .examples import Span
 
@@ -94,3 +96,20 @@ def locate_answers(sentence: str, answers: Sequence[str], *, tokenised: bool = F
     if len(first) != 1:
         return AMBIGUOUS if first else ABSENT
     return tuple(dict.fromkeys(first + [span for spans in others for span in spans]))
+
+
+def clean_offset(text: str, offset: int) -> int:
+    """Where the character at this offset stands once the text has been through `clean_text`."""
+    return len(clean_text(f"{text[:offset]}x")) - 1
+
+
+def clean_phrase(text: str, phrase: Any) -> Any:
+    """A phrase of a text, given as words or as a character span, for the text once it is cleaned."""
+    if isinstance(phrase, str):
+        return clean_text(phrase)
+    if not isinstance(phrase, Sequence):
+        return phrase
+    if len(phrase) == 2 and all(isinstance(edge, numbers.Integral) for edge in phrase):
+        inside = 0 <= phrase[0] < phrase[1] <= len(text)
+        return (clean_offset(text, phrase[0]), len(clean_text(text[: phrase[1]]))) if inside else phrase
+    return [clean_phrase(text, part) for part in phrase]

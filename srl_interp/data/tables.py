@@ -168,3 +168,11 @@ def find_table(document: Document, likeness: Callable[[set[str]], int]) -> Table
             raise document.fault(line, f"the column {name!r} appears twice. Rename or remove one.")
         seen.add(column_key(name))
     return Table(document, header, (row for row in rows(True) if row[0] > line), delimiter)
+
+
+def widest_row(document: Document) -> list[str]:
+    """The likeliest header of a table in which no column was recognised, to show in an error. Prose has none."""
+    rows = [cells for _, read in _candidates(document) for _, cells in islice(read(False), HEADER_WITHIN)]
+    filled = [[clean_text(str(cell)) for cell in cells if not is_blank(cell)] for cells in rows]
+    widths = Counter(len(cells) for cells in filled if len(cells) > 1).most_common(1)
+    return next(cells for cells in filled if len(cells) >= widths[0][0]) if widths and widths[0][1] > 1 else []

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from srl_interp.models.model import Mask, Tokens
+from srl_interp.models.torch_state import is_out_of_memory
 from srl_interp.support.errors import ModelError
 from srl_interp.support.progress import progress
 
@@ -128,7 +129,7 @@ def map_rows(
             try:
                 value = work(group)
             except RuntimeError as error:
-                if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+                if not is_out_of_memory(error):
                     raise
                 if len(group) == 1:
                     raise ModelError(

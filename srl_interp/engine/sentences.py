@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 
 from srl_interp.data.examples import Span
 from srl_interp.data.spans import find_phrase, word_spans
-from srl_interp.support.errors import DataError, OptionError
+from srl_interp.support.errors import DataError, OptionError, warn
 
 from .encoding import Reader
 
@@ -76,16 +76,16 @@ class Sentence:
             spans.append((start, end))
         return spans
 
-    def locate(self, phrase: Any, what: str) -> list[Span]:
+    def locate(self, phrase: Any, what: str, *, whole_words: bool = False) -> list[Span]:
         """A substring, a character span or a list of those, as spans that cut no token and do not overlap."""
         if isinstance(phrase, str):
-            spans = [self._find(phrase, what)]
+            spans = [self._find(phrase, what, whole_words)]
         elif not isinstance(phrase, Sequence):
             raise OptionError(f"The {what} is a substring, or character spans such as [(4, 10)]; not {phrase!r:.40}.")
         elif len(phrase) == 2 and all(isinstance(edge, numbers.Integral) for edge in phrase):
             spans = [(int(phrase[0]), int(phrase[1]))]
         else:
-            spans = sorted(span for part in phrase for span in self.locate(part, what))
+            spans = sorted(span for part in phrase for span in self.locate(part, what, whole_words=whole_words))
         for start, end in spans:
             if not 0 <= start < end <= len(self.text) or not self.positions([(start, end)]).any():
                 raise OptionError(f"The {what} ({start}, {end}) covers no token of {len(self.text)} characters.")
@@ -102,12 +102,15 @@ class Sentence:
             if right[0] < left[1]:
                 raise OptionError(f"{what} overlap: {self.text[slice(*left)]!r} and {self.text[slice(*right)]!r}.")
 
-    def _find(self, phrase: str, what: str) -> Span:
-        """Whole words in the same case come first, then in any case, then any substring."""
+    def _find(self, phrase: str, what: str, whole_words: bool) -> Span:
+        """Whole words in the same case come first, then in any case, then, if allowed, any substring."""
         phrase = phrase.strip()
         whole = find_phrase(self.text, phrase)
         found = [span for span in whole if self.text[slice(*span)] == phrase] or whole
-        found = found or [match.span() for match in re.finditer(re.escape(phrase), self.text) if phrase]
+        if not found and (found := [match.span() for match in re.finditer(re.escape(phrase), self.text) if phrase]):
+            if whole_words:
+                raise OptionError(f"The {what} {phrase!r} is only part of a word of the sentence. Give whole words.")
+            warn(f"The {what} {phrase!r} is only part of a word of the sentence, and was taken as that part.")
         if not found:
             raise OptionError(f"The {what} {phrase!r} is not in the sentence. Copy it as it stands there.")
         if len(found) > 1:

@@ -8,7 +8,7 @@ from pathlib import Path
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from srl_interp.support.errors import OptionError, SrlInterpError, first_line
+from srl_interp.support.errors import SrlInterpError, first_line
 from srl_interp.support.files import PathLike, atomic, write_text
 from srl_interp.support.text import printable
 
@@ -79,8 +79,6 @@ def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> Path:
 
 def write_image(figure: go.Figure, path: PathLike) -> Path:
     kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in ("pdf", "svg", "png"):
-        raise OptionError(f"A figure is written as .html, .pdf, .svg or .png, not as {Path(path).name}.")
     try:
         image = figure.to_image(format=kind, width=1100, height=figure.layout.height)
     except Exception as error:

@@ -65,7 +65,7 @@ def ablate_site(
 
 def ablate_neurons(
     model: Any,
-    neurons: Mapping[int, Sequence[int]],
+    neurons: Any,
     *,
     replacement: Mapping[int, Replacement] | None = None,
     where: Mask | None = None,
@@ -74,7 +74,7 @@ def ablate_neurons(
 
     Args:
         model: The result of `to_hooked` or `load_model`.
-        neurons: Block → indices.
+        neurons: Block → indices, or a result of `ablate`.
         replacement: Block → a value for each of its indices. By default, zero.
         where: The positions to edit, as a mask. By default, all.
 
@@ -89,6 +89,11 @@ def ablate_neurons(
         >>> float(seen[0][..., 17].abs().max())
         0.0
     """
+    neurons = getattr(neurons, "neurons", neurons)
+    if not isinstance(neurons, Mapping) or any(isinstance(own, Mapping) for own in neurons.values()):
+        raise OptionError(
+            "neurons maps a block to indices. Of find_neurons' result, pass one role's: .neurons['Agent']."
+        )
     return [
         hook
         for block, indices in neurons.items()

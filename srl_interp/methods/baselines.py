@@ -72,13 +72,16 @@ def check_readout(
             (f"the no-model floor '{row['floor_rule']}'", baselines.floors.get(row["floor_rule"]), "position"),
             ("the same readout on an untrained model", baselines.twin, "the words themselves"),
         ]
-        for name, theirs, cause in rivals:
+        alone = len(set(bootstrap.units[among])) < 2
+        for name, theirs, cause in () if alone else rivals:
             if theirs is not None and not bootstrap.interval(values - theirs, among)[0] > 0:
                 warnings.append(
                     f"The {role} readout ({row['score']:.1f} {shown.label}) does not beat {name} "
                     f"({theirs[among].mean():.1f} {shown.label}) by a 95% interval. It may be reading {cause}, not "
                     "the role."
                 )
+        if alone:
+            warnings.append(f"All scored {role} questions are of one item or sentence, so no interval can be given.")
         if row["n"] < SMALL_CELL:
             warnings.append(f"Only {row['n']} {role} questions were scored: too few to publish.")
     return rows, warnings

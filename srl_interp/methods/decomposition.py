@@ -24,11 +24,16 @@ Stacks = Float[Tensor, "row batch position width"]
 
 
 def load_for_rule(source: Any, rule: str, device: str | None = None, dtype: str | None = None) -> Model:
-    """`paper` runs in float64, as its authors ran it, unless the model is already loaded or the device has none."""
+    """`paper` runs in float64, as its authors ran it, unless the model is already loaded or the device has none.
+
+    No rule runs in half precision, in which the parts would not add up.
+    """
     unloaded = not isinstance(source, Model) and not is_wrapped(source)
     if rule == "paper" and unloaded and choose_device(device).type != "mps":
         dtype = dtype or "float64"
     model = load_model(source, device=device, dtype=dtype)
+    if model.dtype.itemsize < 4:
+        model = load_model(model, dtype="float32")
     model.backend.wiring()
     return model
 
@@ -81,7 +86,8 @@ class Health:
         if not enough:
             raise ModelError(
                 f"The parts do not add up: the completeness error is {self.errors.max():.1e}, with β up to "
-                f"{self.growths.max():.3g} times the state. Use rule='stable', with dtype 'float32' or 'float64'."
+                f"{self.growths.max():.3g} times the state. Use "
+                + ("dtype='float64'." if self.rule == "stable" else "rule='stable'.")
             )
 
     def warnings(self) -> list[str]:

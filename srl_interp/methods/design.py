@@ -9,7 +9,7 @@ from srl_interp.engine.encoding import Encoded
 from srl_interp.support.errors import OptionError, suggest
 
 from .experiment import Experiment
-from .samples import MIN_QUESTIONS, subsample
+from .samples import MIN_QUESTIONS
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def plan(experiment: Experiment, role: str) -> Design:
         usable = [item for item in source.scorable if not fitted or item.example.role in fitted]
         if crossing := find_crossing([item.example for item in usable], role, MIN_QUESTIONS):
             pair = [item for item in usable if item.example.role in (role, crossing.rival)]
-            pair = subsample(pair, samples.limit and max(samples.limit, 8 * MIN_QUESTIONS), "cells", samples.seed)
+            pair = source.pick(pair, samples.limit and max(samples.limit, 8 * MIN_QUESTIONS), "cells")
             if source is companion:
                 return Design(role, items, pair, crossing)
             known = set(map(id, items))

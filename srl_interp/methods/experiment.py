@@ -180,7 +180,7 @@ class Experiment:
         rest = [i for i in self.samples.scorable if i.example.role != role and (not fitted or i.example.role in fitted)]
         most = len(rest) if self.samples.folds and self.protocol.others else self.protocol.others
         size = min(most, self.samples.limit or most)
-        return subsample(rest, size, "others", self.seed) if size else []
+        return self.samples.pick(rest, size, "others") if size else []
 
 
 def join_seeds(parts: Sequence[Scores]) -> Scores:

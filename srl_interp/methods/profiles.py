@@ -27,7 +27,7 @@ class Profiles:
     def questions(self, on: str) -> list[Encoded]:
         """The questions behind a profile, in the order of its pooled rows."""
         if on not in self._questions:
-            items = self.samples.train if on == "train" else self.samples.scored
+            items = self.samples.train if on == "train" else self.samples.in_order(self.samples.scored)
             size, companion = CROSSED_SAMPLE if self.crossed else PROFILE_SAMPLE, self.samples.companion
             own = subsample(items, size, "profile", self.samples.seed, per_role=MIN_QUESTIONS)
             self._questions[on] = own + (companion.train if companion else [])

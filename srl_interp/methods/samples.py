@@ -1,23 +1,25 @@
 """Which questions each job gets: fitting, selecting and scoring."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
-from srl_interp.data.examples import SPLITS, Corpus, Example, respell_roles
+from srl_interp.data.examples import SPLITS, Corpus, Example, find_split, respell_roles
+from srl_interp.data.identity import content_order, drop_repeats, text_key, units_of
 from srl_interp.data.predicates import with_implied_predicate
 from srl_interp.data.sampling import partition, sample, shuffled_groups
 from srl_interp.engine.encoding import Encoded, Reader, encode
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.support.errors import DataError, OptionError, check_choice, check_count
+from srl_interp.support.errors import DataError, OptionError, check_count
 
 MIN_QUESTIONS = 10
 """The fewest questions on which a role is fitted or scored."""
 RARE_ROLE = 30
 """Under a limit, a rare role is topped up to this many training questions."""
 HELD_OUT = 0.1
+REPEATED = "repeats of another row, which add no evidence"
 
 
 def subsample(items: Sequence[Encoded], limit: int | None, *seed: object, per_role: int = 0) -> list[Encoded]:
@@ -40,6 +42,7 @@ class Samples:
         target: What is scored, and `pool` its examples.
         companion: The samples of a second corpus that joins the fit and the selection, if there is one.
         folds: If set, every example is scored, and each of `divide`'s parts has a fit of its own.
+        as_given: Keep repeated rows and the rows' order, as a training run of the first release did.
     """
 
     def __init__(
@@ -53,14 +56,15 @@ class Samples:
         seed: int,
         folds: int | None = None,
         imply_predicates: bool = False,
+        as_given: bool = False,
     ) -> None:
-        check_choice("split", split, SPLITS)
+        split = find_split(split)
         self.model, self.corpus, self.target, self.split = model, corpus, score_on or corpus, split
         self.limit = None if limit is None else check_count("limit", limit)
         self.seed, self.folds = check_count("seed", seed, 0), None if folds is None else check_count("folds", folds, 2)
         self.imply_predicates, self.companion = imply_predicates, cast("Samples | None", None)
         self.skipped: Counter[str] = Counter()
-        self.notes: list[str] = []
+        self.notes, self.as_given = list(dict.fromkeys((*corpus.notes, *self.target.notes))), as_given
         if folds and score_on:
             raise OptionError("folds= fits and scores within one corpus. Pass it as data=, without score_on=.")
         lone = score_on and (not score_on.split_given or sum(bool(score_on.split(name)) for name in SPLITS) == 1)
@@ -70,15 +74,22 @@ class Samples:
             self.pool = self.target.filled_split(split)
         if score_on:
             self.pool = respell_roles(self.pool, corpus.roles)
+            if not set(corpus.roles) & set(own := dict.fromkeys(example.role for example in self.pool)):
+                raise DataError(f"No role of {score_on.name} can be scored. {self._both_roles(own)}")
+        self.pool = self._distinct(self.pool)
         if self.split == "train" and not score_on:
             self.notes.append("The training split was scored, so these figures are not held out.")
 
     def add_companion(self, corpus: Corpus, split: str) -> None:
         """Fit and select on this corpus too, without any sentence that is scored here."""
-        scored = {example.sentence for example in self.pool}
-        train = tuple(example for example in corpus.train if example.sentence not in scored)
+        scored = {text_key(example.sentence) for example in self.pool}
+        train = tuple(example for example in corpus.train if text_key(example.sentence) not in scored)
         options: dict[str, Any] = {"split": split, "score_on": None, "limit": self.limit, "seed": self.seed}
-        self.companion = Samples(self.model, replace(corpus, train=train), **options) if train else None
+        self.companion = (
+            Samples(self.model, corpus if len(train) == len(corpus.train) else replace(corpus, train=train), **options)
+            if train
+            else None
+        )
 
     def divide(self) -> list["Samples"]:
         """For each fold, samples that score its sentences or items and are fitted on the others'."""
@@ -99,6 +110,28 @@ class Samples:
             parts[-1].companion = self.companion
         return parts
 
+    def _both_roles(self, scored: Iterable[str]) -> str:
+        return (
+            f"The readout is fitted on the roles {', '.join(self.corpus.roles)}, and {self.target.name} has "
+            f"{', '.join(scored)}. Give the same roles the same names."
+        )
+
+    def _distinct(self, examples: Sequence[Example]) -> tuple[Example, ...]:
+        kept = tuple(examples) if self.as_given else drop_repeats(examples)
+        if len(kept) < len(examples):
+            self.skipped[REPEATED] += len(examples) - len(kept)
+        return kept
+
+    def in_order(self, items: Sequence[Encoded]) -> list[Encoded]:
+        """Scored questions in an order that is the same however the rows of a user's corpus were sorted."""
+        fixed = self.as_given or self.target.as_published
+        return list(items) if fixed else sorted(items, key=lambda item: content_order(item.example))
+
+    def pick(self, items: Sequence[Encoded], limit: int | None, purpose: str, per_role: int = 0) -> list[Encoded]:
+        """About `limit` of some scored questions, in their order. Which ones does not depend on that order."""
+        chosen = set(map(id, subsample(self.in_order(items), limit, purpose, self.seed, per_role=per_role)))
+        return [item for item in items if id(item) in chosen]
+
     def _encode(self, examples: Sequence[Example]) -> list[Encoded]:
         examples = list(map(with_implied_predicate, examples)) if self.imply_predicates else examples
         items, reasons = encode(self.model, examples)
@@ -107,20 +140,27 @@ class Samples:
 
     @cached_property
     def unseen(self) -> tuple[Example, ...]:
-        """The training split without the sentences that are scored."""
-        examples = self.pool if self.folds else self.corpus.filled_split("train")
-        if self.pool is not examples:
-            seen = {example.sentence for example in self.pool}
-            kept = tuple(example for example in examples if example.sentence not in seen)
-            if not kept:
+        """The training split without repeats and without the sentences that are scored, in an order of its own."""
+        if self.folds or (self.split == "train" and self.target is self.corpus):
+            kept = self.pool
+        else:
+            examples = self._distinct(self.corpus.filled_split("train"))
+            key = str if self.as_given else text_key
+            seen = {key(example.sentence) for example in self.pool}
+            if not (kept := tuple(example for example in examples if key(example.sentence) not in seen)):
                 raise DataError(
                     f"Every training sentence of {self.corpus.name} is also scored, which would leave nothing to fit "
                     "on. Give the splits different sentences, or pass another corpus as data=."
                 )
             if len(kept) < len(examples):
                 self.skipped["training sentence is also scored"] += len(examples) - len(kept)
-            examples = kept
-        return examples
+            straddling = {e.item for e in kept} & {e.item for e in self.pool} - {None}
+            if straddling and self.target is self.corpus:
+                self.notes.append(
+                    f"{len(straddling)} items have sentences in both the training and the scored split, so the scores "
+                    "may not be held out. Remove the split column to have whole items split."
+                )
+        return kept if self.as_given or self.corpus.as_published else tuple(sorted(kept, key=content_order))
 
     @cached_property
     def train(self) -> list[Encoded]:
@@ -140,7 +180,7 @@ class Samples:
     @cached_property
     def scored(self) -> list[Encoded]:
         """A sample of the scored split, across roles."""
-        return subsample(self.scorable, self.limit, "scored", self.seed, per_role=MIN_QUESTIONS)
+        return self.pick(self.scorable, self.limit, "scored", MIN_QUESTIONS)
 
     def _filled(self, items: list[Encoded]) -> list[Encoded]:
         if not items:
@@ -151,6 +191,8 @@ class Samples:
         """The role's scored questions, once it is clear that there are enough to fit and to score."""
         own = [item for item in self.scorable if item.example.role == role]
         fitted = sum(item.example.role == role for item in self.train)
+        if self.target is not self.corpus and role not in (names := dict.fromkeys(e.role for e in self.pool)):
+            raise DataError(f"{self.target.name} has no {role} questions. {self._both_roles(names)}")
         for count, place in ((len(own), f"{self.target.name} ({self.split})"), (fitted, f"{self.corpus.name} (train)")):
             if count < MIN_QUESTIONS:
                 skips = "".join(f" {number} were skipped: {reason}." for reason, number in self.skipped.items())
@@ -159,7 +201,7 @@ class Samples:
                     "Add questions, score them all with ablate's folds=5, or fit on a larger corpus and pass them as "
                     "score_on=."
                 )
-        return subsample(own, self.limit, "scored", self.seed, per_role=MIN_QUESTIONS)
+        return self.pick(own, self.limit, "scored", MIN_QUESTIONS)
 
     @cached_property
     def roles(self) -> list[str]:
@@ -181,7 +223,8 @@ class Samples:
 
     def bootstrap(self, items: Sequence[Encoded]) -> Bootstrap:
         """A bootstrap over these questions' sentences or items."""
-        return Bootstrap([item.example.unit for item in items], self.seed)
+        units = units_of(item.example for item in items)
+        return Bootstrap(units, self.seed, by_name=not self.target.as_published)
 
     def describe(self) -> dict[str, object]:
         return {

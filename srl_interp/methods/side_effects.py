@@ -17,7 +17,6 @@ from srl_interp.support.errors import DataError, ModelError, OptionError
 from srl_interp.support.hashing import generator
 
 from .experiment import Experiment
-from .samples import subsample
 
 SENTENCES = 200
 MASKED = 0.15
@@ -56,7 +55,7 @@ def language_loss_effect(experiment: Experiment, edits: Sequence[Edit]) -> Effec
     if not distinct:
         raise DataError("lm_loss= needs scored sentences of at least two tokens.")
     size = min(SENTENCES, experiment.samples.limit or SENTENCES)
-    items = [_alone(model, item) for item in subsample(list(distinct.values()), size, "language", seed)]
+    items = [_alone(model, item) for item in experiment.samples.pick(list(distinct.values()), size, "language")]
     if model.causal:
         rows = [replace(item, predicts=(np.arange(len(item) - 1), item.ids[1:])) for item in items]
     else:

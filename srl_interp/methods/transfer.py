@@ -19,7 +19,7 @@ from srl_interp.support.progress import progress
 from .experiment import Experiment
 from .groups import role_mask
 from .recording import read_states
-from .samples import MIN_QUESTIONS, Samples, subsample
+from .samples import MIN_QUESTIONS, Samples
 
 MOST_VALUES = 50
 
@@ -61,7 +61,7 @@ def transfer_rows(experiment: Experiment, column: str) -> Iterator[dict[str, Any
             raise DataError(
                 f"Without {column} = {value!r}, too few training questions of its roles are left to fit on."
             )
-        own = subsample(own, samples.limit, "transfer", samples.seed)
+        own = samples.pick(own, samples.limit, "transfer")
 
         def compute(train: list[Encoded] = train, own: list[Encoded] = own, roles: Any = roles) -> Arrays:
             readouts: dict[int, Readout] = {}

@@ -13,18 +13,22 @@ from .plain import quiet_transformers
 from .torch_state import seeded
 
 
+def _lens_version() -> tuple[int, ...]:
+    return tuple(map(int, version("transformer-lens").split(".")[:2]))
+
+
 def has_hooked_transformer() -> bool:
     """`HookedTransformer` exists up to TransformerLens 3.9."""
-    return int(version("transformer-lens").split(".")[0]) < 4
+    return _lens_version() < (4,)
 
 
 def wrap(module: Any) -> Any:
     """Make a TransformerLens model of a module that nobody else holds, since a bridge rewrites it in place."""
     family = family_of_config(module.config)
+    if not family.causal and _lens_version() < (4, 3):
+        raise ModelError(
+            f"{family.name} needs TransformerLens 4.3 or newer. Run: pip install 'transformer-lens>=4.3,<5'"
+        )
     with quiet_transformers(), seeded(0), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        if not has_hooked_transformer() or not family.verified:
-            return build_bridge(module)
-        if not family.causal:
-            raise ModelError("RoBERTa needs TransformerLens 4. Run: pip install 'transformer-lens>=4,<5'")
-        return convert(module)
+        return convert(module) if has_hooked_transformer() and family.verified else build_bridge(module)

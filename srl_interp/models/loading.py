@@ -8,6 +8,7 @@ import torch
 
 from srl_interp.support.errors import ModelError, OptionError, check_choice, first_line
 
+from .adapters import inner_model, uncompiled
 from .backends import backend_of, is_wrapped
 from .checks import check_model, reference_state
 from .conversion import wrap
@@ -16,7 +17,7 @@ from .model import Model
 from .names import TOKENIZER_KEY
 from .plain import Plain, find_tokenizer, load_module, load_plain, quiet_transformers
 from .tokenizers import load_tokenizer
-from .torch_state import seeded
+from .torch_state import plain_torch, seeded
 
 DTYPES = {"float32": torch.float32, "float64": torch.float64, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _SHORT_DTYPES = {"fp32": "float32", "fp64": "float64", "bf16": "bfloat16", "fp16": "float16"}
@@ -40,6 +41,7 @@ def _choose_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torc
     return DTYPES[name]
 
 
+@plain_torch()
 def load_model(
     source: Any,
     *,
@@ -66,6 +68,7 @@ def load_model(
         >>> si.load_model("pythia-70m", device="cpu").dtype
         torch.float32
     """
+    source = uncompiled(source)
     if isinstance(source, Model) or is_wrapped(source):
         if revision:
             raise ModelError("revision= applies to a hub id, not to a model that is already in memory.")
@@ -91,6 +94,7 @@ def wrap_plain(plain: Plain, device: torch.device | None = None) -> Model:
         plain.folder,
         has_language_head=not getattr(module, "srl_interp_headless", False),
         carries_hooks=carries_hooks,
+        branch=plain.branch,
     )
     check_model(model, reference)
     return model
@@ -120,7 +124,13 @@ def _adopt(source: Any, tokenizer: Any, device: str | torch.device | None, dtype
     place = choose_device(device or model.device)
     wanted = _choose_dtype(dtype, place)
     if (place, wanted) != (model.device, model.dtype):
-        moved = copy.deepcopy(model.hooked)
+        try:
+            moved = copy.deepcopy(model.hooked)
+        except RuntimeError as error:
+            raise ModelError(
+                f"{model.name} cannot be copied to another device or dtype ({first_line(error)}). Before 4.4, "
+                "TransformerLens keeps a backward pass's tensors: upgrade it, or load the model afresh."
+            ) from error
         for target in (place, wanted):
             backend_of(moved).move(target)
         model = replace(model, hooked=moved)
@@ -129,6 +139,7 @@ def _adopt(source: Any, tokenizer: Any, device: str | torch.device | None, dtype
     return model
 
 
+@plain_torch()
 def to_hooked(model: Any, *, tokenizer: Any = None) -> Any:
     """Get the TransformerLens model, for your own hooks.
 
@@ -146,15 +157,14 @@ def to_hooked(model: Any, *, tokenizer: Any = None) -> Any:
         >>> model("The cook left").ndim
         3
     """
-    if is_wrapped(model):
+    if is_wrapped(model := uncompiled(model)):
         return model
-    config = getattr(model, "config", None)
+    config = getattr(inner_model(model), "config", None)
     if config is not None and tokenizer is None and not _names_tokenizer(config):
         return wrap(load_module(model).module.to(choose_device()))
     loaded = load_model(model, tokenizer=tokenizer)
     if loaded.hooked.tokenizer is None:
         own = copy.deepcopy(loaded.tokenizer.source)
-        own.pad_token = own.pad_token or own.eos_token or own.sep_token
         loaded.backend.give_tokenizer(own)
     return loaded.hooked
 

@@ -50,6 +50,8 @@ class Model:
     has_language_head: bool = True
     carries_hooks: bool = False
     """The source had torch hooks, whose effect wrapping may hide from `count_user_hooks`."""
+    branch: str | None = None
+    """The branch or tag that was asked for. `revision` is the commit that it stood for."""
     family: Family = field(init=False)
 
     def __post_init__(self) -> None:
@@ -112,6 +114,7 @@ class Model:
         return {
             "name": self.name,
             "revision": self.revision,
+            "branch": self.branch,
             "fingerprint": self.fingerprint(),
             "family": self.family.name,
             "parameters": self.parameters,

@@ -33,7 +33,8 @@ def is_folder(source: object) -> bool:
 def model_folder(source: str | os.PathLike[str]) -> Path | None:
     """Where a folder's model is, if it has one. A training run keeps its finished model in `model`."""
     folder = Path(os.path.expanduser(source))
-    return next((place for place in (folder / "model", folder) if (place / "config.json").is_file()), None)
+    files = (place / name for place in (folder / "model", folder) for name in ("config.json", "adapter_config.json"))
+    return next((file.parent for file in files if file.is_file()), None)
 
 
 def split_revision(source: str | os.PathLike[str], revision: str | None) -> tuple[str, str | None]:

@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import transformers
 
 from srl_interp.support.errors import ModelError, first_line
 
+from .adapters import adapter_base, flatten, inner_model, load_adapter
 from .backends import is_wrapped
 from .families import Family, context_length, family_of_config
 from .initialisation import language_model_class
@@ -30,6 +31,7 @@ class Plain:
     name: str
     revision: str | None = None
     folder: Path | None = None
+    branch: str | None = None
 
     @property
     def family(self) -> Family:
@@ -98,12 +100,12 @@ def _from_pretrained(name: str, revision: str | None, dtype: torch.dtype, headle
     return module
 
 
-def _commit(name: str) -> str | None:
-    """The commit that a hub model's main branch was just loaded from. The hub's cache names its folders by it."""
+def _commit(name: str, revision: str | None, file: str = "config.json") -> str | None:
+    """The commit that a hub model was just loaded from. The hub's cache names its folders by it."""
     if os.path.isdir(name):
         return None
-    config = transformers.utils.cached_file(name, "config.json", local_files_only=True)
-    return config and Path(config).parent.name
+    path = transformers.utils.cached_file(name, file, revision=revision, local_files_only=True)
+    return path and Path(path).parent.name
 
 
 def _add_head(module: Any) -> Any:
@@ -118,11 +120,12 @@ def _add_head(module: Any) -> Any:
 
 
 class Loaded(NamedTuple):
-    """A module in evaluation mode, with the name and the revision that results give it."""
+    """A module in evaluation mode, with its name, its commit on the hub, and the branch or tag that was asked for."""
 
     module: Any
     name: str
     revision: str | None
+    branch: str | None = None
 
 
 def load_module(
@@ -131,23 +134,32 @@ def load_module(
     """Load or copy a model, so that the caller's is never changed."""
     if isinstance(source, str | os.PathLike):
         name, revision = split_revision(source, revision)
-        module = _from_pretrained(name, revision, dtype, headless)
-        return Loaded(module.eval(), name, revision or _commit(name))
-    refuse_wrapped(source)
+        base = adapter_base(name, revision)
+        if base is None:
+            module = _from_pretrained(name, revision, dtype, headless)
+        else:
+            module = load_adapter(load_module(base, dtype=dtype, headless=headless).module, name, revision)
+        flatten(module)
+        commit = _commit(name, revision, "adapter_config.json" if base else "config.json")
+        return Loaded(module.to(dtype=dtype).eval(), name, commit, None if revision in (commit, "main") else revision)
+    refuse_wrapped(source := inner_model(source))
     if not isinstance(source, transformers.PreTrainedModel):
         raise ModelError(
-            f"A model is a hub id, a folder, a transformers module or a TransformerLens model, not {source!r:.60}."
+            "A model is a hub id, a folder, a transformers module or a TransformerLens model, not "
+            f"{'a ' + type(source).__name__ if isinstance(source, torch.nn.Module) else repr(source)[:60]}."
         )
     if revision:
         raise ModelError("revision= applies to a hub id, not to a model that is already in memory.")
-    module = copy.deepcopy(source)
+    module, config = copy.deepcopy(source).to(dtype=dtype), source.config
+    name = source.name_or_path or f"{config.model_type} ({config.num_hidden_layers} × {config.hidden_size})"
+    name, commit = (
+        (f"{name} with an adapter", None) if flatten(module) else (name, getattr(config, "_commit_hash", None))
+    )
     if headless:
         module = module.base_model
     elif type(module).__name__ != family_of_config(module.config).architecture:
         module = _add_head(module)
-    config = source.config
-    name = source.name_or_path or f"{config.model_type} ({config.num_hidden_layers} × {config.hidden_size})"
-    return Loaded(module.to(dtype=dtype).eval(), name, getattr(config, "_commit_hash", None))
+    return Loaded(module.to(dtype=dtype).eval(), name, commit)
 
 
 def refuse_wrapped(source: Any) -> None:
@@ -181,8 +193,13 @@ def load_plain(
     headless: bool = False,
 ) -> Plain:
     """A language model, or with `headless` any backbone. The caller's own objects are not touched."""
-    module, name, found = load_module(source, revision=revision, dtype=dtype, headless=headless)
+    if isinstance(source, Plain):
+        return replace(source, module=copy.deepcopy(source.module))
+    module, name, commit, branch = load_module(source, revision=revision, dtype=dtype, headless=headless)
     by_name = isinstance(source, str | os.PathLike)
-    asked = split_revision(source, revision)[1] if by_name else None
+    folder = Path(name) if by_name and os.path.isdir(name) else None
+    if tokenizer is None and folder and (folder / "tokenizer.json").is_file():
+        tokenizer = folder  # an adapter's folder may have one that differs from its base model's
+    asked = split_revision(source, revision)[1] if by_name and module.config.name_or_path == name else None
     loaded = find_tokenizer(tokenizer, module.config, module.config.vocab_size, asked)
-    return Plain(module, loaded, name, found, Path(name) if by_name and os.path.isdir(name) else None)
+    return Plain(module, loaded, name, commit, folder, branch)

@@ -1,14 +1,60 @@
-"""Keeping torch's global state as the caller set it."""
+"""Keeping torch's global state out of our results, and leaving it as the caller set it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
 
 @contextmanager
+def default_dtype() -> Iterator[None]:
+    """Make new tensors in float32, whatever the caller's default."""
+    before = torch.get_default_dtype()
+    try:
+        torch.set_default_dtype(torch.float32)
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the CPU's random generator for a while. `torch.manual_seed` would reseed every GPU's too, for good."""
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), default_dtype():
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def _exact_products(stack: ExitStack) -> None:
+    """Turn off TF32. Torch has an older switch and a newer one, and refuses to read the older once they disagree."""
+    backends: Any = torch.backends
+    try:
+        if (before := torch.get_float32_matmul_precision()) != "highest":
+            torch.set_float32_matmul_precision("highest")
+            stack.callback(torch.set_float32_matmul_precision, before)
+    except RuntimeError:
+        for products in (backends.cuda.matmul, backends.mkldnn.matmul):
+            stack.callback(setattr, products, "fp32_precision", products.fp32_precision)
+            products.fp32_precision = "ieee"
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Undo the caller's inference mode, autocast, TF32, default dtype and default device, for a verb."""
+    with ExitStack() as stack:
+        stack.enter_context(default_dtype())
+        _exact_products(stack)
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        yield
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a device's memory ran out. MPS and the CPU's allocator raise a plain `RuntimeError`."""
+    said = str(error).lower()
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in said or "can't allocate memory" in said

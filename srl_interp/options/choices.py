@@ -3,7 +3,7 @@
 from typing import Literal
 
 PresetName = Literal["crossed", "standard", "paper"]
-Split = Literal["train", "dev", "test"]
+Split = Literal["train", "dev", "validation", "test"]
 Layer = int | Literal["best", "final"]
 Fit = Literal["converged", "adamw"]
 Metric = Literal["words", "subwords"]

@@ -18,6 +18,8 @@ from . import choices, kinds
 _PACKAGE = Path(__file__).parents[1]
 _NAMES = {**vars(choices), **vars(kinds), "Literal": Literal, "Mapping": Mapping, "Sequence": Sequence}
 _NAMES["torch"] = SimpleNamespace(device=Any, dtype=Any)
+_NOT_LENT = ("source", "role")
+"""A verb's `role` is the one studied, so that of `load_data` is never offered beside it."""
 
 
 @dataclass(frozen=True)
@@ -84,4 +86,4 @@ def borrowed_options(verb: Declaration) -> dict[str, Option]:
         borrowed |= declaration_of("load_model").options
     if "protocol" in verb.options:
         borrowed |= declaration_of("load_data").options
-    return {name: option for name, option in borrowed.items() if name != "source" and name not in verb.options}
+    return {name: option for name, option in borrowed.items() if name not in (*_NOT_LENT, *verb.options)}

@@ -32,6 +32,7 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
     try:
         with safe_open(path, "pt") as file:
             about = check_header(path, json.loads((file.metadata() or {}).get("srl-interp", "null")), kind, VERSION)
-            return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118
+            # Without the copy the tensors keep the file mapped, and Windows refuses to replace a mapped file.
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, about  # noqa: SIM118
     except (SafetensorError, OSError, ValueError) as error:
         raise StorageError(f"{path} is missing or damaged ({first_line(error)}). Restore it or train again.") from error

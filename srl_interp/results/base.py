@@ -13,7 +13,7 @@ import plotly.graph_objects as go
 from pydantic import TypeAdapter
 
 from srl_interp.figures.page import Section, write_image, write_page
-from srl_interp.support.errors import StorageError, check_choice
+from srl_interp.support.errors import OptionError, StorageError, check_choice
 from srl_interp.support.files import PathLike, format_header, write_json, write_text
 from srl_interp.support.folders import RESULT_VERSION
 from srl_interp.support.frozen import freeze
@@ -215,4 +215,8 @@ class Result:
         if suffix == ".csv":
             frame = self.to_frame(name or ("examples" if "examples" in self.tables else "main"))
             return write_text(path, frame.map(spreadsheet_cell).rename(columns=spreadsheet_cell).to_csv(index=False))
+        if suffix not in (".pdf", ".svg", ".png"):
+            raise OptionError(
+                f"Cannot export {Path(path).name}. A page is .html, a table .csv, and a figure .pdf, .svg or .png."
+            )
         return write_image(self.plot(name), path)

@@ -7,7 +7,7 @@ from typing import Any
 
 def named_revision(model: Mapping[str, Any]) -> str | None:
     """The branch or tag that a model was asked for by. A bare commit is what every hub model has."""
-    revision = model.get("revision")
+    revision = model.get("branch") or model.get("revision")  # the first release kept the branch as the revision
     return revision if revision and not re.fullmatch("[0-9a-f]{40}", revision) else None
 
 

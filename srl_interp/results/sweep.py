@@ -32,7 +32,9 @@ class Sweep(Result):
         return str(self.settings["file"])
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame().filter(["cell", "status", "baseline", "delta", "matter", "score", "f1"])
+        return self.to_frame().filter(
+            ["cell", "status", "baseline", "delta", "beyond", "matter", "reads", "score", "f1"]
+        )
 
     def findings(self) -> list[str]:
         rows = self.to_frame()

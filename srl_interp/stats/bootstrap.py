@@ -9,6 +9,7 @@ import pandas as pd
 import scipy.stats
 from jaxtyping import Bool, Float
 
+from srl_interp.data.identity import link_units
 from srl_interp.support.hashing import generator
 
 Interval = tuple[float, float]
@@ -16,10 +17,13 @@ DRAWS = 2000
 
 
 class Bootstrap:
-    """Every call uses the same draws, so differences between calls are paired."""
+    """Every call uses the same draws, so differences between calls are paired.
 
-    def __init__(self, units: Sequence[Hashable], seed: int) -> None:
-        numbers: dict[Hashable, int] = {}
+    Units are numbered as they come, or with `by_name` in order of name, so that the order of the rows changes nothing.
+    """
+
+    def __init__(self, units: Sequence[Hashable], seed: int, *, by_name: bool = False) -> None:
+        numbers = {unit: number for number, unit in enumerate(sorted(set(units), key=str))} if by_name else {}
         self.units = np.array([numbers.setdefault(unit, len(numbers)) for unit in units])
         self.count = len(numbers)
         self.seed = seed
@@ -32,10 +36,10 @@ class Bootstrap:
         return [np.bincount(p.ravel(), minlength=p.size).reshape(100, -1).T.astype(np.uint8) for p in picks]
 
     @classmethod
-    def of_rows(cls, rows: Any, seed: int) -> "Bootstrap":
+    def of_rows(cls, rows: Any, seed: int, *, by_name: bool = True) -> "Bootstrap":
         """For a saved table of questions: by item where there is one, else by sentence."""
         pairs = zip(rows["item"], rows["sentence"], strict=True)
-        return cls([sentence if pd.isna(item) else item for item, sentence in pairs], seed)
+        return cls(link_units((None if pd.isna(item) else item, text) for item, text in pairs), seed, by_name=by_name)
 
     def means(
         self, values: Float[np.ndarray, "*series row"], among: Bool[np.ndarray, " row"] | None = None

@@ -46,7 +46,9 @@ class Caveat(SrlInterpWarning):
 def warn(message: str, category: type[SrlInterpWarning] = SrlInterpWarning) -> None:
     """Warn at the user's own line."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("srl_interp.", "torch.", "functools")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("srl_interp.", "torch.", "functools", "contextlib")
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

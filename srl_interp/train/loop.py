@@ -1,22 +1,25 @@
-"""The one training loop, on accelerate.
+"""The one training loop.
 
 Batches and dropout are seeded by the step's number, so a resumed run needs no stored random state and ends with the
 weights of an unbroken one. A step's batch is the same however many processes share it.
+No step waits for the device.
 """
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from accelerate import Accelerator, PartialState
-from accelerate.state import AcceleratorState
+from accelerate.utils import reduce
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
+from srl_interp.models.torch_state import is_out_of_memory
 from srl_interp.results.base import Result
 from srl_interp.results.loading import load_result
 from srl_interp.support.errors import ModelError
@@ -24,10 +27,13 @@ from srl_interp.support.files import remove
 from srl_interp.support.hashing import derive_seed
 from srl_interp.support.progress import progress
 
+from .hardware import processes, training_device, training_precision
 from .runs import Run, export_once
 from .tasks import Rows, Schedule, Task
 
 CURVE_POINTS = 200
+CATCH_UP_SECONDS = 10
+"""How long the losses may stay on the device before they are fetched, checked and shown."""
 
 
 @dataclass
@@ -43,40 +49,49 @@ class History:
     recent: list[float] = field(default_factory=list)
 
 
-def processes() -> PartialState:
-    """This process and its peers. Without a GPU, accelerate joins them only when it is told to use the CPU."""
-    return PartialState(cpu=not torch.accelerator.is_available())
-
-
 @contextmanager
-def main_process_holds(run: Run) -> Iterator[bool]:
+def main_process_holds(run: Run, device: str | None = None) -> Iterator[bool]:
     """Claim the run's folder in the main process, and tell each process whether it is that one."""
-    state = processes()
+    state = processes(device)
     with run.claim() if state.is_main_process else nullcontext():
         state.wait_for_everyone()
         yield state.is_main_process
         state.wait_for_everyone()
 
 
+class Outcome(NamedTuple):
+    """A run's history, and what it really ran on."""
+
+    history: History
+    precision: str
+    device: str
+
+
 class _Trainer:
     def __init__(self, task: Task, schedule: Schedule, run: Run) -> None:
-        AcceleratorState._reset_state()  # it would refuse a precision other than the previous run's
-        self.accelerator = Accelerator(
-            cpu=processes().device.type == "cpu", mixed_precision=schedule.precision, gradient_accumulation_steps=1
-        )
-        self.task, self.schedule, self.run = task.to(self.accelerator.device), schedule, run
+        self.peers, self.device = processes(), training_device(schedule.device)
+        self.task, self.schedule, self.run = task.to(self.device), schedule, run
         self.weights = {name: weight for name, weight in task.named_parameters() if weight.requires_grad}
         self.adam = torch.optim.AdamW(
-            self.weights.values(), schedule.learning_rate, weight_decay=0.01, fused=task.device.type != "mps"
+            self.weights.values(), schedule.learning_rate, weight_decay=0.01, fused=self.device.type != "mps"
         )
         self.history, self.best = History(), dict[str, Tensor]()
-        self._restore()
-        self.model, self.optimizer = self.accelerator.prepare(task, self.adam)
-        self.saved = time.monotonic()
+        stored = self._restore()
+        # The first release did not record a run's precision, and without a word from anyone trained in float32.
+        begun = stored.get("precision", schedule.precision or os.environ.get("ACCELERATE_MIXED_PRECISION", "no"))
+        self.precision = training_precision(schedule.precision, self.device, begun if stored else None)
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == "fp16")
+        if stored.get("scaler") and self.scaler.is_enabled():
+            self.scaler.load_state_dict(stored["scaler"])
+        self.model: Any = DistributedDataParallel(task) if self.peers.num_processes > 1 else task
+        self.pending: list[Tensor] = []
+        self.per_epoch = len(task.batches(0, schedule.batch_size, schedule.seed))
+        self.total = min(schedule.epochs * self.per_epoch, schedule.max_steps or 1 << 62)
+        self.saved = self.caught_up = time.monotonic()
 
-    def _restore(self) -> None:
+    def _restore(self) -> dict[str, Any]:
         if (state := self.run.load_state()) is None:
-            return
+            return {}
         tensors, about = state
         self.history = History(**about["history"])
         self._assign({name: tensors[f"weights/{name}"] for name in self.weights})
@@ -87,76 +102,103 @@ class _Trainer:
             if f"step/{name}" in tensors
         }
         self.adam.load_state_dict({**self.adam.state_dict(), "state": moments})
-        if self.accelerator.scaler and about["scaler"]:
-            self.accelerator.scaler.load_state_dict(about["scaler"])
+        return about
 
     @torch.no_grad()
     def _assign(self, values: dict[str, Tensor]) -> None:
         for name, value in values.items():
             self.weights[name].copy_(value)
 
+    def _autocast(self) -> torch.autocast:
+        dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
+        return torch.autocast(self.device.type, dtype, enabled=self.precision != "no")
+
+    def _ends_epoch(self, step: int) -> bool:
+        return step % self.per_epoch == 0 or step == self.total
+
+    def _catch_up(self) -> None:
+        """Fetch the losses of the steps since the last call, stop if one was not finite, and extend the curve."""
+        history, losses = self.history, torch.stack(self.pending).tolist() if self.pending else []
+        for step, loss in enumerate(losses, history.step - len(losses) + 1):
+            if not math.isfinite(loss):
+                raise self._diverged("The loss", step - 1)
+            history.recent.append(loss)
+            if self._ends_epoch(step) or len(history.recent) >= min(self.total / CURVE_POINTS, self.per_epoch / 4):
+                history.curve.append({"step": step, "loss": float(np.mean(history.recent))})
+                history.recent = []
+        self.pending, self.caught_up = [], time.monotonic()
+
     def _save(self) -> None:
-        if self.accelerator.is_main_process:
+        self._catch_up()
+        if self.peers.is_main_process:
             self._check_weights()
             tensors: dict[str, Tensor] = {f"best/{name}": value for name, value in self.best.items()}
             for name, weight in self.weights.items():
                 tensors |= {f"{key}/{name}": v for key, v in {"weights": weight, **self.adam.state[weight]}.items()}
-            scaler = self.accelerator.scaler
-            self.run.save_state(tensors, {"history": vars(self.history), "scaler": scaler and scaler.state_dict()})
+            about = {"history": vars(self.history), "scaler": self.scaler.state_dict(), "precision": self.precision}
+            self.run.save_state(tensors, about)
         self.saved = time.monotonic()
 
-    def _diverged(self, what: str) -> ModelError:
+    def _diverged(self, what: str, step: int) -> ModelError:
         return ModelError(
-            f"{what} became NaN or infinite at step {self.history.step}. The last checkpoint in {self.run.folder} is "
+            f"{what} became NaN or infinite at step {step}. The last checkpoint in {self.run.folder} is "
             "intact. Start a new run with a lower learning_rate, more warmup_steps, or precision='bf16' or 'no'."
         )
 
     def _check_weights(self) -> None:
-        if not all(torch.isfinite(weight).all() for weight in self.weights.values()):
-            raise self._diverged("A weight")
+        if not torch.stack([torch.isfinite(weight).all() for weight in self.weights.values()]).all():
+            raise self._diverged("A weight", self.history.step)
 
     def _keep_checkpoint(self) -> None:
-        if self.accelerator.is_main_process:
+        self._catch_up()
+        if self.peers.is_main_process:
             self._check_weights()
             export_once(self.run.checkpoint(self.history.step), self.task.export)
 
-    def _step(self, rows: Rows, rate: float) -> float:
-        accelerator, parts = self.accelerator, self.schedule.accumulation
-        shards = np.array_split(rows, accelerator.num_processes * parts)
-        total = torch.zeros((), device=accelerator.device)
+    def _seed_dropout(self, index: int) -> None:
+        seed = derive_seed("dropout", self.schedule.seed, self.history.step, index)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def _step(self, rows: Rows, rate: float) -> Tensor:
+        peers, parts = self.peers, self.schedule.accumulation
+        shards = np.array_split(rows, peers.num_processes * parts)
+        total = torch.zeros((), device=self.device)
         for part in range(parts):
-            index = accelerator.process_index * parts + part
-            torch.manual_seed(derive_seed("dropout", self.schedule.seed, self.history.step, index))
-            with accelerator.no_sync(self.model) if part < parts - 1 else nullcontext():
+            self._seed_dropout(index := peers.process_index * parts + part)
+            with self.model.no_sync() if part < parts - 1 and peers.num_processes > 1 else nullcontext():
                 # A process with nothing to do must still take part in the exchange of gradients.
-                loss = self.model(shards[index]) if len(shards[index]) else 0 * self.model(rows[:1])
-                loss = loss / self.task.terms(rows)
-                accelerator.backward(loss * accelerator.num_processes)
+                with self._autocast():
+                    loss = self.model(shards[index]) if len(shards[index]) else 0 * self.model(rows[:1])
+                loss = loss.float() / self.task.terms(rows)
+                self.scaler.scale(loss * peers.num_processes).backward()
             total += loss.detach()
-        mean = float(accelerator.reduce(total, "sum"))
-        norm = accelerator.clip_grad_norm_(self.weights.values(), 1.0)
-        # Under fp16 the scaler skips steps whose gradients overflow.
-        if not math.isfinite(mean) or (not accelerator.scaler and not torch.isfinite(norm)):
-            raise self._diverged("The loss")
-        for group in self.optimizer.param_groups:
+        self.scaler.unscale_(self.adam)
+        norm = torch.nn.utils.clip_grad_norm_(self.weights.values(), 1.0)
+        if not self.scaler.is_enabled():  # under fp16 the scaler skips steps whose gradients overflow
+            total += 0 * norm
+        for group in self.adam.param_groups:
             group["lr"] = rate
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return mean
+        self.scaler.step(self.adam)
+        self.scaler.update()
+        self.adam.zero_grad()
+        return reduce(total, "sum") if peers.num_processes > 1 else total
 
     @torch.no_grad()
     def _evaluate(self, epoch: int) -> None:
-        accelerator, history, batches = self.accelerator, self.history, self.task.held_out()
+        self._catch_up()
+        peers, history, batches = self.peers, self.history, self.task.held_out()
         self.task.eval()
-        own = batches[accelerator.process_index :: accelerator.num_processes]
-        with accelerator.autocast():
-            totals = np.sum([self.task.measure(rows) for rows in own or batches[:1]], 0) * bool(own)
-        if accelerator.num_processes > 1:
-            totals = accelerator.reduce(torch.tensor(totals, device=accelerator.device), "sum").cpu().numpy()
+        own = batches[peers.process_index :: peers.num_processes]
+        with self._autocast():
+            totals = np.sum([self.task.measure(rows) for rows in own or batches[:1]], 0) * (1 if own else 0)
+        if peers.num_processes > 1:
+            totals = reduce(torch.tensor(totals, device=self.device), "sum").cpu().numpy()
         self.task.train()
         figures = dict(self.task.report(totals.tolist()))
         if not all(map(math.isfinite, figures.values())):
-            raise self._diverged("The held-out loss")
+            raise self._diverged("The held-out loss", history.step)
         score = figures.pop("score")
         history.epochs.append({"epoch": epoch, "step": history.step, **figures})
         if history.best_score is None or score > history.best_score:
@@ -164,55 +206,62 @@ class _Trainer:
             self.best = {name: weight.detach().to("cpu", copy=True) for name, weight in self.weights.items()}
         history.stopped = epoch - history.best_epoch >= (self.schedule.patience or math.inf)
 
-    def train(self, label: str) -> History:
-        schedule, history, keep = self.schedule, self.history, self.schedule.checkpoints
-        per_epoch = len(self.task.batches(0, schedule.batch_size, schedule.seed))
-        total = min(schedule.epochs * per_epoch, schedule.max_steps or 1 << 62)
-        if keep and history.step == 0:
+    def _after_step(self, epoch: int) -> None:
+        """Evaluate, keep a checkpoint and save the state, each if it is due."""
+        step, keep = self.history.step, self.schedule.checkpoints
+        if last := self._ends_epoch(step):
+            self._evaluate(epoch)
+        due = step.bit_count() == 1 if keep == "log" else keep and last and epoch % int(keep) == 0
+        if due or (keep and (step == self.total or self.history.stopped)):
+            self._keep_checkpoint()
+        # The first epoch is saved whatever the time, so that a folder that cannot hold the state fails early.
+        if step == self.per_epoch < self.total or time.monotonic() - self.saved >= self.schedule.save_every:
+            self._save()
+        elif time.monotonic() - self.caught_up >= CATCH_UP_SECONDS:
+            self._catch_up()
+
+    def train(self, label: str) -> Outcome:
+        schedule, history = self.schedule, self.history
+        if schedule.checkpoints and history.step == 0:
             self._keep_checkpoint()
         self.task.train()
-        with progress(label, total=total, initial=history.step) as bar:
-            while history.step < total and not history.stopped:
-                epoch, done = divmod(history.step, per_epoch)
+        with progress(label, total=self.total, initial=history.step) as bar:
+            while history.step < self.total and not history.stopped:
+                epoch, done = divmod(history.step, self.per_epoch)
                 batches = self.task.batches(epoch, schedule.batch_size, schedule.seed)
-                for rows in batches[done : total - epoch * per_epoch]:
-                    history.recent.append(self._step(rows, schedule.rate(history.step, total)))
-                    history.step = step = history.step + 1
-                    last = step % per_epoch == 0 or step == total
-                    if last or len(history.recent) >= min(total / CURVE_POINTS, per_epoch / 4):
-                        history.curve.append({"step": step, "loss": float(np.mean(history.recent))})
-                        history.recent = []
-                        bar.set_postfix_str(f"loss {history.curve[-1]['loss']:.3f}", refresh=False)
-                    if last:
-                        self._evaluate(epoch + 1)
-                    due = step.bit_count() == 1 if keep == "log" else keep and last and (epoch + 1) % int(keep) == 0
-                    if due or (keep and (step == total or history.stopped)):
-                        self._keep_checkpoint()
-                    if last or time.monotonic() - self.saved >= schedule.save_every:
-                        self._save()
+                for rows in batches[done : self.total - epoch * self.per_epoch]:
+                    self.pending.append(self._step(rows, schedule.rate(history.step, self.total)))
+                    history.step += 1
+                    self._after_step(epoch + 1)
+                    bar.set_postfix_str(f"loss {history.curve[-1]['loss']:.3f}" if history.curve else "", refresh=False)
                     bar.update()
         self._assign(self.best)
-        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False).eval()
-        return history
+        self.task.eval()
+        return Outcome(history, self.precision, self.device.type)
 
 
-def train(task: Task, schedule: Schedule, run: Run, label: str, conclude: Callable[[History], Result]) -> Any:
+def train(task: Task, schedule: Schedule, run: Run, label: str, conclude: Callable[[Outcome], Result]) -> Any:
     """Train, or resume, or only load the result of a finished run.
 
     `conclude` makes the result, in the main process, once the task holds its best weights.
     """
-    with main_process_holds(run) as main, torch.random.fork_rng(), torch.enable_grad():
+    device = training_device(schedule.device)
+    own: Any = {"devices": []} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
+    on_device = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    with main_process_holds(run) as main, torch.random.fork_rng(**own), on_device, torch.enable_grad():
         finished = run.result.exists()
         processes().wait_for_everyone()
         if not finished:
             try:
-                history = _Trainer(task, schedule, run).train(label)
-            except torch.OutOfMemoryError as error:
+                outcome = _Trainer(task, schedule, run).train(label)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 raise ModelError("Training ran out of memory. Run it again with a larger accumulation=.") from error
             if main:
                 export_once(run.model, task.export)
                 with torch.no_grad():
-                    conclude(history).save(run.result)
+                    conclude(outcome).save(run.result)
         if main:
             remove(run.state)
     return load_result(run.result)

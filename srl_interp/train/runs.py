@@ -75,10 +75,19 @@ class Run:
     def checkpoint(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step-{step:08d}"
 
+    def _has_work(self) -> bool:
+        """Whether the folder holds more than settings. A run that was refused or stopped at once has left nothing."""
+        files = (path for path in self.folder.rglob("*") if path.is_file() and not path.name.startswith("."))
+        return any(path != run_record(path.parent) for path in files)
+
+    def _is_finished(self) -> bool:
+        """Whoever holds a finished run is only reading it, so it is worth waiting for."""
+        return self.result.exists()
+
     def check(self) -> None:
         """Refuse a folder that holds anything but this run."""
         if is_run(self.folder):
-            if changed := self._changes():
+            if (changed := self._changes()) and self._has_work():
                 raise StorageError(
                     f"{self.folder} holds a run with other settings ({'; '.join(changed[:3])}). "
                     "Choose another out folder, or repeat the first settings."
@@ -90,7 +99,7 @@ class Run:
     def claim(self) -> Iterator[None]:
         """Hold the folder against other processes. The operating system drops the lock if this one is killed."""
         self.check()
-        lock = filelock.FileLock(self.folder / ".lock", timeout=-1 if self.shared else 0)
+        lock = filelock.FileLock(self.folder / ".lock", timeout=-1 if self.shared or self._is_finished() else 0)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -103,7 +112,7 @@ class Run:
             for pattern in (f".*{PARTIAL}", f"checkpoints/.*{PARTIAL}", ".tmp*"):
                 for leftover in self.folder.glob(pattern):
                     remove(leftover)
-            if not is_run(self.folder):
+            if not is_run(self.folder) or self._changes():
                 write_json(run_record(self.folder), "run", VERSION, {"settings": self.settings})
             yield
         finally:

@@ -27,7 +27,7 @@ class Schedule:
         decay: Let the rate fall linearly to zero after the warm-up. Otherwise it stays constant.
         patience: Stop after this many epochs without a better held-out score.
         accumulation: Parts into which each process cuts its share of a batch, to save memory.
-        precision: "no", "fp16" or "bf16". By default, what `accelerate launch` was given.
+        precision: "no", "fp16" or "bf16". By default what `accelerate launch` was given, else bf16 on a GPU.
         checkpoints: Keep a model every so many epochs, at steps 0, 1, 2, 4, ... ("log"), or not at all (0).
         save_every: Seconds between saves of the state that a killed run resumes from.
     """
@@ -44,6 +44,7 @@ class Schedule:
     precision: str | None = None
     checkpoints: int | str = 0
     save_every: float = 120
+    device: str | None = None
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
@@ -62,7 +63,9 @@ class Schedule:
 
     def identity(self) -> dict[str, Any]:
         """What may not change when a run resumes. Accumulation may, for a run that ran out of memory."""
-        return {name: value for name, value in vars(self).items() if name not in ("accumulation", "save_every")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("accumulation", "save_every", "device")
+        }
 
     def rate(self, step: int, total: int) -> float:
         if step < self.warmup_steps:

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from srl_interp.data.examples import Example, Skip, Span
+from srl_interp.data.examples import SPLIT_NAMES, Example, Note, Skip, Span
+from srl_interp.data.items import fill_items, item_hints
+from srl_interp.data.layouts import Layout
 from srl_interp.data.roles import canonical_role
-from srl_interp.data.spans import clean_text, find_phrase, locate_answers
+from srl_interp.data.spans import clean_offset, clean_text, find_phrase, locate_answers
 from srl_interp.data.tables import column_key, is_blank
 from srl_interp.support.errors import DataError, warn
 from srl_interp.support.frozen import FrozenDict, freeze
@@ -29,9 +31,8 @@ _SPELLINGS = {
     "sentence_id": ("sentenceid",),
     "voice": ("voice",),
 }
-SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("dev", "development", "val", "valid", "validation"), "dev"
-)
+MAPPABLE = (*_SPELLINGS, "function", "construction", "order", "condition")
+"""What `columns=` may name."""
 _FREE_TEXT = ("sentence", "question", "answer")
 _MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")  # as R, spreadsheets and databases write an empty cell
 _EDGE_PUNCTUATION = ".,;:!?\"'"
@@ -53,14 +54,14 @@ def _map_columns(names: tuple[str, ...], place: str) -> dict[str, str]:
     }
 
 
-def check_columns(names: Iterable[object], place: str) -> None:
+def check_columns(names: Iterable[object], place: str, layout: Layout) -> None:
+    """Raise `DataError` unless the table has every column that it needs."""
     names = [str(name) for name in names]
-    keys = set(map(column_key, names))
+    layout.require(names, place)
+    keys = layout.rename_keys(set(map(column_key, names))) | ({"role"} if layout.role else set())
     if missing := [field for field in REQUIRED if keys.isdisjoint(_SPELLINGS[field])]:
-        raise DataError(
-            f"{place} has no {' or '.join(map(repr, missing))} column. It needs {', '.join(REQUIRED)}; "
-            f"it has {', '.join(name[:30] for name in names[:12]) or 'none'}."
-        )
+        advice = " If all rows have one role, pass role=." if "role" in missing else ""
+        raise DataError(f"{layout.missing(place, missing, ', '.join(REQUIRED), names)}{advice}")
 
 
 def _text(value: Any, field: str) -> str:
@@ -82,7 +83,7 @@ def _offset(value: Any, field: str) -> int | None:
 def _span_at(raw: str, sentence: str, phrase: str, offset: int) -> Span | None:
     """The phrase at an offset into the sentence as it was typed, or as it is once cleaned."""
     places = find_phrase(sentence, phrase)
-    starts = [len(clean_text(f"{text[:offset]}x")) - 1 for text in (raw, unicodedata.normalize("NFC", raw))]
+    starts = [clean_offset(text, offset) for text in (raw, unicodedata.normalize("NFC", raw))]
     return next((span for start in (*starts, offset) for span in places if span[0] == start), None)
 
 
@@ -92,6 +93,12 @@ def _answer_texts(value: Any, offset: Any) -> tuple[list[str], Any]:
     parts = value if isinstance(value, tuple) else _text(value, "answer").split(" ### ")
     offset = (offset[0] if offset else None) if isinstance(offset, tuple) else offset
     return [text for part in parts if (text := _text(part, "answer"))], offset
+
+
+def item_name(value: Any) -> str | None:
+    """An item's name as text, or None for an empty cell. A spreadsheet may have turned 7 into 7.0."""
+    text = "" if str(value).strip() in _MISSING else clean_text(str(value if value is not None else ""))
+    return re.sub(r"^([0-9]+)\.0$", r"\1", text) or None
 
 
 def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str:
@@ -133,27 +140,47 @@ def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str
         predicate=text["predicate"] or None,
         predicate_span=predicate,
         voice=text["voice"].casefold() or None,
-        item=re.sub(r"^([0-9]+)\.0$", r"\1", text["item"]) or None,
+        item=text["item"] or None,
         split=SPLIT_NAMES.get(text["split"].casefold()),
         extra=FrozenDict(extra),
     )
 
 
-def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> Iterator[Example | Skip]:
-    """`records` are mappings, each with its line in the file or its number in memory."""
-    layouts: dict[tuple[str, ...], dict[str, str]] = {}
+def _fields(
+    records: Iterable[tuple[int, Any]], name: str, unit: str, layout: Layout
+) -> list[tuple[int, dict[str, Any], dict[str, Any]]]:
+    """Each record's number, its values of our columns, and its other values."""
+    known: dict[tuple[str, ...], dict[str, str]] = {}
     names: dict[str, None] = {}
-    unplaced = []
+    rows = []
     for number, record in records:
         place = f"{name}, {unit} {number}"
         if not isinstance(record, Mapping):
             raise DataError(f"{place}: expected a mapping with {', '.join(REQUIRED)}, not {type(record).__name__}.")
-        values = {str(key).strip(): freeze(value) for key, value in record.items()}
-        if (layout := layouts.get(tuple(values))) is None:
-            layout = layouts[tuple(values)] = _map_columns(tuple(values), place)
-            names |= dict.fromkeys(values)
-        fields = {field: values.pop(column) for field, column in layout.items()}
+        given = {str(key).strip(): freeze(value) for key, value in record.items()}
+        values = layout.rename(given)
+        if (columns := known.get(tuple(values))) is None:
+            columns = known[tuple(values)] = _map_columns(tuple(values), place)
+            names |= dict.fromkeys(given)
+        fields = {field: values.pop(column) for field, column in columns.items()}
         fields = {field: v for field, v in fields.items() if field in _FREE_TEXT or str(v).strip() not in _MISSING}
+        rows.append((number, fields | ({"role": layout.role} if is_blank(fields.get("role")) else {}), values))
+    if rows:
+        check_columns(names, name, layout)
+    return rows
+
+
+def read(
+    records: Iterable[tuple[int, Any]], name: str, layout: Layout, unit: str = "line"
+) -> Iterator[Example | Skip | Note]:
+    """`records` are mappings, each with its line in the file or its number in memory."""
+    rows, unplaced = _fields(records, name, unit, layout), []
+    items, notes = fill_items([item_name(fields.get("item")) for _, fields, _ in rows], name)
+    if not any(items):
+        notes += item_hints(dict.fromkeys(column for _, _, values in rows for column in values), name)
+    yield from map(Note, notes)
+    for (number, fields, values), item in zip(rows, items, strict=True):
+        place, fields["item"] = f"{name}, {unit} {number}", item
         try:
             example = _parse(fields, {key: _kept(value) for key, value in values.items()})
         except ValueError as error:
@@ -169,8 +196,6 @@ def read(records: Iterable[tuple[int, Any]], name: str, unit: str = "line") -> I
             f"{name}: in {len(unplaced)} rows, first {unit} {unplaced[0]}, the predicate is not in the sentence "
             "exactly once, so the verb floors are left out. Write it as it stands there, or add predicate_start."
         )
-    if layouts:
-        check_columns(names, name)
 
 
 def _kept(value: Any) -> Any:

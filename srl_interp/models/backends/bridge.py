@@ -49,7 +49,13 @@ class BridgeBackend(Backend):
         self.hooked.to(target)
 
     def give_tokenizer(self, tokenizer: Any) -> None:
-        self.hooked.tokenizer = tokenizer
+        # The bridge takes its first tokenizer to have been set up already, and would cut off a BOS that is not there.
+        # It sets up a second one itself, as `boot_transformers` does, but also takes its size for the model's.
+        cfg = self.hooked.cfg
+        sizes = cfg.d_vocab, cfg.d_vocab_out
+        for _ in range(2):
+            self.hooked.tokenizer = tokenizer
+        cfg.d_vocab, cfg.d_vocab_out = sizes
 
     def untrained(self, seed: int) -> Any:
         weight = next(self.hooked.blocks[0].mlp.parameters())

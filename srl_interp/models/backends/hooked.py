@@ -56,6 +56,8 @@ class HookedBackend(Backend):
         self.hooked.to(target, print_details=False)
 
     def give_tokenizer(self, tokenizer: Any) -> None:
+        # As a stock model does. A tokenizer with no BOS of its own would be given one that is not in the vocabulary.
+        self.hooked.cfg.default_prepend_bos = tokenizer.bos_token is not None and self.family.name != "pythia"
         self.hooked.set_tokenizer(tokenizer)
 
     def untrained(self, seed: int) -> Any:

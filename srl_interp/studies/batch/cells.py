@@ -45,7 +45,7 @@ class Cell:
 
 def _require_finished(options: Mapping[str, Any]) -> None:
     """A result from some of a run's checkpoints would count as done, and never be made again from all of them."""
-    for folder in (Path(str(options[key])).expanduser() for key in ("model", "a", "b") if key in options):
+    for folder in (Path(str(options[key])).expanduser() for key in ("model", "a", "b", "after") if key in options):
         if is_run(folder) and not is_finished(folder):
             raise OptionError(f"The training run in {folder} is not finished. Finish it, and run the sweep again.")
 

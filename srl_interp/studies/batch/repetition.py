@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from srl_interp.data.loading import load_data
@@ -97,7 +98,8 @@ def _recall(verb: str, option: str, settings: Mapping[str, Any]) -> Any:
 def _source(about: Mapping[str, Any]) -> str:
     if not is_published(about) and not is_folder(about["name"]):
         raise OptionError(f"{about['name']} was a model in memory, or its folder is gone.")
-    return f"{about['name']}@{about['revision']}" if is_published(about) else str(about["name"])
+    revision = about.get("branch") or about["revision"]  # a branch that has moved since is then reported
+    return f"{about['name']}@{revision}" if is_published(about) else str(about["name"])
 
 
 def _model(verb: str, option: str, settings: Mapping[str, Any]) -> Any:
@@ -117,7 +119,7 @@ def _model(verb: str, option: str, settings: Mapping[str, Any]) -> Any:
 
 
 def _corpus(about: Mapping[str, Any]) -> Any:
-    corpus = load_data(about["name"])
+    corpus = load_data(about["name"], **about.get("reading", {}))
     return corpus if corpus.labels == about["labels"] else load_data(about["name"], labels=about["labels"])
 
 
@@ -140,7 +142,7 @@ def _differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterato
         if then["fingerprint"] != now["fingerprint"] and not (changed and same_model(then, now)):
             prints = f"its fingerprint was {then['fingerprint']}, now {now['fingerprint']}"
             yield f"The model {now['name']} differs from the first run's: {prints}."
-    for key, trait in (("data", "hash"), ("score_on", "hash"), ("head", "fingerprint")):
+    for key, trait in (*product(("data", "score_on"), ("hash", "columns_hash")), ("head", "fingerprint")):
         then, now = ((settings.get(key) or {}).get(trait) for settings in (first, second))
-        if then != now:
+        if then != now and (then or trait != "columns_hash"):  # the first release did not record that one
             yield f"The {key} differs from the first run's: its {trait} was {then}, now {now}."

@@ -1,10 +1,8 @@
 """`sweep`: a grid of models × revisions × verbs × roles × seeds, from a TOML file."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from srl_interp.options.choices import Executor
 from srl_interp.results.base import Result
@@ -17,10 +15,12 @@ from srl_interp.support.folders import result_file
 
 from .calls import find_verb, takes
 from .cells import Cell
-from .executors import run_locally, run_on_slurm
+from .executors import run_locally
 from .grids import list_cells
 from .recipes import read_toml
 from .reporting import report
+from .slurm import run_on_slurm
+from .summaries import cell_row, list_columns, staleness_warnings
 
 _BEGUN_EARLIER = (
     "An earlier release began this sweep. Cells that name no protocol keep its default, standard with 5 random sets, "
@@ -44,31 +44,6 @@ def _as_first_released(cell: Cell) -> Cell:
     if not takes(find_verb(cell.verb, "sweep"), "protocol") or "protocol" in cell.options:
         return cell
     return replace(cell, options={**cell.options, "protocol": {"name": "standard", "controls": 5}})
-
-
-def _columns(cells: Sequence[Cell]) -> list[str]:
-    """The axes, and every other option that tells two cells of one verb apart."""
-    first = {cell.verb: cell.options for cell in reversed(cells)}
-    pairs = ((cell.options, first[cell.verb]) for cell in cells)
-    varied = (key for own, other in pairs for key in (*own, *other) if own.get(key) != other.get(key))
-    return list(dict.fromkeys(("model", "role", "protocol", "seed", *varied)))
-
-
-def _row(cell: Cell, columns: Sequence[str], folder: Path, result: Result | None) -> dict[str, Any]:
-    error = (folder / "error.txt").read_text("utf-8") if not result and (folder / "error.txt").exists() else None
-    row: dict[str, Any] = {
-        "cell": cell.name,
-        "status": "done" if result else "failed" if error else "pending",
-        "verb": cell.verb,
-    }
-    for key in columns:
-        row[key] = json.dumps(value) if isinstance(value := cell.options.get(key), dict | list) else value
-    values = {part.name: getattr(result, part.name) for part in fields(result)} if result else {}
-    figures = {name: value for name, value in values.items() if isinstance(value, int | float)}
-    figures |= dict(zip(("low", "high"), values.get("interval") or (), strict=False)) | values.get("metrics", {})
-    if verdict := values.get("verdict"):
-        figures |= {"matter": verdict.matter.answer, "specific": verdict.specific.answer, "reads": verdict.reads}
-    return {**row, **figures, "error": error}
 
 
 def sweep(
@@ -113,13 +88,16 @@ def sweep(
         elif waiting:
             run_locally([folders[cell.name] for cell in waiting], workers)
     results = [_finished(folders[cell.name]) for cell in cells]
-    columns = _columns(cells)
-    rows = [_row(cell, columns, folders[cell.name], result) for cell, result in zip(cells, results, strict=True)]
+    columns = list_columns(cells)
+    rows = [cell_row(cell, columns, folders[cell.name], result) for cell, result in zip(cells, results, strict=True)]
+    warnings = list(staleness_warnings([result for result in results if result]))
+    if 0 < len(earlier) < len(cells):
+        warnings.append(_BEGUN_EARLIER)
     summary = Sweep(
         folder=str(root),
         failed=sum(row["status"] == "failed" for row in rows),
         settings={"file": str(path), "content": content, "dry_run": dry_run},
-        warnings=caveats([_BEGUN_EARLIER] if 0 < len(earlier) < len(cells) else []),
+        warnings=caveats(warnings),
         tables={"main": tabulate(rows)},
     )
     if not dry_run:

@@ -10,6 +10,7 @@ from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.contrast import Contrast
 from srl_interp.methods.groups import role_mask
 from srl_interp.methods.samples import MIN_QUESTIONS
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Component, Layer, Method, Positions, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.options.protocols import Protocol, is_preset_value
@@ -24,6 +25,7 @@ UNITS = {"layer": ("attention", "mlp"), "attention": ("attention",), "mlp": ("ml
 PAPER_SEEDS = 3
 
 
+@plain_torch()
 def circuit(
     model: ModelSource,
     role: str = "Agent",

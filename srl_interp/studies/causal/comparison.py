@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from srl_interp.data.identity import text_key
 from srl_interp.data.roles import canonical_role
 from srl_interp.results.ablation import Ablation
 from srl_interp.results.base import Result
@@ -10,7 +11,7 @@ from srl_interp.results.loading import load_result
 from srl_interp.results.provenance import same_model
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.support.errors import OptionError, caveats, check_count
+from srl_interp.support.errors import OptionError, caveats, check_count, skip_warnings
 from srl_interp.support.files import PathLike
 
 
@@ -19,6 +20,13 @@ def _open(source: Result | PathLike) -> Ablation:
     if not isinstance(result, Ablation):
         raise OptionError(f"compare takes two results of ablate, not a {result.kind} result.")
     return result
+
+
+def _questions(result: Ablation) -> pd.DataFrame:
+    """The rows by example, under an index that is the same for a question however its text is spelled."""
+    rows = result.examples().drop_duplicates(["id", "role"]).sort_values(["id", "role"])
+    texts = rows[["sentence", "question", "answer"]].map(text_key).agg("\n".join, axis=1)
+    return rows.set_index((texts + "\n" + texts.groupby(texts).cumcount().astype(str)).to_numpy())
 
 
 def compare(a: Result | PathLike, b: Result | PathLike, *, role: str | None = None, seed: int = 42) -> Comparison:
@@ -46,11 +54,11 @@ def compare(a: Result | PathLike, b: Result | PathLike, *, role: str | None = No
     role, (shown, judged) = role or first.role, first.measures
     measures = {f"delta_{shown.name}": shown.change_axis, f"delta_{judged.name}": judged.change_axis}
     measures[f"baseline_{shown.name}"] = f"Intact {shown.label} ({shown.unit})"
-    left, right = (result.examples().drop_duplicates("id").set_index("id") for result in (first, second))
-    shared = left.index[
-        left["role"].str.casefold().isin([role.casefold(), canonical_role(role).casefold()])
-    ].intersection(right.index)
-    if len(shared) < 2:
+    left, right = (_questions(result) for result in (first, second))
+    wanted = role.casefold(), canonical_role(role).casefold()
+    both = left.index.intersection(right.index).sort_values()
+    in_a, in_b = (rows.loc[both, "role"].str.casefold().isin(wanted).to_numpy() for rows in (left, right))
+    if len(shared := both[in_a & in_b]) < 2:
         raise OptionError(
             f"The two results share {len(shared)} {role} questions. Run both with the same data, split, limit and seed."
         )
@@ -62,7 +70,8 @@ def compare(a: Result | PathLike, b: Result | PathLike, *, role: str | None = No
         low, high = bootstrap.interval(gap)
         means = {"a": left[column].mean(), "b": right[column].mean(), "difference": gap.mean()}
         rows.append({"measure": name, **means, "low": low, "high": high})
-    warnings = []
+    warnings = [f"{name}: {warning}" for name, result in (("a", first), ("b", second)) for warning in result.warnings]
+    warnings += skip_warnings(int((in_a != in_b).sum()), "questions", f"only one of the results labels them {role}")
     if first.settings["protocol"]["metric"] != second.settings["protocol"]["metric"]:
         warnings.append("One result measures F1 in words and the other in subwords, which adds to their difference.")
     if any(result.settings["protocol"]["seeds"] > 1 for result in (first, second)):
@@ -81,5 +90,5 @@ def compare(a: Result | PathLike, b: Result | PathLike, *, role: str | None = No
         jaccard=len(ours & theirs) / len(ours | theirs) if same else None,
         settings={**sides, "readout": first.settings.get("readout"), "role": role, "seed": seed},
         warnings=caveats(warnings),
-        tables={"main": tabulate(rows), "examples": tabulate(questions.join(differences).reset_index())},
+        tables={"main": tabulate(rows), "examples": tabulate(questions.join(differences))},
     )

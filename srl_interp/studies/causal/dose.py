@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.groups import role_mask
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.options.protocols import Protocol
@@ -17,6 +18,7 @@ from srl_interp.targets.neurons import NeuronTarget
 COUNTS = (1, 3, 10, 30, 100, 300)
 
 
+@plain_torch()
 def dose_curve(
     model: ModelSource,
     role: str = "Agent",

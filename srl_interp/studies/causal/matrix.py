@@ -6,6 +6,7 @@ from contextlib import suppress
 from srl_interp.data.roles import UNKNOWN
 from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.groups import role_mask
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.options.protocols import Protocol
@@ -17,6 +18,7 @@ from srl_interp.targets.base import contrast_target
 from srl_interp.targets.neurons import NeuronTarget
 
 
+@plain_torch()
 def ablation_matrix(
     model: ModelSource,
     *,

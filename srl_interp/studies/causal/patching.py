@@ -5,7 +5,7 @@ import numpy as np
 from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.patching import REGIONS, find_pairs, patch_pairs
 from srl_interp.methods.rows import example_row
-from srl_interp.methods.samples import subsample
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Layer, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.options.protocols import Protocol
@@ -17,6 +17,7 @@ from srl_interp.support.errors import DataError
 MIN_PAIRS = 4
 
 
+@plain_torch()
 def patch(
     model: ModelSource,
     role: str = "Agent",
@@ -64,7 +65,7 @@ def patch(
     samples = experiment.samples
     own = samples.of_role(role)
     pairs = find_pairs([item for item in samples.scorable if item.example.role == role])
-    kept = set(map(id, subsample([pair.base for pair in pairs], limit and max(limit, MIN_PAIRS), "pairs", seed)))
+    kept = set(map(id, samples.pick([pair.base for pair in pairs], limit and max(limit, MIN_PAIRS), "pairs")))
     pairs = [pair for pair in pairs if id(pair.base) in kept]
     if len(pairs) < MIN_PAIRS:
         raise DataError(

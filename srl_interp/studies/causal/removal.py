@@ -11,6 +11,7 @@ from srl_interp.methods.summary import summarise_ablation
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.plain import refuse_wrapped
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, NeuronSet, Preset
 from srl_interp.options.protocols import Protocol, is_preset_value
@@ -52,6 +53,17 @@ def _given_neurons(neurons: Any, role: str, model: Model) -> dict[int, tuple[int
     return check_neurons(neurons.neurons.get(role, {}) if isinstance(neurons, NeuronMap) else neurons, model)
 
 
+def _layer_warnings(experiment: Experiment) -> list[str]:
+    """Why the layer read is not the best one, if a given target has pushed it up."""
+    lowest, free = experiment.lowest, experiment.protocol.layer == "best" and not experiment.kind.trained
+    if not free or lowest == 1 or (best := 1 + int(experiment.layer_quality.argmax())) >= lowest:
+        return []
+    return [
+        f"The readout is at layer {experiment.layer}, not at its best layer, {best}, because what was given reaches "
+        f"block {lowest - 1} and can only affect later layers. Give only blocks below {best} to read there."
+    ]
+
+
 def _origin_warnings(origin: Mapping[str, Any], experiment: Experiment) -> list[str]:
     """What to know about neurons that another result selected, from its settings."""
     samples, warnings = experiment.samples, []
@@ -67,6 +79,7 @@ def _origin_warnings(origin: Mapping[str, Any], experiment: Experiment) -> list[
     return warnings
 
 
+@plain_torch()
 def ablate(
     model: ModelSource,
     role: str = "Agent",
@@ -179,6 +192,7 @@ def ablate(
         fields["lm_loss"] = language_loss_effect(experiment, edits)
     warnings += found.warnings(experiment, trial.controls)
     warnings += _origin_warnings(neurons.settings, base) if isinstance(neurons, Result) else []
+    warnings += [] if trains or folds else _layer_warnings(base)
     selection = None if given else getattr(wanted, "selection", None)
     choice = {"target": found.noun, "select": selection, "neurons": given or None, "count": count, "by": by}
     places = trial.consensus or found.places()

@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from srl_interp.data.examples import Example
+from srl_interp.data.identity import text_key
 from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.runner import Runner
 from srl_interp.methods.contrast import Contrast
 from srl_interp.methods.experiment import Experiment, join_seeds
+from srl_interp.methods.samples import Samples
 from srl_interp.models.loading import load_model
 from srl_interp.options.choices import Regime, Split
 from srl_interp.options.protocols import Protocol, seed_series
@@ -27,7 +30,14 @@ TRAINING_OPTIONS = (
     "max_steps",
     "accumulation",
     "precision",
+    "device",
 )
+
+
+def _unseen_in_order(samples: Samples) -> tuple[Example, ...]:
+    """The training split without the scored sentences, and otherwise as it came, since a run is known by its hash."""
+    scored = {text_key(example.sentence) for example in samples.pool}
+    return tuple(example for example in samples.corpus.train if text_key(example.sentence) not in scored)
 
 
 class Retraining:
@@ -50,7 +60,9 @@ class Retraining:
         run = finetune(
             self.source,
             regime,
-            data=samples.corpus if samples.target is samples.corpus else replace(samples.corpus, train=samples.unseen),
+            data=samples.corpus
+            if samples.target is samples.corpus
+            else replace(samples.corpus, train=_unseen_in_order(samples)),
             protocol=self.protocol,
             silence=silence,
             split=cast("Split", samples.split) if samples.target is samples.corpus else "dev",

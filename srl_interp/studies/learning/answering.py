@@ -6,11 +6,13 @@ from srl_interp.engine.cache import Cache
 from srl_interp.engine.encoding import encode
 from srl_interp.engine.runner import Runner
 from srl_interp.models.loading import load_model
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.kinds import ModelSource
 from srl_interp.readouts.linear import OwnReadout
 from srl_interp.support.errors import DataError
 
 
+@plain_torch()
 def ask(model: ModelSource, sentence: str, question: str) -> str:
     """Put a question about a sentence to a fine-tuned model.
 

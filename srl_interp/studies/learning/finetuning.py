@@ -1,8 +1,10 @@
 """`finetune`: train a span head, and some or all of the backbone, on questions."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from srl_interp.data.examples import Corpus
 from srl_interp.engine.encoding import Encoded
 from srl_interp.methods.groups import role_mask
 from srl_interp.methods.neuron_sets import check_neurons
@@ -12,6 +14,7 @@ from srl_interp.models.activations import fuse_activations
 from srl_interp.models.initialisation import reinitialise
 from srl_interp.models.plain import load_plain
 from srl_interp.models.surgery import silence_neurons
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Checkpoints, Precision, Regime, Split
 from srl_interp.options.kinds import DataSource, NeuronSet, PlainSource, Preset
 from srl_interp.options.protocols import Protocol
@@ -23,7 +26,9 @@ from srl_interp.results.training import Training
 from srl_interp.studies.setup import describe_protocol, resolve_data
 from srl_interp.support.errors import DataError, OptionError, check_choice
 from srl_interp.support.files import PathLike
-from srl_interp.train.loop import History, train
+from srl_interp.train.hardware import processes
+from srl_interp.train.loop import Outcome, train
+from srl_interp.train.runs import Run
 from srl_interp.train.spans import REGIMES, SpanTask
 from srl_interp.train.tasks import Schedule
 
@@ -34,6 +39,7 @@ _BY_WIDTH = ((128, 64, 4e-5), (256, 48, 2e-5), (float("inf"), 32, 1e-5))
 PROBE_RATE = 1e-3
 
 
+@plain_torch()
 def finetune(
     model: PlainSource,
     regime: Regime = "full",
@@ -51,6 +57,7 @@ def finetune(
     checkpoints: Checkpoints = 0,
     accumulation: int = 1,
     precision: Precision | None = None,
+    device: str | None = None,
     save_every: float = 120,
     split: Split = "dev",
     limit: int | None = None,
@@ -77,7 +84,8 @@ def finetune(
         max_steps: Stop after this many steps.
         checkpoints: Keep a model every so many epochs; 1 for `cka` along the run.
         accumulation: Parts into which each process cuts its share of a batch, to save memory.
-        precision: Mixed precision. By default, what `accelerate launch` was given.
+        precision: Mixed precision. By default what `accelerate launch` was given, else bf16 on a GPU that has it.
+        device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
         save_every: Seconds between saves of the state that a killed run resumes from.
         split: The scored split. Keep the test split for confirming a finding.
         limit: Sample about this many examples for each job, such as fitting or scoring.
@@ -109,6 +117,7 @@ def finetune(
         seed=seed,
         accumulation=accumulation,
         precision=precision,
+        device=device,
         checkpoints=checkpoints,
         save_every=save_every,
     )
@@ -117,16 +126,11 @@ def finetune(
     neurons = None if silence is None else check_neurons(silence, plain)
     silence_neurons(plain.module, neurons or {})
     fuse_activations(plain.module)
-    samples = Samples(
-        plain, corpus, split=split, score_on=None, limit=limit, seed=seed if sample_seed is None else sample_seed
-    )
-    items, (fitted, held) = samples.scored, samples.stopping(protocol.select_on)
-    if not held:
-        raise DataError(f"{corpus.name} has too few training sentences to hold some out. Add more.")
-    settings = {
+    drawn: dict[str, Any] = {"split": split, "limit": limit, "seed": seed if sample_seed is None else sample_seed}
+    samples, as_given = (Samples(plain, corpus, score_on=None, as_given=flag, **drawn) for flag in (False, True))
+    shared = {
         "title": f"Fine-tuning: {regime}{', untrained' if untrained and regime != 'random' else ''}",
         "model": about,
-        **samples.describe(),
         "sample_seed": samples.seed,
         "regime": regime,
         "untrained": untrained,
@@ -134,17 +138,26 @@ def finetune(
         "metric": protocol.metric,
         "stop_on": protocol.select_on,
     }
-    run = open_run(out, "finetune", settings, schedule)
+    # The first release trained on the rows as they came, repeats included. A run that it began goes on in that way.
+    same = all(_ids(getattr(samples, part)) == _ids(getattr(as_given, part)) for part in ("train", "scored"))
+    former = shared | as_given.describe()
+    settings = former if same else shared | samples.describe() | {"rows": "distinct and sorted"}
+    run = open_run(out, "finetune", settings, schedule, former)
+    if not same and "rows" not in run.settings:
+        samples, settings = as_given, former
+    items, (fitted, held) = samples.scored, samples.stopping(protocol.select_on)
+    if not held:
+        raise DataError(f"{corpus.name} has too few training sentences to hold some out. Add more.")
     task = SpanTask(plain, regime, fitted, held, protocol.metric, seed)
 
-    def conclude(history: History) -> Training:
+    def conclude(outcome: Outcome) -> Training:
         scores = task.score(items)
         tables = _tables(samples, items, scores, protocol.metric)
         flaw = (
             ["Training stopped early on the scored split, as in the paper."] if protocol.select_on == "scored" else []
         )
         return Training(
-            **training_fields(run, history, settings | describe_protocol(protocol), schedule, **tables),
+            **training_fields(run, outcome, settings | describe_protocol(protocol), schedule, **tables),
             metrics={
                 "f1": scores["f1"].mean(),
                 "exact_match": scores["exact_match"].mean(),
@@ -153,7 +166,27 @@ def finetune(
             warnings=(*flaw, *samples.warnings()),
         )
 
-    return train(task, schedule, run, str(settings["title"]), conclude)
+    return _with_present_columns(train(task, schedule, run, str(settings["title"]), conclude), items, corpus, run)
+
+
+def _ids(items: Sequence[Encoded]) -> list[str]:
+    return [item.example.id for item in items]
+
+
+def _with_present_columns(result: Training, items: Sequence[Encoded], corpus: Corpus, run: Run) -> Training:
+    """A finished run's result, with the columns that training never saw as they now stand in the data."""
+    stored = result.to_frame("examples")
+    if result.settings["data"].get("columns_hash") == corpus.columns_hash or list(stored["id"]) != _ids(items):
+        return result
+    measures = stored[["predicted", "f1", "log_prob"]].to_dict("records")
+    rows = tabulate(example_row(item.example, own) for item, own in zip(items, measures, strict=True))
+    if rows == result.tables["examples"]:
+        return result
+    settings, tables = {**result.settings, "data": corpus.describe()}, {**result.tables, "examples": rows}
+    result = replace(result, settings=settings, tables=tables)
+    if processes().is_main_process:
+        result.save(run.result)
+    return result
 
 
 def _tables(samples: Samples, items: list[Encoded], scores: Scores, metric: str) -> dict[str, Table]:

@@ -7,19 +7,21 @@ from srl_interp.data.texts import WIKITEXT, open_text
 from srl_interp.models.activations import fuse_activations
 from srl_interp.models.custom import SIZES, custom_gpt
 from srl_interp.models.plain import load_plain
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Checkpoints, Precision, Size
 from srl_interp.options.kinds import PlainSource, TextSource
 from srl_interp.results.training import Training
 from srl_interp.support.errors import check_count
 from srl_interp.support.files import PathLike
 from srl_interp.train.language import LanguageTask, split_tail
-from srl_interp.train.loop import History, processes, train
+from srl_interp.train.loop import Outcome, train
 from srl_interp.train.tasks import Schedule
 from srl_interp.train.token_files import open_tokens
 
 from .records import describe_plain, open_run, training_fields
 
 
+@plain_torch()
 def pretrain(
     model: PlainSource = "tiny",
     *,
@@ -39,6 +41,7 @@ def pretrain(
     checkpoints: Checkpoints = 5,
     accumulation: int = 1,
     precision: Precision | None = None,
+    device: str | None = None,
     save_every: float = 120,
     seed: int = 42,
     tokenizer: Any = None,
@@ -64,7 +67,8 @@ def pretrain(
         max_steps: Stop after this many steps.
         checkpoints: Keep a model every so many epochs, at steps 0, 1, 2, 4, ... (log), or not at all (0).
         accumulation: Parts into which each process cuts its share of a batch, to save memory.
-        precision: Mixed precision. By default, what `accelerate launch` was given.
+        precision: Mixed precision. By default what `accelerate launch` was given, else bf16 on a GPU that has it.
+        device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
         save_every: Seconds between saves of the state that a killed run resumes from.
         seed: Fixes everything that is drawn at random.
         tokenizer: A tokenizer, or its name or folder, for a model that names none.
@@ -89,6 +93,7 @@ def pretrain(
         seed=seed,
         accumulation=accumulation,
         precision=precision,
+        device=device,
         checkpoints=checkpoints,
         save_every=save_every,
     )
@@ -114,14 +119,15 @@ def pretrain(
     }
     run = open_run(out, "pretrain", settings, schedule)
     run.check()
-    with processes().main_process_first():
-        tokens = open_tokens(corpus, plain.tokenizer)
-        parts = (tokens, open_tokens(held, plain.tokenizer)) if held else split_tail(tokens)
+    # Before the processes are joined: NCCL gives up on a peer that keeps the others waiting for ten minutes.
+    tokens = open_tokens(corpus, plain.tokenizer)
+    parts = (tokens, open_tokens(held, plain.tokenizer)) if held else split_tail(tokens)
     fuse_activations(plain.module)
     task = LanguageTask(plain, *parts, length, samples, label_smoothing)
 
-    def conclude(history: History) -> Training:
+    def conclude(outcome: Outcome) -> Training:
+        history = outcome.history
         metrics = {"perplexity": history.epochs[history.best_epoch - 1]["perplexity"], "corpus_tokens": len(parts[0])}
-        return Training(**training_fields(run, history, settings, schedule), metrics=metrics)
+        return Training(**training_fields(run, outcome, settings, schedule), metrics=metrics)
 
     return train(task, schedule, run, "Pre-training", conclude)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from srl_interp.data.examples import find_split
 from srl_interp.models.plain import load_plain
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Precision, Regime, Split
 from srl_interp.options.kinds import DataSource, PlainSource, Preset
 from srl_interp.options.protocols import Protocol, seed_series
@@ -16,7 +18,8 @@ from srl_interp.stats.emergence import emergence_score, paired_interval, paired_
 from srl_interp.studies.setup import describe_protocol, resolve_data, versions
 from srl_interp.support.errors import OptionError, caveats, check_choice, check_count
 from srl_interp.support.files import PathLike
-from srl_interp.train.loop import main_process_holds, processes
+from srl_interp.train.hardware import processes
+from srl_interp.train.loop import main_process_holds
 from srl_interp.train.runs import Run, seed_folder
 from srl_interp.train.spans import REGIMES
 from srl_interp.train.tasks import Schedule
@@ -31,6 +34,7 @@ _FIRST_FIELDS = (
 ).split()
 
 
+@plain_torch()
 def emergence(
     model: PlainSource,
     *,
@@ -45,6 +49,7 @@ def emergence(
     full_learning_rate: float | None = None,
     accumulation: int = 1,
     precision: Precision | None = None,
+    device: str | None = None,
     split: Split = "dev",
     limit: int | None = None,
     seed: int = 42,
@@ -64,7 +69,8 @@ def emergence(
         batch_size: By default the paper's for the model's width: 64, 48 or 32.
         full_learning_rate: The rate of the "full" regime. By default, the paper's for the model's width.
         accumulation: Parts into which each process cuts its share of a batch, to save memory.
-        precision: Mixed precision. By default, what `accelerate launch` was given.
+        precision: Mixed precision. By default what `accelerate launch` was given, else bf16 on a GPU that has it.
+        device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
         split: The scored split. Keep the test split for confirming a finding.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
@@ -93,11 +99,12 @@ def emergence(
         learning_rate=1.0 if full_learning_rate is None else full_learning_rate,
         accumulation=accumulation,
         precision=precision,
+        device=device,
     )
     limit = None if limit is None else check_count("limit", limit)
-    about = describe_plain(load_plain(model, tokenizer=tokenizer))
+    about = describe_plain(plain := load_plain(model, tokenizer=tokenizer))
     shared: dict[str, Any] = {"epochs": epochs, "patience": patience, "batch_size": batch_size, "precision": precision}
-    shared |= {"split": split, "limit": limit}
+    shared |= {"split": find_split(split), "limit": limit}
     identity = {"model": [about["fingerprint"], about["tokenizer"]], "data": corpus.hash, "seed": seed, **shared}
     identity["full_learning_rate"] = full_learning_rate
     # Only two fields of the protocol bear on training. The first release knew a study by all that it had then.
@@ -108,12 +115,12 @@ def emergence(
     conditions = [(regime, False) for regime in REGIMES if regime in regimes]
     conditions += [(regime, True) for regime in _TWINNED if regime in regimes]
     runs: dict[str, list[Training]] = {}
-    with main_process_holds(study):
+    with main_process_holds(study, device):
         for number in series:
             for regime, untrained in conditions:
                 name = f"{regime}-untrained" if untrained else regime
                 result = finetune(
-                    model,
+                    plain,
                     regime,
                     data=corpus,
                     protocol=protocol,
@@ -123,7 +130,7 @@ def emergence(
                     accumulation=accumulation,
                     seed=number,
                     sample_seed=seed,
-                    tokenizer=tokenizer,
+                    device=device,
                     **shared,
                 )
                 runs.setdefault(name, []).append(result)
@@ -131,21 +138,22 @@ def emergence(
         **{key: runs["full"][0].settings[key] for key in ("model", "data", "skipped")},
         **describe_protocol(protocol),
         **shared,
+        "precision": runs["full"][0].settings["precision"],
         "regimes": list(regimes),
         "seeds": seeds,
         "seed": seed,
         "full_learning_rate": runs["full"][0].settings["learning_rate"],
         "versions": versions(),
     }
-    summary = _summarise(runs, settings)
+    summary = _summarise(runs, settings, corpus.as_published)
     if processes().is_main_process:
         summary.save(study.result)
     return summary
 
 
-def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any]) -> Emergence:
+def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any], as_published: bool) -> Emergence:
     first = runs["full"][0]
-    bootstrap = Bootstrap.of_rows(first.tables["examples"], settings["seed"])
+    bootstrap = Bootstrap.of_rows(first.tables["examples"], settings["seed"], by_name=not as_published)
     f1 = {name: np.array([run.tables["examples"]["f1"] for run in group]) for name, group in runs.items()}
 
     def difference(high: str, low: str) -> Difference:

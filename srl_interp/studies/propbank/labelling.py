@@ -9,6 +9,7 @@ from srl_interp.data.loading import load_data
 from srl_interp.data.propositions import Frame, Framed
 from srl_interp.data.roles import UNKNOWN, canonical_role
 from srl_interp.models.loading import choose_device
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.kinds import DataSource, PlainSource
 from srl_interp.readouts.tagger import Query, Tagger, predict_all
 from srl_interp.results.tables import tabulate
@@ -22,6 +23,7 @@ _WORD = re.compile(r"-[LR][RSC]B-|``|''|n't|'\w+|\w+?(?=n't)|\w+(?:[.,]\d+)*|\S"
 """Close to the web treebank's words: hyphens and clitics stand alone."""
 
 
+@plain_torch()
 def tag(
     model: PlainSource, data: DataSource = "auto", *, out: PathLike | None = None, device: str | None = None
 ) -> Tagging:

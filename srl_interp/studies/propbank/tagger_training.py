@@ -5,7 +5,7 @@ from typing import Any
 
 from srl_interp.data.frames import read_frames
 from srl_interp.models.plain import load_plain
-from srl_interp.models.torch_state import seeded
+from srl_interp.models.torch_state import plain_torch, seeded
 from srl_interp.options.choices import Precision, Predicates
 from srl_interp.options.kinds import DataSource, PlainSource
 from srl_interp.readouts.tagger import KIND, Tagger, count_matches, predict_all, span_f1
@@ -16,11 +16,12 @@ from srl_interp.studies.learning.records import describe_plain, open_run, traini
 from srl_interp.support.errors import DataError, check_choice, check_count, skip_warnings
 from srl_interp.support.files import PathLike
 from srl_interp.support.hashing import digest
-from srl_interp.train.loop import History, train
+from srl_interp.train.loop import Outcome, train
 from srl_interp.train.tagging import Propositions, TaggingTask
 from srl_interp.train.tasks import Schedule
 
 
+@plain_torch()
 def train_tagger(
     model: PlainSource = "google-bert/bert-base-uncased",
     *,
@@ -35,6 +36,7 @@ def train_tagger(
     max_steps: int | None = None,
     accumulation: int = 1,
     precision: Precision | None = None,
+    device: str | None = None,
     save_every: float = 120,
     limit: int | None = None,
     seed: int = 42,
@@ -54,7 +56,8 @@ def train_tagger(
         dropout: Off is quicker on a CPU, and does no harm in a run of an epoch or two.
         max_steps: Stop after this many steps.
         accumulation: Parts into which each process cuts its share of a batch, to save memory.
-        precision: Mixed precision. By default, what `accelerate launch` was given.
+        precision: Mixed precision. By default what `accelerate launch` was given, else bf16 on a GPU that has it.
+        device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
         save_every: Seconds between saves of the state that a killed run resumes from.
         limit: Use at most this many sentences of each split.
         seed: Fixes everything that is drawn at random.
@@ -79,6 +82,7 @@ def train_tagger(
         seed=seed,
         accumulation=accumulation,
         precision=precision,
+        device=device,
         save_every=save_every,
     )
     splits = read_frames(data, predicates, None if limit is None else check_count("limit", limit), seed)
@@ -102,7 +106,7 @@ def train_tagger(
     if not parts["train"].queries or not parts["dev"].queries:
         raise DataError(f"No sentence of {data} fits the encoder's context of {plain.context} tokens.")
 
-    def conclude(history: History) -> Training:
+    def conclude(outcome: Outcome) -> Training:
         split = "test" if parts["test"].queries else "dev"
         counts = count_matches(parts[split].gold, predict_all(tagger, parts[split].queries))
         rows: list[dict[str, Any]] = [
@@ -111,7 +115,7 @@ def train_tagger(
         rows += [{"label": name, "n": n, **span_f1(*(c[name] for c in counts))} for name, n in counts[2].most_common()]
         too_long = sum(part.too_long for part in parts.values())
         return Training(
-            **training_fields(run, history, {**settings, "split": split}, schedule, roles=tabulate(rows)),
+            **training_fields(run, outcome, {**settings, "split": split}, schedule, roles=tabulate(rows)),
             metrics={name: rows[0][name] for name in ("f1", "precision", "recall")},
             warnings=skip_warnings(too_long, "predicates", "longer than the encoder's context"),
         )

@@ -15,7 +15,7 @@ from srl_interp.models.activations import fuse_activations
 from srl_interp.models.loading import load_model
 from srl_interp.models.plain import load_plain
 from srl_interp.models.surgery import add_markers
-from srl_interp.models.torch_state import seeded
+from srl_interp.models.torch_state import plain_torch, seeded
 from srl_interp.options.choices import ClassifierMode, Precision, Subset
 from srl_interp.options.kinds import DataSource, PlainSource
 from srl_interp.readouts.properties import PropertyReadout, is_predicted
@@ -25,7 +25,7 @@ from srl_interp.results.tables import tabulate
 from srl_interp.studies.learning.records import describe_plain, open_run, training_fields
 from srl_interp.support.errors import OptionError, check_choice, check_count, skip_warnings
 from srl_interp.support.files import PathLike
-from srl_interp.train.loop import History, train
+from srl_interp.train.loop import Outcome, train
 from srl_interp.train.property_tasks import FrozenTask, MarkedTask, ProtoTask
 from srl_interp.train.tasks import Schedule
 
@@ -40,6 +40,7 @@ def _depth(name: str, value: int | None, layers: int) -> int | None:
     return value
 
 
+@plain_torch()
 def train_proto_roles(
     model: PlainSource,
     *,
@@ -58,6 +59,7 @@ def train_proto_roles(
     max_steps: int | None = None,
     accumulation: int = 1,
     precision: Precision | None = None,
+    device: str | None = None,
     save_every: float = 120,
     limit: int | None = None,
     seed: int = 42,
@@ -84,7 +86,8 @@ def train_proto_roles(
         warmup_steps: Steps over which the learning rate rises from zero.
         max_steps: Stop after this many steps.
         accumulation: Parts into which each process cuts its share of a batch, to save memory.
-        precision: Mixed precision. By default, what `accelerate launch` was given.
+        precision: Mixed precision. By default what `accelerate launch` was given, else bf16 on a GPU that has it.
+        device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
         save_every: Seconds between saves of the state that a killed run resumes from.
         limit: Use about this many items of each split.
         seed: Fixes everything that is drawn at random.
@@ -113,9 +116,14 @@ def train_proto_roles(
         seed=seed,
         accumulation=accumulation,
         precision=precision,
+        device=device,
         save_every=save_every,
     )
-    reader: Any = (load_plain if mode == "full" else load_model)(model, tokenizer=tokenizer)
+    reader: Any = (
+        load_plain(model, tokenizer=tokenizer)
+        if mode == "full"
+        else load_model(model, tokenizer=tokenizer, device=device)
+    )
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
     with seeded(seed):
         if mode == "full":
@@ -145,11 +153,11 @@ def train_proto_roles(
     if isinstance(task, FrozenTask) and not run.result.exists():
         task.attach(pooled_features(reader, asked, readout.layer))
 
-    def conclude(history: History) -> ProtoRoleTraining:
+    def conclude(outcome: Outcome) -> ProtoRoleTraining:
         tables, metrics = _score(task, parts[0][0], parts[2][0], seed)
         skipped = sum(map(len, splits)) - len(items)
         return ProtoRoleTraining(
-            **training_fields(run, history, settings, schedule, **tables),
+            **training_fields(run, outcome, settings, schedule, **tables),
             metrics=metrics,
             warnings=skip_warnings(skipped, "items", TOO_LONG),
         )

@@ -1,5 +1,6 @@
 """`decompose`: split hidden states, and a next-token logit, into focus, other tokens and bias."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from srl_interp.engine.sentences import Sentence
 from srl_interp.hooks.rules import RULES, project, unstack
 from srl_interp.methods.decomposition import Health, join_stacks, load_for_rule, run_decomposition
 from srl_interp.models.model import Model
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Rule, SpecialPart
 from srl_interp.options.kinds import ModelSource, Phrase, Token
 from srl_interp.results.decomposition import Decomposition
@@ -33,8 +35,8 @@ def _focus_sets(sentence: Sentence, focus: Any) -> list[tuple[str, np.ndarray]]:
 def _target_token(model: Model, target: str | int | None, final: Tensor) -> int:
     if target is None:
         return int(model.unembed(final).argmax())
-    if isinstance(target, int) and 0 <= target < len(model.tokenizer):
-        return target
+    if isinstance(target, numbers.Integral) and 0 <= int(target) < len(model.tokenizer):
+        return int(target)
     # A word follows a space, and punctuation does not.
     (ids,) = model.tokenizer.encode_ids([f" {target}" if str(target)[:1].isalnum() else str(target)])
     if len(ids) != 1 or not isinstance(target, str):
@@ -44,6 +46,7 @@ def _target_token(model: Model, target: str | int | None, final: Tensor) -> int:
     return ids[0]
 
 
+@plain_torch()
 @torch.no_grad()
 def decompose(
     model: ModelSource,

@@ -6,9 +6,11 @@ import numpy as np
 import scipy.special
 
 from srl_interp.data.ratings import PROPERTIES, find_property
+from srl_interp.data.spans import clean_phrase
 from srl_interp.hooks.rules import RULES
 from srl_interp.methods.classifier import Classifier
 from srl_interp.methods.decomposition import Health
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Rule
 from srl_interp.options.kinds import ModelSource, Phrase
 from srl_interp.readouts.properties import contrast, is_predicted
@@ -18,6 +20,7 @@ from srl_interp.studies.setup import versions
 from srl_interp.support.errors import OptionError, caveats, check_choice
 
 
+@plain_torch()
 def explain(
     model: ModelSource,
     sentence: str,
@@ -55,9 +58,14 @@ def explain(
     check_choice("rule", rule, RULES)
     if predicate is None or argument is None:
         raise OptionError("explain needs predicate= and argument=, such as predicate='followed', argument='The dog'.")
+    if isinstance(sentence, str):  # as the classifier's training sentences were
+        predicate, argument, sentence = (clean_phrase(sentence, part) for part in (predicate, argument, sentence))
     classifier = Classifier.open(model, head, rule, device, dtype)
     plain = classifier.readout.read(classifier.model, sentence)
-    located = {name: plain.locate(phrase, name) for name, phrase in (("predicate", predicate), ("argument", argument))}
+    located = {
+        name: plain.locate(phrase, name, whole_words=True)
+        for name, phrase in (("predicate", predicate), ("argument", argument))
+    }
     if any(len(spans) != 1 for spans in located.values()):
         raise OptionError("The predicate and the argument are each one stretch of the sentence.")
     (verb,), (phrase,) = located.values()

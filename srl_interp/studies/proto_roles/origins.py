@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
+from srl_interp.data.examples import find_split
 from srl_interp.data.rating_corpus import load_ratings
 from srl_interp.data.ratings import PROPERTIES, PROTO_AGENT, PROTO_PATIENT, Item
 from srl_interp.engine.batching import map_rows
@@ -15,6 +16,7 @@ from srl_interp.hooks.rules import RULES
 from srl_interp.methods.classifier import Classifier, ask_items
 from srl_interp.methods.decomposition import Health
 from srl_interp.methods.rows import item_row
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Rule, Split, Subset
 from srl_interp.options.kinds import DataSource, ModelSource
 from srl_interp.readouts.properties import Asked, is_predicted
@@ -34,6 +36,7 @@ _GROUPS = {
 }
 
 
+@plain_torch()
 def contributions(
     model: ModelSource,
     *,
@@ -94,7 +97,7 @@ def contributions(
         for index, (item, growth) in enumerate(zip(items, health.growths[health.sound], strict=True))
         for side, part in enumerate(PARTS)
     )
-    options = {"data": ratings.describe(), "split": split, "rule": rule, "modifiers": modifiers}
+    options = {"data": ratings.describe(), "split": find_split(split), "rule": rule, "modifiers": modifiers}
     return Contributions(
         completeness_error=health.error,
         growth=health.growth,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
+from srl_interp.data.examples import find_split
 from srl_interp.data.rating_corpus import load_ratings
 from srl_interp.data.ratings import PROPERTIES, find_property
 from srl_interp.engine.encoding import TOO_LONG
@@ -14,6 +15,7 @@ from srl_interp.hooks.rules import RULES
 from srl_interp.methods.classifier import Classifier, ask_items
 from srl_interp.methods.decomposition import Health
 from srl_interp.methods.rows import item_row
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Rule, Split, Subset
 from srl_interp.options.kinds import DataSource, ModelSource
 from srl_interp.readouts.properties import contrast
@@ -27,6 +29,7 @@ from srl_interp.support.hashing import generator
 from srl_interp.support.progress import progress
 
 
+@plain_torch()
 def faithfulness(
     model: ModelSource,
     *,
@@ -114,7 +117,7 @@ def faithfulness(
         notes.append(f"{left} items were skipped: fewer than three words reach the head, or {TOO_LONG}.")
     options: dict[str, Any] = {
         "data": ratings.describe(),
-        "split": split,
+        "split": find_split(split),
         "property": PROPERTIES[index],
         "rules": rules,
     }

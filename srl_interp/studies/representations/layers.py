@@ -10,6 +10,7 @@ from srl_interp.methods.rows import example_row
 from srl_interp.methods.transfer import transfer_rows
 from srl_interp.models.loading import load_model
 from srl_interp.models.names import is_folder
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.options.protocols import Protocol
@@ -46,6 +47,7 @@ def _floor_warnings(rows: Sequence[dict[str, Any]], floors: Sequence[dict[str, A
     return warnings
 
 
+@plain_torch()
 def probe_layers(
     model: ModelSource,
     *,

@@ -10,6 +10,7 @@ from srl_interp.engine.encoding import Encoded
 from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.neuron_sets import group_neurons
 from srl_interp.methods.rows import example_row
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.options.protocols import Protocol
@@ -27,6 +28,7 @@ PER_ROLE = 5
 """The most neurons that contrast selects for one role in one block."""
 
 
+@plain_torch()
 def find_neurons(
     model: ModelSource,
     *,

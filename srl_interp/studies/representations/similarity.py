@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from srl_interp.data.examples import Example
+from srl_interp.data.examples import Example, find_split
+from srl_interp.data.identity import content_order, drop_repeats
 from srl_interp.data.sampling import sample
 from srl_interp.engine.encoding import TOO_LONG, encode
 from srl_interp.methods.recording import pool_layers
+from srl_interp.methods.samples import REPEATED
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.names import is_folder
+from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Split
 from srl_interp.options.kinds import DataSource, Preset
 from srl_interp.options.protocols import Protocol
@@ -32,6 +35,7 @@ def _pooled(model: Model, examples: Sequence[Example], protocol: Protocol) -> np
     return pool_layers(model, encode(model, examples)[0], "all" if protocol.positions == "all" else "after-first")
 
 
+@plain_torch()
 def cka(
     a: Any,
     b: Any = None,
@@ -72,7 +76,13 @@ def cka(
     along = b is None or (is_folder(run) and Path(run, "checkpoints").expanduser().is_dir())
     steps = list_checkpoints(run) if along else {}
     corpus = resolve_data(data, protocol)
-    asked = sample(corpus.filled_split(split), limit and check_count("limit", limit), "cka", seed)
+    distinct = drop_repeats(given := corpus.filled_split(split))
+    asked = sample(
+        distinct if corpus.as_published else sorted(distinct, key=content_order),
+        limit and check_count("limit", limit),
+        "cka",
+        seed,
+    )
     first, second = load_model(steps[min(steps)] if b is None else a), load_model(steps[max(steps)] if along else b)
     examples = _fitting(second, _fitting(first, asked))
     if len(examples) < 4:
@@ -94,13 +104,14 @@ def cka(
             for j, y in enumerate(other)
         ]
     warnings = list(skip_warnings(len(asked) - len(examples), "questions", TOO_LONG))
+    warnings += [*corpus.notes, *skip_warnings(len(given) - len(distinct), "questions", REPEATED)]
     warnings += [note for model in (first, second) for note in processing_warnings(model)]
     if not debiased and len(examples) < 2 * max(first.d_model, second.d_model):
         warnings.append("Biased CKA is inflated when the examples are as few as this for the width.")
     models = {"model": first.describe(), "other_model": second.describe()}
     options: dict[str, Any] = {
         "data": corpus.describe(),
-        "split": split,
+        "split": find_split(split),
         "limit": limit,
         "seed": seed,
         "debiased": debiased,

@@ -1,0 +1,76 @@
+"""What counts as the same sentence, and as the same piece of evidence. Everything that tells rows apart asks here."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from .examples import Example
+from .spans import clean_text
+
+_TREEBANK = {"``": '"', "''": '"', "-lrb-": "(", "-rrb-": ")", "…": "...", "–": "-", "—": "-"}
+_RESPELLED = re.compile("|".join(map(re.escape, _TREEBANK)))
+
+
+def _squeezed(text: str) -> str:
+    folded = unicodedata.normalize("NFKC", clean_text(text)).casefold()
+    return "".join(_RESPELLED.sub(lambda match: _TREEBANK[match[0]], folded).split())
+
+
+@lru_cache(maxsize=1 << 17)
+def text_key(text: str) -> str:
+    """The same for texts that differ only in letter case, spacing, the style of quotes or a final full stop.
+
+    Other punctuation counts, since a comma can be all that two conditions of an experiment differ in.
+    """
+    return _squeezed(text).rstrip(".。")
+
+
+def question_key(example: Example) -> tuple[object, ...]:
+    """The same for rows that ask one question of one sentence, and give it one answer and one role."""
+    spans = example.answers[0], example.predicate_span or (0, 0)
+    places = [len(text_key(example.sentence[:edge])) for span in spans for edge in span]
+    return text_key(example.sentence), text_key(example.question).rstrip("?"), example.role, *places
+
+
+def content_order(example: Example) -> tuple[object, ...]:
+    """A sort key that puts the same rows in the same order, whatever order they came in."""
+    place = example.answers, example.predicate_span or ()
+    return example.sentence, example.question, *place, example.role, example.item or "", str(example.extra)
+
+
+def drop_repeats(examples: Sequence[Example]) -> tuple[Example, ...]:
+    """One row for each question, in the rows' order. Of several spellings, the sentence's commonest is kept."""
+    copies, spellings = defaultdict(list), Counter(example.sentence for example in examples)
+    for example in examples:
+        copies[question_key(example)].append(example)
+    kept = {id(min(own, key=lambda e: (-spellings[e.sentence], content_order(e)))) for own in copies.values()}
+    return tuple({id(example): example for example in examples if id(example) in kept}.values())
+
+
+def link_units(rows: Iterable[tuple[str | None, str]]) -> list[str]:
+    """For each (item, sentence), the name of what is split and resampled as a whole.
+
+    That is the item, else the sentence. Items that share a sentence are one unit, so that no sentence can land on two
+    sides of a split, or count twice in an interval.
+    """
+    named = [(sentence if item is None else item, text_key(sentence)) for item, sentence in rows]
+    parents: dict[str, str] = {}
+
+    def root(unit: str) -> str:
+        while (parent := parents.get(unit, unit)) != unit:
+            parents[unit] = parents.get(parent, parent)
+            unit = parents[unit]
+        return unit
+
+    owners: dict[str, str] = {}
+    for unit, sentence in named:
+        low, high = sorted((root(unit), root(owners.setdefault(sentence, unit))))
+        parents[high] = low
+    return [root(unit) for unit, _ in named]
+
+
+def units_of(examples: Iterable[Example]) -> list[str]:
+    """`link_units` of these examples."""
+    return link_units((example.item, example.sentence) for example in examples)
