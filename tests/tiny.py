@@ -13,6 +13,9 @@ import srl_interp as si
 from srl_interp.models.conversion import has_hooked_transformer
 
 FAMILIES = ("gpt2", "pythia", "roberta", "custom")
+NEWER = ("llama", "qwen2", "qwen3", "gemma2", "gemma3", "bert", "xlm-roberta")
+ENCODERS = {"roberta": "Roberta", "bert": "Bert", "xlm-roberta": "XLMRoberta"}
+GATED = {"llama": "Llama", "qwen2": "Qwen2", "qwen3": "Qwen3", "gemma2": "Gemma2", "gemma3": "Gemma3"}
 LAYERS, WIDTH, HEADS, NEURONS = 3, 32, 4, 128
 needs_bridge = pytest.mark.skipif(has_hooked_transformer(), reason="needs TransformerLens 4")
 
@@ -25,8 +28,9 @@ def pairs():
 @cache
 def tokenizer(family):
     texts = sorted({text for example in pairs().examples for text in (example.sentence, example.question)})
-    if family == "custom":
+    if family in ("custom", "bert"):
         special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+        special |= {"mask_token": "[MASK]"} if family == "bert" else {}
         words = sorted({word for text in texts for word in text.lower().replace(",", "").strip(".?").split()})
         letters = "abcdefghijklmnopqrstuvwxyz"
         pieces = [
@@ -45,7 +49,8 @@ def tokenizer(family):
         backend.normalizer, backend.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
     else:
         roberta = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "mask_token": "<mask>"}
-        special = roberta if family == "roberta" else {"eos_token": "<|endoftext|>"}
+        special = roberta if family in ENCODERS else {"eos_token": "<|endoftext|>"}
+        special |= {"bos_token": "<bos>"} if family in ("llama", "gemma2", "gemma3") else {}
         backend = Tokenizer(models.BPE())
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -58,21 +63,31 @@ def tokenizer(family):
 
 def module(family, seed=0, dropout=0.0, context=96, layers=LAYERS):
     """Biases and norms are random too: their defaults would hide bugs."""
-    if family == "roberta" and has_hooked_transformer():
-        pytest.skip("RoBERTa needs TransformerLens 4")
+    if family in ENCODERS and has_hooked_transformer():
+        pytest.skip("an encoder needs TransformerLens 4")
     shared = {"vocab_size": len(tokenizer(family)), "bos_token_id": 0, "eos_token_id": 0, "num_hidden_layers": layers}
     shared |= {"hidden_size": WIDTH, "num_attention_heads": HEADS, "max_position_embeddings": context}
     torch.manual_seed(seed)
     if family == "pythia":
         config = transformers.GPTNeoXConfig(intermediate_size=NEURONS, hidden_dropout=dropout, **shared)
         model = transformers.GPTNeoXForCausalLM(config)
-    elif family == "roberta":
+    elif family in ENCODERS:
         drops = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
-        model = transformers.RobertaForMaskedLM(
-            transformers.RobertaConfig(intermediate_size=NEURONS, **drops, **shared)
-        )
-    elif family == "llama":
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(intermediate_size=NEURONS, **shared))
+        kind = getattr(transformers, f"{ENCODERS[family]}ForMaskedLM")
+        model = kind(kind.config_class(intermediate_size=NEURONS, **drops, **shared))
+    elif family in GATED:
+        shared |= {
+            "intermediate_size": NEURONS,
+            "num_key_value_heads": 2,
+            "head_dim": 16,
+            "attn_implementation": "eager",
+        }
+        if family == "gemma2":
+            shared |= {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0, "query_pre_attn_scalar": 4}
+        if family == "gemma3":
+            shared |= {"layer_types": [("sliding_attention", "full_attention")[n % 2] for n in range(layers)]}
+        kind = getattr(transformers, f"{GATED[family]}ForCausalLM")
+        model = kind(kind.config_class(**shared))
     else:
         drops = dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), dropout)
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**drops, **shared))
@@ -94,12 +109,12 @@ def save(family, folder, **options):
 
 def projections(model, block):
     """The output projections of a plain model's MLP and attention. Their inputs are the neurons and the heads."""
+    kind = "roberta" if model.config.model_type in ENCODERS else model.config.model_type
     blocks, mlp, attention = {
         "gpt2": ("h", "mlp.c_proj", "attn.c_proj"),
         "gpt_neox": ("layers", "mlp.dense_4h_to_h", "attention.dense"),
         "roberta": ("encoder.layer", "output.dense", "attention.output.dense"),
-        "llama": ("layers", "mlp.down_proj", "self_attn.o_proj"),
-    }[model.config.model_type]
+    }.get(kind, ("layers", "mlp.down_proj", "self_attn.o_proj"))
     return [model.base_model.get_submodule(f"{blocks}.{block}.{path}") for path in (mlp, attention)]
 
 
@@ -128,7 +143,11 @@ def setter(indices, values=0.0, start=0):
 def hidden_states(model, ids):
     """One unpadded input through the plain model: [layer, position, width]."""
     tokens = torch.as_tensor(ids, dtype=torch.long)[None]
-    output = model.base_model(input_ids=tokens, attention_mask=torch.ones_like(tokens), output_hidden_states=True)
+    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    if model.config.model_type == "bert":
+        first = [*tokens[0].tolist(), separator := tokenizer("bert").sep_token_id].index(separator)
+        inputs["token_type_ids"] = (torch.arange(len(ids)) > first)[None].long()
+    output = model.base_model(**inputs, output_hidden_states=True)
     return torch.cat([*output.hidden_states[:-1], output.last_hidden_state])
 
 

@@ -1,5 +1,6 @@
 """Batches of similar length under a token budget, halved when memory runs out."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,17 +8,20 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from torch import Tensor
 
-from srl_interp.models.model import Mask, Tokens
+from srl_interp.models.model import Mask, Model, Tokens
 from srl_interp.models.torch_state import is_out_of_memory
-from srl_interp.support.errors import ModelError
+from srl_interp.support.errors import ModelError, OptionError
 from srl_interp.support.progress import progress
 
 from .encoding import Encoded
 
 TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
+MOST_TOKENS = 1 << 16
+BUDGET_VARIABLE = "SRL_INTERP_TOKEN_BUDGET"
+HostMask = Bool[np.ndarray, "batch position"]
 
 T = TypeVar("T")
 
@@ -40,32 +44,46 @@ class Batch:
     items: Sequence[Encoded]
     tokens: Tokens
     mask: Mask
-    _numbers: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False)
+    sums: dict[int, Tensor] = field(default_factory=dict, init=False, repr=False)
+    """The sum of all states seen at each layer, which is not finite if any of them was not."""
+    _placed: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, items: Sequence[Encoded], padding: int, device: torch.device | str = "cpu") -> "Batch":
         return cls(items, *pad([item.ids for item in items], padding, device))
 
-    def between(self, bounds: Sequence[tuple[int, int]]) -> Mask:
-        """For each row, the positions from a first to a last, both included."""
-        limits = torch.tensor(bounds, device=self.tokens.device)
-        position = torch.arange(self.tokens.shape[1], device=self.tokens.device)
+    def placed(self, name: Hashable, compute: Callable[[], np.ndarray]) -> Tensor:
+        """An array about this batch, on the device. It is worked out once for each `name`."""
+        if name not in self._placed:
+            self._placed[name] = torch.from_numpy(compute()).to(self.tokens.device)
+        return self._placed[name]
+
+    def _between(self, bounds: Sequence[tuple[int, int]]) -> HostMask:
+        limits, position = np.array(bounds), np.arange(self.tokens.shape[1])
         return (position >= limits[:, :1]) & (position <= limits[:, 1:])
 
+    def between(self, bounds: Sequence[tuple[int, int]]) -> Mask:
+        """For each row, the positions from a first to a last, both included."""
+        return torch.from_numpy(self._between(bounds)).to(self.tokens.device)
+
     def numbered(self, name: Hashable, number: Callable[[Encoded], int]) -> Int[Tensor, " batch"]:
-        """A number for each example, on the device. It is worked out once for each `name`."""
-        if name not in self._numbers:
-            self._numbers[name] = torch.tensor([number(item) for item in self.items], device=self.tokens.device)
-        return self._numbers[name]
+        """A number for each example, on the device."""
+        return self.placed(("number", name), lambda: np.array([number(item) for item in self.items], np.int64))
+
+    def watched(self, state: Tensor, layer: int) -> Tensor:
+        """The state in at least float32, noted in `sums`. Nothing waits for the device."""
+        state = state.to(torch.promote_types(state.dtype, torch.float32))
+        self.sums[layer] = state.detach().sum() + self.sums.get(layer, 0)
+        return state
 
     @property
     def starts(self) -> Int[Tensor, " batch"]:
         """The position of each sentence's first token."""
         return self.numbered("start", lambda item: item.start)
 
-    @cached_property
+    @property
     def sentence(self) -> Mask:
-        return self.between([(item.start, item.start + item.size - 1) for item in self.items])
+        return self.positions("sentence")
 
     @cached_property
     def gold(self) -> Int[Tensor, "batch 2"]:
@@ -74,14 +92,23 @@ class Batch:
 
     def positions(self, name: str) -> Mask:
         """The positions that the option `positions` names, never including padding."""
-        if name == "all":
-            return self.mask
-        if name == "sentence":
-            return self.sentence
-        return self.between([_bounds(item, name) for item in self.items])
+        return self.mask if name == "all" else self.placed(("positions", name), lambda: self.host_positions(name))
+
+    def host_positions(self, name: str) -> HostMask:
+        """The same on the host. "predicting" names those at which the model's own prediction is wanted."""
+        if name != "predicting":
+            return self._between([_bounds(item, name) for item in self.items])
+        mask = np.zeros(self.tokens.shape, bool)
+        for row, item in zip(mask, self.items, strict=True):
+            row[item.predicts[0] if item.predicts else []] = True
+        return mask
 
 
 def _bounds(item: Encoded, name: str) -> tuple[int, int]:
+    if name == "all":
+        return 0, len(item) - 1
+    if name == "sentence":
+        return item.start, item.start + item.size - 1
     if name == "after-first":
         return 1, len(item) - 1
     if name == "question":
@@ -90,8 +117,23 @@ def _bounds(item: Encoded, name: str) -> tuple[int, int]:
     return (item.start + tokens[0], item.start + tokens[1]) if tokens else (0, -1)
 
 
-def token_budget(device: torch.device) -> int:
-    return TOKEN_BUDGETS.get(device.type, 4096)
+def token_budget(device: torch.device, bytes_per_token: int | None = None) -> int:
+    """The most tokens in one pass: the user's choice, or on a GPU a power of two that fills half its free memory."""
+    if asked := os.environ.get(BUDGET_VARIABLE):
+        if not asked.isdecimal() or not int(asked):
+            raise OptionError(f"{BUDGET_VARIABLE} must be a whole number of tokens, such as 8192, not {asked!r}.")
+        return int(asked)
+    if device.type != "cuda" or not bytes_per_token:
+        return TOKEN_BUDGETS.get(device.type, 4096)
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    fitting = (torch.cuda.mem_get_info(device)[0] + idle) // 2 // bytes_per_token
+    return min(MOST_TOKENS, 1 << max(8, fitting.bit_length() - 1))
+
+
+def model_budget(model: Model) -> int:
+    """The token budget of a model's passes, which may keep some activations of every block."""
+    kept = (model.n_layers + 6) * (model.d_mlp + 4 * model.d_model)
+    return token_budget(model.device, kept * max(4, model.dtype.itemsize))
 
 
 def group_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
@@ -110,14 +152,20 @@ def group_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
 
 
 def map_rows(
-    rows: Sequence[Sized], work: Callable[[list[int]], T], device: torch.device, label: str, *, weight: int = 1
+    rows: Sequence[Sized],
+    work: Callable[[list[int]], T],
+    device: torch.device,
+    label: str,
+    *,
+    weight: int = 1,
+    budget: int | None = None,
 ) -> Iterator[tuple[list[int], T]]:
     """Run `work` on groups of row numbers. `weight` shrinks the groups for work that needs more memory a token.
 
     `work` must change nothing outside itself, since it runs again on each half of a group that ran out of memory.
     """
     lengths = [len(row) for row in rows]
-    pending = group_by_length(lengths, token_budget(device) // weight)[::-1]
+    pending = group_by_length(lengths, (budget or token_budget(device)) // weight)[::-1]
     ceiling = float("inf")
     with progress(label, total=sum(lengths)) as bar:
         while pending:

@@ -24,6 +24,9 @@ Arrays = dict[str, np.ndarray]
 VERSION = 2
 """Raise this when the meaning of an entry changes."""
 DEFAULT_GB = 4.0
+_HEADER = 1024
+_ROOM: dict["Cache", int] = {}
+"""The bytes that this process may write to each cache before it looks at the folder again."""
 
 
 def _checksum(name: str, arrays: Mapping[str, np.ndarray]) -> str:
@@ -79,7 +82,10 @@ class Cache:
                 save_file(arrays, scratch, metadata={"checksum": _checksum(path.name, arrays)})
         except StorageError:
             warn(f"The cache at {self.folder} cannot be written, so this run goes on without it.")
-        self._trim()
+        # The folder is listed only when the room that it last had is used up, or a share of it if others may write.
+        _ROOM[self] = _ROOM.get(self, 0) - sum(array.nbytes for array in arrays.values()) - _HEADER
+        if _ROOM[self] < 0:
+            _ROOM[self] = min(self.limit - self._trim(), self.limit // 16)
 
     def fetch(self, kind: str, key: Any, compute: Callable[[], Arrays]) -> Arrays:
         if (arrays := self.get(kind, key)) is None:
@@ -95,15 +101,19 @@ class Cache:
                 found.append((path, path.stat()))
         return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
 
-    def _trim(self) -> None:
-        total = 0
+    def _trim(self) -> int:
+        """Remove what exceeds the limit, and give the size of the rest."""
+        total = kept = 0
         for path, status in self.entries():
             total += status.st_size
             if total > self.limit:
                 remove(path)
+            else:
+                kept = total
         for path, status in self.entries(f".*{PARTIAL}"):  # left by a process that was killed
             if time.time() - status.st_mtime > 3600:
                 remove(path)
+        return kept
 
     def clear(self) -> None:
         Cache(self.folder, -1)._trim()

@@ -94,3 +94,9 @@ def hash_items(items: Iterable[Encoded]) -> str:
 
 def _labels(example: Example) -> tuple[object, ...]:
     return example.id, example.answers, example.role, example.item, example.implied_predicate
+
+
+def bare_tokens(ids: Sequence[int] | np.ndarray) -> Encoded:
+    """Tokens that stand for no question, so that they can be batched like one."""
+    example = Example(sentence="", question="", answers=((0, 0),), role="", sentence_id="")
+    return Encoded(example, np.asarray(ids, np.int32), 0, np.zeros((len(ids), 2), np.int32), (0, 0))

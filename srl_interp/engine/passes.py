@@ -1,6 +1,7 @@
 """Partial passes: stop at the layer read, and resume each edit at the first block that it changes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import torch
@@ -10,51 +11,109 @@ from srl_interp.hooks.collection import collect
 from srl_interp.models.model import Hook, Model, States
 from srl_interp.support.errors import ModelError
 
-from .batching import Batch, map_rows
-from .edits import Edit
+from .batching import Batch, map_rows, model_budget
+from .edits import Edit, TokenEdit
 from .encoding import Encoded
+from .fused_passes import FusedPass, fused_parts
 
 T = TypeVar("T")
+Watch = tuple[str, Sequence[int], dict[int, Tensor]]
+"""A site, some blocks, and the store that gets their activations."""
+
+
+def _require_finite(model: Model, sums: Mapping[int, Tensor]) -> None:
+    """A NaN must stop the run, since it would decode to a plausible span."""
+    finite = torch.stack(list(sums.values())).isfinite().tolist() if sums else []
+    if broken := [layer for layer, sound in zip(sums, finite, strict=True) if not sound]:
+        cure = "Load it with dtype='float32'." if model.dtype.itemsize < 4 else "Check its weights and your hooks."
+        raise ModelError(f"{model.name} gave NaN or infinite values at layer {min(broken)} in {model.dtype}. {cure}")
+
+
+def checked(model: Model, state: States, layer: int) -> States:
+    """The state in at least float32, if it is finite. This waits for the device."""
+    state = state.to(torch.promote_types(state.dtype, torch.float32))
+    _require_finite(model, {layer: state.detach().sum()})
+    return state
+
+
+def _batching_lengths(items: Sequence[Encoded]) -> list[range]:
+    """An item's sentences count as long as its longest when their own tokens are scored, to share a batch."""
+    longest: dict[object, int] = {}
+    kin = [item.example.item if item.predicts and item.example.item else index for index, item in enumerate(items)]
+    for name, item in zip(kin, items, strict=True):
+        longest[name] = max(len(item), longest.get(name, 0))
+    return [range(longest[name]) for name in kin]
 
 
 def map_batches(
     model: Model, items: Sequence[Encoded], work: Callable[[Batch], T], label: str, *, weight: int = 1
 ) -> Iterator[tuple[list[int], T]]:
-    """Run `work` on batches, without gradients, and yield its values with the batches' row numbers."""
+    """Run `work` on batches, without gradients, and yield its values with the batches' row numbers.
+
+    The states that the batches watched are checked after the first batch and after the last.
+    """
+    sums: dict[int, Tensor] = {}
 
     @torch.no_grad()
     def run(rows: list[int]) -> T:
-        return work(Batch.of([items[row] for row in rows], model.tokenizer.padding, model.device))
+        batch = Batch.of([items[row] for row in rows], model.tokenizer.padding, model.device)
+        value = work(batch)
+        sums.update({layer: 0 * total + sums.get(layer, 0) for layer, total in batch.sums.items()})
+        return value
 
-    return map_rows(items, run, model.device, label, weight=weight)
-
-
-def checked(model: Model, state: States, layer: int) -> States:
-    """The state in at least float32. A NaN must stop the run, since it would decode to a plausible span."""
-    state = state.to(torch.promote_types(state.dtype, torch.float32))
-    if not torch.isfinite(state.sum()):
-        cure = "Load it with dtype='float32'." if model.dtype.itemsize < 4 else "Check its weights and your hooks."
-        raise ModelError(f"{model.name} gave NaN or infinite values at layer {layer} in {model.dtype}. {cure}")
-    return state
-
-
-def read_layers(model: Model, batch: Batch, layers: Sequence[int], hooks: Sequence[Hook] = ()) -> dict[int, States]:
-    """The states at several layers, from one pass that stops at the highest."""
-    top = max(layers)
-    after: dict[int, Tensor] = {}
-    before: dict[int, Tensor] = {}
-    readers = collect(model, "residual", [layer - 1 for layer in layers if 0 < layer < top], after)
-    readers += collect(model, "input", [0] if top and 0 in layers else [], before)
-    last = model.run(batch.tokens, batch.mask, hooks=[*hooks, *readers], layer=top)
-    states = {**before, **{block + 1: state for block, state in after.items()}, top: last}
-    return {layer: checked(model, states[layer], layer) for layer in layers}
+    batches = map_rows(_batching_lengths(items), run, model.device, label, weight=weight, budget=model_budget(model))
+    for number, done in enumerate(batches):
+        if not number:
+            _require_finite(model, sums)
+        yield done
+    _require_finite(model, sums)
 
 
-def run_edits(model: Model, batch: Batch, layer: int, edits: Sequence[Edit | None]) -> Iterator[States]:
-    """The state at `layer` under each edit; None is the unedited model.
+def read_layers(
+    model: Model,
+    batch: Batch,
+    layers: Sequence[int],
+    hooks: Sequence[Hook] = (),
+    *,
+    watch: Sequence[Watch] = (),
+    reads: str = "all",
+) -> dict[int, States]:
+    """The states at several layers, from one pass that stops at the highest.
 
-    One unedited pass supplies the residuals that the edits resume from, and goes no higher than it must.
+    Only at the positions that `reads` names are they sure to mean something.
     """
+    top = max(layers)
+    if not hooks and (parts := fused_parts(model)):
+        stores = defaultdict(list)
+        for site, blocks, store in watch:
+            for block in blocks:
+                stores[site, block].append(store)
+        states = FusedPass(model, parts, batch, top, "all" if watch else reads).states(layers, stores)
+    else:
+        after: dict[int, Tensor] = {}
+        before: dict[int, Tensor] = {}
+        below = ("residual", [layer - 1 for layer in layers if 0 < layer < top], after)
+        watch = [*watch, below, ("input", [0] if top and 0 in layers else [], before)]
+        readers = [hook for own in watch for hook in collect(model, *own)]
+        last = model.run(batch.tokens, batch.mask, hooks=[*hooks, *readers], layer=top)
+        states = {**before, **{block + 1: state for block, state in after.items()}, top: last}
+    return {layer: batch.watched(states[layer], layer) for layer in layers}
+
+
+def run_edits(
+    model: Model, batch: Batch, layer: int, edits: Sequence[Edit | None], reads: str = "all"
+) -> Iterator[States]:
+    """The state at `layer` under each edit, at the positions that `reads` names. None is the unedited model."""
+    simple = [edit for edit in edits if edit is None or (isinstance(edit, TokenEdit) and max(edit.blocks) < layer)]
+    if layer and len(simple) == len(edits) and (parts := fused_parts(model)):
+        states = FusedPass(model, parts, batch, layer, reads, [edit for edit in simple if edit]).edited(simple)
+    else:
+        states = _resume_each(model, batch, layer, edits)
+    return (batch.watched(state, layer) for state in states)
+
+
+def _resume_each(model: Model, batch: Batch, layer: int, edits: Sequence[Edit | None]) -> Iterator[States]:
+    """Through TransformerLens's blocks. One unedited pass supplies the residuals that the edits resume from."""
     starts = {edit.first_block for edit in edits if edit is not None} - {0}
     wanted = sorted(starts | ({layer} if None in edits else set()))
     clean = read_layers(model, batch, wanted) if wanted else {}
@@ -65,5 +124,4 @@ def run_edits(model: Model, batch: Batch, layer: int, edits: Sequence[Edit | Non
         start = edit.first_block
         # The copy keeps a user's in-place hook from changing what later edits resume from.
         resume = (start, clean[start].to(model.dtype, copy=True)) if start else None
-        state = model.run(batch.tokens, batch.mask, hooks=edit.hooks(model, batch), layer=layer, resume=resume)
-        yield checked(model, state, layer)
+        yield model.run(batch.tokens, batch.mask, hooks=edit.hooks(model, batch), layer=layer, resume=resume)

@@ -21,8 +21,8 @@ from .passes import map_batches, read_layers, run_edits
 Evidence = Mapping[str, Tensor]
 """Named values for a batch, whose last axis runs over its examples."""
 Read = Callable[[States, Batch], Evidence]
-EDITS_AT_ONCE = 32
-"""Evidence is cached after this many edits, so that an interrupted run loses no more."""
+EDITS_AT_ONCE = 64
+"""On a CPU, evidence is cached after this many edits, so that an interrupted run loses no more."""
 
 
 class Runner:
@@ -44,26 +44,28 @@ class Runner:
         read: Read,
         label: str,
         key: Any = None,
+        reads: str = "all",
     ) -> list[Arrays]:
         """What `read` makes of the state at `layer` under each edit, where None is the unedited model.
 
-        `key` describes `read`, for the cache. Without one nothing is cached.
+        `key` describes `read`, for the cache. Without one nothing is cached. `reads` names the positions that it uses.
         """
         base = self.key(items, layer, key)
         parts = ["unedited" if edit is None else edit.key() for edit in edits]
         keys = {index: [*base, part] for index, part in enumerate(parts) if key is not None and part is not None}
         found = {index: hit for index, own in keys.items() if (hit := self.cache.get("evidence", own))}
-        while some := [index for index in range(len(edits)) if index not in found][:EDITS_AT_ONCE]:
-            found |= zip(some, self._run(items, layer, [edits[index] for index in some], read, label), strict=True)
+        at_once = EDITS_AT_ONCE if self.model.device.type == "cpu" else None
+        while some := [index for index in range(len(edits)) if index not in found][:at_once]:
+            found |= zip(some, self._run(items, layer, [edits[i] for i in some], read, label, reads), strict=True)
             for index in keys.keys() & some:
                 self.cache.put("evidence", keys[index], found[index])
         return [found[index] for index in range(len(edits))]
 
     def _run(
-        self, items: Sequence[Encoded], layer: int, edits: Sequence[Edit | None], read: Read, label: str
+        self, items: Sequence[Encoded], layer: int, edits: Sequence[Edit | None], read: Read, label: str, reads: str
     ) -> list[Arrays]:
         def work(batch: Batch) -> list[Evidence]:
-            return [read(state, batch) for state in run_edits(self.model, batch, layer, edits)]
+            return [read(state, batch) for state in run_edits(self.model, batch, layer, edits, reads)]
 
         return gather(map_batches(self.model, items, work, label))
 

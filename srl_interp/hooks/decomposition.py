@@ -11,10 +11,10 @@ from torch import Tensor
 
 from srl_interp.models.backends import backend_of
 from srl_interp.models.model import Hook, Mask
-from srl_interp.models.wiring import Bias, Nonlinear, Norm, Shared, Step, Wiring
+from srl_interp.models.wiring import Bias, Gated, Nonlinear, Norm, Shared, Step, Wiring
 from srl_interp.support.errors import OptionError, check_choice
 
-from .rules import RULES, normalise, project, secant_slope, split
+from .rules import RULES, normalise, project, secant_slope, split, split_gated
 from .sites import bind, unwrap
 
 Focus = Bool[Tensor, "focus batch position"]
@@ -34,6 +34,14 @@ def _pair(step: Nonlinear, rewrite: Callable[[Tensor, Tensor], Tensor]) -> list[
     """Keep a step's input, and rewrite its output from that input and the model's own output."""
     kept: list[Tensor] = []
     return [_hook(step.read, kept.append), _hook(step.write, lambda value: rewrite(kept.pop(), value))]
+
+
+def _triple(step: Gated, rewrite: Callable[[Tensor, Tensor, Tensor], Tensor]) -> list[Hook]:
+    """Keep a gated step's two inputs, and rewrite its output from them and the model's own output."""
+    gates: list[Tensor] = []
+    linear: list[Tensor] = []
+    write = _hook(step.write, lambda value: rewrite(gates.pop(), linear.pop(), value))
+    return [_hook(step.gate, gates.append), _hook(step.linear, linear.append), write]
 
 
 def decompose_states(
@@ -91,6 +99,11 @@ def decompose_states(
             rows[: shape[1]] = after[: shape[1]]
         return rows
 
+    def apply_gated(step: Gated, gates: Tensor, linear: Tensor, after: Tensor) -> Tensor:
+        rows = split_gated(gates.unflatten(0, shape), linear.unflatten(0, shape), step.function, rule).view(after.shape)
+        rows[: shape[1]] = after[: shape[1]]
+        return rows
+
     def drop_bias(step: Bias, value: Tensor) -> Tensor:
         value[2 * shape[1] :] -= step.value.view(value.shape[2:])
         return value
@@ -108,6 +121,8 @@ def decompose_states(
     for step in _steps(wiring, layer):
         if isinstance(step, Nonlinear):
             hooks += _pair(step, partial(apply, step))
+        elif isinstance(step, Gated):
+            hooks += _triple(step, partial(apply_gated, step))
         elif isinstance(step, Shared):
             hooks += [_hook(step.entry, lambda value: value[: shape[1]])] if step.entry else []
             hooks.append(_hook(step.site, share))
@@ -148,10 +163,16 @@ def linearise(model: Any, *, layer: int | None = None) -> list[Hook]:
         value = apply_linearised(before, step.function)
         return (value @ step.then[0] + step.then[1] if step.then else value).view(after.shape)
 
+    def apply_gated(step: Gated, gates: Tensor, linear: Tensor, after: Tensor) -> Tensor:
+        opened = apply_linearised(gates, step.function)
+        return (opened * linear.detach() + opened.detach() * linear) / 2
+
     hooks = []
     for step in _steps(backend_of(unwrap(model)).wiring(), layer):
         if isinstance(step, Nonlinear):
             hooks += _pair(step, partial(apply, step))
+        elif isinstance(step, Gated):
+            hooks += _triple(step, partial(apply_gated, step))
         elif isinstance(step, Shared):
             hooks.append(_hook(step.site, Tensor.detach))
     return hooks

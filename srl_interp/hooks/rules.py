@@ -54,6 +54,8 @@ def secant_slope(z: Tensor, function: Function) -> Tensor:
 
 def normalise(value: Tensor, z: Tensor, norm: Norm) -> Tensor:
     """A norm without its shift, dividing by the scale of z: a linear map of `value`."""
+    if not norm.centred:
+        return value * ((z.square().mean(-1, keepdim=True) + norm.eps).rsqrt() * norm.weight)
     scale = (z.var(-1, unbiased=False, keepdim=True) + norm.eps).rsqrt()
     return (value - value.mean(-1, keepdim=True)) * (scale * norm.weight)
 
@@ -69,6 +71,19 @@ def split(rows: Stack, function: Norm | Function, rule: str, own: Stack | None =
         out[:2] += function.bias
         return out
     return rows * secant_slope(rows[0], function) if rule == "secant" else bias_first(rows, function, own)
+
+
+def split_gated(gates: Stack, linear: Stack, function: Function, rule: str) -> Stack:
+    """The parts of f(gate) × linear.
+
+    Under `stable` and `paper` the product is one function of both inputs, and is split like an activation. `secant`
+    holds each factor fixed for the other, and gives each half of the product.
+    """
+    if rule == "secant":
+        return (gates * secant_slope(gates[0], function) * linear[0] + linear * function(gates[0])) / 2
+    out = torch.empty_like(gates)
+    out[0] = function(gates[0]) * linear[0]
+    return bias_first(torch.stack([gates, linear], -2), lambda both: function(both[..., 0, :]) * both[..., 1, :], out)
 
 
 def project(rows: Stack, weight: Float[Tensor, "width out"], bias: Float[Tensor, " out"] | None) -> Stack:

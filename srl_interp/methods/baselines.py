@@ -1,5 +1,6 @@
 """What a readout has to beat: rules that use no model, and the same readout on an untrained model."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,7 @@ def twin_scores(experiment: Experiment, items: Sequence[Encoded]) -> Values | No
 
     fit = [vars(experiment.protocol), hash_items(experiment.samples.fitted), experiment.layer, experiment.seed]
     scores = experiment.cache.fetch("twin", experiment.runner.key(items, fit), compute)
+    gc.collect()  # a TransformerLens model refers to itself, so only this frees the twin's weights
     values: Values = scores[experiment.kind.shown.name].mean(0)
     return values
 

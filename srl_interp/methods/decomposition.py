@@ -154,4 +154,4 @@ def gradient_times_input(
         state = model.run(tokens, mask, hooks=hooks, layer=layer)
         state = apply_linearised(kept[1], norm) if norm else state
         (gradient,) = torch.autograd.grad(score(checked(model, state, layer)).sum(), kept[0])
-    return (gradient * (kept[0] if secant else wiring.token_table[tokens]).detach()).sum(-1)
+    return (gradient * (kept[0] if secant else wiring.embed(tokens)).detach()).sum(-1)

@@ -158,7 +158,7 @@ class Experiment:
     ) -> list[Scores]:
         """The readout's scores under each edit; None is the unedited model."""
         readout = readout or self.readout
-        evidence = self.runner.run(items, self.layer, edits, readout.evidence, label, readout.key())
+        evidence = self.runner.run(items, self.layer, edits, readout.evidence, label, readout.key(), readout.reads)
         # Scoring takes the edits for further seeds, so that its work on each question is done once.
         scores = readout.score(join_seeds(evidence), items)
         parts = {name: np.split(values, len(edits)) for name, values in scores.items()}

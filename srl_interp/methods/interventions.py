@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from srl_interp.engine.batching import Batch
-from srl_interp.engine.edits import Edit
+from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.hooks.overwriting import ablate_site
 from srl_interp.models.model import Hook, Model
 from srl_interp.support.hashing import digest, generator
@@ -19,7 +19,7 @@ from .recording import Profile
 
 
 @dataclass(frozen=True, eq=False)
-class Intervention(Edit):
+class Intervention(TokenEdit):
     """An edit that overwrites activations. `coordinates` maps a block to some of `site`'s, or to None for all."""
 
     site: str
@@ -31,8 +31,15 @@ class Intervention(Edit):
     in_place: bool = False
 
     @property
-    def first_block(self) -> int:
-        return min(self.coordinates)
+    def blocks(self) -> list[int]:
+        return list(self.coordinates)
+
+    def columns(self, block: int) -> Sequence[int] | None:
+        return self.coordinates[block]
+
+    @property
+    def ignores_examples(self) -> bool:
+        return super().ignores_examples and self.method != "resample"
 
     def _values(self, block: int) -> np.ndarray:
         """The rows that replacements are drawn from: a zero, the mean, or the bank of training tokens."""
@@ -46,19 +53,32 @@ class Intervention(Edit):
         values = [digest(self._values(block)) for block in self.coordinates]
         return [self.site, dict(self.coordinates), self.method, self.positions, self.seed, values]
 
-    def replacement(self, block: int, batch: Batch) -> Tensor:
-        values = torch.from_numpy(self._values(block)).to(batch.tokens.device)
+    @cached_property
+    def _placed(self) -> dict[tuple[int, torch.device], Tensor]:
+        return {}
+
+    def replacement(self, block: int, batch: Batch, lay: Lay = lambda same: same) -> Tensor:
+        """What the coordinates become: one value each, or under `resample` one for each token."""
+        if (place := (block, batch.tokens.device)) not in self._placed:
+            self._placed[place] = torch.from_numpy(self._values(block)).to(place[1])
+        values = self._placed[place]
         if self.method != "resample":
             return values[0]
-        # A question's donors depend on the question alone: not on its batch, and not on the neuron set.
-        length = batch.tokens.shape[1]
-        donors = [generator("donors", self.seed, item.ids).integers(len(values), size=length) for item in batch.items]
-        return values[torch.from_numpy(np.stack(donors)).to(values.device)]
 
-    def hooks(self, model: Model, batch: Batch) -> list[Hook]:
-        edit = partial(ablate_site, model, self.site, where=batch.positions(self.positions), in_place=self.in_place)
-        return [
-            hook
-            for block, indices in self.coordinates.items()
-            for hook in edit(block, indices=indices, replacement=self.replacement(block, batch))
-        ]
+        def donors() -> np.ndarray:
+            """A question's donors depend on the question alone: not on its batch, and not on what is removed."""
+            draws = (generator("donors", self.seed, item.ids) for item in batch.items)
+            return np.stack([draw.integers(len(values), size=batch.tokens.shape[1]) for draw in draws])
+
+        return values[lay(batch.placed(("donors", self.seed, len(values)), donors))]
+
+    def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
+        return ablate_site(
+            model,
+            self.site,
+            block,
+            indices=self.coordinates[block],
+            replacement=self.replacement(block, batch, lay),
+            where=lay(batch.positions(self.positions)),
+            in_place=self.in_place,
+        )

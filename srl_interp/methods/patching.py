@@ -10,7 +10,7 @@ from einops import rearrange
 from jaxtyping import Float
 
 from srl_interp.engine.batching import Batch
-from srl_interp.engine.edits import Edit
+from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.passes import map_batches, read_layers, run_edits
 from srl_interp.engine.runner import Evidence, gather
@@ -53,17 +53,23 @@ def find_pairs(items: Sequence[Encoded]) -> list[Pair]:
 
 
 @dataclass(frozen=True)
-class _Patch(Edit):
+class _Patch(TokenEdit):
+    site, positions = "input", "all"
+
     block: int
     values: States
     where: Mask
 
     @property
-    def first_block(self) -> int:
-        return self.block
+    def blocks(self) -> list[int]:
+        return [self.block]
 
-    def hooks(self, model: Model, batch: Batch) -> list[Hook]:
-        return ablate_site(model, "input", self.block, replacement=self.values, where=self.where)
+    @property
+    def ignores_examples(self) -> bool:
+        return False
+
+    def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
+        return ablate_site(model, "input", block, replacement=lay(self.values), where=lay(self.where))
 
 
 def patch_pairs(
@@ -97,7 +103,7 @@ def patch_pairs(
         patches = [_Patch(block, states[block], where) for block in range(layer) for where in regions]
         # The verb stands between the phrases, so a readout that looks at it finds it where that region came from.
         layouts = [as_base, *(as_source if name == "between" else as_base for _ in range(layer) for name in REGIONS)]
-        patched = zip(run_edits(model, batch, layer, [None, *patches]), layouts, strict=True)
+        patched = zip(run_edits(model, batch, layer, [None, *patches], readout.reads), layouts, strict=True)
         return [preference(states[layer], as_source), *(preference(*one) for one in patched)]
 
     values = np.stack([part["preference"] for part in gather(map_batches(model, bases, work, "Patching"))])

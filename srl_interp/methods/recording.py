@@ -12,8 +12,8 @@ from torch import Tensor
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Encoded
-from srl_interp.engine.passes import checked, map_batches, read_layers
-from srl_interp.hooks.collection import collect
+from srl_interp.engine.passes import map_batches, read_layers
+from srl_interp.engine.runner import Evidence, gather
 from srl_interp.models.model import Hook, Model
 from srl_interp.readouts.states import SentenceStates
 from srl_interp.support.hashing import generator
@@ -21,7 +21,7 @@ from srl_interp.support.hashing import generator
 BANK = 512
 """Tokens kept for resampling, each from another question."""
 IN_MEMORY = 2 << 30
-Summaries = dict[int, list[np.ndarray]]
+Summaries = dict[int, tuple[Tensor, Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -47,48 +47,55 @@ class Recorder:
         donors = generator("bank").permutation(len(items))[:BANK]
         self.donors = {id(items[row]): slot for slot, row in enumerate(donors)}
         self.tokens = 0
-        self.arrays: dict[int, dict[str, np.ndarray]] = {}
+        self.arrays: dict[int, dict[str, Tensor]] = {}
 
-    def summarise(self, model: Model, batch: Batch, store: dict[int, Tensor]) -> Summaries:
-        wanted = torch.tensor([id(item) in self.waiting for item in batch.items], device=model.device)
+    def summarise(self, batch: Batch, store: dict[int, Tensor]) -> Summaries:
+        """What a batch adds in each block. This changes nothing, so a batch that ran out of memory can run again."""
+        wanted = torch.tensor([id(item) in self.waiting for item in batch.items], device=batch.tokens.device)
         counted = batch.positions("after-first") & wanted[:, None]
         pooled = (batch.positions("all" if name == "sequence" else name) for name in self.poolings)
         weights = torch.stack([counted.float(), *(where / where.sum(1, keepdim=True) for where in pooled)], 1)
-        picks = [1 + int(item.ids.sum()) % (len(item) - 1) for item in batch.items]
-        summaries = {}
+        picks = batch.numbered("donor", lambda item: 1 + int(item.ids.sum()) % (len(item) - 1))
+        rows, summaries = torch.arange(len(picks), device=picks.device), {}
         for block, value in store.items():
             value = value.flatten(2).float()
-            sums = checked(model, weights @ value, block + 1)
-            squares = weights[:, :1] @ value.square()
-            parts = sums[:, 0], squares[:, 0], value[range(len(picks)), picks], sums[:, 1:]
-            summaries[block] = [part.cpu().numpy() for part in parts]
+            sums = batch.watched(weights @ value, block + 1)
+            moments = torch.cat([sums[:, :1], weights[:, :1] @ value.square()], 1)
+            exact = torch.float32 if value.is_mps else torch.float64
+            summaries[block] = moments.sum(0, dtype=exact), value[rows, picks], sums[:, 1:]
         return summaries
 
     def add(self, items: Sequence[Encoded], summaries: Summaries) -> None:
+        """Add a batch's summaries to the totals, on the device."""
         fresh = [(index, item) for index, item in enumerate(items) if self.waiting.pop(id(item), None) is not None]
         self.tokens += sum(len(item) - 1 for _, item in fresh)
-        for block, (sums, squares, picked, pooled) in summaries.items():
+        device = next(iter(summaries.values()))[0].device
+        own, donors = (
+            torch.tensor([(i, places[id(item)]) for i, item in fresh if id(item) in places], device=device)
+            .view(-1, 2)
+            .long()
+            for places in (self.rows, self.donors)
+        )
+        for block, (moments, picked, pooled) in summaries.items():
             if block not in self.arrays:
-                width = sums.shape[1]
                 self.arrays[block] = {
-                    "moments": np.zeros((2, width)),
-                    "bank": np.zeros((len(self.donors), width), np.float32),
-                    "pooled": np.zeros((len(self.poolings), len(self.rows), width), np.float32),
+                    "moments": torch.zeros_like(moments),
+                    "bank": picked.new_zeros(len(self.donors), picked.shape[1]),
+                    "pooled": picked.new_zeros(len(self.poolings), len(self.rows), picked.shape[1]),
                 }
             arrays = self.arrays[block]
-            arrays["moments"] += [sums.sum(0, dtype=float), squares.sum(0, dtype=float)]
-            for index, item in fresh:
-                arrays["pooled"][:, self.rows[id(item)]] = pooled[index]
-                if id(item) in self.donors:
-                    arrays["bank"][self.donors[id(item)]] = picked[index]
+            arrays["moments"] += moments
+            arrays["pooled"][:, own[:, 1]] = pooled[own[:, 0]].transpose(0, 1)
+            arrays["bank"][donors[:, 1]] = picked[donors[:, 0]]
 
     def finish(self, model: Model) -> dict[int, Profile]:
         """Run the questions that no pass has covered, and give the profiles."""
         if self.waiting and self.blocks:
             read_states(model, list(self.waiting.values()), [], recorders=[self], label="Recording activations")
         profiles = {}
-        for block, arrays in self.arrays.items():
-            mean, square = arrays["moments"] / self.tokens
+        for block in list(self.arrays):
+            arrays = {name: array.cpu().numpy() for name, array in self.arrays.pop(block).items()}
+            mean, square = arrays["moments"].astype(float) / self.tokens
             profiles[block] = Profile(mean, (square - mean**2).clip(0), arrays["bank"], arrays["pooled"])
         return profiles
 
@@ -120,10 +127,13 @@ def read_states(
         active = [r for r in recorders if r.blocks and any(id(item) in r.waiting for item in batch.items)]
         stores: dict[Recorder, dict[int, Tensor]] = {recorder: {} for recorder in active}
         hooks: list[Hook] = edit.hooks(model, batch) if edit else []
-        hooks += [hook for r in active for hook in collect(model, r.site, r.blocks, stores[r])]
-        states = read_layers(model, batch, sorted({*layers, *(max(r.blocks) + 1 for r in active)}), hooks)
-        summaries = [(recorder, recorder.summarise(model, batch, store)) for recorder, store in stores.items()]
-        return [states[layer][batch.sentence] for layer in layers], summaries
+        watch = [(recorder.site, recorder.blocks, store) for recorder, store in stores.items()]
+        states = read_layers(
+            model, batch, sorted({*layers, *(max(r.blocks) + 1 for r in active)}), hooks, watch=watch, reads="sentence"
+        )
+        summaries = [(recorder, recorder.summarise(batch, store)) for recorder, store in stores.items()]
+        inside = batch.placed("sentence places", lambda: np.flatnonzero(batch.host_positions("sentence")))
+        return [states[layer].flatten(0, 1)[inside] for layer in layers], summaries
 
     for rows, (states, summaries) in map_batches(model, items, work, label):
         places = torch.from_numpy(np.concatenate([np.arange(edges[row], edges[row + 1]) for row in rows]))
@@ -137,13 +147,10 @@ def read_states(
 def pool_layers(model: Model, items: Sequence[Encoded], positions: str) -> Float[np.ndarray, "layer question width"]:
     """Every layer's state, averaged over these positions of each question."""
 
-    def work(batch: Batch) -> np.ndarray:
+    def work(batch: Batch) -> list[Evidence]:
         where = batch.positions(positions)
         weights = (where / where.sum(1, keepdim=True))[:, None]
         states = read_layers(model, batch, range(model.n_layers + 1)).values()
-        return torch.stack([(weights.to(state) @ state)[:, 0] for state in states]).cpu().numpy()
+        return [{"mean": (weights.to(state) @ state)[:, 0].T} for state in states]
 
-    pooled = np.empty((model.n_layers + 1, len(items), model.d_model))
-    for rows, part in map_batches(model, items, work, "Reading layers"):
-        pooled[:, rows] = part
-    return pooled
+    return np.stack([layer["mean"].T for layer in gather(map_batches(model, items, work, "Reading layers"))])

@@ -64,7 +64,9 @@ def language_loss_effect(experiment: Experiment, edits: Sequence[Edit]) -> Effec
     def read(states: States, batch: Batch) -> Evidence:
         return {"loss": -predicted_log_probs(model, states, batch).sum(1) / batch.numbered("predicts", count_predicted)}
 
-    evidence = experiment.runner.run(rows, model.n_layers, [None, *edits], read, "Language loss", "language loss")
+    evidence = experiment.runner.run(
+        rows, model.n_layers, [None, *edits], read, "Language loss", "language loss", "predicting"
+    )
     losses = np.concatenate([part["loss"][None] for part in evidence])
     changes = losses[1:] - losses[0]
     interval = experiment.samples.bootstrap(items).interval(changes[0])

@@ -20,12 +20,15 @@ def check_batch(vocabulary: int, device: torch.device) -> tuple[Tokens, Mask]:
 def reference_state(module: Any) -> States:
     """What the plain model gives, taken before wrapping rewrites it."""
     tokens, mask = check_batch(module.config.vocab_size, module.device)
+    if getattr(module.config, "attn_logit_softcapping", None):
+        module.set_attn_implementation("eager")  # the default kernel leaves the cap out
     state: States = module.base_model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
     return state
 
 
-def _agree(left: Tensor, right: Tensor) -> bool:
-    tolerance = 2e-3 if left.dtype in (torch.float32, torch.float64) else 0.25
+def agree(left: Tensor, right: Tensor, tolerance: float = 2e-3) -> bool:
+    """Whether two states are the same but for rounding. Half precision has a tolerance of its own."""
+    tolerance = tolerance if left.dtype in (torch.float32, torch.float64) else 0.25
     # States that are not finite are reported where they are read, with their layer.
     return not bool((left - right).float().norm() > tolerance * right.float().norm())
 
@@ -35,7 +38,7 @@ def check_model(model: Model, reference: States | None) -> None:
     tokens, mask = check_batch(model.hooked.cfg.d_vocab, model.device)
     try:
         state = model.run(tokens, mask)
-        if reference is not None and not _agree(state, reference):
+        if reference is not None and not agree(state, reference):
             problem: str | None = "wrapping changes its hidden states"
         else:
             problem = None if model.family.verified else _check_sites(model, tokens, mask, state)
@@ -49,18 +52,18 @@ def check_model(model: Model, reference: States | None) -> None:
     if problem:
         raise ModelError(
             f"{model.name} ({model.family.name}) cannot be analysed: {problem}. "
-            "GPT-2, Pythia, RoBERTa and the custom GPTs are fully supported."
+            "docs/models.md lists the families that are fully supported."
         )
 
 
 def _check_sites(model: Model, tokens: Tokens, mask: Mask, state: States) -> str | None:
     """For an unknown decoder: is it causal, and is each neuron site all that feeds its MLP's output?"""
-    if not _agree(state[0, :4], state[1, :4]):
+    if not agree(state[0, :4], state[1, :4]):
         return "later tokens change earlier states"
     seen: dict[str, Tensor] = {}
     with model.hooks([("unembed.hook_in", lambda value, hook: seen.update(final=value))]):
         model.hooked(tokens)
-    if not _agree(state, seen["final"]):
+    if not agree(state, seen["final"]):
         return "running its blocks one by one differs from a whole pass"
 
     def silence(value: Tensor, hook: Any) -> Tensor:
@@ -75,6 +78,6 @@ def _check_sites(model: Model, tokens: Tokens, mask: Mask, state: States) -> str
         changed = model.run(tokens, mask, hooks=hooks)
         if seen["neurons"].shape != (*tokens.shape, model.d_mlp):
             return f"block {block} has no plain MLP of {model.d_mlp} neurons"
-        if not _agree(seen["output"], seen["output"][:1, :1].expand_as(seen["output"])) or changed.equal(state):
+        if not agree(seen["output"], seen["output"][:1, :1].expand_as(seen["output"])) or changed.equal(state):
             return f"silencing the neurons of block {block} does not silence its MLP"
     return None

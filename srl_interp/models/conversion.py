@@ -7,7 +7,7 @@ from typing import Any
 from srl_interp.support.errors import ModelError
 
 from .backends.bridge import build_bridge
-from .backends.hooked import convert
+from .backends.hooked import CONVERTED, convert
 from .families import family_of_config
 from .plain import quiet_transformers
 from .torch_state import seeded
@@ -31,4 +31,4 @@ def wrap(module: Any) -> Any:
         )
     with quiet_transformers(), seeded(0), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        return convert(module) if has_hooked_transformer() and family.verified else build_bridge(module)
+        return convert(module) if has_hooked_transformer() and family.name in CONVERTED else build_bridge(module)

@@ -1,6 +1,6 @@
 """What is known about each family of models, as data: its wiring, where its parts are, and what it can be used for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from srl_interp.support.errors import ModelError
@@ -15,11 +15,12 @@ _NEEDED_FOR: dict[Capability, str] = {
 
 @dataclass(frozen=True)
 class Paths:
-    """Module paths in a `transformers` model: of the blocks below the backbone, and of two parts of each block."""
+    """Module paths in a `transformers` model: of the blocks below the backbone, and of each block's MLP."""
 
     blocks: str
     mlp_in: str
     mlp_out: str
+    mlp_gate: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ class Family:
         norm_after: Norms follow each residual add, with one on the embeddings and none at the end.
         mlp: Whether a neuron is an activation, or an activation times a second projection.
         attention: Whether each head has keys and values of its own.
+        output_norms: Attention's and the MLP's outputs are normed before they join the stream.
+        unit_gain: A norm's gain is 1 + its weight.
+        needs_bos: A decoder that was trained with a BOS before every text, and is given one.
+        token_types: The sentence of a pair is a second segment, after one SEP. Other encoders put two between them.
+        language_head: The module that turns an encoder's final state into logits.
+        wrapped_as: The architecture whose TransformerLens adapter serves it, if it has none of its own.
         positions_after_padding: Position numbers start after the padding token's id, which shortens the context.
         paths: Where its parts are, if that is known.
         capabilities: What it offers beyond neurons and the residual stream, which every family has.
@@ -46,6 +53,12 @@ class Family:
     norm_after: bool = False
     mlp: Literal["plain", "gated"] = "plain"
     attention: Literal["multi-head", "grouped"] = "multi-head"
+    output_norms: bool = False
+    unit_gain: bool = False
+    needs_bos: bool = False
+    token_types: bool = False
+    language_head: str = "lm_head"
+    wrapped_as: str | None = None
     positions_after_padding: bool = False
     paths: Paths | None = None
     capabilities: frozenset[Capability] = frozenset()
@@ -67,6 +80,26 @@ class Family:
 
 
 _EVERYTHING = frozenset(_NEEDED_FOR)
+_ROBERTA = Family(
+    "roberta",
+    "RobertaForMaskedLM",
+    causal=False,
+    norm_after=True,
+    positions_after_padding=True,
+    paths=Paths("encoder.layer", "intermediate.dense", "output.dense"),
+    capabilities=_EVERYTHING,
+)
+_LLAMA = Family(
+    "llama",
+    "LlamaForCausalLM",
+    norm="rms",
+    mlp="gated",
+    attention="grouped",
+    needs_bos=True,
+    paths=Paths("layers", "mlp.up_proj", "mlp.down_proj", "mlp.gate_proj"),
+    capabilities=_EVERYTHING,
+)
+_GEMMA = replace(_LLAMA, output_norms=True, unit_gain=True)
 FAMILIES = {
     "gpt2": Family("gpt2", "GPT2LMHeadModel", paths=Paths("h", "mlp.c_fc", "mlp.c_proj"), capabilities=_EVERYTHING),
     "gpt_neox": Family(
@@ -75,14 +108,22 @@ FAMILIES = {
         paths=Paths("layers", "mlp.dense_h_to_4h", "mlp.dense_4h_to_h"),
         capabilities=_EVERYTHING,
     ),
-    "roberta": Family(
-        "roberta",
-        "RobertaForMaskedLM",
-        causal=False,
-        norm_after=True,
-        positions_after_padding=True,
-        paths=Paths("encoder.layer", "intermediate.dense", "output.dense"),
-        capabilities=_EVERYTHING,
+    "llama": _LLAMA,
+    "qwen2": replace(_LLAMA, name="qwen2", architecture="Qwen2ForCausalLM", needs_bos=False),
+    "qwen3": replace(_LLAMA, name="qwen3", architecture="Qwen3ForCausalLM", needs_bos=False),
+    "gemma2": replace(_GEMMA, name="gemma2", architecture="Gemma2ForCausalLM"),
+    "gemma3_text": replace(_GEMMA, name="gemma3", architecture="Gemma3ForCausalLM"),
+    "roberta": _ROBERTA,
+    "xlm-roberta": replace(
+        _ROBERTA, name="xlm-roberta", architecture="XLMRobertaForMaskedLM", wrapped_as=_ROBERTA.architecture
+    ),
+    "bert": replace(
+        _ROBERTA,
+        name="bert",
+        architecture="BertForMaskedLM",
+        positions_after_padding=False,
+        token_types=True,
+        language_head="cls",
     ),
 }
 """By the `model_type` of a `transformers` config."""
@@ -98,7 +139,7 @@ def family_of_config(config: Any) -> Family:
         return FAMILIES[kind]
     if kind in ENCODERS or kind not in DECODERS or getattr(config, "is_encoder_decoder", False):
         raise ModelError(
-            f"The architecture {kind!r} is not supported. Use GPT-2, Pythia, RoBERTa, a custom GPT, "
+            f"The architecture {kind!r} is not supported. Use one of {', '.join(FAMILIES)}, "
             "or another decoder that TransformerLens knows."
         )
     return Family(kind, DECODERS[kind])
@@ -109,5 +150,5 @@ def context_length(config: Any) -> int:
     length = getattr(config, "max_position_embeddings", None) or 2048
     if config.model_type in FAMILIES and FAMILIES[config.model_type].positions_after_padding:
         length -= config.pad_token_id + 1
-    # Within one window every block takes the same mask, which partial passes rely on.
+    # Within one window every block takes the same mask, which partial and fused passes rely on.
     return int(min(length, getattr(config, "sliding_window", None) or length))

@@ -12,7 +12,31 @@ _OWN_LENS_HOOKS = ("transformer_lens.model_bridge.component_setup",)
 _OWN_TORCH_HOOKS = ("transformer_lens.model_bridge", "transformers.")
 
 
+_HASHES: dict[str, str] = {}
+_CHUNK = 1 << 22
+
+
+def _checksum(module: torch.nn.Module) -> str:
+    """Two sums of each weight's bits that depend on their order. They are taken on the device."""
+    sums = []
+    for weight in module.parameters():
+        for part in weight.detach().reshape(-1).view(torch.int16).split(_CHUNK):
+            bits = part.long()
+            mixed = (bits + (torch.arange(len(bits), device=bits.device) << 16)) * 0x2545F4914F6CDD1D
+            sums += [bits.sum(), (mixed * (mixed >> 29)).sum()]
+    return digest([(name, tuple(p.shape)) for name, p in module.named_parameters()], torch.stack(sums).cpu().numpy())
+
+
 def hash_weights(module: torch.nn.Module) -> str:
+    """A hash of all weights. Those on a GPU come to the host only when their checksum is new."""
+    if not next(module.parameters()).is_cuda:
+        return _hash_on_host(module)
+    if (checksum := _checksum(module)) not in _HASHES:
+        _HASHES[checksum] = _hash_on_host(module)
+    return _HASHES[checksum]
+
+
+def _hash_on_host(module: torch.nn.Module) -> str:
     return digest(
         *(digest(name, p.detach().cpu().reshape(-1).view(torch.uint8).numpy()) for name, p in module.named_parameters())
     )

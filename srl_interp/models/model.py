@@ -56,6 +56,7 @@ class Model:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", self.backend.family)
+        object.__setattr__(self, "tokenizer", self.tokenizer.laid_out_for(self.family))
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {self.n_layers} layers, width {self.d_model}, {self.dtype}, {self.device})"
@@ -170,8 +171,8 @@ class Model:
         with self.hooks(hooks):
             (state, *args), kwargs = self._enter(tokens, mask)
             start, state = resume or (0, state)
-            for block in list(self.hooked.blocks)[start:layer]:
-                state = block(state, *args, **kwargs)
+            for index, block in list(enumerate(self.hooked.blocks))[start:layer]:
+                state = block(state, *args, **self.backend.block_arguments(index, state, kwargs))
                 state = state[0] if isinstance(state, tuple) else state
             if layer == self.n_layers and not self.family.norm_after and hasattr(self.hooked, "ln_final"):
                 state = self.hooked.ln_final(state)
@@ -186,7 +187,7 @@ class Model:
 
         try:
             with self.hooked.blocks[0].register_forward_pre_hook(intercept, with_kwargs=True, prepend=True):
-                self.backend.start_pass(tokens, mask.long())
+                self.backend.start_pass(self.tokenizer.inputs(tokens, mask))
         except _ReachedBlocks as reached:
             return reached.args[0], reached.args[1]
         raise ModelError(f"{self.name} never called its first block, so it cannot be analysed.")
@@ -194,10 +195,11 @@ class Model:
     def unembed(self, final: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch vocabulary"]:
         if not self.has_language_head:
             raise ModelError(f"{self.name} came without a language-model head, so it has no next-token scores.")
-        to_logits = self.hooked.unembed if self.causal else self.backend.plain.lm_head
+        to_logits = self.hooked.unembed if self.causal else getattr(self.backend.plain, self.family.language_head)
         with self.hooks([]):
             logits: Tensor = to_logits(final[None])[0]
-        return logits
+        cap = self.backend.logit_cap
+        return (logits / cap).tanh() * cap if cap else logits
 
     def unembedding(self, token: int) -> tuple[Float[Tensor, "width 1"], Float[Tensor, " 1"] | None]:
         """The weight and bias that give one token's logit from a decoder's final state."""

@@ -11,7 +11,9 @@ SHORT_NAMES = {
     **{f"pythia-{size}": f"EleutherAI/pythia-{size}" for size in ("14m", "70m", "160m", "410m", "1b", "1.4b", "2.8b")},
     "gpt2-small": "openai-community/gpt2",
     "distilgpt2": "distilbert/distilgpt2",
-    "bert-base-uncased": "google-bert/bert-base-uncased",
+    **{name: f"google-bert/{name}" for name in ("bert-base-uncased", "bert-base-cased")},
+    "xlm-roberta-base": "FacebookAI/xlm-roberta-base",
+    **{f"smollm2-{size.lower()}": f"HuggingFaceTB/SmolLM2-{size}" for size in ("135M", "360M", "1.7B")},
 }
 TOKENIZER_KEY = "srl_interp_tokenizer"
 """A config entry that names the tokenizer of a model that has no folder yet."""

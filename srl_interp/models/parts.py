@@ -35,5 +35,5 @@ def only_blocks(module: Any, kept: slice) -> Iterator[Any]:
 
 
 def final_norm_of(module: Any) -> list[torch.nn.Module]:
-    """A decoder's last norm. RoBERTa has none."""
-    return [part for part in module.base_model.children() if isinstance(part, torch.nn.LayerNorm)]
+    """A decoder's last norm. An encoder has none."""
+    return [part for part in module.base_model.children() if type(part).__name__.endswith("Norm")]

@@ -33,6 +33,9 @@ class Plain:
     folder: Path | None = None
     branch: str | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tokenizer", self.tokenizer.laid_out_for(self.family))
+
     @property
     def family(self) -> Family:
         return family_of_config(self.module.config)

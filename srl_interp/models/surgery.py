@@ -19,10 +19,13 @@ def silence_neurons(module: Any, neurons: Mapping[int, Sequence[int]]) -> None:
     """
     for block, indices in neurons.items():
         paths = paths_of(module)
-        into, out = (blocks_of(module)[block].get_submodule(path) for path in (paths.mlp_in, paths.mlp_out))
-        linear = isinstance(into, torch.nn.Linear)  # GPT-2's Conv1D keeps its weight transposed
-        (into.weight if linear else into.weight.T)[list(indices)] = 0
-        into.bias[list(indices)] = 0
+        named = filter(None, (paths.mlp_out, paths.mlp_in, paths.mlp_gate))
+        out, *inputs = (blocks_of(module)[block].get_submodule(path) for path in named)
+        linear = isinstance(out, torch.nn.Linear)  # GPT-2's Conv1D keeps its weight transposed
+        for into in inputs:
+            (into.weight if linear else into.weight.T)[list(indices)] = 0
+            if into.bias is not None:
+                into.bias[list(indices)] = 0
         (out.weight.T if linear else out.weight)[list(indices)] = 0
 
 

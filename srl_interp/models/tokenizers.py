@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import tokenizers
+from torch import Tensor
 
 from srl_interp.support.errors import ModelError, first_line
 
+from .families import Family
 from .names import SHORT_NAMES, is_folder
 
 
@@ -32,6 +34,21 @@ class Tokenizer:
         self.opener: int | None = source.cls_token_id if source.cls_token_id is not None else source.bos_token_id
         self.padding: int = source.pad_token_id if source.pad_token_id is not None else separator
         self.mask: int | None = source.mask_token_id
+        self.needs_bos = self.token_types = False
+
+    def laid_out_for(self, family: Family) -> "Tokenizer":
+        """This tokenizer, framing its inputs as the family expects them."""
+        own = copy.copy(self)
+        own.needs_bos, own.token_types = family.needs_bos and self.opener is not None, family.token_types
+        return own
+
+    def inputs(self, tokens: Tensor, mask: Tensor) -> dict[str, Tensor]:
+        """The arguments of a `transformers` model for these tokens. What follows the first SEP is a second segment."""
+        inputs = {"input_ids": tokens, "attention_mask": mask.long()}
+        if self.token_types:
+            ends = (tokens == self.separator).long()
+            inputs["token_type_ids"] = (ends.cumsum(1) > ends).long()
+        return inputs
 
     def __len__(self) -> int:
         return int(self._backend.get_vocab_size())
@@ -51,17 +68,17 @@ class Tokenizer:
         return str(self._backend.decode([token], skip_special_tokens=False))
 
     def frame(self, causal: bool) -> tuple[list[int], list[int]]:
-        """The tokens before and after a lone sentence. Decoders get none."""
-        if causal:
+        """The tokens before and after a lone sentence. A decoder gets none, unless it needs a BOS."""
+        if causal and not self.needs_bos:
             return [], []
         if self.opener is None:
             raise ModelError("An encoder needs a tokenizer with a CLS or BOS token. Pass the model's own tokenizer.")
-        return [self.opener], [self.separator]
+        return [self.opener], [] if causal else [self.separator]
 
     def pair_prefix(self, question: list[int], causal: bool) -> list[int]:
-        """Everything before the sentence: `question SEP` for decoders, `<s> question </s></s>` for RoBERTa."""
+        """Everything before the sentence: `question SEP`, `[CLS] question [SEP]` or `<s> question </s></s>`."""
         before, after = self.frame(causal)
-        return [*before, *question, *after, self.separator]
+        return [*before, *question, *([] if self.token_types else after), self.separator]
 
     def definition(self) -> str:
         return str(self._backend.to_str())

@@ -16,11 +16,16 @@ Function = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Norm:
+    """LayerNorm, or without `centred`, RMSNorm."""
+
     weight: Float[Tensor, " width"]
     bias: Float[Tensor, " width"]
     eps: float
+    centred: bool = True
 
     def __call__(self, value: Tensor) -> Tensor:
+        if not self.centred:
+            return torch.nn.functional.rms_norm(value, self.weight.shape, self.weight, self.eps)
         return torch.nn.functional.layer_norm(value, self.weight.shape, self.weight, self.bias, self.eps)
 
 
@@ -36,6 +41,16 @@ class Nonlinear:
     write: str
     function: Norm | Function
     then: tuple[Tensor, Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Gated:
+    """A gated MLP's neurons, at `write`: the activation of what is at `gate`, times what is at `linear`."""
+
+    gate: str
+    linear: str
+    write: str
+    function: Function
 
 
 @dataclass(frozen=True)
@@ -57,7 +72,7 @@ class Shared:
     entry: str | None = None
 
 
-Step = Nonlinear | Bias | Shared
+Step = Nonlinear | Gated | Bias | Shared
 
 
 @dataclass(frozen=True)
@@ -65,7 +80,7 @@ class Wiring:
     """`embeddings` is the site of the summed embeddings, before any norm. `blocks` has each block's steps in order."""
 
     embeddings: str
-    token_table: Float[Tensor, "vocabulary width"]
+    embed: Function
     before: tuple[Step, ...]
     blocks: tuple[tuple[Step, ...], ...]
     final_norm: Norm | None

@@ -53,6 +53,7 @@ class Readout(ABC):
         shown: The measure that is easiest to read. Floors are in it.
         judged: The measure that verdicts rest on. `evidence` must give it, with its gradient.
         also: Names of further scores, which the table of seeds reports.
+        reads: The positions whose states `evidence` uses, such as "sentence". The others may not be computed.
         by_role: Whether it has parts for each role, and so cannot score a role that it was not fitted on.
         trained: Whether it came with the model. It then reads the final layer, and fitting only loads it.
         needs_verb: Whether it must be told the predicate. On a corpus without any, a linear readout takes its place.
@@ -63,6 +64,7 @@ class Readout(ABC):
     shown: ClassVar[Measure]
     judged: ClassVar[Measure]
     also: ClassVar[tuple[str, ...]] = ()
+    reads: ClassVar[str] = "all"
     by_role: ClassVar[bool] = False
     trained: ClassVar[bool] = False
     needs_verb: ClassVar[bool] = False

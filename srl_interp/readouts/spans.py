@@ -73,6 +73,7 @@ class SpanReadout(Readout):
     """
 
     shown, judged, also = F1, LOG_PROB, ("exact_match",)
+    reads = "sentence"
 
     weights: Mapping[str, Tensor]
     roles: tuple[str, ...] = ()

@@ -27,14 +27,22 @@ CLEAR = 3.0
 
 @dataclass(frozen=True)
 class Margins:
-    """For each neuron, its least Cohen's d over the comparisons, and whether it is clearly above zero in all."""
+    """Each neuron's worst comparison.
+
+    Attributes:
+        sizes: Its least Cohen's d.
+        clear: Whether every comparison is clearly above zero.
+        writes: Its least lead in activation, times the norm of its output weights. Cohen's d has no scale, and is as
+            high for a neuron that only echoes the role as for one that puts it into the stream.
+    """
 
     sizes: Float[np.ndarray, "block neuron"]
     clear: np.ndarray
+    writes: Float[np.ndarray, "block neuron"]
 
     def ranking(self) -> list[tuple[int, int]]:
-        """Every (block, neuron): the clear ones first, and each kind by size."""
-        order = np.lexsort((-self.sizes.ravel(), ~self.clear.ravel()))
+        """Every (block, neuron): the clear ones by what they write, then the rest by size."""
+        order = np.lexsort((-np.where(self.clear, self.writes, self.sizes).ravel(), ~self.clear.ravel()))
         return [divmod(int(index), self.sizes.shape[1]) for index in order]
 
 
@@ -73,12 +81,15 @@ def measure_margins(experiment: Experiment, role: str, blocks: Sequence[int]) ->
     """How well each neuron of these blocks sets the role apart from all its rivals."""
     comparisons = _comparisons(experiment, role)
     weights = np.array([(own.sum() * other.sum() / (own.sum() + other.sum())) ** 0.5 for own, other in comparisons])
-    sizes, clear = [], []
-    for profile in experiment.profiles.of("neurons", experiment.protocol.select_on, blocks).values():
+    sizes, clear, writes = [], [], []
+    for block, profile in experiment.profiles.of("neurons", experiment.protocol.select_on, blocks).items():
         found = np.array([[cohens_d(view[a], view[b]) for a, b in comparisons] for view in _views(profile.pooled)])
+        leads = [view[a].mean(0) - view[b].mean(0) for view in _views(profile.pooled) for a, b in comparisons]
+        norms = experiment.model.backend.writing_weights("neurons", block).detach().float().norm(dim=1)
+        writes.append(np.min(leads, 0) * norms.cpu().numpy())
         sizes.append(found.min((0, 1)))
         clear.append((found * weights[:, None]).min((0, 1)) > CLEAR)
-    return Margins(np.array(sizes), np.array(clear))
+    return Margins(np.array(sizes), np.array(clear), np.array(writes))
 
 
 def unclear_warning(role: str) -> str:

@@ -60,7 +60,7 @@ class SpanTask(Task):
 
         embedding = self.backbone.get_input_embeddings()
         with nullcontext() if self.separator is None else embedding.register_forward_hook(substitute):
-            states = self.backbone(input_ids=batch.tokens, attention_mask=batch.mask.long(), use_cache=False)[0]
+            states = self.backbone(**self.plain.tokenizer.inputs(batch.tokens, batch.mask), use_cache=False)[0]
         return sentence_log_probs((states @ self.head.T).float(), batch), batch
 
     def batches(self, epoch: int, size: int, seed: int) -> Sequence[Rows]:

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import srl_interp as si
+from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Cache
-from srl_interp.models.model import Model
 from tests import tiny
 
 OPTIONS = {"limit": 150, "controls": 2}
@@ -17,10 +17,8 @@ OPTIONS = {"limit": 150, "controls": 2}
 
 @pytest.fixture
 def passes(monkeypatch):
-    rows, run = [], Model.run
-    monkeypatch.setattr(
-        Model, "run", lambda self, tokens, *a, **k: rows.append(len(tokens)) or run(self, tokens, *a, **k)
-    )
+    rows, of = [], Batch.of
+    monkeypatch.setattr(Batch, "of", lambda items, *rest: rows.append(len(items)) or of(items, *rest))
     return rows
 
 
@@ -29,7 +27,7 @@ def test_a_repeat_runs_no_pass_and_a_second_role_only_scores(planted, planted_da
     passes.clear()
     assert si.ablate(planted, data=planted_data) == first and not passes
     second = si.ablate(planted, "Time", data=planted_data)
-    assert sum(passes) == 7 * len(second.examples())
+    assert sum(passes) == len(second.examples())
     assert si.ablate(planted, data=planted_data, cache=False) == first
 
 

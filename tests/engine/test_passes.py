@@ -99,13 +99,13 @@ def test_profiles_equal_plain_statistics_without_position_zero(family, model, pa
     with tiny.torch_edits(plain, "neurons", {1: lambda tensor: values.append(tensor[0].numpy()) or tensor}):
         for item in items:
             tiny.hidden_states(plain, item.ids)
-    profile = recording.Recorder(items, "neurons", [1], "answer").finish(model)[1]
+    profile = recording.Recorder(items, "neurons", [1], ["answer"]).finish(model)[1]
     tokens = np.concatenate([value[1:] for value in values])
     answers = [v[i.start + i.gold[0] : i.start + i.gold[1] + 1].mean(0) for v, i in zip(values, items, strict=True)]
     for found, expected in [
         (profile.mean, tokens.mean(0)),
         (profile.variance, tokens.var(0)),
-        (profile.pooled, answers),
+        (profile.pooled[0], answers),
     ]:
         np.testing.assert_allclose(found, expected, atol=1e-4)
     assert np.abs(profile.bank[:, None] - tokens).max(-1).min(1).max() < 1e-4

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from srl_interp.targets.matching import draw_control
+from srl_interp.methods.neuron_sets import group_neurons
+from srl_interp.targets.matching import draw_partners
 from srl_interp.targets.pca import effect_sizes, select_by_pca
 
 ROLES = np.repeat(["Agent", "Theme", "Time"], 100)
@@ -25,8 +26,8 @@ def test_controls_match_in_layer_count_and_variance(seed):
         {0: np.geomspace(1e-3, 10, 2000), 2: np.geomspace(10, 1e-3, 2000)},
         {0: (1990, 1991, 3), 2: (40,)},
     )
-    control = draw_control(targets, 2000, variances, seed)
-    assert control != draw_control(targets, 2000, variances, seed + 1)
+    control, other = (group_neurons(draw_partners(targets, 2000, variances, n).values()) for n in (seed, seed + 1))
+    assert control != other
     for block, indices in targets.items():
         assert len(set(control[block])) == len(indices) and not set(control[block]) & set(indices)
         np.testing.assert_allclose(variances[block][list(control[block])], variances[block][sorted(indices)], rtol=0.12)

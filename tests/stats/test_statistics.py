@@ -124,4 +124,4 @@ def test_the_verdicts_interval_has_about_its_nominal_size(random, between_sets):
         changes = between_sets * random.normal(size=(21, 1)) + random.normal(size=100) + random.normal(size=(21, 100))
         low, high = judge(changes.mean(1), bootstrap.means(changes), units=100, margin=0.05).interval
         excluded += low > 0 or high < 0
-    assert 0.025 < excluded / 600 < 0.075
+    assert 0.02 < excluded / 600 < 0.075

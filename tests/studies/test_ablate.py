@@ -20,7 +20,9 @@ def experiment_of(model, result, corpus):
 
 @pytest.mark.parametrize("method", ["zero", "mean"])
 def test_the_result_equals_the_same_edit_with_torch_hooks(family, model, pairs, method):
-    result = si.ablate(model, data=pairs, neurons=NEURONS, layer=2, method=method, limit=30, controls=0)
+    result = si.ablate(
+        model, data=pairs, neurons=NEURONS, layer=2, method=method, limit=30, controls=0, protocol="standard"
+    )
     experiment, plain, seen = experiment_of(model, result, pairs), tiny.module(family), {0: [], 1: []}
     watchers = {block: lambda t, block=block: seen[block].append(t[0, 1:]) or t for block in NEURONS}
     with tiny.torch_edits(plain, "neurons", watchers):
@@ -51,7 +53,7 @@ def test_planted_neurons_are_found_and_matter(name, select, planted_data):
 
 def test_with_shuffled_roles_nothing_is_found(planted):
     with pytest.raises(si.SrlInterpError, match=r"has no neurons.*attribution"):
-        si.ablate(planted, data=tiny.planted_rows(shuffle_roles=True))
+        si.ablate(planted, data=tiny.planted_rows(shuffle_roles=True), protocol="standard")
 
 
 def test_idle_neurons_are_negligible_and_another_roles_are_not_specific(planted, planted_data):

@@ -47,9 +47,9 @@ def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
 
 
 def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
-    result = si.find_neurons(planted, data=planted_data, layer=0, points=30)
+    result = si.find_neurons(planted, data=planted_data, layer=0, points=30, protocol="standard")
     experiment = start_experiment(planted, planted_data, si.Protocol(), split="dev", limit=None, seed=42, cache=True)
-    pooled, rows = experiment.profiles.of("neurons", "train", [0])[0].pooled, result.to_frame().query("layer == 0")
+    pooled, rows = experiment.profiles.of("neurons", "train", [0])[0].pooled[0], result.to_frame().query("layer == 0")
     agents = np.array([item.example.role == "Agent" for item in experiment.profiles.questions("train")])
     assert all(set(own) <= set(result.neurons[role][0]) for role, own in tiny.PLANTED.items())
     assert rows.set_index("neuron")["selectivity"][5] == pytest.approx(
@@ -73,9 +73,11 @@ def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
 
 def test_the_matrix_is_diagonal_and_agrees_with_ablate(planted, planted_data):
     cells = (
-        si.ablation_matrix(planted, data=planted_data, controls=3).to_frame().set_index(["ablated_role", "scored_role"])
+        si.ablation_matrix(planted, data=planted_data, controls=10)
+        .to_frame()
+        .set_index(["ablated_role", "scored_role"])
     )
-    single = si.ablate(planted, data=planted_data, controls=3)
+    single = si.ablate(planted, data=planted_data, controls=10)
     assert [cells["answer"][a, b] == "harms" for a in tiny.PLANTED for b in tiny.PLANTED] == [True, False, False, True]
     assert (
         cells["delta"]["Agent", "Agent"] == pytest.approx(single.delta)
@@ -123,7 +125,7 @@ def test_the_circuit_is_the_planted_mlp(planted, planted_data):
     [("head", "head 1.2", "heads", slice(16, 24)), ("layer", "attention 1", "attention", slice(None))],
 )
 def test_a_components_effect_equals_torch_hooks(family, model, pairs, unit, name, site, indices):
-    result = si.circuit(model, data=pairs, unit=unit, method="zero", positions="all", limit=12)
+    result = si.circuit(model, data=pairs, unit=unit, method="zero", positions="all", limit=12, protocol="standard")
     experiment = start_experiment(model, pairs, si.Protocol(layer="final"), split="dev", limit=12, seed=42, cache=True)
     plain, weight = (
         tiny.module(family),

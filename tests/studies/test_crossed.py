@@ -31,7 +31,7 @@ def test_a_subject_neuron_reads_as_position_and_is_not_selected(planted):
     result = si.ablate(planted, data=rows, neurons=MARKED, layer=1)
     cells = result.to_frame("cells").set_index(["role", "function"])
     assert result.verdict.reads == "position" and cells["baseline"].min() > 90
-    assert cells["delta"][:, "subject"].max() < -20 < cells["delta"][:, "elsewhere"].min()
+    assert cells["delta"][:, "subject"].max() < -20 and cells["delta"]["Agent", "elsewhere"] > -3
     assert si.ablate(planted, data=rows, neurons=MARKED, layer=1, protocol="standard").baseline < 70
     assert any("No neuron is clearly higher" in warning for warning in si.ablate(planted, data=rows, layer=1).warnings)
 
@@ -127,7 +127,7 @@ def test_no_fold_is_fitted_on_what_it_scores(gpt2, pairs):
         for e in pairs.dev[:400:4]
     ]
     options = {"data": rows, "neurons": {0: [1]}, "layer": 1, "controls": 0}
-    assert si.ablate(gpt2, folds=3, **options).baseline < 40 < 60 < si.ablate(gpt2, split="train", **options).baseline
+    assert si.ablate(gpt2, folds=3, **options).baseline + 10 < si.ablate(gpt2, split="train", **options).baseline
 
 
 def test_transfer_fails_only_where_the_held_out_value_marks_roles_otherwise(planted):

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from srl_interp.models.families import Family
+from srl_interp.models.fused import FusedModel
 from srl_interp.models.wiring import Wiring
 from srl_interp.support.errors import ModelError, check_choice
 
@@ -56,12 +57,29 @@ class Backend(ABC):
         """All that decides the model's output, apart from its weights."""
 
     @abstractmethod
-    def start_pass(self, tokens: Int[Tensor, "batch position"], mask: Int[Tensor, "batch position"]) -> None:
+    def start_pass(self, inputs: Mapping[str, Int[Tensor, "batch position"]]) -> None:
         """Call the model's own forward pass, in a way that embeds the tokens and builds the blocks' arguments."""
+
+    def block_arguments(self, block: int, state: Tensor, first: dict[str, Any]) -> dict[str, Any]:
+        """A block's keyword arguments, from those of the first block."""
+        return first
+
+    @property
+    def logit_cap(self) -> float | None:
+        """The soft cap on the logits, which comes after the unembedding."""
+        return cap if (cap := getattr(self.hooked.cfg, "output_logits_soft_cap", None) or 0) > 0 else None
 
     @abstractmethod
     def unembedding(self) -> tuple[Float[Tensor, "vocabulary width"], Float[Tensor, " vocabulary"] | None]:
         """The weight and bias of the last linear map to the logits."""
+
+    @abstractmethod
+    def writing_weights(self, site: str, block: int) -> Float[Tensor, "coordinate width"]:
+        """What each coordinate of the site "neurons" or "heads" adds to its part's output."""
+
+    def fused(self) -> FusedModel | None:
+        """The model's parts, for passes that go around TransformerLens's blocks, if they are known."""
+        return None
 
     @abstractmethod
     def move(self, target: torch.device | torch.dtype) -> None:
@@ -94,4 +112,5 @@ class Backend(ABC):
             raise ModelError(f"There is no block {block}: this model has blocks 0 to {self.hooked.cfg.n_layers - 1}.")
         if site in ("attention", "heads", "mlp"):
             self.family.require("components")
-        return self.sites[site].format(block)
+        name = "blocks.{}.hook_attn_out" if site == "attention" and self.family.output_norms else self.sites[site]
+        return name.format(block)

@@ -1,6 +1,6 @@
 """`TransformerBridge`, which puts hooks on a `transformers` module."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -8,9 +8,10 @@ from torch import Tensor
 
 from srl_interp.models.activations import fuse_activations
 from srl_interp.models.families import Family, context_length, family_of_config
+from srl_interp.models.fused import FusedModel, fuse, rotation_kinds
 from srl_interp.models.identity import describe_config
 from srl_interp.models.initialisation import reinitialise
-from srl_interp.models.wiring import Bias, Nonlinear, Norm, Shared, Step, Wiring, activation_function
+from srl_interp.models.wiring import Bias, Gated, Nonlinear, Norm, Shared, Step, Wiring, activation_function
 from srl_interp.support.errors import ModelError, first_line
 
 from .base import Backend
@@ -38,8 +39,27 @@ class BridgeBackend(Backend):
     def settings(self) -> dict[str, Any]:
         return describe_config(self.plain.config)
 
-    def start_pass(self, tokens: Tensor, mask: Tensor) -> None:
-        self.plain(input_ids=tokens, attention_mask=mask, use_cache=False)
+    def start_pass(self, inputs: Mapping[str, Tensor]) -> None:
+        self.plain(**inputs, use_cache=False)
+
+    def block_arguments(self, block: int, state: Tensor, first: dict[str, Any]) -> dict[str, Any]:
+        if (kind := rotation_kinds(self.plain.config)[block]) is None:
+            return first
+        rotary = self.hooked.rotary_emb.original_component
+        return first | {"position_embeddings": rotary(state, first["position_ids"], kind)}
+
+    @property
+    def logit_cap(self) -> float | None:
+        return getattr(self.plain.config, "final_logit_softcapping", None)
+
+    def writing_weights(self, site: str, block: int) -> Tensor:
+        own = self.hooked.blocks[block]
+        linear = (own.mlp.out if site == "neurons" else own.attn.o).original_component
+        weight: Tensor = linear.weight.T if isinstance(linear, torch.nn.Linear) else linear.weight  # or a Conv1D
+        return weight
+
+    def fused(self) -> FusedModel | None:
+        return fuse(self.hooked, self.family) if self.family.verified and self.processing == "none" else None
 
     def unembedding(self) -> tuple[Tensor, Tensor | None]:
         linear = self.hooked.unembed.original_component
@@ -63,30 +83,35 @@ class BridgeBackend(Backend):
 
     def _steps(self, index: int) -> Iterator[Step]:
         block, name = self.hooked.blocks[index], f"blocks.{index}"
-        yield from (_norm_step(getattr(block, norm), f"{name}.{norm}") for norm in ("ln1", "ln2"))
+        norms = ("ln1", "ln2", *(("ln1_post", "ln2_post") if self.family.output_norms else ()))
+        yield from (self._norm_step(getattr(block, norm), f"{name}.{norm}") for norm in norms)
         yield from (Shared(f"{name}.attn.{part}.hook_out", f"{name}.attn.{part}.hook_in") for part in "qk")
-        for owner, part in (("attn", "v"), ("attn", "o"), ("mlp", "in"), ("mlp", "out")):
+        gate = [("mlp", "gate")] if self.family.mlp == "gated" else []
+        for owner, part in (("attn", "v"), ("attn", "o"), *gate, ("mlp", "in"), ("mlp", "out")):
             if (bias := getattr(getattr(block, owner), part).original_component.bias) is not None:
                 yield Bias(f"{name}.{owner}.{part}.hook_out", bias)
-        yield Nonlinear(
-            f"{name}.mlp.in.hook_out", f"{name}.mlp.out.hook_in", activation_function(self.hooked.cfg.act_fn)
+        sites, function = (
+            (f"{name}.mlp.in.hook_out", f"{name}.mlp.out.hook_in"),
+            activation_function(self.hooked.cfg.act_fn),
         )
+        yield Gated(f"{name}.mlp.gate.hook_out", *sites, function) if gate else Nonlinear(*sites, function)
 
     def _wiring(self) -> Wiring:
-        hooked, table = self.hooked, self.hooked.embed.original_component.weight
+        hooked, table = self.hooked, self.hooked.embed.original_component
         blocks = tuple(tuple(self._steps(index)) for index in range(hooked.cfg.n_layers))
         if self.family.norm_after:
-            return Wiring("embed_ln.hook_in", table, (_norm_step(hooked.embed_ln, "embed_ln"),), blocks, None)
-        return Wiring(self.site_name("input", 0), table, (), blocks, _norm(hooked.ln_final))
+            return Wiring("embed_ln.hook_in", table, (self._norm_step(hooked.embed_ln, "embed_ln"),), blocks, None)
+        return Wiring(self.site_name("input", 0), table, (), blocks, self._norm(hooked.ln_final))
 
+    def _norm(self, part: Any) -> Norm:
+        inner = part.original_component
+        if self.family.norm == "layer":
+            return Norm(inner.weight, inner.bias, inner.eps)
+        gain = inner.weight + 1 if self.family.unit_gain else inner.weight
+        return Norm(gain, torch.zeros_like(gain), self.plain.config.rms_norm_eps, centred=False)
 
-def _norm(part: Any) -> Norm:
-    inner = part.original_component
-    return Norm(inner.weight, inner.bias, inner.eps)
-
-
-def _norm_step(part: Any, name: str) -> Nonlinear:
-    return Nonlinear(f"{name}.hook_in", f"{name}.hook_out", _norm(part))
+    def _norm_step(self, part: Any, name: str) -> Nonlinear:
+        return Nonlinear(f"{name}.hook_in", f"{name}.hook_out", self._norm(part))
 
 
 def build_bridge(module: Any) -> Any:
@@ -96,11 +121,15 @@ def build_bridge(module: Any) -> Any:
     family = family_of_config(module.config)
     fuse_activations(module)
     # With eager attention the causal mask is always built, and the bridge's own attention needs it.
-    if not family.verified:
+    if not family.verified or family.attention == "grouped":
         module.set_attn_implementation("eager")
     try:
         bridge = build_bridge_from_module(
-            module, type(module).__name__, hf_config=module.config, dtype=module.dtype, device=module.device
+            module,
+            family.wrapped_as or type(module).__name__,
+            hf_config=module.config,
+            dtype=module.dtype,
+            device=module.device,
         )
     except Exception as error:
         raise ModelError(

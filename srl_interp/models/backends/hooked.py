@@ -1,7 +1,8 @@
 """`HookedTransformer`, which TransformerLens has up to 3.9."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,9 @@ from srl_interp.models.wiring import Bias, Nonlinear, Norm, Shared, Step, Wiring
 from srl_interp.support.errors import ModelError
 
 from .base import SITES, Backend
+
+CONVERTED = ("gpt2", "pythia")
+"""The families whose `HookedTransformer` is known in full. Any other is read through its neurons and its stream."""
 
 
 class HookedBackend(Backend):
@@ -30,7 +34,8 @@ class HookedBackend(Backend):
         plain = cfg.normalization_type in ("LN", "LNPre") and not cfg.gated_mlp and not cfg.post_embedding_ln
         architecture = cfg.original_architecture or (FAMILIES["gpt2"].architecture if plain else "")
         known = (family for family in FAMILIES.values() if family.architecture == architecture)
-        return next(known, Family(architecture or "unknown", architecture))
+        family = next(known, Family(architecture or "unknown", architecture))
+        return family if family.name in CONVERTED else replace(family, paths=None, capabilities=frozenset())
 
     @property
     def context(self) -> int:
@@ -46,11 +51,16 @@ class HookedBackend(Backend):
     def settings(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self.hooked.cfg).items() if "name" not in key}
 
-    def start_pass(self, tokens: Tensor, mask: Tensor) -> None:
-        self.hooked(tokens, attention_mask=mask)
+    def start_pass(self, inputs: Mapping[str, Tensor]) -> None:
+        self.hooked(inputs["input_ids"], attention_mask=inputs["attention_mask"])
 
     def unembedding(self) -> tuple[Tensor, Tensor | None]:
         return self.hooked.W_U.T, self.hooked.b_U
+
+    def writing_weights(self, site: str, block: int) -> Tensor:
+        own = self.hooked.blocks[block]
+        weight: Tensor = own.mlp.W_out if site == "neurons" else own.attn.W_O.flatten(0, 1)
+        return weight
 
     def move(self, target: torch.device | torch.dtype) -> None:
         self.hooked.to(target, print_details=False)
@@ -81,7 +91,7 @@ class HookedBackend(Backend):
     def _wiring(self) -> Wiring:
         hooked, last = self.hooked, self.hooked.ln_final
         blocks = tuple(tuple(self._steps(index)) for index in range(hooked.cfg.n_layers))
-        return Wiring(self.site_name("input", 0), hooked.W_E, (), blocks, Norm(last.w, last.b, hooked.cfg.eps))
+        return Wiring(self.site_name("input", 0), hooked.embed, (), blocks, Norm(last.w, last.b, hooked.cfg.eps))
 
 
 def convert(module: Any) -> Any:

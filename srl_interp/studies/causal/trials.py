@@ -39,10 +39,14 @@ class Trial:
 
 
 def _measure(
-    experiment: Experiment, design: Design, target: Target, controls: Sequence[Target], refit: bool
+    experiment: Experiment,
+    design: Design,
+    target: Target,
+    controls: Sequence[Target],
+    refit: bool,
+    twin: np.ndarray | None,
 ) -> tuple[Measured, Measured | None]:
     samples, count = experiment.samples, len(design.items)
-    twin = twin_scores(experiment, [*design.items, *design.added])
 
     def measure(items: Sequence[Encoded], train: Sequence[Encoded], part: slice, label: str) -> Measured:
         baselines = Baselines(experiment.readout.floors(train, items), None if twin is None else twin[part])
@@ -58,10 +62,11 @@ def _measure(
 
 def in_frozen_model(experiment: Experiment, design: Design, wanted: Target, refit: bool) -> Trial:
     """Fit a readout on the model as it is, and remove the target while scoring."""
+    twin = twin_scores(experiment, [*design.items, *design.added])  # first, while little else is in memory
     wanted.prepare(experiment)
     target = wanted.select(experiment, design.role)
     controls = target.controls(experiment)
-    return Trial(experiment, target, controls, *_measure(experiment, design, target, controls, refit))
+    return Trial(experiment, target, controls, *_measure(experiment, design, target, controls, refit, twin))
 
 
 def _share_of(design: Design, fold: Experiment, index: int, count: int, roles: set[str] | None) -> Design:
@@ -91,7 +96,8 @@ def over_folds(whole: Experiment, design: Design, wanted: Target, refit: bool) -
         share = _share_of(design, fold, index, len(folds), roles)
         rows.append({"fold": index, "layer": fold.layer, "removed": len(list_neurons(target.places())), "n": 0})
         if share.items:
-            parts.append(_measure(fold, share, target, controls[index], refit))
+            twin = twin_scores(fold, [*share.items, *share.added])
+            parts.append(_measure(fold, share, target, controls[index], refit, twin))
             if (own := role_mask(share.items, design.role)).any():
                 rows[-1] |= parts[-1][0].contrast.row(own)
     main = join_folds([part for part, _ in parts], design.items, whole.samples.bootstrap)

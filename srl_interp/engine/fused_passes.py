@@ -1,0 +1,223 @@
+"""Passes over packed tokens that do only the work that can change what is read.
+
+- Tokens before the first edited one keep their keys and values from the unedited pass.
+- The last block gives queries and an MLP only to the tokens that are read.
+- In an edit's first block, a change to a few neurons or heads is a low-rank update of the unedited output.
+- Several edits run as one stack.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from srl_interp.models.checks import agree, check_batch
+from srl_interp.models.fused import FusedModel, rotate
+from srl_interp.models.model import Model, States
+
+from .batching import Batch, model_budget
+from .edits import TokenEdit
+from .encoding import bare_tokens
+from .packing import Packing
+
+Stack = Float[Tensor, "row token *rest"]
+Tap = Callable[[str, int, Tensor, slice], Tensor]
+"""Sees, and may change, a step's result. It gets the step's name, the block, the stack and the stack's tokens."""
+_OUTPUTS = {"heads": "attention output", "neurons": "mlp output"}
+_AGREES: WeakKeyDictionary[torch.nn.Module, bool] = WeakKeyDictionary()
+
+
+def fused_parts(model: Model) -> FusedModel | None:
+    """The model's parts, unless it must run through TransformerLens's blocks, as it must for a user's hooks to fire.
+
+    A config can ask for something that the fused blocks do not do, so each model is first run both ways.
+    """
+    if model.has_user_hooks() or (parts := model.backend.fused()) is None:
+        return None
+    if model.hooked not in _AGREES:
+        tokens = check_batch(model.hooked.cfg.d_vocab, torch.device("cpu"))[0].numpy()
+        batch = Batch.of([bare_tokens(row) for row in tokens], model.tokenizer.padding, model.device)
+        with torch.no_grad():
+            found = FusedPass(model, parts, batch, model.n_layers).states([model.n_layers])[model.n_layers]
+            _AGREES[model.hooked] = agree(found, model.run(batch.tokens, batch.mask), 5e-4)
+    return parts if _AGREES[model.hooked] else None
+
+
+def _within(part: slice, whole: slice) -> slice:
+    return slice(part.start - whole.start, part.stop - whole.start)
+
+
+class FusedPass:
+    """One batch on its way to `layer`, where the positions named by `reads` are read."""
+
+    def __init__(
+        self,
+        model: Model,
+        parts: FusedModel,
+        batch: Batch,
+        layer: int,
+        reads: str = "all",
+        edits: Sequence[TokenEdit] = (),
+    ) -> None:
+        self.model, self.parts, self.batch, self.layer, self.d_head = (
+            model,
+            parts,
+            batch,
+            layer,
+            model.hooked.cfg.d_head,
+        )
+        edited = np.zeros(batch.tokens.shape, bool)
+        for name in {edit.positions for edit in edits}:
+            edited |= batch.host_positions(name)
+        share = all(edit.ignores_examples for edit in edits)
+        self.packing = Packing.of(batch, batch.host_positions(reads), edited, causal=model.causal, share=share)
+        places = self.packing.places
+        types, positions = (
+            model.tokenizer.inputs(batch.tokens, batch.mask).get("token_type_ids"),
+            places % edited.shape[1],
+        )
+        self.embedded = parts.embed(batch.tokens.take(places), positions, None if types is None else types.take(places))
+        self.rotations = parts.rotations(self.embedded, positions)
+        self.kept: dict[tuple[str, int], Stack] = {}
+
+    def _attend(self, index: int, normed: Stack, part: slice, out: slice, tap: Tap) -> Stack:
+        block, packing = self.parts.blocks[index], self.packing
+        rotation = self.rotations.get(block.rotation)
+
+        def heads(project: Callable[[Tensor], Tensor], norm: Callable[[Tensor], Tensor], own: slice) -> Stack:
+            value = norm(project(normed[:, _within(own, part)]).unflatten(-1, (-1, self.d_head)))
+            return rotate(value, rotation and (rotation[0][own], rotation[1][own]))
+
+        def with_past(name: str, value: Stack) -> Tensor:
+            value = tap(name, index, value, part)
+            if part.start:
+                value = torch.cat([self.kept[name, index].expand(len(value), -1, -1, -1), value], 1)
+            return packing.spread(value, packing.everything).flatten(0, 1)
+
+        keys = with_past("keys", heads(block.keys, block.key_norm, part))
+        values = with_past("values", block.values(normed).unflatten(-1, (-1, self.d_head)))
+        queries = packing.spread(heads(block.queries, block.query_norm, out), out).flatten(0, 1)
+        visible = None if self.model.causal else self.batch.mask.repeat(len(normed), 1)
+        return packing.pack(block.attend(queries, keys, values, visible).unflatten(0, (len(normed), -1)), out)
+
+    def _block(self, index: int, state: Stack, part: slice, tap: Tap, known: Mapping[str, Stack]) -> Stack:
+        """A block on some tokens. Of the outputs of attention and the MLP, those that are `known` are not computed."""
+        block, after, out = self.parts.blocks[index], self.parts.family.norm_after, self._leaving(index, part)
+        state = tap("input", index, state, part)
+        if (attention := known.get("attention output")) is None:
+            heads = self._attend(index, state if after else block.attention_norm(state), part, out, tap)
+            attention = block.attention_out(tap("heads", index, heads, out).flatten(2))
+        attention = block.after_attention(tap("attention output", index, attention, out))
+        state = state[:, _within(out, part)]
+        middle = state + tap("attention", index, attention, out)
+        middle = block.attention_norm(middle) if after else middle
+        if (mlp := known.get("mlp output")) is None:
+            neurons = block.neurons(middle if after else block.mlp_norm(state if self.parts.parallel else middle))
+            mlp = block.down(tap("neurons", index, neurons, out))
+        state = middle.add_(tap("mlp", index, block.after_mlp(tap("mlp output", index, mlp, out)), out))
+        return tap("residual", index, block.mlp_norm(state) if after else state, out)
+
+    def _leaving(self, index: int, part: slice) -> slice:
+        """The tokens of `part` whose state a block has to give."""
+        read = self.packing.read
+        return slice(max(part.start, read.start), read.stop) if index == self.layer - 1 else part
+
+    def _run(self, start: int, state: Stack, part: slice, tap: Tap, known: Mapping[str, Stack]) -> Stack:
+        for index in range(start, self.layer):
+            state = self._block(index, state, part, tap, known if index == start else {})
+        return self.parts.final_norm(state) if self.layer == len(self.parts.blocks) else state
+
+    def states(
+        self, layers: Sequence[int], stores: Mapping[tuple[str, int], Sequence[dict[int, Tensor]]] | None = None
+    ) -> dict[int, States]:
+        """The unedited states. `stores` are given the activations of their site and block."""
+        found: dict[int, Tensor] = {}
+        wanted = {place: list(own) for place, own in (stores or {}).items()}
+        for layer in set(layers) - {self.layer}:
+            wanted.setdefault(("input", layer), []).append(found)
+
+        def tap(name: str, index: int, value: Stack, part: slice) -> Stack:
+            for store in wanted.get((name, index), ()):
+                store[index] = self.packing.spread(value, part)[0]
+            return value
+
+        last = self._run(0, self.embedded[None], self.packing.everything, tap, {})
+        return found | {
+            self.layer: self.packing.spread(last, self.packing.read if self.layer else self.packing.everything)[0]
+        }
+
+    def _unedited(self, edits: Sequence[TokenEdit]) -> Stack:
+        """The last state. On the way, this keeps what the edits will start from."""
+        steps = {(name, edit.first_block) for edit in edits for name in ("input", edit.site, *_OUTPUTS.values())}
+        first = self.packing.changed.start
+
+        def tap(name: str, index: int, value: Stack, part: slice) -> Stack:
+            if name in ("keys", "values"):
+                self.kept[name, index] = value[:, :first].clone()
+            elif (name, index) in steps:
+                self.kept[name, index] = value[:, max(0, first - part.start) :]
+            return value
+
+        return self._run(0, self.embedded[None], self.packing.everything, tap, {})
+
+    def _apply(self, edit: TokenEdit, index: int, value: Stack, part: slice) -> Stack:
+        """Call an edit's hook functions on a stack of one row."""
+        for _, function in edit.block_hooks(self.model, self.batch, index, partial(self._lay, part)):
+            value = function(value, hook=None)
+        return value
+
+    def _lay(self, part: slice, padded: Tensor) -> Tensor:
+        return self.packing.pack(padded[None], part)
+
+    def _updated(self, edit: TokenEdit) -> Stack:
+        """The output of attention or the MLP in the edit's first block, from what the edit changes in its input."""
+        index = edit.first_block
+        before, weights = self.kept[edit.site, index], self.model.backend.writing_weights(edit.site, index)
+        after = self._apply(edit, index, before.clone(), self._leaving(index, self.packing.changed))
+        own = slice(None) if (columns := edit.columns(index)) is None else torch.tensor(columns, device=weights.device)
+        return (
+            self.kept[_OUTPUTS[edit.site], index]
+            + (after.flatten(2)[..., own] - before.flatten(2)[..., own]) @ weights[own]
+        )
+
+    def _stacked(self, edits: Sequence[TokenEdit]) -> Stack:
+        """The last states under edits that begin at one site of one block."""
+        start, site = edits[0].first_block, edits[0].site
+        unchanged = {"input": (), "heads": (), "attention": ("attention output",)}.get(site, tuple(_OUTPUTS.values()))
+        unchanged += ("mlp output",) if self.parts.parallel and site != "input" else ()
+        known = {
+            name: self.kept[name, start].repeat(len(edits), 1, 1) for name in set(unchanged) - {_OUTPUTS.get(site)}
+        }
+        if site in _OUTPUTS:
+            known[_OUTPUTS[site]] = torch.cat([self._updated(edit) for edit in edits])
+
+        def tap(name: str, index: int, value: Stack, part: slice) -> Stack:
+            for row, edit in zip(value.split(1), edits, strict=True) if name == site else ():
+                if (
+                    index in edit.blocks
+                    and (edited := self._apply(edit, index, row, part)).data_ptr() != row.data_ptr()
+                ):
+                    row.copy_(edited)
+            return value
+
+        return self._run(start, self.kept["input", start].repeat(len(edits), 1, 1), self.packing.changed, tap, known)
+
+    def edited(self, edits: Sequence[TokenEdit | None]) -> Iterator[States]:
+        """The state under each edit; None is the unedited model."""
+        packing, read, changed = self.packing, self.packing.read, self.packing.changed
+        clean = self._unedited([edit for edit in edits if edit])
+        size = max(1, model_budget(self.model) // max(1, changed.stop - changed.start))
+        for place, group in groupby(edits, lambda edit: edit and (edit.first_block, edit.site)):
+            run = list(group)
+            if place is None or changed.start >= read.stop:
+                yield from [packing.spread(clean, read)[0]] * len(run)
+                continue
+            for low in range(0, len(run), size):
+                for state in self._stacked([edit for edit in run[low : low + size] if edit]).split(1):
+                    earlier = clean[:, : changed.start - read.start]
+                    yield packing.spread(torch.cat([earlier, state], 1) if earlier.numel() else state, read)[0]

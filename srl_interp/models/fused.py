@@ -1,0 +1,174 @@
+"""A bridge's own modules, laid out for passes that work on packed tokens and fuse attention.
+
+Nothing is copied: these are the modules inside TransformerLens's wrappers, called without their hook points.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from einops import rearrange, repeat
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from .activations import TanhGELU
+from .families import Family
+
+Function = Callable[[Tensor], Tensor]
+Heads = Float[Tensor, "*batch head part"]
+Rotation = tuple[Float[Tensor, "token 1 rotated"], Float[Tensor, "token 1 rotated"]]
+
+
+def rotate(value: Heads, rotation: Rotation | None) -> Heads:
+    """Rotary position embeddings, on the first coordinates of each head. This overwrites `value`."""
+    if rotation is not None:
+        cos, sin = rotation
+        part = value[..., : cos.shape[-1]]
+        low, high = part.chunk(2, -1)
+        turned = torch.cat([-high, low], -1)
+        part.mul_(cos).addcmul_(turned, sin)
+    return value
+
+
+@dataclass(frozen=True)
+class FusedBlock:
+    """One block's steps. A norm that the family lacks is the identity.
+
+    Attributes:
+        scale: What multiplies the attention scores.
+        cap: The soft cap on those scores, if there is one.
+        rotation: The kind of rotary embedding, where it differs from block to block.
+    """
+
+    attention_norm: Function
+    queries: Function
+    keys: Function
+    values: Function
+    query_norm: Function
+    key_norm: Function
+    attention_out: Function
+    after_attention: Function
+    mlp_norm: Function
+    up: Function
+    gate: Function | None
+    activation: Function
+    down: Function
+    after_mlp: Function
+    scale: float
+    cap: float | None
+    rotation: str | None
+
+    def neurons(self, normed: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch neuron"]:
+        """The MLP's activations."""
+        if self.gate is None:
+            return self.activation(self.up(normed))
+        return self.activation(self.gate(normed)).mul_(self.up(normed))
+
+    def attend(self, queries: Heads, keys: Heads, values: Heads, visible: Bool[Tensor, "row key"] | None) -> Heads:
+        """Attention over padded rows. It is causal unless `visible` says which keys are no padding."""
+        groups = queries.shape[-2] // keys.shape[-2]
+        if groups > 1:
+            keys, values = (repeat(x, "... head part -> ... (head group) part", group=groups) for x in (keys, values))
+        q, k, v = (rearrange(x, "row position head part -> row head position part") for x in (queries, keys, values))
+        mask = None if visible is None else visible[:, None, None]
+        if self.cap is None:
+            z = torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, mask, is_causal=mask is None, scale=self.scale
+            )
+        else:  # no fused kernel caps its scores
+            scores = (q @ k.mT * (self.scale / self.cap)).tanh() * self.cap
+            mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril() if mask is None else mask
+            z = scores.masked_fill(~mask, -torch.inf).float().softmax(-1).to(v) @ v
+        return rearrange(z, "row head position part -> row position head part")
+
+
+@dataclass(frozen=True)
+class FusedModel:
+    """The blocks, and what comes before and after them.
+
+    Attributes:
+        parallel: The MLP reads the block's input, and not the stream after attention.
+    """
+
+    bridge: Any
+    family: Family
+    blocks: tuple[FusedBlock, ...]
+    parallel: bool
+    final_norm: Function
+
+    def embed(self, tokens: Int[Tensor, " token"], positions: Tensor, types: Tensor | None) -> Tensor:
+        """What enters the first block."""
+        state: Tensor = _inner(self.bridge, "embed")(tokens)
+        if self.family.norm_after:
+            kinds = torch.zeros_like(tokens) if types is None else types
+            state = state + _inner(self.bridge, "token_type_embed")(kinds)
+        if (table := _inner(self.bridge, "pos_embed", None)) is not None:
+            shifted = self.family.positions_after_padding
+            state = state + table(positions + (self.bridge.original_model.config.pad_token_id + 1 if shifted else 0))
+        state = _inner(self.bridge, "embed_ln")(state)
+        return state
+
+    def rotations(self, state: Tensor, positions: Int[Tensor, " token"]) -> dict[str | None, Rotation]:
+        """The cosines and sines at these positions, for each kind of block. It is empty if none rotates."""
+        rotary, found = _inner(self.bridge, "rotary_emb", None), {}
+        for kind in {block.rotation for block in self.blocks} if rotary else ():
+            cos, sin = rotary(state, positions[None], *([kind] if kind else []))
+            found[kind] = cos[0, :, None], sin[0, :, None]
+        return found
+
+
+def _same(value: Tensor) -> Tensor:
+    return value
+
+
+def _inner(owner: Any, name: str, absent: Any = _same) -> Any:
+    part = owner._modules.get(name)
+    return absent if part is None else part.original_component
+
+
+def _scale(config: Any, d_head: int, index: int) -> float:
+    if not getattr(config, "scale_attn_weights", True):
+        d_head = 1
+    scale: float = getattr(config, "query_pre_attn_scalar", d_head) ** -0.5
+    return scale / (index + 1) if getattr(config, "scale_attn_by_inverse_layer_idx", False) else scale
+
+
+def rotation_kinds(config: Any) -> list[str | None]:
+    """Each block's kind of rotary embedding, where the config has several."""
+    kinds = getattr(config, "layer_types", None) or ()
+    if kinds and set(kinds) <= set(getattr(config, "rope_parameters", None) or ()):
+        return list(kinds)
+    return [None] * int(config.num_hidden_layers)
+
+
+def fuse(bridge: Any, family: Family) -> FusedModel:
+    """Gather the modules of a bridge of a known family."""
+    from transformers.activations import ACT2FN
+
+    config, name = bridge.original_model.config, bridge.cfg.act_fn
+    activation = TanhGELU() if name in ("gelu_new", "gelu_pytorch_tanh") else ACT2FN[name]
+    blocks = tuple(
+        FusedBlock(
+            attention_norm=_inner(block, "ln1"),
+            queries=_inner(block.attn, "q"),
+            keys=_inner(block.attn, "k"),
+            values=_inner(block.attn, "v"),
+            query_norm=_inner(block.attn, "q_norm"),
+            key_norm=_inner(block.attn, "k_norm"),
+            attention_out=_inner(block.attn, "o"),
+            after_attention=_inner(block, "ln1_post"),
+            mlp_norm=_inner(block, "ln2"),
+            up=_inner(block.mlp, "in"),
+            gate=_inner(block.mlp, "gate", None),
+            activation=activation,
+            down=_inner(block.mlp, "out"),
+            after_mlp=_inner(block, "ln2_post"),
+            scale=_scale(config, bridge.cfg.d_head, index),
+            cap=getattr(config, "attn_logit_softcapping", None) if family.name == "gemma2" else None,
+            rotation=kind,
+        )
+        for index, (block, kind) in enumerate(zip(bridge.blocks, rotation_kinds(config), strict=True))
+    )
+    final_norm = _same if family.norm_after else _inner(bridge, "ln_final")
+    return FusedModel(bridge, family, blocks, getattr(config, "use_parallel_residual", False), final_norm)
