@@ -10,9 +10,9 @@ from common import make
 import srl_interp as si
 
 # The paper does not score the other roles, and leaving them out saves a third of the time.
-PAPER, STANDARD = si.Protocol.named("paper", others=0), si.Protocol()
+PAPER, STANDARD = si.Protocol.named("paper", others=0), si.Protocol(controls=5)
 WHOLE = {"paper": PAPER, "standard": STANDARD}
-SHORT = {"paper": si.Protocol.named(PAPER, controls=1), "standard": si.Protocol(others=100)}
+SHORT = {"paper": si.Protocol.named(PAPER, controls=1), "standard": si.Protocol(others=100, controls=5)}
 MODELS = {"pythia-70m": (WHOLE, None), "gpt2": (WHOLE, None), "pythia-160m": (SHORT, 600), "pythia-410m": (SHORT, 300)}
 EMBEDDINGS = {
     "protocol": si.Protocol.named(PAPER, seeds=2, controls=2),
@@ -30,13 +30,13 @@ RUNS |= {
     "pythia-70m.embeddings.agent": partial(si.ablate, role="Agent", train_embeddings=True, **EMBEDDINGS),
     "pythia-70m.embeddings.time": partial(si.ablate, role="Time", train_embeddings=True, **EMBEDDINGS),
     "pythia-70m.paper.circuit": partial(si.circuit, protocol=PAPER),
-    "pythia-70m.standard.circuit": partial(si.circuit, limit=1000),
+    "pythia-70m.standard.circuit": partial(si.circuit, protocol=STANDARD, limit=1000),
     "gpt2.paper.circuit": partial(si.circuit, protocol=PAPER),
     "gpt2.standard.circuit": partial(si.circuit, protocol=si.Protocol(others=0), limit=500),
     "pythia-70m.paper.neurons": partial(si.find_neurons, protocol=PAPER, points=300),
-    "pythia-70m.standard.neurons": partial(si.find_neurons, limit=2000, points=300),
-    "pythia-70m.on-pairs.agent": partial(si.ablate, score_on="minimal-pairs"),
-    "roberta-base.standard.agent": partial(si.ablate, limit=600),
+    "pythia-70m.standard.neurons": partial(si.find_neurons, protocol=STANDARD, limit=2000, points=300),
+    "pythia-70m.on-pairs.agent": partial(si.ablate, protocol=STANDARD, score_on="minimal-pairs"),
+    "roberta-base.standard.agent": partial(si.ablate, protocol=STANDARD, limit=600),
 }
 load = lru_cache(1)(si.load_model)
 

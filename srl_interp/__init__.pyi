@@ -4,6 +4,8 @@ from .data.examples import Example as Example
 from .data.loading import load_data as load_data
 from .data.rating_corpus import Ratings as Ratings
 from .data.rating_corpus import load_ratings as load_ratings
+from .data.stimuli import Stimuli as Stimuli
+from .data.stimulus_loading import load_stimuli as load_stimuli
 from .models.custom import custom_gpt as custom_gpt
 from .models.loading import load_model as load_model
 from .models.loading import to_hooked as to_hooked
@@ -19,6 +21,7 @@ from .results.effects import AblationMatrix as AblationMatrix
 from .results.effects import Circuit as Circuit
 from .results.effects import Comparison as Comparison
 from .results.effects import DoseCurve as DoseCurve
+from .results.interchange import Interchange as Interchange
 from .results.layers import LayerProbes as LayerProbes
 from .results.layers import Patching as Patching
 from .results.layers import Similarity as Similarity
@@ -27,12 +30,16 @@ from .results.neurons import NeuronMap as NeuronMap
 from .results.property_studies import Contributions as Contributions
 from .results.property_studies import Faithfulness as Faithfulness
 from .results.property_studies import ProtoRoleTraining as ProtoRoleTraining
+from .results.removal import Removal as Removal
+from .results.surprisal import Surprisal as Surprisal
 from .results.sweep import Sweep as Sweep
 from .results.tagging import Tagging as Tagging
 from .results.training import Emergence as Emergence
 from .results.training import Training as Training
 from .stats.similarity import linear_cka as linear_cka
 from .stats.verdicts import Finding as Finding
+from .studies.arrays import Activations as Activations
+from .studies.arrays import activations as activations
 from .studies.batch.recipes import run_recipe as run_recipe
 from .studies.batch.repetition import rerun as rerun
 from .studies.batch.reporting import report as report
@@ -48,6 +55,7 @@ from .studies.learning.answering import ask as ask
 from .studies.learning.finetuning import finetune as finetune
 from .studies.learning.pretraining import pretrain as pretrain
 from .studies.learning.regimes import emergence as emergence
+from .studies.predictions.surprisals import surprisal as surprisal
 from .studies.propbank.labelling import tag as tag
 from .studies.propbank.tagger_training import train_tagger as train_tagger
 from .studies.proto_roles.classifier_training import train_proto_roles as train_proto_roles
@@ -60,5 +68,6 @@ from .studies.representations.neurons import find_neurons as find_neurons
 from .studies.representations.similarity import cka as cka
 from .support.errors import SrlInterpError as SrlInterpError
 from .support.errors import SrlInterpWarning as SrlInterpWarning
+from .targets.features import Features as Features
 
 __version__: str

@@ -47,6 +47,8 @@ def emit(result: Any, out: Path | None, as_json: bool) -> None:
         if not is_run(out):  # a run has written its own
             result.save(result_file(out))
         result.export(out / "figure.html")
-        if "examples" in result.tables:
+        if result.tables.keys() & {"examples", "sentences"}:
             result.export(out / "examples.csv")
+        if "words" in result.tables:
+            result.export(out / "words.csv", "words")
         say(f"Wrote the result and its figure to {out}", error=True)

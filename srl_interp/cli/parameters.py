@@ -10,7 +10,7 @@ import typer
 from srl_interp.options.declarations import Declaration, Option, borrowed_options
 from srl_interp.options.parsing import FromText, number_or_word, parse_numbers, parse_pairs, parse_words
 
-_POSITIONAL = ("model", "a", "b", "sentence", "question")
+_POSITIONAL = ("model", "a", "b", "sentence", "question", "stimuli")
 _CHANGE = Option("change", Mapping[str, Any], None, "Change a field of the protocol, as in metric=subwords.")
 
 

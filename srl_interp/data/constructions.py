@@ -19,7 +19,7 @@ from .examples import Example
 from .generation import Piece, verb_forms, words_of_split, write_sentence
 
 NAME = "constructions"
-ITEMS = {"train": 280, "dev": 70, "test": 70}
+ITEMS = {"train": 560, "dev": 70, "test": 70}
 
 # A slot is ROLE:function. "active", "passive" and "alone" are the verb with its auxiliaries, and "who" a relative
 # pronoun. A relative clause stands between "open" and "close", of which one is empty.

@@ -10,6 +10,12 @@ from srl_interp.support.frozen import FrozenDict
 from .tables import column_key
 
 
+class MissingColumnsError(DataError):
+    """A table lacks columns that it needs. `lacking` has our names for them."""
+
+    lacking: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Layout:
     """`columns` maps our name for a column to the table's."""
@@ -49,11 +55,15 @@ class Layout:
             if column_key(theirs) not in map(column_key, names):
                 raise DataError(f"{place} has no column {theirs!r} to take as {ours}. {suggest(theirs, names)}")
 
-    def missing(self, place: str, lacking: Iterable[str], needs: str, names: Iterable[str]) -> DataError:
+    def missing(
+        self, place: str, lacking: Iterable[str], needs: str, names: Iterable[str], advice: str = ""
+    ) -> DataError:
         """The refusal of a table that lacks columns, with those that it has and the mapping to pass."""
         lacking, found = list(lacking), ", ".join(name[:30] for name in list(names)[:20]) or "none"
         mapping = {**self.columns, **dict.fromkeys(lacking, "ITS NAME")}
-        return DataError(
+        error = MissingColumnsError(
             f"{place} has no {' or '.join(map(repr, lacking))} column. It needs {needs}; it has {found}. "
-            f"If one is there under another name, pass columns={mapping}."
+            f"If one is there under another name, pass columns={mapping}.{advice}"
         )
+        error.lacking = tuple(lacking)
+        return error

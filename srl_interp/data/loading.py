@@ -19,6 +19,7 @@ from .propositions import Framed, pose_questions
 from .readers import records
 from .roles import canonical_role
 from .sampling import partition
+from .stimuli import Stimuli
 
 SHARES = (0.7, 0.15, 0.15)
 
@@ -46,6 +47,8 @@ def load_data(
         >>> example.answer, example.role
         ('The cook', 'Agent')
     """
+    if isinstance(source, Stimuli):
+        raise DataError("Stimuli have no questions. They are for surprisal, ablate, dose_curve, circuit and patch.")
     if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
         raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
     layout = Layout.checked(columns, records.MAPPABLE, role)

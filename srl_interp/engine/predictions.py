@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from srl_interp.models.model import Model, States
@@ -10,7 +10,7 @@ from srl_interp.models.model import Model, States
 from .batching import Batch
 from .encoding import Encoded
 
-_LOGITS_AT_ONCE = {"cpu": 1 << 24}
+_LOGITS_AT_ONCE = {"cpu": 1 << 23}
 
 
 def count_predicted(item: Encoded) -> int:
@@ -18,15 +18,28 @@ def count_predicted(item: Encoded) -> int:
     return len(item.predicts[0]) if item.predicts else 0
 
 
-def predicted_log_probs(model: Model, final: States, batch: Batch) -> Float[Tensor, "batch wanted"]:
-    """The log-probability of each token in each example's `predicts`, padded with zeros."""
+def predicted_log_probs(
+    model: Model, final: States, batch: Batch, classes: Bool[Tensor, "kind vocabulary"] | None = None
+) -> Float[Tensor, "batch wanted"]:
+    """The log-probability of each token in each example's `predicts`, padded with zeros.
+
+    A token numbered −1 − k stands for all the tokens of the kth of `classes`.
+    """
     counts = [count_predicted(item) for item in batch.items]
-    positions, tokens = (np.concatenate([i.predicts[part] for i in batch.items if i.predicts]) for part in (0, 1))
-    rows, slots = np.repeat(range(len(counts)), counts), np.concatenate([np.arange(count) for count in counts])
-    row, slot, position, token = torch.from_numpy(np.stack([rows, slots, positions, tokens])).to(final.device)
+
+    def places() -> np.ndarray:
+        asked = (np.concatenate([i.predicts[part] for i in batch.items if i.predicts]) for part in (0, 1))
+        return np.stack([np.repeat(range(len(counts)), counts), np.concatenate([*map(np.arange, counts)]), *asked])
+
+    row, slot, position, token = batch.placed("predicted", places)
     size = max(1, _LOGITS_AT_ONCE.get(final.device.type, 1 << 28) // model.hooked.cfg.d_vocab)
     parts = []
     for states, wanted in zip(final[row, position].split(size), token.split(size), strict=True):
         logits = model.unembed(states.to(model.dtype)).to(final.dtype)
-        parts.append(-torch.nn.functional.cross_entropy(logits, wanted, reduction="none"))
-    return final.new_zeros(len(counts), max(counts)).index_put((row, slot), torch.cat(parts))
+        chosen = logits.gather(1, wanted.clamp(min=0)[:, None])[:, 0]
+        if classes is not None:
+            together = logits.masked_fill(~classes[(-1 - wanted).clamp(min=0)], -torch.inf).logsumexp(1)
+            chosen = chosen.where(wanted >= 0, together)
+        parts.append(chosen - logits.logsumexp(1))
+    values = batch.watched(torch.cat(parts), model.n_layers)
+    return final.new_zeros(len(counts), max(counts)).index_put((row, slot), values)

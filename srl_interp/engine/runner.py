@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from srl_interp.models.model import Model, States
+from srl_interp.support.hashing import digest
 
 from .batching import Batch
 from .cache import Arrays, Cache
@@ -55,11 +56,13 @@ class Runner:
         keys = {index: [*base, part] for index, part in enumerate(parts) if key is not None and part is not None}
         found = {index: hit for index, own in keys.items() if (hit := self.cache.get("evidence", own))}
         at_once = EDITS_AT_ONCE if self.model.device.type == "cpu" else None
-        while some := [index for index in range(len(edits)) if index not in found][:at_once]:
+        first = {digest(own): index for index, own in reversed(keys.items())}  # control sets can coincide
+        twins = {index: first[digest(own)] for index, own in keys.items()}
+        while some := [i for i in range(len(edits)) if i not in found and twins.get(i, i) == i][:at_once]:
             found |= zip(some, self._run(items, layer, [edits[i] for i in some], read, label, reads), strict=True)
             for index in keys.keys() & some:
                 self.cache.put("evidence", keys[index], found[index])
-        return [found[index] for index in range(len(edits))]
+        return [found[twins.get(index, index)] for index in range(len(edits))]
 
     def _run(
         self, items: Sequence[Encoded], layer: int, edits: Sequence[Edit | None], read: Read, label: str, reads: str
@@ -69,11 +72,14 @@ class Runner:
 
         return gather(map_batches(self.model, items, work, label))
 
-    def run_layers(self, items: Sequence[Encoded], reads: Sequence[tuple[int, Read]], label: str) -> list[Arrays]:
-        """What each function makes of the state at its layer, from one unedited pass."""
+    def run_layers(
+        self, items: Sequence[Encoded], reads: Sequence[tuple[int, Read]], label: str, edit: Edit | None = None
+    ) -> list[Arrays]:
+        """What each function makes of the state at its layer, from one pass."""
 
         def work(batch: Batch) -> list[Evidence]:
-            states = read_layers(self.model, batch, sorted({layer for layer, _ in reads}))
+            hooks = edit.hooks(self.model, batch) if edit else []
+            states = read_layers(self.model, batch, sorted({layer for layer, _ in reads}), hooks)
             return [read(states[layer], batch) for layer, read in reads]
 
         return gather(map_batches(self.model, items, work, label))

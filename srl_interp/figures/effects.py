@@ -23,25 +23,27 @@ def _starred(
     return cells[f"{prefix}delta"].loc[order].astype(float), cells["text"].loc[order].to_numpy().tolist()
 
 
-def draw_matrix(rows: pd.DataFrame, prefix: str, axis: str, title: str, source: str) -> go.Figure:
+def draw_matrix(rows: pd.DataFrame, noun: str, prefix: str, axis: str, title: str, source: str) -> go.Figure:
     figure = go.Figure()
     grid, text = _starred(rows, prefix, "ablated_role", "scored_role", 3 if prefix else 1)
     add_heatmap(figure, grid, axis, signed=True, text=text)
     figure.update_xaxes(title="Questions scored (* the interval excludes zero)")
-    figure.update_yaxes(title="Neurons ablated")
+    figure.update_yaxes(title=f"{noun.capitalize()} ablated")
     return finish(figure, title, source, height=500)
 
 
-def draw_dose(rows: pd.DataFrame, role: str, by: str, axes: Mapping[str, str], title: str, source: str) -> go.Figure:
+def draw_dose(
+    rows: pd.DataFrame, role: str, noun: str, by: str, axes: Mapping[str, str], title: str, source: str
+) -> go.Figure:
     figure = make_subplots(1, 2, horizontal_spacing=0.11)
     rows = rows.assign(percent=100 * rows["fraction"])
     for column, (prefix, axis) in enumerate(axes.items(), 1):
         cell: dict[str, Any] = {"legend": column == 1, "row": 1, "col": column}
         band = (f"{prefix}low", f"{prefix}high")
-        add_curve(figure, rows, by, f"{prefix}delta", f"{role} neurons", role_colour(role), band=band, **cell)
+        add_curve(figure, rows, by, f"{prefix}delta", f"{role} {noun}", role_colour(role), band=band, **cell)
         add_curve(figure, rows, by, f"{prefix}control_delta", "matched random", GREY, band=None, dash="dash", **cell)
         figure.update_yaxes(title=axis, col=column)
-    axis = "Neurons ablated (count)" if by == "count" else "Neurons ablated (% of those below the readout)"
+    axis = f"{noun.capitalize()} ablated ({'count' if by == 'count' else '% of those below the readout'})"
     ticks = [f"{value:.0f}" if value >= 10 else f"{value:.2g}" for value in rows[by]]
     figure.update_xaxes(title=axis, type="log", tickvals=rows[by], ticktext=ticks)
     return finish(figure, title, source, height=500)

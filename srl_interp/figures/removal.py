@@ -22,6 +22,7 @@ class Captions:
     level: str
     changes: Mapping[str, str]
     beyond: str
+    others: str
 
 
 def _add_beyond(figure: go.Figure, rows: pd.DataFrame, names: list[str], colours: list[str], **cell: int) -> None:
@@ -94,7 +95,7 @@ def draw_ablation(
     )
     figure.update_yaxes(title=label(f"{role}: {captions.level}"), row=1, col=1)
     figure.update_xaxes(title="Readout", tickangle=0, tickfont={"size": 10}, row=1, col=1)
-    shown = groups[groups["group"].isin([role, "other roles"])]
+    shown = groups[groups["group"].isin([role, captions.others])]
     places = {name: index for index, name in enumerate(shown["group"])}
     for column, (prefix, axis) in enumerate(captions.changes.items(), 2):
         cell = {"row": 1, "col": column, "showlegend": column == 2, "mode": "markers", "yhoverformat": ".3~f"}

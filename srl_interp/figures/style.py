@@ -24,6 +24,10 @@ ROLE_COLOURS = {
     "all": "#000000",
 }
 SERIES = ("#332288", "#44AA99", "#882255", "#999933", "#AA4499", "#117733", "#CC6677", "#88CCEE")
+DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
+SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "triangle-down", "cross")
+PATTERNS = ("", "/", ".", "x", "-", "|")
+"""These three tell series apart in greyscale."""
 GREY = "#8A8A8A"
 DIVERGING = [[0, "#B2182B"], [0.5, "#F7F7F7"], [1, "#2166AC"]]
 F1 = "F1 (points)"

@@ -12,11 +12,13 @@ from .attribution import track_gradients
 from .collection import collect
 from .decomposition import decompose_states, linearise
 from .overwriting import ablate_heads, ablate_neurons, ablate_site
+from .removal import ablate_target
 
 __all__ = [
     "ablate_heads",
     "ablate_neurons",
     "ablate_site",
+    "ablate_target",
     "collect",
     "decompose_states",
     "linearise",

@@ -74,7 +74,7 @@ def ablate_neurons(
 
     Args:
         model: The result of `to_hooked` or `load_model`.
-        neurons: Block → indices, or a result of `ablate`.
+        neurons: Block → indices, or a result of `ablate`. `ablate_target` also takes over its replacement values.
         replacement: Block → a value for each of its indices. By default, zero.
         where: The positions to edit, as a mask. By default, all.
 

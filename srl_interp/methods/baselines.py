@@ -10,10 +10,10 @@ from jaxtyping import Float
 
 from srl_interp.engine.cache import Arrays
 from srl_interp.engine.encoding import Encoded, hash_items
-from srl_interp.readouts.base import Scores
-from srl_interp.results.measures import Measure
+from srl_interp.readouts.base import Readout, Scores
 from srl_interp.stats.bootstrap import Bootstrap
 
+from .contrast import missing_lead
 from .experiment import Experiment
 from .groups import SMALL_CELL, Among, role_mask
 
@@ -62,10 +62,11 @@ def check_readout(
     scores: Scores,
     baselines: Baselines,
     roles: Sequence[str],
-    shown: Measure,
+    kind: type[Readout],
     bootstrap: Bootstrap,
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """A row for each role's readout beside its baselines, and warnings where it does not beat them or rests on few."""
+    shown = kind.shown
     values, rows, warnings = scores[shown.name].mean(0), [], []
     for role in roles:
         among = role_mask(items, role)
@@ -75,7 +76,9 @@ def check_readout(
             ("the same readout on an untrained model", baselines.twin, "the words themselves"),
         ]
         alone = len(set(bootstrap.units[among])) < 2
-        for name, theirs, cause in () if alone else rivals:
+        if kind.needs_lead and (reason := missing_lead(scores, kind, bootstrap, among)):
+            warnings.append(f"There is no verdict for {role}: {reason}.")
+        for name, theirs, cause in () if alone or kind.needs_lead else rivals:
             if theirs is not None and not bootstrap.interval(values - theirs, among)[0] > 0:
                 warnings.append(
                     f"The {role} readout ({row['score']:.1f} {shown.label}) does not beat {name} "
@@ -85,7 +88,10 @@ def check_readout(
         if alone:
             warnings.append(f"All scored {role} questions are of one item or sentence, so no interval can be given.")
         if row["n"] < SMALL_CELL:
-            warnings.append(f"Only {row['n']} {role} questions were scored: too few to publish.")
+            warnings.append(
+                f"Only {row['n']} {'pairs' if kind.needs_lead else f'{role} questions'} were scored: too few "
+                "to publish."
+            )
     return rows, warnings
 
 
@@ -94,4 +100,4 @@ def readout_table(
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """`check_readout`, with the baselines measured here."""
     baselines, bootstrap = measure_baselines(experiment, items), experiment.samples.bootstrap(items)
-    return check_readout(items, scores, baselines, roles, experiment.kind.shown, bootstrap)
+    return check_readout(items, scores, baselines, roles, experiment.kind, bootstrap)

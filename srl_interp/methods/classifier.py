@@ -169,7 +169,7 @@ class Classifier:
         wiring, layer = self.model.backend.wiring(), self.readout.layer
 
         def work(rows: list[int]) -> Tensor:
-            removed = wiring.token_table[tokens] * torch.from_numpy(words[rows]).to(mask.device)[..., None]
+            removed = wiring.embed(tokens) * torch.from_numpy(words[rows]).to(mask.device)[..., None]
             hooks = [(wiring.embeddings, lambda value, hook: value - removed)]
             states = self.model.run(tokens.repeat(len(rows), 1), mask.repeat(len(rows), 1), hooks=hooks, layer=layer)
             logits: Tensor = self.readout(pool(checked(self.model, states, layer), pooling))

@@ -11,11 +11,22 @@ from srl_interp.engine.encoding import Encoded
 from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Readout, Scores
 from srl_interp.results.ablation import Effect
+from srl_interp.results.wording import bracket, signed
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.verdicts import Finding, judge
+from srl_interp.stats.verdicts import Finding, Pool, judge
 
 from .groups import Among
 from .rows import example_row
+
+
+def missing_lead(baseline: Scores, kind: type[Readout], bootstrap: Bootstrap, among: Among) -> str | None:
+    """Why there is nothing to remove, if the intact model's judged measure is not clearly above zero."""
+    values = baseline[kind.judged.name].mean(0)
+    interval = bootstrap.interval(values, among)
+    if interval[0] > 0:
+        return None
+    lead = f"{signed(values[among].mean(), 2)} {kind.judged.unit} {bracket(interval, 2)}"
+    return f"the intact model does not show the contrast: its preference is {lead}"
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,7 @@ class Contrast:
     Attributes:
         readout: The readout that gave the scores, which names their measures.
         comparisons: The number of effects that are shown together, for Bonferroni's correction.
+        pool: What the controls were drawn from, if that is so little that they overlap.
     """
 
     items: Sequence[Encoded]
@@ -35,6 +47,7 @@ class Contrast:
     protocol: Protocol
     bootstrap: Bootstrap
     comparisons: int = 1
+    pool: Pool | None = None
 
     def changes(self, measure: str) -> Float[np.ndarray, "set seed example"]:
         """What each removal does to a measure: the target's first, then the controls'."""
@@ -52,8 +65,16 @@ class Contrast:
                 controls = controls.diagonal()
         else:
             interval = self.bootstrap.interval_with_seeds(changes[0], among, self.comparisons)
+        baseline = float(self.baseline[measure][:, among].mean())
+        if (
+            measure == self.readout.shown.name
+            and (bounds := self.readout.shown.bounds)
+            and self.protocol.uncertainty != "seeds"
+        ):
+            reach = bounds[1] - bounds[0]  # no change can be larger
+            interval = float(np.clip(interval[0], -reach, reach)), float(np.clip(interval[1], -reach, reach))
         return Effect(
-            float(self.baseline[measure][:, among].mean()),
+            baseline,
             float(self.ablated[measure][:, among].mean()),
             delta,
             interval if np.isfinite(interval).all() else None,
@@ -71,6 +92,13 @@ class Contrast:
 
     def finding(self, among: Among, versus: Among | None = None) -> Finding:
         """The effect on some examples, less that on others, against the same figure for the controls."""
+        for name, own in (("", among), ("on the comparison set, ", versus)) if self.readout.needs_lead else ():
+            if (
+                own is not None
+                and own.any()
+                and (reason := missing_lead(self.baseline, type(self.readout), self.bootstrap, own))
+            ):
+                return Finding("inconclusive", self.protocol.margin, reason=name + reason)
         changes = self.changes(self.readout.judged.name).mean(1)
         effects, draws = changes[:, among].mean(1), self.bootstrap.means(changes, among)
         units = len(set(self.bootstrap.units[among]))
@@ -79,7 +107,9 @@ class Contrast:
                 return Finding("inconclusive", self.protocol.margin, reason="no questions of other roles were scored")
             effects, draws = effects - changes[:, versus].mean(1), draws - self.bootstrap.means(changes, versus)
             units = min(units, len(set(self.bootstrap.units[versus])))
-        return judge(effects, draws, units=units, margin=self.protocol.margin, comparisons=self.comparisons)
+        return judge(
+            effects, draws, units=units, margin=self.protocol.margin, comparisons=self.comparisons, pool=self.pool
+        )
 
     def judged_row(self, among: Among) -> dict[str, Any]:
         """`row`, with the verdict's answer and the effect beyond the controls that it rests on."""

@@ -42,6 +42,8 @@ def plan(experiment: Experiment, role: str) -> Design:
     """The questions on which to test a role."""
     samples, companion = experiment.samples, experiment.samples.companion
     items = samples.of_role(role) + experiment.others(role)
+    if experiment.kind.needs_lead:
+        return Design(role, items, obstacle="a preference between sentences has no cells of role × function")
     if not experiment.protocol.crossed:
         return Design(
             role, items, obstacle=f"the {experiment.protocol.name} protocol does not cross role with function"

@@ -51,6 +51,19 @@ class Experiment:
     def cache(self) -> Cache:
         return self.runner.cache
 
+    @property
+    def selector(self) -> "Experiment":
+        """The experiment in which targets are selected."""
+        return self
+
+    def describe(self) -> dict[str, object]:
+        """What a result's settings say of the data."""
+        return self.samples.describe()
+
+    def inputs(self, items: Sequence[Encoded]) -> list[list[Encoded]]:
+        """For each example, the model's inputs whose evidence adds up to its own."""
+        return [[item] for item in items]
+
     @cached_property
     def layer(self) -> int:
         """The layer read. The best is the one whose readout does best on held-out training questions."""
@@ -79,12 +92,17 @@ class Experiment:
             held = [item for item in held if not roles or item.example.role in roles]
             if not held:
                 raise DataError("There are too few training sentences to choose a layer. Pass layer=.")
-            fitting = self.fitting(fitted, [], roles, range(1, self.model.n_layers + 1))
-            readouts = self.kind.fit(replace(fitting, protocol=Protocol(readout=self.kind.name)))
-            scores = self.score_layers(held, readouts).values()
+            scores = self.score_layers(held, self.quick_fit(fitted, roles, range(1, self.model.n_layers + 1))).values()
             return {"quality": np.array([own[self.kind.judged.name].mean() for own in scores])}
 
         return self.cache.fetch("layers", self.runner.key(items, self.kind.name, self.seed), compute)["quality"]
+
+    def quick_fit(
+        self, items: Sequence[Encoded], roles: tuple[str, ...], layers: Sequence[int], edit: Edit | None = None
+    ) -> dict[int, Readout]:
+        """A readout of each layer from a few questions, with one seed and no early stopping."""
+        protocol = Protocol(readout=self.kind.name)
+        return self.kind.fit(replace(self.fitting(items, [], roles, layers, edit), protocol=protocol))
 
     def fitted_roles(self, items: Sequence[Encoded], least: int = MIN_QUESTIONS) -> tuple[str, ...]:
         """The roles that get weights of their own from these questions; none if the readout does not go by role."""
@@ -103,7 +121,9 @@ class Experiment:
         """What the readout needs in order to be fitted on these questions. The `recorders` share its passes."""
 
         def read(some: Sequence[Encoded], label: str) -> dict[int, SentenceStates]:
-            return read_states(self.model, some, layers, recorders=recorders, edit=edit, label=label)
+            return read_states(
+                self.model, some, layers, recorders=recorders, edit=edit, label=label, compact=self.kind.compact
+            )
 
         return Fitting(self.model, items, held_out, roles, layers, self.protocol, self.seed, read)
 
@@ -149,6 +169,12 @@ class Experiment:
         in_place = not self.runner.identity["user_hooks"]
         return Intervention(site, coordinates, method, positions, profiles, self.seed, in_place)
 
+    def evidence(
+        self, items: Sequence[Encoded], edits: Sequence[Edit | None], label: str, readout: Readout
+    ) -> list[Arrays]:
+        """The readout's evidence for each example, under each edit."""
+        return self.runner.run(items, self.layer, edits, readout.evidence, label, readout.key(), readout.reads)
+
     def score(
         self,
         items: Sequence[Encoded],
@@ -158,16 +184,18 @@ class Experiment:
     ) -> list[Scores]:
         """The readout's scores under each edit; None is the unedited model."""
         readout = readout or self.readout
-        evidence = self.runner.run(items, self.layer, edits, readout.evidence, label, readout.key(), readout.reads)
+        evidence = self.evidence(items, edits, label, readout)
         # Scoring takes the edits for further seeds, so that its work on each question is done once.
         scores = readout.score(join_seeds(evidence), items)
         parts = {name: np.split(values, len(edits)) for name, values in scores.items()}
         return [{name: own[index] for name, own in parts.items()} for index in range(len(edits))]
 
-    def score_layers(self, items: Sequence[Encoded], readouts: Mapping[int, Readout]) -> dict[int, Scores]:
+    def score_layers(
+        self, items: Sequence[Encoded], readouts: Mapping[int, Readout], edit: Edit | None = None
+    ) -> dict[int, Scores]:
         """The scores of each layer's readout, from one pass."""
         reads = [(layer, readout.evidence) for layer, readout in readouts.items()]
-        evidence = dict(zip(readouts, self.runner.run_layers(items, reads, "Scoring layers"), strict=True))
+        evidence = dict(zip(readouts, self.runner.run_layers(items, reads, "Scoring layers", edit), strict=True))
         return {layer: readout.score(evidence[layer], items) for layer, readout in readouts.items()}
 
     def twin(self) -> "Experiment":

@@ -27,7 +27,7 @@ def has_rivals(items: Sequence[Encoded], pool: Sequence[Example]) -> Among:
     return np.array([len(answers[item.example.sentence, item.example.role]) > 1 for item in items])
 
 
-def subgroups(items: Sequence[Encoded], role: str, pool: Sequence[Example]) -> dict[str, Among]:
+def subgroups(items: Sequence[Encoded], role: str, pool: Sequence[Example], others: str) -> dict[str, Among]:
     """The role, the other roles, and the parts of the role that expose its known confounds."""
     own, rivals = role_mask(items, role), has_rivals(items, pool)
     voice = np.array([item.example.voice for item in items])
@@ -37,7 +37,7 @@ def subgroups(items: Sequence[Encoded], role: str, pool: Sequence[Example]) -> d
         "active": voice == "active",
         "passive": voice == "passive",
     }
-    groups = {role: own, **({"other roles": ~own} if not own.all() else {})}
+    groups = {role: own, **({others: ~own} if not own.all() else {})}
     return groups | {
         f"{role}, {name}": own & part for name, part in parts.items() if SMALL_CELL <= (own & part).sum() < own.sum()
     }

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay, TokenEdit
+from srl_interp.hooks.attribution import track_gradients
 from srl_interp.hooks.overwriting import ablate_site
+from srl_interp.hooks.removal import draw_donors
 from srl_interp.models.model import Hook, Model
-from srl_interp.support.hashing import digest, generator
+from srl_interp.support.hashing import digest
 
 from .recording import Profile
 
@@ -41,7 +43,7 @@ class Intervention(TokenEdit):
     def ignores_examples(self) -> bool:
         return super().ignores_examples and self.method != "resample"
 
-    def _values(self, block: int) -> np.ndarray:
+    def values(self, block: int) -> np.ndarray:
         """The rows that replacements are drawn from: a zero, the mean, or the bank of training tokens."""
         if self.method == "zero":
             return np.zeros((1, 1), np.float32)
@@ -50,7 +52,7 @@ class Intervention(TokenEdit):
         return rows if indices is None else rows[:, list(indices)]
 
     def key(self) -> Any:
-        values = [digest(self._values(block)) for block in self.coordinates]
+        values = [digest(self.values(block)) for block in self.coordinates]
         return [self.site, dict(self.coordinates), self.method, self.positions, self.seed, values]
 
     @cached_property
@@ -60,17 +62,21 @@ class Intervention(TokenEdit):
     def replacement(self, block: int, batch: Batch, lay: Lay = lambda same: same) -> Tensor:
         """What the coordinates become: one value each, or under `resample` one for each token."""
         if (place := (block, batch.tokens.device)) not in self._placed:
-            self._placed[place] = torch.from_numpy(self._values(block)).to(place[1])
+            self._placed[place] = torch.from_numpy(self.values(block)).to(place[1])
         values = self._placed[place]
         if self.method != "resample":
             return values[0]
 
         def donors() -> np.ndarray:
-            """A question's donors depend on the question alone: not on its batch, and not on what is removed."""
-            draws = (generator("donors", self.seed, item.ids) for item in batch.items)
-            return np.stack([draw.integers(len(values), size=batch.tokens.shape[1]) for draw in draws])
+            return np.stack(
+                [draw_donors(item.ids, len(values), batch.tokens.shape[1], self.seed) for item in batch.items]
+            )
 
         return values[lay(batch.placed(("donors", self.seed, len(values)), donors))]
+
+    def tracking_hooks(self, model: Model, store: dict[int, tuple[Tensor, Tensor]]) -> list[Hook]:
+        """Hooks that store each block's coordinates, with a handle whose gradient is theirs."""
+        return track_gradients(model, self.site, self.blocks, store)
 
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
         return ablate_site(

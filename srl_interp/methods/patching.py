@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import chain, permutations
 
 import numpy as np
 from einops import rearrange
@@ -14,12 +14,15 @@ from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.passes import map_batches, read_layers, run_edits
 from srl_interp.engine.runner import Evidence, gather
+from srl_interp.engine.scored_sentences import scoring_rows
 from srl_interp.hooks.overwriting import ablate_site
 from srl_interp.models.model import Hook, Mask, Model, States
 
 from .experiment import Experiment
+from .preferences import frame_pair, scored_tokens
 
 REGIONS = ("question", "before", "first phrase", "between", "second phrase", "after")
+STIMULUS_REGIONS = ("before", "first difference", "between", "last difference", "after")
 
 
 @dataclass(frozen=True)
@@ -107,4 +110,51 @@ def patch_pairs(
         return [preference(states[layer], as_source), *(preference(*one) for one in patched)]
 
     values = np.stack([part["preference"] for part in gather(map_batches(model, bases, work, "Patching"))])
+    return values[[1, 0]], rearrange(values[2:], "(layer region) pair -> layer region pair", layer=layer)
+
+
+def aligned_stimuli(experiment: Experiment, items: Sequence[Encoded]) -> list[tuple[Encoded, Pair]]:
+    """The pairs whose sentences are equally long, and which score tokens after the first in which they differ.
+
+    The base is the other sentence and the source the preferred one. Their gold spans are the first and the last
+    differing token, so that the regions are as for two phrases.
+    """
+    found = []
+    for item in items:
+        source, base = frame_pair(experiment.model, item.example)
+        if len(base) != len(source) or not len(differing := np.flatnonzero(base.ids != source.ids) - base.start):
+            continue
+        first, last = int(differing[0]), int(differing[-1])
+        if not experiment.model.causal or scored_tokens(source)[-1] > first:
+            found.append(
+                (source, Pair(replace(base, gold=(first, first)), replace(source, gold=(last + (last == first), last))))
+            )
+    return found
+
+
+def patch_stimuli(
+    experiment: Experiment, pairs: Sequence[tuple[Encoded, Pair]]
+) -> tuple[Float[np.ndarray, "2 pair"], Float[np.ndarray, "layer region pair"]]:
+    """As `patch_pairs`, for the log-probability of the preferred sentence's scored tokens, each in its own place."""
+    model, layer, readout = experiment.model, experiment.layer, experiment.readout
+    rows, counts = {}, []
+    for source, pair in pairs:
+        counts.append(len(own := scoring_rows(model, source, source.example.sentence, scored_tokens(source))))
+        for row in own:
+            base = replace(row, ids=np.where(row.ids == source.ids, pair.base.ids, row.ids))  # masked alike
+            rows[base] = row, pair
+
+    def work(batch: Batch) -> list[Evidence]:
+        sources, own = zip(*(rows[item] for item in batch.items), strict=True)
+        source = Batch.of(sources, model.tokenizer.padding, model.device)
+        states = read_layers(model, source, range(layer + 1))
+        regions = [batch.between([pair.region(name) for pair in own]) for name in REGIONS[1:]]
+        patches = [_Patch(block, states[block], where) for block in range(layer) for where in regions]
+        patched = run_edits(model, batch, layer, [None, *patches], readout.reads)
+        return [readout.evidence(state, batch) for state in chain([states[layer]], patched)]
+
+    parts = gather(map_batches(model, list(rows), work, "Patching"))
+    values = np.add.reduceat(
+        np.concatenate([part[readout.judged.name] for part in parts]), np.cumsum([0, *counts])[:-1], 1
+    )
     return values[[1, 0]], rearrange(values[2:], "(layer region) pair -> layer region pair", layer=layer)

@@ -6,13 +6,15 @@ from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.runner import Runner
 from srl_interp.options.protocols import Protocol
 
-from .recording import Profile, Recorder
+from .recording import Profile, Recorder, Transform
 from .samples import MIN_QUESTIONS, Samples, subsample
 
 PROFILE_SAMPLE = 8000
 """The most questions whose activations are kept for means and selection."""
-CROSSED_SAMPLE = 2500
-"""The same under `crossed`, which keeps two rows for each question and adds its companion's."""
+CROSSED_SAMPLE = 2000
+"""The same under `crossed`, which keeps two rows for each question and adds as many of its companion's."""
+POOLED_SITES = ("neurons", "input")
+"""The sites at which selection compares questions."""
 
 
 class Profiles:
@@ -22,6 +24,7 @@ class Profiles:
         self.runner, self.samples, self.crossed = runner, samples, protocol.crossed
         self.poolings = (protocol.pooling, "sentence") if protocol.crossed else (protocol.pooling,)
         self._known: dict[tuple[str, str, int], Profile] = {}
+        self._transformed: dict[tuple[str, str, int, Transform], Profile] = {}
         self._questions: dict[str, list[Encoded]] = {}
 
     def questions(self, on: str) -> list[Encoded]:
@@ -30,12 +33,13 @@ class Profiles:
             items = self.samples.train if on == "train" else self.samples.in_order(self.samples.scored)
             size, companion = CROSSED_SAMPLE if self.crossed else PROFILE_SAMPLE, self.samples.companion
             own = subsample(items, size, "profile", self.samples.seed, per_role=MIN_QUESTIONS)
-            self._questions[on] = own + (companion.train if companion else [])
+            added = subsample(companion.train, size, "profile", self.samples.seed) if companion else []
+            self._questions[on] = self.samples.profiled(own) + added
         return self._questions[on]
 
     def recorder(self, site: str, on: str, blocks: Sequence[int]) -> Recorder:
         """Take what the cache has of these profiles, and give a recorder for the rest, to join another job's pass."""
-        items, poolings = self.questions(on), self.poolings if site == "neurons" else ()
+        items, poolings = self.questions(on), self.poolings if site in POOLED_SITES else ()
         key, missing = self.runner.key(items, site, poolings), []
         for block in blocks:
             if (site, on, block) not in self._known:
@@ -52,6 +56,13 @@ class Profiles:
             for block, profile in profiles.items():
                 self.runner.cache.put("activations", [*key, block], vars(profile))
                 self._known[recorder.site, on, block] = profile
+
+    def of_transformed(self, site: str, on: str, block: int, transform: Transform) -> Profile:
+        """The profile of a function of a site, such as a dictionary's features. It is not cached on disk."""
+        if (key := (site, on, block, transform)) not in self._transformed:
+            recorder = Recorder(self.questions(on), site, [block], self.poolings, transform)
+            self._transformed[key] = recorder.finish(self.runner.model)[block]
+        return self._transformed[key]
 
     def of(self, site: str, on: str, blocks: Sequence[int]) -> dict[int, Profile]:
         """The site's profile in each of these blocks."""

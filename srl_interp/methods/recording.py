@@ -1,8 +1,8 @@
 """What one pass over questions can gather: sentence states, pooled activations, and a site's statistics."""
 
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -21,6 +21,9 @@ from srl_interp.support.hashing import generator
 BANK = 512
 """Tokens kept for resampling, each from another question."""
 IN_MEMORY = 2 << 30
+COMPACT_FROM = 1 << 28
+"""The bytes of states from which a readout that allows it gets them in bfloat16."""
+Transform = Callable[[Tensor], Tensor]
 Summaries = dict[int, tuple[Tensor, Tensor, Tensor]]
 
 
@@ -35,13 +38,22 @@ class Profile:
     variance: Float[np.ndarray, " coordinate"]
     bank: Float[np.ndarray, "token coordinate"]
     pooled: Float[np.ndarray, "pooling question coordinate"]
+    rate: Float[np.ndarray, " coordinate"] = field(default_factory=lambda: np.zeros(0))
+    """For features, the share of tokens at which each fires."""
 
 
 class Recorder:
     """Builds the `Profile` of a site in several blocks, from passes that may also cover other questions."""
 
-    def __init__(self, items: Sequence[Encoded], site: str, blocks: Sequence[int], poolings: Sequence[str]) -> None:
-        self.site, self.blocks, self.poolings = site, list(blocks), poolings
+    def __init__(
+        self,
+        items: Sequence[Encoded],
+        site: str,
+        blocks: Sequence[int],
+        poolings: Sequence[str],
+        transform: Transform | None = None,
+    ) -> None:
+        self.site, self.blocks, self.poolings, self.transform = site, list(blocks), poolings, transform
         self.rows = {id(item): row for row, item in enumerate(items)}
         self.waiting = {id(item): item for item in items}
         donors = generator("bank").permutation(len(items))[:BANK]
@@ -58,9 +70,11 @@ class Recorder:
         picks = batch.numbered("donor", lambda item: 1 + int(item.ids.sum()) % (len(item) - 1))
         rows, summaries = torch.arange(len(picks), device=picks.device), {}
         for block, value in store.items():
-            value = value.flatten(2).float()
+            value = (self.transform(value) if self.transform else value).flatten(2).float()
             sums = batch.watched(weights @ value, block + 1)
             moments = torch.cat([sums[:, :1], weights[:, :1] @ value.square()], 1)
+            if self.transform:
+                moments = torch.cat([moments, weights[:, :1] @ (value != 0).float()], 1)
             exact = torch.float32 if value.is_mps else torch.float64
             summaries[block] = moments.sum(0, dtype=exact), value[rows, picks], sums[:, 1:]
         return summaries
@@ -95,19 +109,20 @@ class Recorder:
         profiles = {}
         for block in list(self.arrays):
             arrays = {name: array.cpu().numpy() for name, array in self.arrays.pop(block).items()}
-            mean, square = arrays["moments"].astype(float) / self.tokens
-            profiles[block] = Profile(mean, (square - mean**2).clip(0), arrays["bank"], arrays["pooled"])
+            mean, square, *rate = arrays["moments"].astype(float) / self.tokens
+            profiles[block] = Profile(mean, (square - mean**2).clip(0), arrays["bank"], arrays["pooled"], *rate)
         return profiles
 
 
-def _allocate(model: Model, layers: int, tokens: int) -> Float[Tensor, "layer token width"]:
+def _allocate(model: Model, layers: int, tokens: int, compact: bool) -> Float[Tensor, "layer token width"]:
     """On the model's device if they fit with ease, else in a temporary file that the system pages in as needed."""
     shape = (layers, tokens, model.d_model)
     room = torch.cuda.mem_get_info(model.device)[0] // 2 if model.device.type == "cuda" else IN_MEMORY
-    if 4 * np.prod(shape) <= room:
-        return torch.empty(shape, device=model.device)
+    dtype = torch.bfloat16 if compact and 4 * np.prod(shape) > COMPACT_FROM else torch.float32
+    if dtype.itemsize * np.prod(shape) <= room:
+        return torch.empty(shape, dtype=dtype, device=model.device)
     with tempfile.TemporaryFile() as file:
-        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
+        return torch.from_numpy(np.memmap(file, f"i{dtype.itemsize}", "w+", shape=shape)).view(dtype)
 
 
 def read_states(
@@ -118,10 +133,11 @@ def read_states(
     recorders: Sequence[Recorder] = (),
     edit: Edit | None = None,
     label: str = "Reading states",
+    compact: bool = False,
 ) -> dict[int, SentenceStates]:
     """The sentence tokens' states at `layers`. The `recorders` share the pass."""
     edges = np.cumsum([0, *(item.size for item in items)])
-    values = _allocate(model, len(layers), int(edges[-1]))
+    values = _allocate(model, len(layers), int(edges[-1]), compact)
 
     def work(batch: Batch) -> tuple[list[Tensor], list[tuple[Recorder, Summaries]]]:
         active = [r for r in recorders if r.blocks and any(id(item) in r.waiting for item in batch.items)]

@@ -5,10 +5,14 @@ from typing import Any
 
 from srl_interp.data.examples import Example
 from srl_interp.data.ratings import Item
+from srl_interp.data.stimulus_pairs import SentencePair
 
 
 def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:
     """A question's own columns, then the measures, then the user's columns under names that do not clash."""
+    if isinstance(example, SentencePair):
+        own = {"id": example.id, "role": example.role, "other_sentence": example.other.sentence}
+        return example.preferred.row({**own, "other_condition": example.other.condition, **measures})
     row = {
         "id": example.id,
         "sentence_id": example.sentence_id,

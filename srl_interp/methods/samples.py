@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from srl_interp.data.examples import SPLITS, Corpus, Example, find_split, respell_roles
 from srl_interp.data.identity import content_order, drop_repeats, text_key, units_of
@@ -43,7 +43,10 @@ class Samples:
         companion: The samples of a second corpus that joins the fit and the selection, if there is one.
         folds: If set, every example is scored, and each of `divide`'s parts has a fit of its own.
         as_given: Keep repeated rows and the rows' order, as a training run of the first release did.
+        others_name: What results call the examples by which specificity is judged.
     """
+
+    others_name = "other roles"
 
     def __init__(
         self,
@@ -91,7 +94,7 @@ class Samples:
             else None
         )
 
-    def divide(self) -> list["Samples"]:
+    def divide(self) -> list[Self]:
         """For each fold, samples that score its sentences or items and are fitted on the others'."""
         groups, count = shuffled_groups(self.pool, "folds", self.seed), self.folds or 1
         if len(groups) < count:
@@ -106,7 +109,7 @@ class Samples:
                 "seed": self.seed,
                 "imply_predicates": self.imply_predicates,
             }
-            parts.append(Samples(self.model, corpus, split="dev", score_on=None, **options))
+            parts.append(type(self)(self.model, corpus, split="dev", score_on=None, **options))
             parts[-1].companion = self.companion
         return parts
 
@@ -137,6 +140,10 @@ class Samples:
         items, reasons = encode(self.model, examples)
         self.skipped.update(reasons)
         return items
+
+    def profiled(self, items: Sequence[Encoded]) -> list[Encoded]:
+        """The inputs whose activations stand for these examples."""
+        return list(items)
 
     @cached_property
     def unseen(self) -> tuple[Example, ...]:

@@ -53,7 +53,13 @@ def _size_advice(samples: Samples, contrast: Contrast, role: str) -> list[str]:
     own = role_mask(contrast.items, role)
     units = len(set(contrast.bootstrap.units[own]))
     whole = own.sum() == sum(item.example.role == role for item in samples.scorable)
-    if units >= SMALL_CELL or not whole or samples.folds or samples.target is not samples.corpus:
+    if (
+        units >= SMALL_CELL
+        or not whole
+        or samples.folds
+        or samples.split == "all"
+        or samples.target is not samples.corpus
+    ):
         return []
     return [f"The scored split has only {units} sentences or items of this role. folds=5 would score every one once."]
 
@@ -71,14 +77,14 @@ def summarise_ablation(
     """
     role, contrast, baselines = design.role, main.contrast, main.baselines
     items, readout = contrast.items, contrast.readout
-    own, groups = role_mask(items, role), subgroups(items, role, samples.pool)
-    checked, warnings = check_readout(items, contrast.baseline, baselines, [role], readout.shown, contrast.bootstrap)
+    own, groups = role_mask(items, role), subgroups(items, role, samples.pool, samples.others_name)
+    checked, warnings = check_readout(items, contrast.baseline, baselines, [role], type(readout), contrast.bootstrap)
     answers = {
         f"{name}_answer": texts
         for name, scores in (("baseline", contrast.baseline), ("ablated", contrast.ablated))
         if (texts := readout.answers(items, scores))
     }
-    compared = {name: among for name, among in groups.items() if name in (role, "other roles")}
+    compared = {name: among for name, among in groups.items() if name in (role, samples.others_name)}
     tables = {
         "main": tabulate({"group": name, **contrast.row(among)} for name, among in groups.items()),
         "controls": tabulate(_control_rows(contrast, compared)),
@@ -107,9 +113,9 @@ def summarise_ablation(
         "floors": {name: float(values[own].mean()) for name, values in baselines.floors.items()},
         "twin": checked[0]["twin"],
         "refit": refitted.effect(readout.shown.name, own) if refitted else None,
-        "verdict": Verdict(role, *findings, noun, readout.judged.unit, reading, evidence),
+        "verdict": Verdict(role, *findings, noun, readout.judged.unit, reading, evidence, samples.others_name),
         "tables": tables,
     }
-    if contrast.protocol.crossed and not design.crossing and not samples.companion:
+    if contrast.protocol.crossed and not (design.crossing or samples.companion or readout.needs_lead):
         warnings.append(f"Role and position cannot be told apart: {design.obstacle}.")
     return fields, [*warnings, *_size_advice(samples, contrast, role)]

@@ -61,6 +61,14 @@ class Tokenizer:
             encoded.append((encoding.ids, offsets))
         return encoded
 
+    def word_numbers(self, text: str) -> list[int]:
+        """For each token, the number of the word that the tokenizer takes it to be part of."""
+        return [number or 0 for number in self._backend.encode(text, add_special_tokens=False).word_ids]
+
+    def word_openers(self) -> list[int]:
+        """The tokens that begin with a space. It is empty for a tokenizer that marks words in another way."""
+        return [number for token, number in self._backend.get_vocab().items() if token.startswith(("Ġ", "▁"))]
+
     def encode_ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 

@@ -15,6 +15,8 @@ Positions = Literal["all", "after-first", "question", "sentence", "answer", "pre
 Match = Literal["variance", "count"]
 Uncertainty = Literal["bootstrap", "seeds"]
 Component = Literal["layer", "attention", "mlp", "head"]
+Unit = Literal["bits", "nats"]
+TargetName = Literal["neurons", "heads", "subspace"]
 Site = Literal["neurons", "mlp", "heads", "attention", "residual", "input"]
 
 Size = Literal["tiny", "small", "base", "medium"]

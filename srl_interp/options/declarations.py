@@ -18,6 +18,7 @@ from . import choices, kinds
 _PACKAGE = Path(__file__).parents[1]
 _NAMES = {**vars(choices), **vars(kinds), "Literal": Literal, "Mapping": Mapping, "Sequence": Sequence}
 _NAMES["torch"] = SimpleNamespace(device=Any, dtype=Any)
+_SCORE_STIMULI = ("ablate", "ablation_matrix", "circuit", "dose_curve", "patch")
 _NOT_LENT = ("source", "role")
 """A verb's `role` is the one studied, so that of `load_data` is never offered beside it."""
 
@@ -58,7 +59,7 @@ def public_modules() -> dict[str, str]:
 def list_verbs() -> list[str]:
     """The public functions that run one study."""
     studies = {name: module for name, module in public_modules().items() if module.startswith("studies.")}
-    return [name for name, module in studies.items() if not module.startswith("studies.batch.")]
+    return [name for name, module in studies.items() if not module.startswith(("studies.batch.", "studies.arrays"))]
 
 
 @cache
@@ -86,4 +87,6 @@ def borrowed_options(verb: Declaration) -> dict[str, Option]:
         borrowed |= declaration_of("load_model").options
     if "protocol" in verb.options:
         borrowed |= declaration_of("load_data").options
+    if verb.name in _SCORE_STIMULI:
+        borrowed["contrast"] = declaration_of("load_stimuli").options["contrast"]
     return {name: option for name, option in borrowed.items() if name not in (*_NOT_LENT, *verb.options)}

@@ -6,9 +6,11 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from srl_interp.support.errors import OptionError
+
+from .choices import TargetName
 
 
 @dataclass(frozen=True)
@@ -66,3 +68,12 @@ def parse_neurons(text: str) -> Any:
     for block, indices in re.findall(r"([0-9]+):([0-9,]+)", text):
         neurons.setdefault(int(block), []).extend(map(int, indices.split(",")))
     return neurons
+
+
+def parse_target(text: str) -> Any:
+    """A kind of target, or the target of the result that is saved at this path."""
+    if text in get_args(TargetName) or not os.path.exists(text):
+        return text
+    if (target := getattr(importlib.import_module("srl_interp").load_result(text), "target", None)) is None:
+        raise OptionError(f"{text} holds no target. For the neurons of a result that has none, use --neurons.")
+    return target

@@ -57,6 +57,8 @@ class Readout(ABC):
         by_role: Whether it has parts for each role, and so cannot score a role that it was not fitted on.
         trained: Whether it came with the model. It then reads the final layer, and fitting only loads it.
         needs_verb: Whether it must be told the predicate. On a corpus without any, a linear readout takes its place.
+        compact: Whether its fit is so noisy by design that a large set of states may be stored in bfloat16.
+        needs_lead: Whether an effect means nothing unless the intact model's judged measure is clearly above zero.
         needs_twin: Whether it is so strong that results must also give its score on an untrained model.
     """
 
@@ -68,6 +70,8 @@ class Readout(ABC):
     by_role: ClassVar[bool] = False
     trained: ClassVar[bool] = False
     needs_verb: ClassVar[bool] = False
+    compact: ClassVar[bool] = False
+    needs_lead: ClassVar[bool] = False
     needs_twin: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:

@@ -53,7 +53,7 @@ class PredicateReadout(SpanReadout):
     A question whose verb is not known gets the mean state in its place, and so a linear readout.
     """
 
-    name, by_role, needs_verb, needs_twin = "predicate", True, True, True
+    name, by_role, needs_verb, needs_twin, compact = "predicate", True, True, True, True
 
     def logits(self, states: States, batch: Batch) -> Float[Tensor, "seed batch position 2"]:
         place = batch.numbered("verb", lambda item: item.start + item.verb[1] if item.verb else -1)
@@ -97,14 +97,14 @@ class _Problem:
         facts = [(roles.index(i.example.role), i.verb[1] if i.verb else -1, *i.gold) for i in items]
         self.roles, verb, *gold = torch.tensor(facts, device=states.values.device).T
         self.gold = torch.stack(gold, 1)[:, None]
-        self.verbs = states.values[states.tokens[:, 0] + verb.clamp(min=0)] * (verb >= 0)[:, None]
+        self.verbs = states.values[states.tokens[:, 0] + verb.clamp(min=0)].float() * (verb >= 0)[:, None]
 
     def _loss(self, weights: Weights, rows: Tensor, length: int, keep: Tensor | None = None) -> Tensor:
         """The summed loss of some questions of at most `length` tokens. `keep` holds their two dropout masks."""
         verbs = self.verbs[rows] if keep is None else self.verbs[rows] * keep[0]
         towards = directions(weights, verbs, self.roles[rows])
         towards = towards if keep is None else towards * keep[1, :, None]
-        logits = self.states.values[self.states.tokens[rows, :length]] @ towards.mT
+        logits = self.states.values[self.states.tokens[rows, :length]].float() @ towards.mT
         log_probs = logits.masked_fill(self.states.padding[rows, :length, None], -torch.inf).log_softmax(1)
         return -log_probs.gather(1, self.gold[rows]).sum()
 

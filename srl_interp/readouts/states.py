@@ -61,10 +61,12 @@ class SentenceStates:
 
     def standardise(self) -> tuple[Float[Tensor, " width"], Float[Tensor, " width"]]:
         """Centre and scale `values` in place, and give the mean and the scale."""
-        values, mean = self.values, self.values.mean(0)
-        values -= mean
+        parts = self.values.split(1 << 14 if self.values.dtype.itemsize < 4 else len(self.values))
+        mean = torch.stack([part.float().sum(0) for part in parts]).sum(0) / len(self.values)
+        norms = torch.stack([torch.linalg.vector_norm(part.sub_(mean).float(), dim=0) for part in parts])
         # A coordinate that is constant, up to rounding, must not be blown up to unit variance.
-        scale = torch.linalg.vector_norm(values, dim=0) / len(values) ** 0.5
+        scale = torch.linalg.vector_norm(norms, dim=0) / len(self.values) ** 0.5
         scale = scale.clamp(min=1e-4 * scale.median() + 1e-12)
-        values /= scale
+        for part in parts:
+            part /= scale
         return mean, scale

@@ -12,6 +12,7 @@ from srl_interp.stats.verdicts import Finding
 
 from .base import Result
 from .provenance import resampled
+from .removal import Removal
 from .wording import bracket, signed
 
 _MATTER = {
@@ -21,10 +22,10 @@ _MATTER = {
     "inconclusive": "Inconclusive. Their effect on {role} cannot be told from that of matched random {noun}",
 }
 _SPECIFIC = {
-    "harms": "Yes. Removing them harms {role} more than it harms the other roles",
-    "helps": "No. Removing them costs {role} less than it costs the other roles",
-    "negligible": "No. The difference between {role} and the other roles is negligible: within {margin:g} {unit}",
-    "inconclusive": "Inconclusive. The loss on {role} cannot be told from the loss on the other roles",
+    "harms": "Yes. Removing them harms {role} more than it harms {others}",
+    "helps": "No. Removing them costs {role} less than it costs {others}",
+    "negligible": "No. The difference between {role} and {others} is negligible: within {margin:g} {unit}",
+    "inconclusive": "Inconclusive. The loss on {role} cannot be told from the loss on {others}",
 }
 _READS = {
     "role": "The role. The harm follows {role} in both grammatical functions",
@@ -54,7 +55,7 @@ class Verdict:
 
     Attributes:
         matter: Whether removing the `noun` costs the role more than removing matched random ones does.
-        specific: Whether it costs the role more than it costs the other roles.
+        specific: Whether it costs the role more than it costs the `others`.
         reads: Whether the harm follows the role or the grammatical position, and `evidence` says why.
     """
 
@@ -65,13 +66,16 @@ class Verdict:
     unit: str = "nats"
     reads: Literal["role", "position", "inconclusive"] = "inconclusive"
     evidence: str = "this run did not cross role with function"
+    others: str = "other roles"
 
     def _answer(self, finding: Finding, wording: Mapping[str, str]) -> str:
         if finding.estimate is None:
             return f"Inconclusive: {finding.reason}."
+        others = f"the {self.others}" if self.others.endswith("s") else self.others
         rank = "" if finding.rank_p is None else f", rank p = {finding.rank_p:.3g}"
+        names = {"role": self.role, "noun": self.noun, "unit": self.unit, "others": others}
         return (
-            f"{wording[finding.answer].format(role=self.role, margin=finding.margin, noun=self.noun, unit=self.unit)} "
+            f"{wording[finding.answer].format(margin=finding.margin, **names)} "
             f"({signed(finding.estimate, 3)} {self.unit}, 95% interval {bracket(finding.interval, 3)}{rank}). "
             f"This run could detect about {finding.detectable:.2g} {self.unit}."
         )
@@ -93,14 +97,18 @@ class Ablation(Result):
     `refit` is F1 with the probe fitted again after the ablation, and `lm_loss` is the language-model loss in nats a
     token; each is None unless it was asked for.
 
+    `target` is what was removed, as a value to use again. For heads, directions and features, `neurons` is empty and
+    `places` has their numbers. On stimuli, accuracy stands for F1, and the model's preference for the log-probability.
+
     `twin` is the readout's F1 on an untrained model, if the readout needs that check.
 
     With folds, `neurons` are those that most folds selected, `stability` is the mean overlap of two folds' selections
     (Jaccard's index), and `layer`, `controls` and `lm_loss` are those of the most typical fold.
 
     Tables: "main" (a row for each group of questions), "controls", "seeds", "readout" and "examples"; "cells" where
-    role is crossed with function; "groups" with `by`; and "folds" with `folds`. Their columns `beyond`, `beyond_low`
-    and `beyond_high` are the change in log-probability beyond the controls', which `answer` judges.
+    role is crossed with function; "groups" with `by`; "folds" with `folds`; and "recovery" for a subspace. Their
+    columns `beyond`, `beyond_low` and `beyond_high` are the change in log-probability beyond the controls', which
+    `answer` judges.
     """
 
     kind = "ablation"
@@ -120,6 +128,7 @@ class Ablation(Result):
     refit: Effect | None = None
     lm_loss: Effect | None = None
     removed: Mapping[int, tuple[int, ...]] | None = None
+    target: Removal | None = None
     twin: float | None = None
     stability: float | None = None
 
@@ -172,6 +181,8 @@ class Ablation(Result):
                 tables[title] = shown_rows.assign(
                     **{f"beyond random ({judged.unit})": beyond, "answer": rows["answer"]}
                 )
+        if "recovery" in self.tables:
+            tables["A quick readout, fitted afresh at each later layer"] = self.to_frame("recovery")
         return tables
 
     def findings(self) -> list[str]:
@@ -205,7 +216,9 @@ class Ablation(Result):
         (shown, judged), cells = self.measures, self.to_frame("cells") if "cells" in self.tables else None
         levels = {f"no model: {name}": value for name, value in self.floors.items()}
         levels |= {} if self.twin is None else {"untrained model": self.twin}
-        captions = Captions(self.role, self.verdict.noun, shown.axis, self.axes, f"Beyond random ({judged.unit})")
+        captions = Captions(
+            self.role, self.verdict.noun, shown.axis, self.axes, f"Beyond random ({judged.unit})", self.verdict.others
+        )
         tables = self.to_frame(), self.to_frame("controls")
         figures = {"ablation": draw_ablation(*tables, cells, levels, captions, self.title, self.source)}
         if "groups" in self.tables:

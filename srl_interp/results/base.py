@@ -24,7 +24,7 @@ from .provenance import named_revision
 from .tables import Table
 
 DEFAULT_SEED = 42
-_BY_EXAMPLE = ("examples", "top_examples", "labels")
+_BY_EXAMPLE = ("examples", "top_examples", "labels", "words", "sentences")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

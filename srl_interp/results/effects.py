@@ -32,13 +32,15 @@ def _judged(result: Result) -> pd.DataFrame:
 class AblationMatrix(Result):
     """What `ablation_matrix` returns: the effect of each role's removal on every role.
 
-    "main" has a row for each role ablated and role scored; the scored role "all" is overall F1.
+    "main" has a row for each role ablated and role scored; the scored role "all" is overall F1. `neurons` has what
+    was removed for each role, and `noun` says of what kind it is.
     """
 
     kind = "ablation-matrix"
 
     neurons: Mapping[str, Mapping[int, tuple[int, ...]]]
     layer: int
+    noun: str = "neurons"
 
     @property
     def title(self) -> str:
@@ -58,13 +60,15 @@ class AblationMatrix(Result):
             ]
         for answer in ("harms", "helps"):
             cells = [f"{row.ablated_role} → {row.scored_role}" for row in rows[rows["answer"] == answer].itertuples()]
-            lines.append(f"Beyond matched random neurons, removal {answer}: {', '.join(cells) or 'no cell clearly'}.")
+            lines.append(
+                f"Beyond matched random {self.noun}, removal {answer}: {', '.join(cells) or 'no cell clearly'}."
+            )
         return [*lines, *self.readout_lines(), _interval_note(self)]
 
     def figures(self) -> dict[str, go.Figure]:
         measures = {"log_prob": "log_prob_", "f1": ""}
         return {
-            name: draw_matrix(self.to_frame(), prefix, self.axes[prefix], self.title, self.source)
+            name: draw_matrix(self.to_frame(), self.noun, prefix, self.axes[prefix], self.title, self.source)
             for name, prefix in measures.items()
         }
 
@@ -81,10 +85,11 @@ class DoseCurve(Result):
     role: str
     layer: int
     ranking: tuple[tuple[int, int], ...]
+    noun: str = "neurons"
 
     @property
     def title(self) -> str:
-        return f"Dose curve of {self.role} neurons, read at layer {self.layer}"
+        return f"Dose curve of {self.role} {self.noun}, read at layer {self.layer}"
 
     def summary(self) -> pd.DataFrame:
         return self.to_frame()[["count", "fraction", *_EFFECT, "log_prob_control_delta", "answer"]]
@@ -99,10 +104,10 @@ class DoseCurve(Result):
             ]
         harmful = rows[rows["answer"] == "harms"]
         return [
-            f"The smallest dose that harms {self.role} beyond matched random neurons is {harmful['count'].iloc[0]} "
-            f"({harmful['fraction'].iloc[0]:.2%} of the neurons below the readout)."
+            f"The smallest dose that harms {self.role} beyond matched random {self.noun} is {harmful['count'].iloc[0]} "
+            f"({harmful['fraction'].iloc[0]:.2%} of the {self.noun} below the readout)."
             if len(harmful)
-            else f"No dose up to {rows['count'].max()} clearly harms {self.role} beyond matched random neurons.",
+            else f"No dose up to {rows['count'].max()} clearly harms {self.role} beyond matched random {self.noun}.",
             *self.readout_lines(),
             _interval_note(self),
         ]
@@ -110,7 +115,7 @@ class DoseCurve(Result):
     def figures(self) -> dict[str, go.Figure]:
         axes = {"count": "count", "fraction": "percent"}
         return {
-            name: draw_dose(self.to_frame(), self.role, by, self.axes, self.title, self.source)
+            name: draw_dose(self.to_frame(), self.role, self.noun, by, self.axes, self.title, self.source)
             for name, by in axes.items()
         }
 

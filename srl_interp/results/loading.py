@@ -12,16 +12,18 @@ from .ablation import Ablation
 from .base import Result
 from .decomposition import Decomposition, Explanation
 from .effects import AblationMatrix, Circuit, Comparison, DoseCurve
+from .interchange import Interchange
 from .layers import LayerProbes, Patching, Similarity
 from .neurons import NeuronMap
 from .property_studies import Contributions, Faithfulness, ProtoRoleTraining
+from .surprisal import Surprisal
 from .sweep import Sweep
 from .tagging import Tagging
 from .training import Emergence, Training
 
 _TYPES: tuple[type[Result], ...] = (
     *(Ablation, AblationMatrix, DoseCurve, Circuit, Comparison, Patching),
-    *(LayerProbes, Similarity, NeuronMap),
+    *(LayerProbes, Similarity, NeuronMap, Surprisal, Interchange),
     *(Training, Emergence, Tagging, Sweep),
     *(Decomposition, Explanation, ProtoRoleTraining, Contributions, Faithfulness),
 )

@@ -34,3 +34,5 @@ class Measure:
 
 F1 = Measure("f1", "F1", "points", 1, (0, 100))
 LOG_PROB = Measure("log_prob", "gold-span log-probability", "nats")
+ACCURACY = Measure("accuracy", "accuracy", "points", 1, (0, 100))
+PREFERENCE = Measure("preference", "preference for the expected sentence", "nats")

@@ -90,6 +90,18 @@ def t_interval(estimate: float, draws: Float[np.ndarray, " draw"], units: int, c
     return estimate - half, estimate + half
 
 
+def share_interval(right: Bool[np.ndarray, " row"], bootstrap: Bootstrap) -> Interval:
+    """Wilson's 95% interval for a share, with as many independent rows as the bootstrap's variance implies.
+
+    It stays within 0 and 1, and has a width when every row is right.
+    """
+    share, variance = float(right.mean()), float(np.nanvar(bootstrap.means(right.astype(float))))
+    size = min(len(right), share * (1 - share) / variance) if variance > 1e-12 else bootstrap.count
+    pull = scipy.stats.norm.isf(0.025) ** 2 / size
+    centre, half = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return float(max(0, (centre - half) / (1 + pull))), float(min(1, (centre + half) / (1 + pull)))
+
+
 def percentile_interval(draws: Float[np.ndarray, " draw"]) -> Interval:
     """For ratios and counts, whose spread is not symmetric."""
     finite = draws[np.isfinite(draws)]

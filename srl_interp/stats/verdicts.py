@@ -32,6 +32,14 @@ class Finding:
     reason: str | None = None
 
 
+@dataclass(frozen=True)
+class Pool:
+    """The units that control sets share: how many sets without overlap they would make, and a set's size."""
+
+    sets: float
+    size: int
+
+
 def classify(interval: Interval, margin: float) -> str:
     low, high = interval
     if -margin < low and high < margin:
@@ -46,31 +54,38 @@ def judge(
     units: int,
     margin: float,
     comparisons: int = 1,
+    pool: Pool | None = None,
 ) -> Finding:
     """Compare the first set's effect with the others'. `draws` holds the same effects in each bootstrap draw.
 
     If the first set were one more random set, it would fall inside the t prediction interval of the others.
     Their spread holds each one's sampling error as well as true differences between sets. Only the second is kept,
     and the sampling error of the difference is added to it, so that each source of variation is counted once.
+
+    Sets from a small `pool` overlap, so they spread less than independent ones, and their mean and spread are less
+    sure.
     """
     target, controls = effects[0], effects[1:]
     count = len(controls)
-    if count < 2:
+    sets = min(count, pool.sets) if pool else count
+    if count < 2 or sets < 2:
         return Finding("inconclusive", margin, reason="it needs at least 2 matched random sets")
     if units < 2:
         return Finding("inconclusive", margin, reason="it needs at least 2 sentences or items")
-    critical = scipy.stats.t.isf(0.025 / comparisons, count - 1)
+    freedom = min(count - 1, (sets - 1) * pool.size**0.5) if pool else count - 1
+    critical = scipy.stats.t.isf(0.025 / comparisons, freedom)
     # Noise that all sets share is no part of their spread, so it is taken of their distances from their mean.
     noise = np.nanvar(draws[1:] - draws[1:].mean(0), axis=1, ddof=1).sum() / (count - 1) * units / (units - 1)
-    between_sets = critical * np.sqrt(max(0.0, controls.var(ddof=1) - noise) * (1 + 1 / count))
+    overlap = sets / (sets - 1) * (count - 1) / count
+    between_sets = critical * np.sqrt(max(0.0, controls.var(ddof=1) - noise) * overlap * (1 + 1 / sets))
     half = float(np.hypot(between_sets, half_width(draws[0] - draws[1:].mean(0), units, comparisons)))
     estimate = float(target - controls.mean())
     interval = (estimate - half, estimate + half)
     rank_p = None
-    if count >= RANK_CONTROLS:
+    if sets >= RANK_CONTROLS:
         extreme = min((controls <= target).sum(), (controls >= target).sum())
         rank_p = min(1.0, float(2 * (1 + extreme) / (count + 1)))
-    detectable = half * float(1 + scipy.stats.t.ppf(0.8, count - 1) / critical)
+    detectable = half * float(1 + scipy.stats.t.ppf(0.8, freedom) / critical)
     return Finding(classify(interval, margin), margin, estimate, interval, detectable, rank_p)
 
 

@@ -7,11 +7,18 @@ from importlib.metadata import version
 from typing import Any
 
 from srl_interp.data import constructions
+from srl_interp.data.catalogue import SOURCES
 from srl_interp.data.examples import Corpus
+from srl_interp.data.identity import text_key
 from srl_interp.data.loading import load_data
+from srl_interp.data.roles import canonical_role
+from srl_interp.data.stimuli import Stimuli
+from srl_interp.data.stimulus_loading import load_either
+from srl_interp.data.stimulus_pairs import PairCorpus, pair_corpus
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
 from srl_interp.methods.experiment import Experiment
+from srl_interp.methods.preferences import PairSamples, PreferenceExperiment
 from srl_interp.methods.samples import Samples
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
@@ -19,7 +26,7 @@ from srl_interp.options.kinds import CacheOption
 from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.kinds import find_readout
 from srl_interp.readouts.linear import has_own_readout
-from srl_interp.support.errors import caveats
+from srl_interp.support.errors import OptionError, caveats
 
 MOST_WITHOUT_VERB = 0.25
 """The share of questions that may lack a predicate before a readout that needs one is given up."""
@@ -39,6 +46,19 @@ def resolve_data(data: Any, protocol: Protocol) -> Corpus:
     if data == "auto" and (corpus := load_data(data)).name != "qasrl":
         return corpus
     return load_data("qasrl", labels="propbank")
+
+
+def resolve_either(data: Any, role: str, protocol: Protocol) -> Corpus:
+    """For a verb that takes questions or stimuli. The pairs of stimuli become examples of `role`."""
+    if not isinstance(data, str) or data not in ("auto", *SOURCES):
+        data = load_either(data)
+    return pair_corpus(data, canonical_role(str(role))) if isinstance(data, Stimuli) else resolve_data(data, protocol)
+
+
+def resolve_study(data: Any, role: str, protocol: Protocol) -> tuple[Corpus, str]:
+    """The same, with the corpus's spelling of the role."""
+    corpus = resolve_either(data, role, protocol)
+    return corpus, corpus.find_role(role)
 
 
 def _use_own_readout(model: Model, protocol: Protocol) -> Protocol:
@@ -78,10 +98,30 @@ def start_experiment(
     folds: int | None = None,
     lowest: int = 1,
     own_readout: bool = False,
+    role: str | None = None,
 ) -> Experiment:
-    """Load the model, and set it beside its questions. With `own_readout`, a fine-tuned model keeps its own."""
-    target = None if score_on is None else resolve_data(score_on, protocol)
+    """Load the model, and set it beside its questions. With `own_readout`, a fine-tuned model keeps its own.
+
+    A verb that can score stimuli gives the `role` that their contrast stands for.
+    """
+    if role and score_on is not None and (not isinstance(score_on, str) or score_on not in ("auto", *SOURCES)):
+        score_on = load_either(score_on)
     loaded = load_model(model)
+    if isinstance(corpus, PairCorpus) or (role and isinstance(score_on, Stimuli)):
+        options: dict[str, Any] = {"split": split, "limit": limit, "seed": seed}
+        if score_on is None:
+            pairs = PairSamples(loaded, corpus, score_on=None, folds=folds, **options)
+            return PreferenceExperiment(Runner(loaded, Cache.open(cache)), pairs, protocol, lowest=lowest)
+        if folds or not role or not isinstance(score_on, Stimuli):
+            raise OptionError("Stimuli as data= are scored on stimuli, and folds= divides data= alone.")
+        selector = start_experiment(
+            loaded, corpus, protocol, cache=cache, lowest=lowest, own_readout=own_readout, **options
+        )
+        scored = pair_corpus(score_on, role)
+        pairs = PairSamples(loaded, scored, score_on=scored, **options)
+        pairs.notes += _seen_in_selection(selector, scored)
+        return PreferenceExperiment(selector.runner, pairs, protocol, selector=selector)
+    target = None if score_on is None else resolve_data(score_on, protocol)
     protocol = _use_own_readout(loaded, protocol) if own_readout else protocol
     needs_verb = find_readout(protocol.readout).needs_verb
     samples = Samples(
@@ -91,6 +131,16 @@ def start_experiment(
         samples.add_companion(_companion(), split)
     protocol = _fall_back_to_linear(samples, protocol) if needs_verb else protocol
     return Experiment(Runner(loaded, Cache.open(cache)), samples, protocol, lowest=lowest)
+
+
+def _seen_in_selection(selector: Experiment, scored: Corpus) -> list[str]:
+    seen = {text_key(example.sentence) for example in selector.samples.unseen}
+    count = sum(text_key(example.sentence) in seen for example in scored.examples)
+    return (
+        [f"{count} scored sentences are also in the data that selection saw, so they are not held out."]
+        if count
+        else []
+    )
 
 
 @functools.cache
@@ -116,15 +166,20 @@ def conclude(
     experiment: Experiment, warnings: Iterable[str] = (), *, selects: bool = False, **options: Any
 ) -> dict[str, Any]:
     """The `settings` and `warnings` of an experiment's result. Each warning is also raised as a Python warning."""
-    notes = [*warnings, *experiment.samples.warnings(), *processing_warnings(experiment.model)]
+    notes = [
+        *warnings,
+        *experiment.selector.samples.warnings(),
+        *experiment.samples.warnings(),
+        *processing_warnings(experiment.model),
+    ]
     if selects and experiment.protocol.select_on == "scored":
         notes.append(SELECTED_ON_SCORED)
     settings = {
         "model": experiment.runner.identity,
-        **experiment.samples.describe(),
+        **experiment.describe(),
         **describe_protocol(experiment.protocol),
         "readout": experiment.kind.describe(),
         **options,
         "versions": versions(),
     }
-    return {"settings": settings, "warnings": caveats(notes)}
+    return {"settings": settings, "warnings": caveats(dict.fromkeys(notes))}

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Encoded
 from srl_interp.methods.contrast import Contrast
 from srl_interp.methods.experiment import Experiment
+from srl_interp.results.removal import Removal
+from srl_interp.stats.verdicts import Pool
+from srl_interp.support.errors import OptionError
 
 Places = Mapping[int, tuple[int, ...]]
 """Block → the numbers of what is removed there, such as neurons or heads."""
@@ -21,6 +24,11 @@ class Target(ABC):
     """
 
     noun: ClassVar[str]
+
+    @property
+    def kind(self) -> str:
+        """What `target=` calls it."""
+        return self.noun
 
     @property
     def lowest_layer(self) -> int:
@@ -55,6 +63,26 @@ class Target(ABC):
         """What limits the selection, or the controls' match."""
         return []
 
+    def pool(self, controls: Sequence[Self]) -> Pool | None:
+        """What the controls were drawn from, if that is so little that they are far from independent."""
+        return None
+
+    def tables(self, experiment: Experiment, role: str) -> dict[str, list[dict[str, Any]]]:
+        """Further tables about the removal, by name."""
+        return {}
+
+    def saved(self, experiment: Experiment) -> Removal | None:
+        """The removal as a value for the result, if it has such a form."""
+        return None
+
+    def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
+        """For a dose curve: every (block, unit) that could be removed, the likeliest to carry the role first."""
+        raise OptionError(f"These {self.noun} have no ranking, so they give no dose curve.")
+
+    def holding(self, pairs: Sequence[tuple[int, int]]) -> Self:
+        """For a dose curve: the target that removes these (block, unit)."""
+        raise NotImplementedError
+
 
 def edits_of(experiment: Experiment, targets: Sequence[Target]) -> list[Edit]:
     """Each target's edit, at the protocol's positions."""
@@ -72,4 +100,14 @@ def contrast_target(
     """Score the examples intact, without the target, and without each of its controls."""
     baseline, ablated, *rest = experiment.score(items, [None, *edits_of(experiment, [target, *controls])], label)
     bootstrap = experiment.samples.bootstrap(items)
-    return Contrast(items, baseline, ablated, rest, experiment.readout, experiment.protocol, bootstrap, comparisons)
+    return Contrast(
+        items,
+        baseline,
+        ablated,
+        rest,
+        experiment.readout,
+        experiment.protocol,
+        bootstrap,
+        comparisons,
+        target.pool(controls),
+    )

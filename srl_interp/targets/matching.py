@@ -1,4 +1,4 @@
-"""Random neuron sets that match a target set."""
+"""Random sets of neurons, heads or features that match a target set."""
 
 from collections.abc import Mapping
 
@@ -16,18 +16,22 @@ def can_match(neurons: Neurons, width: int) -> bool:
 
 
 def draw_partners(
-    neurons: Neurons, width: int, variances: Mapping[int, np.ndarray] | None, *seed: object
+    neurons: Neurons, width: int, traits: Mapping[int, np.ndarray] | None, *seed: object, neighbours: int = NEIGHBOURS
 ) -> dict[tuple[int, int], tuple[int, int]]:
-    """For each (block, neuron), another of its block that is no target. With `variances`, it is near in variance."""
+    """For each (block, unit), another of its block that is no target.
+
+    With `traits`, such as variances, it is one of the `neighbours` nearest in their logarithms. There may be several
+    traits, along the first axis.
+    """
     random, partners = generator("control", *seed), dict[tuple[int, int], tuple[int, int]]()
     for block, indices in neurons.items():
         free = np.setdiff1d(np.arange(width), indices)
-        if variances is None:
+        if traits is None:
             chosen = dict(zip(indices, random.choice(free, len(indices), replace=False).tolist(), strict=True))
         else:
-            level, chosen = np.log(variances[block] + 1e-20), {}
+            level, chosen = np.log(np.atleast_2d(traits[block]) + 1e-20), {}
             for target in random.permutation(indices).tolist():
-                near = np.argsort(np.abs(level[free] - level[target]), kind="stable")[:NEIGHBOURS]
+                near = np.argsort(np.abs(level[:, free] - level[:, [target]]).sum(0), kind="stable")[:neighbours]
                 pick = random.choice(near)
                 chosen[target] = int(free[pick])
                 free = np.delete(free, pick)

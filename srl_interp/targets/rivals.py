@@ -15,6 +15,7 @@ from srl_interp.data.crossing import FUNCTIONS, Crossing, find_crossing
 from srl_interp.engine.encoding import Encoded
 from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.groups import SMALL_CELL, Among, role_mask
+from srl_interp.methods.recording import Profile
 from srl_interp.methods.samples import MIN_QUESTIONS
 from srl_interp.support.errors import NoNeuronsError
 
@@ -79,22 +80,28 @@ def _views(pooled: Float[np.ndarray, "pooling question neuron"]) -> list[Pooled]
 
 def measure_margins(experiment: Experiment, role: str, blocks: Sequence[int]) -> Margins:
     """How well each neuron of these blocks sets the role apart from all its rivals."""
+    profiles = experiment.profiles.of("neurons", experiment.protocol.select_on, blocks).values()
+    weights = (experiment.model.backend.writing_weights("neurons", block).detach() for block in blocks)
+    return margins_of(experiment, role, list(profiles), [own.float().norm(dim=1).cpu().numpy() for own in weights])
+
+
+def margins_of(experiment: Experiment, role: str, profiles: Sequence[Profile], norms: Sequence[np.ndarray]) -> Margins:
+    """The same for any units, from each block's profile and the norms of what its units write."""
     comparisons = _comparisons(experiment, role)
     weights = np.array([(own.sum() * other.sum() / (own.sum() + other.sum())) ** 0.5 for own, other in comparisons])
     sizes, clear, writes = [], [], []
-    for block, profile in experiment.profiles.of("neurons", experiment.protocol.select_on, blocks).items():
+    for profile, norm in zip(profiles, norms, strict=True):
         found = np.array([[cohens_d(view[a], view[b]) for a, b in comparisons] for view in _views(profile.pooled)])
         leads = [view[a].mean(0) - view[b].mean(0) for view in _views(profile.pooled) for a, b in comparisons]
-        norms = experiment.model.backend.writing_weights("neurons", block).detach().float().norm(dim=1)
-        writes.append(np.min(leads, 0) * norms.cpu().numpy())
+        writes.append(np.min(leads, 0) * norm)
         sizes.append(found.min((0, 1)))
         clear.append((found * weights[:, None]).min((0, 1)) > CLEAR)
     return Margins(np.array(sizes), np.array(clear), np.array(writes))
 
 
-def unclear_warning(role: str) -> str:
+def unclear_warning(role: str, unit: str = "neuron") -> str:
     """What a result says when the best neurons had to stand in for clear ones."""
     return (
-        f"No neuron is clearly higher for {role} than for each rival role in both functions. The nearest were taken, "
+        f"No {unit} is clearly higher for {role} than for each rival role in both functions. The nearest were taken, "
         "and may be noise."
     )

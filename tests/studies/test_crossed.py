@@ -1,12 +1,11 @@
 """The crossed protocol, on a model in which two planted neurons mark a role or mark the subject."""
 
-import random
-
 import numpy as np
 import pytest
 import torch
 
 import srl_interp as si
+from srl_interp.methods.samples import Samples
 from srl_interp.studies.setup import start_experiment
 from tests import tiny
 
@@ -120,14 +119,12 @@ def test_folds_score_every_item_once_and_a_small_split_suggests_them(planted):
 
 
 def test_no_fold_is_fitted_on_what_it_scores(gpt2, pairs):
-    draw = random.Random(0)
-    rows = [
-        {"sentence": e.sentence, "question": e.question, "role": "Agent", "predicate": e.predicate, "item": e.item}
-        | {"answer": draw.choice(e.sentence.strip(".").replace(",", "").split())}
-        for e in pairs.dev[:400:4]
-    ]
-    options = {"data": rows, "neurons": {0: [1]}, "layer": 1, "controls": 0}
-    assert si.ablate(gpt2, folds=3, **options).baseline + 10 < si.ablate(gpt2, split="train", **options).baseline
+    samples = Samples(gpt2, si.load_data(pairs.dev), split="dev", score_on=None, limit=None, seed=0, folds=3)
+    fitted, scored = (
+        [{i.example.item for i in getattr(f, part)} for f in samples.divide()] for part in ("fitted", "scored")
+    )
+    for own, seen in zip(scored, fitted, strict=True):
+        assert own and seen == set.union(*scored) - own
 
 
 def test_transfer_fails_only_where_the_held_out_value_marks_roles_otherwise(planted):

@@ -61,7 +61,7 @@ def check_columns(names: Iterable[object], place: str, layout: Layout) -> None:
     keys = layout.rename_keys(set(map(column_key, names))) | ({"role"} if layout.role else set())
     if missing := [field for field in REQUIRED if keys.isdisjoint(_SPELLINGS[field])]:
         advice = " If all rows have one role, pass role=." if "role" in missing else ""
-        raise DataError(f"{layout.missing(place, missing, ', '.join(REQUIRED), names)}{advice}")
+        raise layout.missing(place, missing, ", ".join(REQUIRED), names, advice)
 
 
 def _text(value: Any, field: str) -> str:

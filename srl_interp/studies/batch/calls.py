@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from srl_interp.data.catalogue import SOURCES
+from srl_interp.data.stimulus_loading import load_either
 from srl_interp.options.declarations import Option, borrowed_options, declaration_of, list_verbs
 from srl_interp.support.errors import OptionError, suggest
 
@@ -58,15 +59,16 @@ def fold_options(verb: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         names = declaration_of(loader).options
         return {name: options.pop(name) for name in names if name in options and name not in own}
 
-    if reading := take("load_data"):
-        load, data = _public("load_data"), options.get("data", own["data"].default)
+    stimuli = {"contrast": options.pop("contrast")} if "contrast" in options and "contrast" not in own else {}
+    if reading := take("load_data") | stimuli:
+        data = options.get("data", own["data"].default)
         # Only a table of the user's has columns to map. If the data is a named corpus, that is the one to be scored.
-        if "columns" in reading and "score_on" in options and options["score_on"] not in SOURCES:
-            options["score_on"] = load(options["score_on"], columns=reading["columns"])
-            reading = {
-                key: value for key, value in reading.items() if key != "columns" or data not in ("auto", *SOURCES)
-            }
-        options["data"] = load("qasrl" if data == "auto" else data, **reading) if reading else data
+        layout = {key: reading[key] for key in ("columns", "contrast") if key in reading}
+        if layout and "score_on" in options and options["score_on"] not in SOURCES:
+            options["score_on"] = load_either(options["score_on"], **layout)
+            spent = layout if data in ("auto", *SOURCES) else stimuli
+            reading = {key: value for key, value in reading.items() if key not in spent}
+        options["data"] = load_either("qasrl" if data == "auto" else data, **reading) if reading else data
     if "change" in options:
         options["protocol"] = {"name": options.get("protocol", own["protocol"].default), **options.pop("change")}
     if "revision" in options:

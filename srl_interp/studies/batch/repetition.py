@@ -8,6 +8,7 @@ from typing import Any
 
 from srl_interp.data.loading import load_data
 from srl_interp.data.rating_corpus import load_ratings
+from srl_interp.data.stimulus_loading import load_stimuli
 from srl_interp.models.loading import choose_device, load_model
 from srl_interp.models.names import is_folder
 from srl_interp.results.base import Result
@@ -33,6 +34,8 @@ _VERBS = {
     "contributions": "contributions",
     "faithfulness": "faithfulness",
     "tagging": "tag",
+    "surprisal": "surprisal",
+    "interchange": "patch",
 }
 """The verb that gives each kind of result. Training runs and sweeps are repeated by their own calls, which resume."""
 
@@ -58,6 +61,8 @@ def rerun(result: Result | PathLike, **overrides: Any) -> Any:
     first = result if isinstance(result, Result) else load_result(result)
     if first.kind not in _VERBS:
         raise OptionError(f"rerun repeats analyses, not a {first.kind} result. Repeat the call or recipe that made it.")
+    if first.settings.get("target_given") and "target" not in overrides:
+        overrides["target"] = getattr(first, "target", None)
     return _repeat(_VERBS[first.kind], first.settings, overrides)
 
 
@@ -80,7 +85,11 @@ def _recall(verb: str, option: str, settings: Mapping[str, Any]) -> Any:
     try:
         if option in ("model", "a", "b", "after"):
             return _model(verb, option, settings)
+        if option == "stimuli":
+            return settings["sentences"] or load_stimuli(settings["data"]["name"], **settings["data"]["reading"])
         if option in ("data", "score_on") and (about := settings.get(option)):
+            if about.get("stimuli"):
+                return load_stimuli(about["name"], **about["reading"])
             return _corpus(about) if "labels" in about else _ratings(about)
     except SrlInterpError as error:
         raise type(error)(

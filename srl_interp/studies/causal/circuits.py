@@ -18,7 +18,7 @@ from srl_interp.results.effects import Circuit
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import percentile_interval
 from srl_interp.stats.structure import count_for_share
-from srl_interp.studies.setup import conclude, resolve_data, start_experiment
+from srl_interp.studies.setup import conclude, resolve_study, start_experiment
 from srl_interp.support.errors import check_choice
 
 UNITS = {"layer": ("attention", "mlp"), "attention": ("attention",), "mlp": ("mlp",), "head": ("heads",)}
@@ -49,13 +49,15 @@ def circuit(
         role: A role of the data, in any letter case. PropBank names work.
         unit: The components. A layer is each block's attention and its MLP.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+            Stimuli work too: half of their items then select, and the rest are scored.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`. The name paper means 3 seeds
             here, as in the paper.
         method: What replaces an activation, in place of the protocol's choice.
         layer: The layer read. It is the final one by default, since components above it can have no effect.
         positions: Where in the input to edit, in place of the protocol's choice.
         split: The scored split. Keep the test split for confirming a finding.
-        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
+            evidence is the model's own preference for the expected sentence of each pair.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.
@@ -72,10 +74,18 @@ def circuit(
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, seeds=seeds)
     if layer is None and protocol.layer == "best":
         protocol = Protocol.named(protocol, layer="final")
-    corpus = resolve_data(data, protocol)
-    role = corpus.find_role(role)
+    corpus, role = resolve_study(data, role, protocol)
     experiment = start_experiment(
-        model, corpus, protocol, split=split, score_on=score_on, limit=limit, seed=seed, cache=cache, own_readout=True
+        model,
+        corpus,
+        protocol,
+        split=split,
+        score_on=score_on,
+        limit=limit,
+        seed=seed,
+        cache=cache,
+        own_readout=True,
+        role=role,
     )
     loaded, protocol, items = experiment.model, experiment.protocol, experiment.samples.of_role(role)
     loaded.family.require("components")
@@ -119,7 +129,8 @@ def circuit(
             intact, *ablated = experiment.score(others, [None, *mlps], "Other roles")
             bootstrap = experiment.samples.bootstrap(others)
             critical += _critical_layers(
-                [Contrast(others, intact, part, [], readout, protocol, bootstrap) for part in ablated], corpus.roles
+                [Contrast(others, intact, part, [], readout, protocol, bootstrap) for part in ablated],
+                [*corpus.roles, experiment.samples.others_name],
             )
     checked, weak = readout_table(experiment, items, baseline, [role])
     return Circuit(

@@ -1,21 +1,26 @@
 """`dose_curve`: the effect against the number of neurons removed."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from srl_interp.data.stimulus_pairs import PairCorpus
 from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.groups import role_mask
+from srl_interp.methods.neuron_sets import list_neurons
+from srl_interp.models.loading import load_model
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
-from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
+from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset, TargetOption
 from srl_interp.options.protocols import Protocol
 from srl_interp.results.effects import DoseCurve
 from srl_interp.results.tables import tabulate
-from srl_interp.studies.setup import conclude, resolve_data, start_experiment
+from srl_interp.studies.setup import conclude, resolve_study, start_experiment
 from srl_interp.support.errors import OptionError, check_count
 from srl_interp.targets.base import contrast_target
-from srl_interp.targets.neurons import NeuronTarget
+from srl_interp.targets.choice import choose_target
 
 COUNTS = (1, 3, 10, 30, 100, 300)
+FEW = (1, 2, 4, 8, 16)
 
 
 @plain_torch()
@@ -25,6 +30,7 @@ def dose_curve(
     *,
     counts: Sequence[int] | None = None,
     fractions: Sequence[float] | None = None,
+    target: TargetOption = "neurons",
     data: DataSource = "auto",
     protocol: Preset = "crossed",
     method: Method | None = None,
@@ -43,9 +49,11 @@ def dose_curve(
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
         role: A role of the data, in any letter case. PropBank names work.
-        counts: Doses as numbers of neurons; by default 1 to 300.
+        counts: Doses as numbers of neurons, heads or features, or for a subspace of layers; by default 1 to 300.
         fractions: Doses as shares of all the neurons below the readout, for comparing models of different widths.
+        target: What to remove: "neurons", "heads", "subspace", or a dictionary's `Features`.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+            Stimuli work too: half of their items then select, and the rest are scored.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         method: What replaces an activation, in place of the protocol's choice.
         select: How neurons are found: by their contrast with rival roles, by components that separate the roles, or
@@ -54,7 +62,8 @@ def dose_curve(
         positions: Where in the input to edit, in place of the protocol's choice.
         controls: The number of matched random sets, in place of the protocol's.
         split: The scored split. Keep the test split for confirming a finding.
-        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
+            evidence is the model's own preference for the expected sentence of each pair.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.
@@ -67,36 +76,52 @@ def dose_curve(
         [1, 10]
     """
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
-    wanted = NeuronTarget.wanted(protocol, select)
     doses = {check_count("A count", count) for count in (() if counts is None else counts)}
     shares = [] if fractions is None else list(fractions)
     if not all(isinstance(share, int | float) and 0 < share <= 1 for share in shares):
         raise OptionError(f"fractions are shares above 0 and up to 1, such as 0.01; not {shares}.")
-    corpus = resolve_data(data, protocol)
-    role = corpus.find_role(role)
+    (corpus, role), loaded = resolve_study(data, role, protocol), load_model(model)
+    wanted = choose_target(loaded, protocol, target, on_stimuli=isinstance(corpus, PairCorpus), select=select)
+    shared: dict[str, Any] = {"split": split, "score_on": score_on, "limit": limit, "seed": seed, "cache": cache}
     experiment = start_experiment(
-        model, corpus, protocol, split=split, score_on=score_on, limit=limit, seed=seed, cache=cache, own_readout=True
+        loaded, corpus, protocol, lowest=wanted.lowest_layer, own_readout=True, role=role, **shared
     )
-    items, total = experiment.samples.of_role(role), experiment.layer * experiment.model.d_mlp
+    items = experiment.samples.of_role(role)
+    wanted.prepare(experiment.selector)
+    ranking = wanted.rank(experiment.selector, role)
+    total, units = len(ranking), "layers" if wanted.kind == "subspace" else wanted.noun
+    if given := set(list_neurons(wanted.places())):
+        ranking = [pair for pair in ranking if pair in given]
     doses |= {max(1, round(share * total)) for share in shares}
-    doses = doses or {count for count in COUNTS if count <= max(1, total / 4)}
-    if max(doses) > total:
-        raise OptionError(f"Only {total} neurons lie below layer {experiment.layer}, so {max(doses)} is too many.")
-    wanted.prepare(experiment)
-    ranking, rows, examples, warnings = wanted.rank(experiment, role)[: max(doses)], [], [], []
+    doses = doses or {
+        count
+        for count in (COUNTS if wanted.kind in ("neurons", "features") else FEW)
+        if count <= min(len(ranking), max(2, total / 4))
+    }
+    if max(doses) > len(ranking):
+        raise OptionError(
+            f"Only {len(ranking)} {units} lie below layer {experiment.selector.layer}, so {max(doses)} is too many."
+        )
+    ranking, rows, examples, warnings = ranking[: max(doses)], [], [], []
     for dose in sorted(doses):
-        target = wanted.holding(ranking[:dose])
-        matched = target.controls(experiment)
-        contrast = contrast_target(experiment, items, target, matched, f"Dose {dose}", len(doses))
-        warnings += [f"Dose {dose}: {note}" for note in target.warnings(experiment, matched)]
+        removed = wanted.holding(ranking[:dose])
+        matched = removed.controls(experiment)
+        contrast = contrast_target(experiment, items, removed, matched, f"Dose {dose}", len(doses))
+        warnings += [f"Dose {dose}: {note}" for note in removed.warnings(experiment, matched)]
         rows.append({"count": dose, "fraction": dose / total, **contrast.judged_row(role_mask(items, role))})
         examples += contrast.example_rows(count=dose)
     checked, weak = readout_table(experiment, items, contrast.baseline, [role])
-    options = {"role": role, "select": wanted.selection, "counts": sorted(doses)}
+    options = {
+        "role": role,
+        "target": wanted.kind,
+        "select": getattr(wanted, "selection", None),
+        "counts": sorted(doses),
+    }
     return DoseCurve(
         role=role,
         layer=experiment.layer,
         ranking=tuple(ranking),
+        noun=units,
         tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
         **conclude(experiment, warnings + weak, selects=True, **options),
     )

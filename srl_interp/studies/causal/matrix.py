@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from srl_interp.data.roles import UNKNOWN
+from srl_interp.data.stimulus_pairs import PairCorpus
 from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.groups import role_mask
+from srl_interp.models.loading import load_model
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
-from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
+from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset, TargetOption
 from srl_interp.options.protocols import Protocol
 from srl_interp.results.effects import AblationMatrix
 from srl_interp.results.tables import tabulate
-from srl_interp.studies.setup import conclude, resolve_data, start_experiment
-from srl_interp.support.errors import NoNeuronsError
+from srl_interp.studies.setup import conclude, resolve_either, start_experiment
+from srl_interp.support.errors import NoNeuronsError, OptionError
 from srl_interp.targets.base import contrast_target
-from srl_interp.targets.neurons import NeuronTarget
+from srl_interp.targets.choice import choose_target
+
+STIMULI = "stimuli"
+"""What stands in the place of a role for a contrast between sentences."""
 
 
 @plain_torch()
@@ -23,6 +29,7 @@ def ablation_matrix(
     model: ModelSource,
     *,
     roles: Sequence[str] | None = None,
+    target: TargetOption = "neurons",
     data: DataSource = "auto",
     protocol: Preset = "crossed",
     method: Method | None = None,
@@ -44,7 +51,9 @@ def ablation_matrix(
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
         roles: The roles to ablate; by default, all that have enough questions.
+        target: What to remove: "neurons", "heads", "subspace", or a dictionary's `Features`.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+            Stimuli work too: half of their items then select, and the rest are scored.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         method: What replaces an activation, in place of the protocol's choice.
         select: How neurons are found: by their contrast with rival roles, by components that separate the roles, or
@@ -54,7 +63,8 @@ def ablation_matrix(
         positions: Where in the input to edit, in place of the protocol's choice.
         controls: The number of matched random sets, in place of the protocol's.
         split: The scored split. Keep the test split for confirming a finding.
-        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
+            evidence is the model's own preference for the expected sentence of each pair.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.
@@ -69,39 +79,54 @@ def ablation_matrix(
         ['Agent']
     """
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
-    wanted = NeuronTarget.wanted(protocol, select, count)
-    corpus = resolve_data(data, protocol)
-    named = [corpus.find_role(role) for role in ([roles] if isinstance(roles, str) else roles or ())]
-    experiment = start_experiment(
-        model, corpus, protocol, split=split, score_on=score_on, limit=limit, seed=seed, cache=cache, own_readout=True
+    corpus, loaded = resolve_either(data, STIMULI, protocol), load_model(model)
+    wanted = choose_target(
+        loaded, protocol, target, on_stimuli=isinstance(corpus, PairCorpus), select=select, count=count
     )
-    samples = experiment.samples
+    if wanted.places():
+        raise OptionError("ablation_matrix selects for each role in turn. To score one given target, use ablate.")
+    named = [corpus.find_role(role) for role in ([roles] if isinstance(roles, str) else roles or ())]
+    shared: dict[str, Any] = {"split": split, "score_on": score_on, "limit": limit, "seed": seed, "cache": cache}
+    experiment = start_experiment(
+        loaded, corpus, protocol, lowest=wanted.lowest_layer, own_readout=True, role=STIMULI, **shared
+    )
+    samples, selector = experiment.samples, experiment.selector
     for role in named:
-        samples.of_role(role)
+        selector.samples.of_role(role)
     items = samples.of_all_roles()
-    wanted.prepare(experiment)
-    candidates, targets = [role for role in named or samples.roles if role != UNKNOWN], {}
+    wanted.prepare(selector)
+    candidates, targets = (
+        [role for role in named or selector.samples.roles if role != UNKNOWN and role in corpus.roles],
+        {},
+    )
     for role in candidates:
         with suppress(NoNeuronsError):
-            targets[role] = wanted.select(experiment, role)
+            targets[role] = wanted.select(selector, role)
     if not targets:
-        raise NoNeuronsError("No role has any neurons. Try select='attribution', or a larger limit.")
+        raise NoNeuronsError(f"No role has any {wanted.noun}. Try select='attribution', or a larger limit.")
     scored, rows, examples, warnings = [*samples.roles, "all"], [], [], []
-    for role, target in targets.items():
-        matched = target.controls(experiment)
-        contrast = contrast_target(experiment, items, target, matched, f"Ablating {role}", len(targets) * len(scored))
-        warnings += [f"{role}: {note}" for note in target.warnings(experiment, matched)]
+    for role, found in targets.items():
+        matched = found.controls(experiment)
+        contrast = contrast_target(experiment, items, found, matched, f"Ablating {role}", len(targets) * len(scored))
+        warnings += [f"{role}: {note}" for note in found.warnings(experiment, matched)]
         for name in scored:
             rows.append({"ablated_role": role, "scored_role": name, **contrast.judged_row(role_mask(items, name))})
         examples += contrast.example_rows(ablated_role=role)
     if empty := [role for role in candidates if role not in targets]:
-        warnings.append(f"No neuron was selected for: {', '.join(empty)}.")
+        warnings.append(f"No {wanted.noun.removesuffix('s')} was selected for: {', '.join(empty)}.")
     checked, weak = readout_table(experiment, items, contrast.baseline, samples.roles)
     return AblationMatrix(
-        neurons={role: target.places() for role, target in targets.items()},
+        neurons={role: found.places() for role, found in targets.items()},
+        noun=wanted.noun,
         layer=experiment.layer,
         tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
         **conclude(
-            experiment, warnings + weak, selects=True, roles=named or None, select=wanted.selection, count=count
+            experiment,
+            warnings + weak,
+            selects=True,
+            roles=named or None,
+            target=wanted.kind,
+            select=getattr(wanted, "selection", None),
+            count=count,
         ),
     )

@@ -1,20 +1,48 @@
 """`patch`: which layers and positions carry the answer when Agent and Theme are swapped."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 import numpy as np
 
 from srl_interp.methods.baselines import readout_table
-from srl_interp.methods.patching import REGIONS, find_pairs, patch_pairs
+from srl_interp.methods.patching import (
+    REGIONS,
+    STIMULUS_REGIONS,
+    Pair,
+    aligned_stimuli,
+    find_pairs,
+    patch_pairs,
+    patch_stimuli,
+)
 from srl_interp.methods.rows import example_row
+from srl_interp.methods.samples import Samples
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Layer, Split
-from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
+from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset, Ranks
 from srl_interp.options.protocols import Protocol
+from srl_interp.results.interchange import Interchange
 from srl_interp.results.layers import Patching
 from srl_interp.results.tables import tabulate
-from srl_interp.studies.setup import conclude, resolve_data, start_experiment
-from srl_interp.support.errors import DataError
+from srl_interp.studies.setup import conclude, resolve_study, start_experiment
+from srl_interp.support.errors import DataError, OptionError, check_choice
+
+from .swapping import swap_roles
 
 MIN_PAIRS = 4
+
+
+def _question_pairs(samples: Samples, role: str) -> list[Pair]:
+    pairs = find_pairs([item for item in samples.scorable if item.example.role == role])
+    most = samples.limit and max(samples.limit, MIN_PAIRS)
+    kept = set(map(id, samples.pick([pair.base for pair in pairs], most, "pairs")))
+    if len(pairs := [pair for pair in pairs if id(pair.base) in kept]) < MIN_PAIRS:
+        raise DataError(
+            f"{samples.target.name} has {len(pairs)} usable {role} pairs. A pair shares its item and question, and its "
+            "sentences differ only between the two answers, in as many tokens. "
+            "minimal-pairs has such pairs for Agent and Theme; pass it as data= or score_on=."
+        )
+    return pairs
 
 
 @plain_torch()
@@ -22,6 +50,8 @@ def patch(
     model: ModelSource,
     role: str = "Agent",
     *,
+    target: Literal["stream", "subspace"] = "stream",
+    rank: Ranks = None,
     data: DataSource = "minimal-pairs",
     protocol: Preset = "crossed",
     layer: Layer | None = None,
@@ -30,7 +60,7 @@ def patch(
     limit: int | None = None,
     seed: int = 42,
     cache: CacheOption = True,
-) -> Patching:
+) -> Patching | Interchange:
     """Copy the residual stream from one sentence of a pair into the other, a layer and a region at a time.
 
     A pair is two sentences of one `item`, asked the same question, that differ only between their two noun phrases:
@@ -40,53 +70,80 @@ def patch(
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
         role: A role of the data, in any letter case. PropBank names work.
+        target: What is copied: the whole stream, or a subspace that is learned on training pairs so that its exchange
+            swaps the roles.
+        rank: For a subspace, the numbers of directions to try; by default 1 and 8.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
         split: The scored split. Keep the test split for confirming a finding.
-        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
+            evidence is the model's own preference for the expected sentence of each pair.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.
 
     Returns:
-        A `Patching`, with a row for each layer and region.
+        A `Patching`, with a row for each layer and region, or for a subspace an `Interchange`.
 
     Example:
         >>> list(si.patch("pythia-70m", layer=2, limit=40).to_frame()["region"])[:3]
         ['question', 'before', 'first phrase']
     """
     protocol = Protocol.named(protocol, layer=layer)
-    corpus = resolve_data(data, protocol)
-    role = corpus.find_role(role)
+    check_choice("target", target, ["stream", "subspace"])
+    if rank is not None and target != "subspace":
+        raise OptionError("rank= applies to target='subspace'.")
+    corpus, role = resolve_study(data, role, protocol)
     experiment = start_experiment(
-        model, corpus, protocol, split=split, score_on=score_on, limit=limit, seed=seed, cache=cache, own_readout=True
+        model,
+        corpus,
+        protocol,
+        split=split,
+        score_on=score_on,
+        limit=limit,
+        seed=seed,
+        cache=cache,
+        own_readout=True,
+        role=role,
     )
     samples = experiment.samples
     own = samples.of_role(role)
-    pairs = find_pairs([item for item in samples.scorable if item.example.role == role])
-    kept = set(map(id, samples.pick([pair.base for pair in pairs], limit and max(limit, MIN_PAIRS), "pairs")))
-    pairs = [pair for pair in pairs if id(pair.base) in kept]
-    if len(pairs) < MIN_PAIRS:
-        raise DataError(
-            f"{samples.target.name} has {len(pairs)} usable {role} pairs. A pair shares its item and question, and its "
-            "sentences differ only between the two answers, in as many tokens. "
-            "minimal-pairs has such pairs for Agent and Theme; pass it as data= or score_on=."
+    regions: Sequence[str]
+    if experiment.kind.needs_lead:
+        if target == "subspace":
+            raise OptionError("target='subspace' swaps the answer to a question, and stimuli have none.")
+        if len(aligned := aligned_stimuli(experiment, own)) < MIN_PAIRS:
+            raise DataError(
+                f"{samples.target.name} has {len(aligned)} pairs that can be patched. Their sentences need as many "
+                "tokens as each other, and a scored token after the first in which they differ."
+            )
+        items, pairs, regions = [item for item, _ in aligned], [pair for _, pair in aligned], STIMULUS_REGIONS
+        (base, source), patched = patch_stimuli(experiment, aligned)
+    else:
+        pairs = _question_pairs(samples, role)
+        if target == "subspace":
+            return swap_roles(experiment, role, pairs, rank)
+        items, regions, ((base, source), patched) = (
+            [pair.base for pair in pairs],
+            REGIONS,
+            patch_pairs(experiment, pairs),
         )
-    (base, source), patched = patch_pairs(experiment, pairs)
-    bootstrap, full = samples.bootstrap([pair.base for pair in pairs]), float(np.mean(source - base))
+    bootstrap, full = samples.bootstrap(items), float(np.mean(source - base))
     interval = bootstrap.interval(source - base)
     rows, examples = [], []
     for (block, region), _ in np.ndenumerate(patched[..., 0]):
-        shifts, place = patched[block, region] - base, {"layer": block, "region": REGIONS[region]}
+        shifts, place = patched[block, region] - base, {"layer": block, "region": regions[region]}
         low, high = bootstrap.interval(shifts, comparisons=patched[..., 0].size)
         recovered = 100 * shifts.mean() / full if interval[0] > 0 else None
         rows.append({**place, "shift": shifts.mean(), "low": low, "high": high, "recovered": recovered})
         examples += [
-            example_row(pair.base.example, {"source": pair.source.example.sentence, **place, "shift": shift})
-            for pair, shift in zip(pairs, shifts, strict=True)
+            example_row(item.example, {"source": pair.source.example.sentence, **place, "shift": shift})
+            for item, pair, shift in zip(items, pairs, shifts, strict=True)
         ]
     checked, warnings = readout_table(experiment, own, experiment.score(own, [None])[0], [role])
+    if experiment.kind.needs_lead and len(pairs) < len(own):
+        warnings.append(f"{len(own) - len(pairs)} pairs were left out, since their tokens do not line up.")
     if not interval[0] > 0:
         warnings.insert(0, "The readout does not clearly follow the swap, so there is no answer to trace.")
     return Patching(

@@ -1,29 +1,31 @@
 """`ablate`: which neurons carry a role, what removing them costs, and whether that is more than chance."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
+from srl_interp.data.stimulus_pairs import PairCorpus
 from srl_interp.methods.design import plan
 from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.neuron_sets import check_neurons
+from srl_interp.methods.neuron_sets import list_neurons
 from srl_interp.methods.side_effects import language_loss_effect
 from srl_interp.methods.summary import summarise_ablation
 from srl_interp.models.loading import load_model
-from srl_interp.models.model import Model
 from srl_interp.models.plain import refuse_wrapped
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Layer, Method, Positions, Selection, Split
-from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, NeuronSet, Preset
+from srl_interp.options.kinds import CacheOption, DataSource, HeadSet, ModelSource, NeuronSet, Preset, TargetOption
 from srl_interp.options.protocols import Protocol, is_preset_value
 from srl_interp.results.ablation import Ablation
 from srl_interp.results.base import Result
 from srl_interp.results.neurons import NeuronMap
 from srl_interp.results.provenance import same_model
+from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
-from srl_interp.studies.setup import SELECTED_ON_SCORED, conclude, resolve_data, start_experiment
-from srl_interp.support.errors import OptionError, check_choice
-from srl_interp.targets.base import Target
+from srl_interp.studies.setup import SELECTED_ON_SCORED, conclude, resolve_study, start_experiment
+from srl_interp.support.errors import OptionError
+from srl_interp.targets.choice import choose_target
 from srl_interp.targets.neurons import NeuronTarget
+from srl_interp.targets.units import UnitTarget
 
 from .retraining import Retraining
 from .trials import before_retraining, in_frozen_model, over_folds, with_trained_embeddings
@@ -47,12 +49,6 @@ def _training_protocol(protocol: Protocol, retrain: bool, given: Mapping[str, An
     return Protocol.named(protocol, name=name, layer="final", readout="single", fit="adamw", **zeroed)
 
 
-def _given_neurons(neurons: Any, role: str, model: Model) -> dict[int, tuple[int, ...]]:
-    if neurons is None:
-        return {}
-    return check_neurons(neurons.neurons.get(role, {}) if isinstance(neurons, NeuronMap) else neurons, model)
-
-
 def _layer_warnings(experiment: Experiment) -> list[str]:
     """Why the layer read is not the best one, if a given target has pushed it up."""
     lowest, free = experiment.lowest, experiment.protocol.layer == "best" and not experiment.kind.trained
@@ -64,14 +60,18 @@ def _layer_warnings(experiment: Experiment) -> list[str]:
     ]
 
 
+def _other_model_warnings(origin: Mapping[str, Any], experiment: Experiment) -> list[str]:
+    if same_model(origin, experiment.runner.identity):
+        return []
+    return [
+        f"What is removed was selected in another model, {origin['name']}. Its numbers mean nothing here, unless one "
+        "model was trained from the other."
+    ]
+
+
 def _origin_warnings(origin: Mapping[str, Any], experiment: Experiment) -> list[str]:
     """What to know about neurons that another result selected, from its settings."""
-    samples, warnings = experiment.samples, []
-    if not same_model(origin["model"], experiment.runner.identity):
-        warnings.append(
-            f"These neurons were selected in another model, {origin['model']['name']}. Their numbers mean nothing "
-            "here, unless one model was trained from the other."
-        )
+    samples, warnings = experiment.samples, _other_model_warnings(origin["model"], experiment)
     selected_on = (origin["score_on"] or origin["data"])["name"], origin["split"]
     flawed = origin["protocol"]["select_on"] == "scored" and not origin.get("neurons")
     if flawed and selected_on == (samples.target.name, samples.split):
@@ -86,10 +86,12 @@ def ablate(
     *,
     data: DataSource = "auto",
     protocol: Preset = "crossed",
-    target: Literal["neurons"] | Target = "neurons",
+    target: TargetOption = "neurons",
     method: Method | None = None,
     select: Selection | None = None,
     neurons: NeuronSet = None,
+    heads: HeadSet = None,
+    erase_at: int | None = None,
     count: int | None = None,
     layer: Layer | None = None,
     positions: Positions | None = None,
@@ -108,25 +110,29 @@ def ablate(
     cache: CacheOption = True,
     tokenizer: Any = None,
 ) -> Ablation:
-    """Find the neurons that carry a role, remove them, and judge the loss against matched random neurons.
+    """Find the neurons, heads or directions that carry a role, remove them, and judge the loss against chance.
 
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory. A fine-tuned one keeps its own
             head.
         role: A role of the data, in any letter case. PropBank names work.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+            Stimuli work too: half of their items then select, and the rest are scored.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
-        target: What to remove.
+        target: What to remove: "neurons", "heads", "subspace", a dictionary's `Features`, or a result's `target`.
         method: What replaces an activation, in place of the protocol's choice.
         select: How neurons are found: by their contrast with rival roles, by components that separate the roles, or
             by gradients. By default contrast under `crossed`, else pca.
         neurons: Your own set in place of a selection: block → indices, or another result.
-        count: The most neurons that contrast or attribution selects; 20 by default.
+        heads: Your own attention heads in place of a selection: block → head numbers.
+        erase_at: For a subspace, the layer at which it is erased. By default, the one at which that costs most.
+        count: The most that contrast or attribution selects: by default 20 neurons, 3 heads or 10 features.
         layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
         positions: Where in the input to edit, in place of the protocol's choice.
         controls: The number of matched random sets. From 39, the verdict also gives an exact rank p.
         split: The scored split. Keep the test split for confirming a finding.
-        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
+            evidence is the model's own preference for the expected sentence of each pair.
         by: A column of the data. The table "groups" then has the effect for each of its values.
         folds: For a small corpus: divide all of it into this many folds, fit and select within each, and score every
             item once.
@@ -160,20 +166,20 @@ def ablate(
     }
     if trains:
         refuse_wrapped(model)
-        edit = {"target": target, "layer": layer, "method": method, "positions": positions}
+        edit = {"target": "heads" if heads else target, "layer": layer, "method": method, "positions": positions}
         protocol = _training_protocol(protocol, retrain, options | edit)
     elif training:
         raise OptionError("training= applies only with retrain=True or train_embeddings=True.")
-    corpus = resolve_data(data, protocol)
-    role, loaded = corpus.find_role(role), load_model(model, tokenizer=tokenizer)
-    given = _given_neurons(neurons, role, loaded)
-    if not isinstance(target, Target):
-        check_choice("target", target, ["neurons"])
-    wanted = target if isinstance(target, Target) else NeuronTarget.wanted(protocol, select, count, given)
+    (corpus, role), loaded = resolve_study(data, role, protocol), load_model(model, tokenizer=tokenizer)
+    own_neurons = neurons.neurons.get(role, {}) if isinstance(neurons, NeuronMap) else neurons
+    choice = {"select": select, "neurons": own_neurons, "heads": heads, "erase_at": erase_at, "count": count}
+    wanted = choose_target(loaded, protocol, target, on_stimuli=isinstance(corpus, PairCorpus), **choice)
     shared: dict[str, Any] = {"split": split, "score_on": score_on, "limit": limit, "seed": seed, "cache": cache}
     base = start_experiment(
-        loaded, corpus, protocol, folds=folds, lowest=wanted.lowest_layer, own_readout=not trains, **shared
+        loaded, corpus, protocol, folds=folds, lowest=wanted.lowest_layer, own_readout=not trains, role=role, **shared
     )
+    if base.kind.needs_lead and (trains or refit):
+        raise OptionError("retrain=, train_embeddings= and refit= fit a readout, and stimuli are scored without one.")
     design = plan(base, role)
     if by is not None:
         design.has_column(by)
@@ -186,20 +192,29 @@ def ablate(
     fields, warnings = summarise_ablation(design, trial.main, trial.added, base.samples, found.noun, by)
     if folds:
         fields["tables"]["folds"] = tabulate(trial.folds)
+    fields["tables"] |= {name: tabulate(rows) for name, rows in found.tables(experiment.selector, role).items()}
     if lm_loss:
         where = "all" if protocol.positions == "all" else "after-first"
         edits = [own.edit(experiment, where) for own in (found, *trial.controls)]
         fields["lm_loss"] = language_loss_effect(experiment, edits)
     warnings += found.warnings(experiment, trial.controls)
     warnings += _origin_warnings(neurons.settings, base) if isinstance(neurons, Result) else []
-    warnings += [] if trains or folds else _layer_warnings(base)
-    selection = None if given else getattr(wanted, "selection", None)
-    choice = {"target": found.noun, "select": selection, "neurons": given or None, "count": count, "by": by}
+    warnings += _other_model_warnings(target.model, base) if isinstance(target, Removal) else []
+    warnings += [] if trains or folds or base.kind.needs_lead else _layer_warnings(base)
+    given = wanted.places()
+    choice |= {"target": found.kind, "select": None if given else getattr(wanted, "selection", None), "by": by}
+    choice |= {name: (given or None) if name == found.kind else None for name in ("neurons", "heads")}
+    choice |= {"target_given": True} if given and found.kind in ("subspace", "features") else {}
     places = trial.consensus or found.places()
     return Ablation(
         **fields,
         neurons=places if isinstance(found, NeuronTarget) else {},
         removed=None if isinstance(found, NeuronTarget) else places,
+        target=None
+        if trains
+        else (found.holding(list_neurons(places)) if folds and isinstance(found, UnitTarget) else found).saved(
+            experiment
+        ),
         stability=trial.stability,
         layer=experiment.layer,
         controls=tuple(control.places() for control in trial.controls),

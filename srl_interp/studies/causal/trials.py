@@ -63,8 +63,8 @@ def _measure(
 def in_frozen_model(experiment: Experiment, design: Design, wanted: Target, refit: bool) -> Trial:
     """Fit a readout on the model as it is, and remove the target while scoring."""
     twin = twin_scores(experiment, [*design.items, *design.added])  # first, while little else is in memory
-    wanted.prepare(experiment)
-    target = wanted.select(experiment, design.role)
+    wanted.prepare(experiment.selector)
+    target = wanted.select(experiment.selector, design.role)
     controls = target.controls(experiment)
     return Trial(experiment, target, controls, *_measure(experiment, design, target, controls, refit, twin))
 
@@ -72,6 +72,8 @@ def in_frozen_model(experiment: Experiment, design: Design, wanted: Target, refi
 def _share_of(design: Design, fold: Experiment, index: int, count: int, roles: set[str] | None) -> Design:
     """The questions that one fold scores: its own sentences', and its share of the companion's."""
     sentences = {example.sentence for example in fold.samples.pool}
+    foreign = [item.example.sentence for item in design.items if item.example.role not in fold.samples.corpus.roles]
+    sentences |= set(foreign[index::count])  # such as the pairs that test specificity on stimuli
     items = [i for i in design.items if i.example.sentence in sentences and (roles is None or i.example.role in roles)]
     groups = shuffled_groups([item.example for item in design.added], "folds", fold.seed)
     share = {id(example) for group in groups[index::count] for example in group}
@@ -80,7 +82,7 @@ def _share_of(design: Design, fold: Experiment, index: int, count: int, roles: s
 
 def over_folds(whole: Experiment, design: Design, wanted: Target, refit: bool) -> Trial:
     """Choose the layer, fit and select within each fold, so that every question is scored once and held out."""
-    folds = [Experiment(whole.runner, part, whole.protocol, lowest=whole.lowest) for part in whole.samples.divide()]
+    folds = [type(whole)(whole.runner, part, whole.protocol, lowest=whole.lowest) for part in whole.samples.divide()]
     fitted = [set(fold.fitted_roles(fold.samples.fitted)) for fold in folds]
     roles = set.intersection(*fitted) if whole.kind.by_role else None
     if roles is not None and design.role not in roles:

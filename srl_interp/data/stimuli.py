@@ -1,0 +1,104 @@
+"""Stimuli: sentences with an item, a condition and perhaps a critical region."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from srl_interp.support.frozen import FrozenDict
+from srl_interp.support.hashing import digest
+
+from .examples import Skip, Span, count_skips
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stimulus:
+    """One sentence.
+
+    Attributes:
+        within: Its level of a second factor, such as the voice, within which an item's conditions are compared.
+        region: The characters of its critical region.
+        extra: Its other columns.
+        origin: The file and line that it came from.
+    """
+
+    sentence: str
+    item: str | None = None
+    condition: str | None = None
+    within: str | None = None
+    region: Span | None = None
+    extra: Mapping[str, Any] = field(default=FrozenDict())
+    origin: tuple[str, int] = field(default=("", 0), compare=False, repr=False)
+
+    @property
+    def region_text(self) -> str | None:
+        return self.region and self.sentence[slice(*self.region)]
+
+    def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
+        """Its own columns, then the measures, then the user's columns under names that do not clash."""
+        row = {"item": self.item, "condition": self.condition, "sentence": self.sentence, "region": self.region_text}
+        row |= measures
+        return row | {f"user_{name}" if name in row else name: value for name, value in self.extra.items()}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Stimuli:
+    """A set of sentences in items and conditions, as `load_stimuli` returns it.
+
+    Attributes:
+        contrast: The condition that should be the likelier, and the one that it is compared with.
+        compares: What a contrast is judged on: the "region", or the whole "sentence".
+        skips: The rows that were left out, each with its reason and line.
+        notes: Doubts about how it was read, which every result repeats.
+        reading: The options that it was read with.
+
+    Example:
+        >>> si.load_stimuli("role-reversals").contrast
+        ('plausible', 'implausible')
+    """
+
+    name: str
+    rows: tuple[Stimulus, ...]
+    contrast: tuple[str, str] | None = None
+    compares: str = "sentence"
+    skips: tuple[Skip, ...] = ()
+    notes: tuple[str, ...] = ()
+    reading: Mapping[str, Any] = field(default=FrozenDict(), compare=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """Those of the contrast first."""
+        return tuple(dict.fromkeys([*(self.contrast or ()), *sorted({r.condition for r in self.rows if r.condition})]))
+
+    @property
+    def skipped(self) -> Mapping[str, int]:
+        """Reason → number of rows left out."""
+        return count_skips(self.skips)
+
+    @cached_property
+    def pairs(self) -> tuple[tuple[Stimulus, Stimulus], ...]:
+        """Each item's two sentences of the contrast, in an order that does not depend on the rows'."""
+        sets: dict[tuple[str, str], dict[str | None, Stimulus]] = defaultdict(dict)
+        for row in self.rows:
+            sets[row.item or "", row.within or ""][row.condition] = row
+        contrast = self.contrast
+        return tuple((sets[key][contrast[0]], sets[key][contrast[1]]) for key in sorted(sets)) if contrast else ()
+
+    @cached_property
+    def hash(self) -> str:
+        rows = sorted(digest(r.sentence, r.item, r.condition, r.within, r.region) for r in self.rows)
+        return digest(self.contrast, self.compares, *rows)[:16]
+
+    def describe(self) -> dict[str, Any]:
+        """What a result's settings say of the stimuli."""
+        columns = digest(sorted(digest(row.sentence, row.extra) for row in self.rows))[:16]
+        about = {"name": self.name, "hash": self.hash, "columns_hash": columns, "stimuli": True}
+        return about | {"contrast": self.contrast, "compares": self.compares, "reading": self.reading}
+
+    def __repr__(self) -> str:
+        items = len({row.item for row in self.rows})
+        return f"Stimuli({self.name!r}, items={items}, conditions={list(self.conditions)}, skipped={len(self.skips)})"

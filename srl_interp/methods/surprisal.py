@@ -1,0 +1,103 @@
+"""The surprisal of each token and word of some sentences, in nats."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from srl_interp.data.examples import Example, Span
+from srl_interp.data.stimuli import Stimulus
+from srl_interp.engine.batching import Batch
+from srl_interp.engine.encoding import Encoded
+from srl_interp.engine.predictions import count_predicted, predicted_log_probs
+from srl_interp.engine.runner import Evidence, Runner
+from srl_interp.engine.scored_sentences import frame_sentence, scoring_rows
+from srl_interp.models.model import States
+from srl_interp.support.errors import OptionError
+
+_OPENS_WORD, _CONTINUES_WORD = -1, -2
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A sentence with each token's surprisal. A token that nothing comes before has NaN."""
+
+    stimulus: Stimulus
+    framed: Encoded
+    tokens: Float[np.ndarray, " token"]
+
+    def words(self) -> list[tuple[Span, np.ndarray]]:
+        """Each run of characters between spaces, with the numbers of its tokens."""
+        spans = [match.span() for match in re.finditer(r"\S+", self.stimulus.sentence)]
+        owners = np.searchsorted([start for start, _ in spans], self.framed.offsets[:, 0], "right") - 1
+        return [(span, np.flatnonzero(owners == index)) for index, span in enumerate(spans)]
+
+    def total(self, part: str) -> float:
+        """The sum over the "region", or over the tokens of the "sentence" that have a value."""
+        if part == "region":
+            return (
+                float(self.tokens[self.framed.gold[0] : self.framed.gold[1] + 1].sum())
+                if self.stimulus.region
+                else np.nan
+            )
+        return float(np.nansum(self.tokens)) if np.isfinite(self.tokens).any() else np.nan
+
+
+def _log_probs(runner: Runner, rows: Sequence[Encoded], classes: torch.Tensor | None = None) -> np.ndarray:
+    """All the log-probabilities that the rows ask for, end to end."""
+    if not rows:
+        return np.zeros(0)
+    counts = np.array([count_predicted(row) for row in rows])
+
+    def read(states: States, batch: Batch) -> Evidence:
+        values = predicted_log_probs(runner.model, states, batch, classes)
+        return {"log_prob": torch.nn.functional.pad(values, (0, counts.max() - values.shape[1])).T}
+
+    (evidence,) = runner.run(rows, runner.model.n_layers, [None], read, "Scoring sentences", reads="predicting")
+    values: np.ndarray = evidence["log_prob"].T[np.arange(counts.max()) < counts[:, None]]
+    return values
+
+
+def _move_spaces(runner: Runner, scored: Sequence[Scored]) -> None:
+    """Give each word the probability that it ends, and take from it that of the space before it, in place.
+
+    This is the correction of Oh and Schuler (2024) and of Pimentel and Meister (2024).
+    """
+    model, openers = runner.model, runner.model.tokenizer.word_openers()
+    if not model.causal or not openers:
+        raise OptionError("correct_spaces= is for decoders whose tokens carry the space before a word. Leave it out.")
+    classes = torch.zeros(2, model.hooked.cfg.d_vocab, dtype=torch.bool)
+    classes[0, openers] = True
+    classes[1] = ~classes[0]
+    classes[:, model.tokenizer.separator] = True  # the end of the text ends a word too
+    rows, edges = [], []
+    for own in scored:
+        firsts = np.array([tokens[0] for _, tokens in own.words() if len(tokens)])
+        edges.append(np.append(firsts, own.framed.size))
+        kinds = np.full(len(edges[-1]), _OPENS_WORD)
+        kinds[0] = _OPENS_WORD if classes[0, own.framed.ids[own.framed.start]] else _CONTINUES_WORD
+        rows.append(replace(own.framed, predicts=((own.framed.start + edges[-1] - 1).clip(0), kinds)))
+    values = np.split(_log_probs(runner, rows, classes.to(model.device)), np.cumsum([*map(len, edges)]))
+    for own, places, boundaries in zip(scored, edges, values, strict=False):
+        own.tokens[places[:-1]] += boundaries[:-1]
+        own.tokens[places[1:] - 1] -= boundaries[1:]
+
+
+def score_sentences(runner: Runner, stimuli: Sequence[Stimulus], *, bos: bool, correct_spaces: bool) -> list[Scored]:
+    """The sentences that fit the model, with their surprisals."""
+    model, scored, rows = runner.model, [], []
+    for own in stimuli:
+        example = Example(sentence=own.sentence, question="", answers=((0, 0),), role="", sentence_id="", item=own.item)
+        if framed := frame_sentence(model, example, own.sentence, own.region, bos):
+            scored.append(Scored(own, framed, np.full(framed.size, np.nan)))
+            rows += scoring_rows(model, framed, own.sentence, range(0 if framed.start else 1, framed.size))
+    values, used = -_log_probs(runner, rows), 0
+    for done in scored:
+        wanted = done.tokens[0 if done.framed.start else 1 :]
+        wanted[:], used = values[used : used + len(wanted)], used + len(wanted)
+    if correct_spaces:
+        _move_spaces(runner, scored)
+    return scored

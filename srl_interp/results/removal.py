@@ -1,0 +1,60 @@
+"""What an ablation removed, as a value that can be saved, used again, and turned into hooks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from srl_interp.support.frozen import FrozenDict
+
+from .arrays import Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Removal:
+    """A result's `target`. Pass it as `target=` to test it on other data, or to `si.hooks.ablate_target`.
+
+    Attributes:
+        places: Block → the numbers of the neurons, heads or features. For a subspace, layer → its directions.
+        method: What replaced the activations, and `positions` where.
+        values: Block → the replacements, [row, coordinate]. There is one row, or under `resample` one for each donor.
+        erasers: Layer → a subspace's centre, then the directions that it reads, then those that it writes.
+        model: The name, revision and fingerprint of the model in which it was selected.
+        dictionary: The features' dictionary. It is the user's own object, and is not saved.
+
+    Example:
+        >>> result = si.ablate("pythia-70m", data="minimal-pairs", limit=40, neurons={0: [17]})
+        >>> result.target.kind, result.target.places
+        ('neurons', {0: (17,)})
+    """
+
+    kind: Literal["neurons", "heads", "subspace", "features"]
+    site: str
+    places: Mapping[int, tuple[int, ...]]
+    method: str
+    positions: str
+    seed: int
+    model: Mapping[str, str | None]
+    values: Mapping[int, Array] = field(default_factory=dict, repr=False)
+    erasers: Mapping[int, Array] = field(default_factory=dict, repr=False)
+    dictionary: Annotated[Any, Field(exclude=True)] = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("places", "model", "values", "erasers"):
+            object.__setattr__(self, name, FrozenDict(getattr(self, name)))
+        for array in (*self.values.values(), *self.erasers.values()):
+            array.flags.writeable = False
+
+    def _content(self) -> tuple[Any, ...]:
+        arrays = [
+            {block: np.asarray(own).tobytes() for block, own in part.items()} for part in (self.values, self.erasers)
+        ]
+        return self.kind, self.site, self.places, self.method, self.positions, self.seed, self.model, arrays
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Removal) and self._content() == other._content()
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.site, self.method))

@@ -1,0 +1,1 @@
+"""Studies of a model's own predictions, with no probe in between."""
