@@ -28,17 +28,6 @@ def race(contenders, rounds, check=True):
     return {name: statistics.median(values) for name, values in seconds.items()}
 
 
-def operator_shares(run, top=7):
-    """The percentage of a call's time that goes to each of torch's costliest operators, and to all else."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        start = time.perf_counter()
-        run()
-        seconds = time.perf_counter() - start
-    events = sorted(profile.key_averages(), key=lambda event: -event.self_cpu_time_total)[:top]
-    shares = {f"%, {event.key.removeprefix('aten::')}": event.self_cpu_time_total / seconds / 1e4 for event in events}
-    return {**shares, "%, Python and other operators": 100 - sum(shares.values())}
-
-
 def isolated(*arguments):
     """Run `workloads.py` in a process of its own with a cold cache: what it prints, and its peak memory in MB."""
     script = os.path.join(os.path.dirname(__file__), "workloads.py")

@@ -57,7 +57,7 @@ def ablate_copies(copies):
     corpus, ablate, model = si.load_data("qasrl"), si.ablate, si.load_model(si.custom_gpt("tiny"))
     train = tuple(replace(e, sentence=f"{e.sentence} {copy}") for copy in range(copies) for e in corpus.train)
     start = time.perf_counter()
-    ablate(model, data=replace(corpus, train=train))
+    ablate(model, data=replace(corpus, train=train), protocol=si.Protocol(controls=5))
     return time.perf_counter() - start
 
 
@@ -73,6 +73,20 @@ def read_copies(copies):
     Path("corpus.qa").write_text(text, "utf-8")
     load, start = si.load_data, time.perf_counter()
     load("corpus.qa")
+    return time.perf_counter() - start
+
+
+def explain_often(calls):
+    explain, start = si.explain, time.perf_counter()
+    for _ in range(calls):
+        explain("gpt2", "The cook burned the rice.", predicate="burned", argument="The cook")
+    return time.perf_counter() - start
+
+
+def decompose_words(count):
+    model, words = si.load_model("gpt2"), "the small team of engineers proposed a plan last spring".split()
+    start = time.perf_counter()
+    si.decompose(model, " ".join(words[index % len(words)] for index in range(count)))
     return time.perf_counter() - start
 
 

@@ -13,7 +13,7 @@ from .documents import MAX_BYTES, Document, too_large
 from .examples import SPLIT_NAMES, Example, Note, Skip
 from .layouts import Layout
 from .propositions import Framed
-from .readers import allennlp, bank, conll, qa, records
+from .readers import allennlp, bank, conll, qa, records, squad, universal
 from .tables import find_table, is_spreadsheet, widest_row
 
 Row = Example | Skip | Framed | Note
@@ -21,7 +21,7 @@ AS_NAMED = Layout()
 """The layout of a table whose columns have our names."""
 _KNOWN = (
     "CSV, TSV, .xlsx or JSON Lines with the columns sentence, question, answer and role; "
-    "or QA-SRL (.qa, Bank, gold CSV); or CoNLL-2012"
+    "or QA-SRL (.qa, Bank, gold CSV), QANom, SQuAD, CoNLL-2012 or Universal Propositions"
 )
 _NOT_DATA = re.compile(r"^[.~]|^__MACOSX$|^(readme|licen[cs]e)|\.(md|pdf|py|sh|ini|db)$", re.IGNORECASE)
 _JSON = re.compile(r"\s*(\[\s*)?\{\s*[\"'}]|\s*\[\s*[\[\]]")
@@ -59,12 +59,16 @@ def read_document(document: Document, neighbours: Sequence[Document] = (), layou
         if not document.text.strip():
             raise DataError(f"{document.name} is empty.")
         if is_json(document):
-            keys = set(next(document.json_objects(), (0, {}))[1])
+            keys = set(first := next(document.json_objects(), (0, {}))[1])
+            if squad.recognise(first):
+                return records.read(squad.records(document), document.name, layout, "question")
             if keys & bank.KEYS:
                 return bank.read(document)
             if keys >= allennlp.KEYS:
                 return allennlp.read(document)
             return records.read(document.json_objects(), document.name, layout)
+        if universal.recognise(document):
+            return universal.read(document)
         if qa.recognise(document):
             return qa.read(document)
         if conll.is_skeleton(document):
@@ -76,7 +80,7 @@ def read_document(document: Document, neighbours: Sequence[Document] = (), layou
         records.check_columns(header, document.name, layout)
     if table is None:
         raise DataError(f"{document.name} is in no known format. Use {_KNOWN}.")
-    if table.keys >= bank.GOLD_KEYS:
+    if bank.is_gold(table.keys):
         return bank.read_gold(table, neighbours or _beside(document, "*.full.*"))
     if bank.holds_sentences(table):
         if not neighbours:

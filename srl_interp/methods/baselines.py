@@ -1,6 +1,5 @@
 """What a readout has to beat: rules that use no model, and the same readout on an untrained model."""
 
-import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from jaxtyping import Float
 
 from srl_interp.engine.cache import Arrays
 from srl_interp.engine.encoding import Encoded, hash_items
+from srl_interp.models.memory import release_models
 from srl_interp.readouts.base import Readout, Scores
 from srl_interp.stats.bootstrap import Bootstrap
 
@@ -47,7 +47,7 @@ def twin_scores(experiment: Experiment, items: Sequence[Encoded]) -> Values | No
 
     fit = [vars(experiment.protocol), hash_items(experiment.samples.fitted), experiment.layer, experiment.seed]
     scores = experiment.cache.fetch("twin", experiment.runner.key(items, fit), compute)
-    gc.collect()  # a TransformerLens model refers to itself, so only this frees the twin's weights
+    release_models()
     values: Values = scores[experiment.kind.shown.name].mean(0)
     return values
 

@@ -152,3 +152,16 @@ def context_length(config: Any) -> int:
         length -= config.pad_token_id + 1
     # Within one window every block takes the same mask, which partial and fused passes rely on.
     return int(min(length, getattr(config, "sliding_window", None) or length))
+
+
+def family_table() -> str:
+    """The families as the Markdown table of docs/models.md."""
+    rows = [["Family", "Reads", "Norm", "MLP", "Attention", "Input", "Beyond neurons and the stream"], ["---"] * 7]
+    for own in FAMILIES.values():
+        norm = ("RMS" if own.norm == "rms" else "layer") + (", after the add" if own.norm_after else "")
+        norm += ", also on outputs, gain 1 + w" if own.output_norms and own.unit_gain else ""
+        frame = "BOS first" if own.needs_bos else "as it is" if own.causal else "CLS and SEP"
+        frame += ", with token types" if own.token_types else ""
+        reads = "left to right" if own.causal else "both ways"
+        rows.append([own.name, reads, norm, own.mlp, own.attention, frame, ", ".join(sorted(own.capabilities))])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -13,6 +13,7 @@ from .backends import backend_of, is_wrapped
 from .checks import check_model, reference_state
 from .conversion import wrap
 from .identity import count_user_hooks
+from .memory import release_models, watch
 from .model import Model
 from .names import TOKENIZER_KEY
 from .plain import Plain, find_tokenizer, load_module, load_plain, quiet_transformers
@@ -74,6 +75,7 @@ def load_model(
             raise ModelError("revision= applies to a hub id, not to a model that is already in memory.")
         return _adopt(source, tokenizer, device, dtype)
     place = choose_device(device)
+    release_models()
     return wrap_plain(
         load_plain(source, tokenizer=tokenizer, revision=revision, dtype=_choose_dtype(dtype, place)), place
     )
@@ -97,6 +99,7 @@ def wrap_plain(plain: Plain, device: torch.device | None = None) -> Model:
         branch=plain.branch,
     )
     check_model(model, reference)
+    watch(model.hooked, parameters)
     return model
 
 
@@ -177,4 +180,5 @@ def untrained_twin(model: Model, seed: int) -> Model:
     """The same architecture and tokenizer with fresh weights: what a probe finds without any learning."""
     with quiet_transformers(), seeded(seed):
         hooked = model.backend.untrained(seed)
+    watch(hooked, model.parameters)
     return Model(hooked, model.tokenizer, f"{model.name} (untrained)", parameters=model.parameters)

@@ -60,16 +60,17 @@ class Decomposition(Result):
 
     def figures(self) -> dict[str, go.Figure]:
         rows, figures = self.to_frame(), {}
-        shares = np.linalg.norm(self.beta, axis=-1) / np.linalg.norm(self.hidden, axis=-1)
+        shown = slice(None) if self.beta.ndim == 3 else -1  # of many focus sets, only the last layer is read
+        shares = np.linalg.norm(self.beta[..., shown, :, :], axis=-1) / np.linalg.norm(self.hidden[shown], axis=-1)
         if self.target and len(rows) > 1:
             axis = f"Contribution to the logit of {self.target!r}"
             figures["logit"] = draw_words(rows["focus"], rows["beta"], axis, self.title, self.source)
-        if shares.ndim == 2:
+        if self.beta.ndim == 3:
             return {"states": draw_shares(shares, self.tokens, "Layer", f"Focus: {rows['focus'][0]}", self.source)}
         title = "Each focus set's part in the final states"
         return {
             **figures,
-            "states": draw_shares(shares[:, -1], self.tokens, "Focus", title, self.source, rows["focus"]),
+            "states": draw_shares(shares, self.tokens, "Focus", title, self.source, rows["focus"]),
         }
 
 

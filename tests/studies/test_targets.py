@@ -50,7 +50,7 @@ def with_planted_head():
 @pytest.mark.parametrize("kind", ["subspace", "features"])
 def test_a_planted_signal_is_found_and_harms(planted, planted_data, kind):
     target = si.Features(Dictionary(), site="residual", block=0) if kind == "features" else kind
-    result = si.ablate(planted, data=planted_data, target=target, layer=2)
+    result = si.ablate(planted, data=planted_data, target=target, layer=2, erase_at=1 if kind == "subspace" else None)
     assert result.verdict.matter.answer == "harms" and result.delta < -20 and result.target.kind == kind
     assert 0 in result.places[int(kind == "subspace")] and not result.neurons
     if kind == "subspace":

@@ -1,4 +1,4 @@
-"""QA-SRL Bank 2.0 JSON Lines (FitzGerald et al. 2018), and the gold standard's CSV (Roit et al. 2020)."""
+"""QA-SRL Bank 2.0 JSON Lines (FitzGerald et al. 2018), and the CSV of the gold standard and of QANom."""
 
 import re
 from collections import Counter
@@ -17,6 +17,7 @@ from .shapes import clean_tokens, parse
 
 KEYS = {"sentenceTokens", "verbEntries"}
 GOLD_KEYS = {"qasrlid", "verbidx", "question", "answerrange"}
+_ALIASES = {"targetidx": "verbidx"}
 _SENTENCE_KEYS = {"qasrlid", "tokens"}
 _RANGE = re.compile(r"\s*([0-9]{1,6}):([0-9]{1,6})\s*")
 
@@ -116,15 +117,21 @@ def read(document: Document) -> Iterator[Example | Skip]:
 
 def _keyed_rows(table: Table) -> Iterator[tuple[int, dict[str, str]]]:
     for line, row in table.records():
-        yield line, {column_key(name): "" if value is None else str(value).strip() for name, value in row.items()}
+        cells = {column_key(name): "" if value is None else str(value).strip() for name, value in row.items()}
+        yield line, {_ALIASES.get(key, key): value for key, value in cells.items()}
 
 
 def holds_sentences(table: Table) -> bool:
     return table.keys >= _SENTENCE_KEYS and "question" not in table.keys
 
 
+def is_gold(keys: set[str]) -> bool:
+    """Whether these are the columns of the gold standard, or of QANom, whose predicate is a noun."""
+    return {_ALIASES.get(key, key) for key in keys} >= GOLD_KEYS
+
+
 def likeness(keys: set[str]) -> int:
-    return 5 * (keys >= GOLD_KEYS or keys >= _SENTENCE_KEYS)
+    return 5 * (is_gold(keys) or keys >= _SENTENCE_KEYS)
 
 
 def read_gold(table: Table, neighbours: Sequence[Document]) -> Iterator[Example | Skip]:

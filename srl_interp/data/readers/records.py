@@ -84,11 +84,15 @@ def _span_at(raw: str, sentence: str, phrase: str, offset: int) -> Span | None:
     """The phrase at an offset into the sentence as it was typed, or as it is once cleaned."""
     places = find_phrase(sentence, phrase)
     starts = [clean_offset(text, offset) for text in (raw, unicodedata.normalize("NFC", raw))]
+    # An offset leaves no doubt, so there the phrase may also end or begin inside a word.
+    places += [(start, start + len(phrase)) for start in starts if phrase and sentence.startswith(phrase, start)]
     return next((span for start in (*starts, offset) for span in places if span[0] == start), None)
 
 
 def _answer_texts(value: Any, offset: Any) -> tuple[list[str], Any]:
-    if isinstance(value, Mapping) and "text" in value:  # as in SQuAD
+    if isinstance(value, tuple) and value and all(isinstance(part, Mapping) and "text" in part for part in value):
+        value, offset = tuple(part["text"] for part in value), value[0].get("answer_start")  # as in SQuAD's files
+    elif isinstance(value, Mapping) and "text" in value:  # as in its Hugging Face dataset
         value, offset = value["text"], value.get("answer_start")
     parts = value if isinstance(value, tuple) else _text(value, "answer").split(" ### ")
     offset = (offset[0] if offset else None) if isinstance(offset, tuple) else offset
@@ -110,7 +114,9 @@ def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str
         return "header repeated"
     sentence, raw = text["sentence"], str(fields["sentence"])
     *answers, text["predicate"] = (
-        phrase if find_phrase(sentence, phrase) else phrase.strip(_EDGE_PUNCTUATION)
+        phrase
+        if find_phrase(sentence, phrase) or (not is_blank(start) and phrase in sentence)
+        else phrase.strip(_EDGE_PUNCTUATION)
         for phrase in (*answers, text["predicate"])
     )
     spans: tuple[Span, ...] | str

@@ -19,6 +19,7 @@ from srl_interp.results.decomposition import Decomposition
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import processing_warnings, versions
 from srl_interp.support.errors import OptionError, caveats, check_choice
+from srl_interp.support.spill import Spill
 
 
 def _focus_sets(sentence: Sentence, focus: Any) -> list[tuple[str, np.ndarray]]:
@@ -69,7 +70,7 @@ def decompose(
         focus: A substring, a character span, or a list of them. For several focus sets that share one reference pass, a
             mapping from names to those, or None for each word in turn; `beta` and `gamma` then gain a first axis.
         rule: Ours (stable), the published one, which can diverge (paper), or one that adds up over words (secant).
-        special: The part that RoBERTa's special tokens go to. Decoders get no special token.
+        special: The part that special tokens go to: an encoder's, and the BOS of a decoder that needs one.
         target: For a decoder, the next token whose logit is split. By default, the likeliest.
         device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
         dtype: float32 by default; or bfloat16, float16 or float64.
@@ -98,29 +99,38 @@ def decompose(
     groups = run_decomposition(
         loaded, tokens[None], torch.ones_like(specials)[None], inside[:, None], health, top, to_bias
     )
-    rows = join_stacks([torch.stack([store[layer][:, 0] for layer in range(top + 1)], 1) for store in groups])
-    hidden, delta, beta, gamma = unstack(rows.cpu().to(torch.promote_types(rows.dtype, torch.float32)))
+    spills, finals = (Spill(), Spill()), []
+    for store in groups:
+        rows = torch.stack([store.pop(layer)[:, 0] for layer in range(top + 1)], 1)
+        finals.append(rows[:, -1, -1].clone())
+        hidden, delta, *parts = unstack(rows.cpu())
+        for spill, part in zip(spills, parts, strict=True):
+            spill.append(part.numpy())
+    final, (beta, gamma) = join_stacks(finals), (spill.array() for spill in spills)
     table: dict[str, Any] = {"focus": names, "tokens": inside.sum(1).tolist()}
     logit = token = None
     if predicts:
-        token = _target_token(loaded, target, rows[0, -1, -1])
-        parts = unstack(project(rows[:, -1, -1], *loaded.unembedding(token))[:, 0])
+        token = _target_token(loaded, target, final[0])
+        parts = list(unstack(project(final, *loaded.unembedding(token))[:, 0]))
         logit = float(parts[0])
         table |= {"beta": parts[2].tolist(), "gamma": parts[3].tolist(), "delta": [float(parts[1])] * len(names)}
+    warnings = [*health.warnings(), *processing_warnings(loaded)]
+    if predicts and loaded.backend.logit_cap:
+        warnings.append("The logit is split before the model's soft cap, which is not linear.")
     single = focus is not None and not isinstance(focus, Mapping)
     options = {"sentence": sentence, "focus": focus, "rule": rule, "special": special, "target": target}
     return Decomposition(
         tokens=tuple(loaded.tokenizer.decode(token) for token in encoded.ids.tolist()),
         token_ids=tuple(encoded.ids.tolist()),
-        beta=(beta[0] if single else beta).numpy(),
-        gamma=(gamma[0] if single else gamma).numpy(),
-        delta=delta.numpy(),
-        hidden=hidden.numpy(),
+        beta=beta[0] if single else beta,
+        gamma=gamma[0] if single else gamma,
+        delta=delta.numpy().copy(),
+        hidden=hidden.numpy().copy(),
         completeness_error=health.error,
         growth=health.growth,
         target=None if token is None else loaded.tokenizer.decode(token),
         logit=logit,
         settings={"model": loaded.describe(), **options, "versions": versions()},
-        warnings=caveats([*health.warnings(), *processing_warnings(loaded)]),
+        warnings=caveats(warnings),
         tables={"main": tabulate(dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))},
     )
