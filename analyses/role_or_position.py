@@ -3,7 +3,10 @@
 A run is called MODEL.crossed.ANALYSIS. Pythia-70M has the defaults; the limits of the others are what two cores bear.
 """
 
+import os
+from dataclasses import replace
 from functools import lru_cache, partial
+from pathlib import Path
 
 from common import make
 
@@ -11,6 +14,7 @@ import srl_interp as si
 
 SHORT = {"limit": 500, "protocol": si.Protocol.named("crossed", controls=6, others=60)}
 LIMITS = {"pythia-70m": {}, "gpt2": SHORT, "roberta-base": SHORT, "smollm2-135m": SHORT}
+FEWER = {"protocol": SHORT["protocol"]}
 QUICK = {"data": "constructions", "limit": 100, "layer": 4, "controls": 2}
 
 RUNS = {}
@@ -25,13 +29,26 @@ for model in ("pythia-70m", "gpt2", "roberta-base"):
 for model in ("pythia-70m", "gpt2"):
     for target in ("heads", "subspace"):
         RUNS[f"{model}.crossed.{target}"] = partial(
-            si.ablate, data="qasrl", target=target, lm_loss=True, **LIMITS[model]
+            si.ablate, data="qasrl", target=target, lm_loss=True, **LIMITS[model] | FEWER
         )
     RUNS[f"{model}.crossed.predictions"] = partial(si.ablate, data="qasrl", score_on="role-reversals", **LIMITS[model])
+
+
+def in_german(model):
+    """Fitted on the English Universal Propositions, and scored on the German. SRL_INTERP_DATA must hold both."""
+    english, german = (
+        Path(os.environ["SRL_INTERP_DATA"], "up", f"{name}-up-dev.conllu.gz") for name in ("en_ewt", "de")
+    )
+    corpora = [replace(si.load_data(path), name=path.name) for path in (english, german)]
+    protocol = si.Protocol.named("crossed", controls=0, others=0, layer=8)
+    return si.ablate(model, data=corpora[0], score_on=corpora[1], protocol=protocol, by="order", limit=1500)
+
+
 RUNS |= {
+    "xlm-roberta-base.crossed.german": in_german,
     "pythia-70m.crossed.roles": partial(si.ablation_matrix, data="qasrl", roles=["Theme"], controls=0),
     "pythia-70m.crossed.swap": partial(si.patch, target="subspace", layer=3, limit=600),
-    **{f"{model}.crossed.trial": partial(si.ablate, **QUICK) for model in ("bert-base-uncased", "xlm-roberta-base")},
+    "bert-base-uncased.crossed.trial": partial(si.ablate, **QUICK),
 }
 load = lru_cache(1)(si.load_model)
 

@@ -5,13 +5,17 @@ from common import make
 import srl_interp as si
 
 MODEL, REGIMES = "runs/tiny-cpu/pretrain", "runs/tiny-cpu/regimes"
+STANDARD = si.Protocol(controls=5)
 TUNING = {"epochs": 3, "learning_rate": 4e-4}
 RETRAIN = {"protocol": si.Protocol(seeds=3), "retrain": True, "controls": 0, "training": {**TUNING, "out": REGIMES}}
 
 
 def temporal_cka() -> si.Result:
     return si.cka(
-        MODEL, si.finetune(MODEL, data="qasrl", out="runs/tiny-cpu/cka", checkpoints=1, **TUNING), data="qasrl"
+        MODEL,
+        si.finetune(MODEL, data="qasrl", out="runs/tiny-cpu/cka", checkpoints=1, **TUNING),
+        data="qasrl",
+        protocol="standard",
     )
 
 
@@ -21,14 +25,14 @@ STEPS = {
     "retrain.agent": lambda: si.ablate(MODEL, "Agent", data="qasrl", **RETRAIN),
     "cka": temporal_cka,
     "random-paper": lambda: si.run_recipe("training/random-tiny.toml"),
-    "circuit": lambda: si.circuit(MODEL, data="qasrl"),
+    "circuit": lambda: si.circuit(MODEL, data="qasrl", protocol=STANDARD),
     "paper.circuit": lambda: si.circuit(MODEL, data="qasrl", protocol="paper"),
-    "layers": lambda: si.probe_layers(MODEL, data="qasrl", after=f"{REGIMES}/frozen/seed-42"),
+    "layers": lambda: si.probe_layers(MODEL, data="qasrl", protocol=STANDARD, after=f"{REGIMES}/frozen/seed-42"),
     "paper.layers": lambda: si.probe_layers(MODEL, data="qasrl", protocol="paper", limit=500),
-    "neurons": lambda: si.find_neurons(MODEL, data="qasrl", points=300),
+    "neurons": lambda: si.find_neurons(MODEL, data="qasrl", protocol=STANDARD, points=300),
     "paper.neurons": lambda: si.find_neurons(MODEL, data="qasrl", protocol="paper", points=300),
-    "matrix": lambda: si.ablation_matrix(MODEL, data="qasrl"),
-    "checkpoints": lambda: si.probe_layers(MODEL, data="qasrl", checkpoints=True, limit=1000),
+    "matrix": lambda: si.ablation_matrix(MODEL, data="qasrl", protocol=STANDARD),
+    "checkpoints": lambda: si.probe_layers(MODEL, data="qasrl", protocol=STANDARD, checkpoints=True, limit=1000),
 }
 
 make({f"tiny.{step}": compute for step, compute in STEPS.items()})

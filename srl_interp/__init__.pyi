@@ -17,6 +17,7 @@ from .results.ablation import Verdict as Verdict
 from .results.base import Result as Result
 from .results.decomposition import Decomposition as Decomposition
 from .results.decomposition import Explanation as Explanation
+from .results.decomposition import Explanations as Explanations
 from .results.effects import AblationMatrix as AblationMatrix
 from .results.effects import Circuit as Circuit
 from .results.effects import Comparison as Comparison

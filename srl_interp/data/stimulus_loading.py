@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,14 @@ from srl_interp.support.errors import DataError, OptionError, suggest, warn
 from srl_interp.support.frozen import freeze
 
 from . import reversals
-from .documents import Document
 from .examples import Corpus, Note, Skip
-from .formats import is_json, open_documents
+from .formats import open_documents
 from .layouts import Layout, MissingColumnsError
 from .loading import load_data
 from .readers import stimuli as reader
+from .record_sources import file_records, memory_records
 from .stimuli import Stimuli, Stimulus
 from .stimulus_items import choose_contrast, tidy, usual_conditions, whole_items
-from .tables import Record, find_table, is_spreadsheet, widest_row
 
 BUNDLED = {"role-reversals": reversals.role_reversals, "number-agreement": reversals.number_agreement}
 
@@ -62,7 +61,7 @@ def load_stimuli(
         name, read = os.fspath(source), _read_named(source, layout, asked)
     else:
         name = "in-memory stimuli"
-        read = list(reader.read(_records_in_memory(source), name, layout, asked))
+        read = list(reader.read(memory_records(source), name, layout, asked))
     reading = {key: value for key, value in (("columns", columns), ("contrast", asked)) if value}
     return replace(_assemble(name, read, asked), reading=freeze(reading))
 
@@ -76,38 +75,16 @@ def _read_named(source: str | os.PathLike[str], layout: Layout, contrast: Sequen
         )
     documents, rows = open_documents(path), list[reader.Read]()
     for document in documents:
-        for row in reader.read(_records(document, layout, contrast), document.name, layout, contrast):
+        for row in reader.read(
+            file_records(document, lambda keys: reader.likeness(layout.rename_keys(keys), contrast)),
+            document.name,
+            layout,
+            contrast,
+        ):
             if isinstance(row, Stimulus) and len(documents) > 1:  # each file numbers its own items
                 row = replace(row, item=f"{document.path.stem} {row.item}")
             rows.append(row)
     return rows
-
-
-def _records(document: Document, layout: Layout, contrast: Sequence[str]) -> list[Record]:
-    if not is_spreadsheet(document) and not document.text.strip():
-        raise DataError(f"{document.name} is empty.")
-    if not is_spreadsheet(document) and is_json(document):
-        records = list(document.json_objects())
-    elif table := find_table(document, lambda keys: reader.likeness(layout.rename_keys(keys), contrast)):
-        records = list(table.records())
-    elif header := widest_row(document):
-        records = [(1, dict.fromkeys(header))]  # the reader's refusal lists these columns
-    else:
-        raise DataError(f"{document.name} is no table of stimuli. Use CSV, TSV, .xlsx or JSON Lines, with a header.")
-    if not records:
-        raise DataError(f"{document.name} has no rows below its header.")
-    return records
-
-
-def _records_in_memory(source: Any) -> list[Record]:
-    if hasattr(source, "columns") and hasattr(source, "to_dict"):
-        if not source.columns.is_unique:
-            raise DataError("The DataFrame has two columns of the same name. Rename or remove one.")
-        source = source.to_dict("records")
-    rows = list(source) if isinstance(source, Iterable) and not isinstance(source, Mapping | bytes) else []
-    if not rows or not all(isinstance(row, Mapping) for row in rows):
-        raise DataError("Stimuli are a name, a path, a DataFrame, or a list with a dict for each row.")
-    return list(enumerate(rows, 1))
 
 
 def _describe_skips(skips: Sequence[Skip]) -> str:

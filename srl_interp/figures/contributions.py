@@ -27,7 +27,13 @@ def _ticks(texts: Iterable[str]) -> dict[str, object]:
 
 
 def draw_words(
-    words: pd.Series, values: pd.Series, axis: str, title: str, source: str, parts: pd.Series | None = None
+    words: pd.Series,
+    values: pd.Series,
+    axis: str,
+    title: str,
+    source: str,
+    parts: pd.Series | None = None,
+    removal: pd.Series | None = None,
 ) -> go.Figure:
     figure = go.Figure()
     figure.add_bar(
@@ -35,7 +41,11 @@ def draw_words(
         marker_color=[DIVERGING[2 if value > 0 else 0][1] for value in values],
         hovertext=[label(word) for word in words],
         hovertemplate="%{hovertext}: %{y:.3f}<extra></extra>",
+        name="contribution",
     )
+    if removal is not None:
+        marker = {"color": "#222", "symbol": "diamond", "size": 9}
+        figure.add_scatter(y=removal, mode="markers", marker=marker, name="removing the word", yhoverformat=".3f")
     for index, part in enumerate(("argument", "predicate")):
         if parts is not None and len(places := np.flatnonzero(parts == part)):
             figure.add_vrect(

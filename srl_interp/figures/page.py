@@ -1,30 +1,28 @@
-"""One HTML page that holds everything it needs, and static files of figures."""
+"""One HTML page that holds everything it needs: an overview of the studies, then a section for each."""
 
 import html
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from srl_interp.support.errors import SrlInterpError, first_line
-from srl_interp.support.files import PathLike, atomic, write_text
+from srl_interp.support.files import PathLike, write_text
 from srl_interp.support.text import printable
 
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1d2733; max-width: 1150px; margin: 2em auto; padding: 0 1em }
-h2 { border-bottom: 1px solid #ccd; margin-top: 2em } h3 { margin: 1.4em 0 0 } p { margin: .35em 0 }
-.source { color: #566 } .warning { border-left: 4px solid #E69F00; padding-left: .6em }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .6em 0 }
-th, td { padding: .15em .7em; text-align: right; border-bottom: 1px solid #eef }
-details { margin: .4em 0; overflow-x: auto } summary { cursor: pointer } figure { margin: 1.5em 0 }
-"""
+OVERVIEW = ("Study", "Model", "Role", "Target", "Effect", "Matter?", "Specific?", "Reads")
+_ASSETS = Path(__file__).parent
 
 
 @dataclass(frozen=True)
 class Section:
-    """`table` is HTML that is already escaped. Everything else is text."""
+    """One study's part of a page. `table` and `sentences` are HTML that is already escaped. All else is text.
+
+    Attributes:
+        findings: The first is the answer to `question`.
+        overview: Its cells in the table at the top, by the names in `OVERVIEW`.
+    """
 
     title: str
     source: str = ""
@@ -33,58 +31,75 @@ class Section:
     table: str = ""
     figures: Sequence[go.Figure] = ()
     settings: str = ""
+    question: str = ""
+    sentences: str = ""
+    overview: Mapping[str, str] = field(default_factory=dict)
 
     def verdict_html(self) -> str:
+        """The findings and the warnings, for a notebook."""
+        heading = f"<h3>{escape(self.title)}</h3>{_paragraphs([self.source], 'source')}"
+        return heading + _paragraphs(self.findings) + self._warnings_html()
+
+    def _warnings_html(self) -> str:
+        return _paragraphs((f"Warning: {warning}" for warning in self.warnings), "warning")
+
+    def html(self, name: str) -> str:
+        """The section: its question, answer, main figure and warnings, with the rest folded away."""
+        figures = [_figure(figure) for figure in self.figures]
+        folded = {
+            "Table": self.table,
+            "Sentences": self.sentences,
+            "More figures": "".join(figures[1:]),
+            "Settings": self.settings and f"<pre>{escape(self.settings)}</pre>",
+        }
         return (
-            f"<h3>{_escape(self.title)}</h3>{_paragraphs([self.source], 'source')}{_paragraphs(self.findings)}"
-            + _paragraphs((f"Warning: {warning}" for warning in self.warnings), "warning")
+            f'<section id="{name}"><h2>{escape(self.title)}</h2>{_paragraphs([self.source], "source")}'
+            f"{_paragraphs([self.question], 'question')}{_paragraphs(self.findings[:1], 'answer')}"
+            f"{_paragraphs(self.findings[1:])}{self._warnings_html()}{''.join(figures[:1])}"
+            + "".join(f"<details><summary>{title}</summary>{part}</details>" for title, part in folded.items() if part)
+            + "</section>"
         )
 
 
-def _escape(text: str) -> str:
+def escape(text: object) -> str:
+    """Any text as HTML that shows it."""
     return html.escape(printable(text))
 
 
 def _paragraphs(lines: Iterable[str], style: str = "") -> str:
-    return "".join(f'<p class="{style}">{_escape(line)}</p>' for line in lines)
+    return "".join(f'<p class="{style}">{escape(line)}</p>' for line in lines if line)
 
 
-def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> Path:
-    """Verdicts first, then figures, then settings."""
-    verdicts, figures, settings = list[str](), list[str](), list[str]()
-    for section in sections:
-        if section.findings:
-            verdicts.append(section.verdict_html())
-        for figure in section.figures:
-            drawn = figure.to_html(
-                full_html=False, include_plotlyjs=False, div_id=f"figure-{len(figures)}", config={"displaylogo": False}
-            )
-            figures.append(f"<figure>{drawn}</figure>")
-        name = _escape(f"{section.title} · {section.source}")
-        if section.table:
-            figures.append(f"<details><summary>Table: {name}</summary>{section.table}</details>")
-        if section.settings:
-            settings.append(f"<details><summary>{name}</summary><pre>{_escape(section.settings)}</pre></details>")
-    parts = {"Verdicts": verdicts, "Figures": figures, "Settings": settings}
-    links = " · ".join(f'<a href="#{name.lower()}">{name}</a>' for name in parts)
-    body = "\n".join(f'<h2 id="{name.lower()}">{name}</h2>\n' + "\n".join(part) for name, part in parts.items())
-    return write_text(
-        path,
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><link rel="icon" href="data:,">'
-        f'<meta name="viewport" content="width=device-width, initial-scale=1"><title>{_escape(title)}</title>'
-        f"<style>{_STYLE}</style><script>{get_plotlyjs()}</script></head>\n"
-        f"<body><h1>{_escape(title)}</h1><nav>{links}</nav>\n{body}\n</body></html>\n",
+def _figure(figure: go.Figure) -> str:
+    """A place of the right height, and the data that the page draws there when it comes into view."""
+    data = figure.to_json().replace("<", "\\u003c")
+    place = f'<div class="plot" style="height:{figure.layout.height or 460}px"></div>'
+    return f'<figure>{place}<script type="application/json">{data}</script></figure>'
+
+
+def _overview(sections: Sequence[Section]) -> str:
+    rows = []
+    for number, section in enumerate(sections):
+        study, *cells = (escape(section.overview.get(name, "")) for name in OVERVIEW)
+        link = f'<a href="#study-{number}" title="{escape(section.source)}">{study or escape(section.title)}</a>'
+        rows.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in (link, *cells)) + "</tr>")
+    head = "".join(f'<th scope="col"><button type="button">{name}</button></th>' for name in OVERVIEW)
+    return (
+        '<input id="filter" type="search" placeholder="Filter, as in: gpt2 agent" aria-label="Filter the studies">'
+        f'<div class="scroll"><table id="overview"><thead><tr>{head}</tr></thead>'
+        f'<tbody>{"".join(rows)}</tbody></table></div><p class="source">The effect is the change in the declared '
+        "measure beyond that of matched random sets, with its 95% interval. Click a heading to sort.</p>"
     )
 
 
-def write_image(figure: go.Figure, path: PathLike) -> Path:
-    kind = Path(path).suffix.lower().removeprefix(".")
-    try:
-        image = figure.to_image(format=kind, width=1100, height=figure.layout.height)
-    except Exception as error:
-        raise SrlInterpError(
-            f"Cannot draw {kind.upper()} ({first_line(error)}). It needs `pip install kaleido` and Chrome or Chromium."
-        ) from error
-    with atomic(path) as scratch:
-        scratch.write_bytes(image)
-    return Path(path)
+def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> Path:
+    """Write the page. With several sections it begins with a table of them that sorts, filters and links."""
+    style, script = ((_ASSETS / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    body = "\n".join(section.html(f"study-{number}") for number, section in enumerate(sections))
+    return write_text(
+        path,
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><link rel="icon" href="data:,">'
+        f'<meta name="viewport" content="width=device-width, initial-scale=1"><title>{escape(title)}</title>'
+        f"<style>{style}</style></head>\n<body><h1>{escape(title)}</h1>{_overview(sections) if sections[1:] else ''}\n"
+        f"{body}\n<script>{get_plotlyjs()}</script><script>{script}</script></body></html>\n",
+    )

@@ -10,9 +10,8 @@ from plotly.subplots import make_subplots
 
 from srl_interp.support.text import label
 
-from .style import GREY, ROLE_COLOURS, error_bars, finish, series_colour
+from .style import DASHES, GREY, ROLE_COLOURS, error_bars, finish, series_colour
 
-_DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 _SYMBOLS = (
     "circle",
     "square-open",
@@ -37,9 +36,9 @@ def _size_ticks(sizes: Iterable[float]) -> dict[str, list[Any]]:
 
 
 def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
-    """A colour for each `series`, and a line style for each `group` of comparable models.
+    """A colour, a line style and a shape for each `group` of comparable models, with a panel for each `series`.
 
-    With several groups, each series has a panel. Points of one size stand slightly apart, so that their intervals do
+    With one group, the series share a panel. Points of one size stand slightly apart, so that their intervals do
     not hide each other.
     """
     series, groups = list(rows["series"].unique()), sorted(rows["group"].unique())
@@ -54,7 +53,8 @@ def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
     places = rows.groupby([tick, "series"] if titles else [tick])
     rows["x"] = rows["parameters"] * step ** (places.cumcount() - (places["value"].transform("size") - 1) / 2)
     for (name, group), curve in rows.sort_values("parameters").groupby(["series", "group"], sort=False):
-        index, colour = groups.index(group), ROLE_COLOURS.get(name) or series_colour(series.index(name))
+        index = groups.index(group)
+        colour = series_colour(index) if split else ROLE_COLOURS.get(name) or series_colour(series.index(name))
         figure.add_scatter(
             x=curve["x"],
             y=curve["value"],
@@ -64,8 +64,12 @@ def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
             legendrank=index,
             showlegend=not split or name == rows[rows["group"] == group]["series"].iloc[0],
             mode="lines+markers" if curve["parameters"].is_unique and len(curve) > 1 else "markers",
-            line={"color": colour, "dash": _DASHES[index % len(_DASHES)], "width": 1.5},
-            marker={"symbol": _SYMBOLS[index % len(_SYMBOLS)], "size": 10, "color": colour},
+            line={"color": colour, "dash": DASHES[index % len(DASHES)], "width": 1.5},
+            marker={
+                "symbol": _SYMBOLS[(index if split else series.index(name)) % len(_SYMBOLS)],
+                "size": 10,
+                "color": colour,
+            },
             hovertext=[label(model) for model in curve["model"]],
             hovertemplate="%{hovertext}: %{y:.3~f}<extra></extra>",
             row=1,

@@ -88,7 +88,7 @@ def add_curve(
         showlegend=legend,
         mode="lines+markers" if dash == "solid" else "lines",
         line={"color": colour, "dash": dash},
-        marker={"size": 5},
+        marker={"size": 7},
         yhoverformat=".3~f",
         **cell,
     )
@@ -124,16 +124,27 @@ def add_heatmap(
     figure.update_yaxes(type="category", autorange="reversed", showgrid=False, ticklabelstandoff=6)
 
 
+def _tell_apart(figure: go.Figure) -> None:
+    """Give each named series of points that has no shape of its own another, so that greyscale keeps them apart."""
+    series = [
+        t for t in figure.data if t.type == "scatter" and t.name and "markers" in (t.mode or "") and not t.marker.symbol
+    ]
+    names = list(dict.fromkeys(trace.name for trace in series))
+    for trace in series:
+        trace.marker.symbol = SYMBOLS[names.index(trace.name) % len(SYMBOLS)]
+
+
 def finish(figure: go.Figure, title: str, source: str, *, height: int = 460, **layout: Any) -> go.Figure:
     """`source` names the model and the data, so that a figure passed on alone still says what it shows."""
     figure.update_layout(
         template="plotly_white",
-        title={"text": label(title), "subtitle": {"text": label(source, 160), "font": {"size": 12}}, "x": 0.02},
+        title={"text": label(title), "subtitle": {"text": label(source, 110), "font": {"size": 12}}, "x": 0.02},
         font={"size": 13},
         height=height,
         margin={"t": 115, "l": 70, "r": 30, "b": 60},
         **layout,
     )
+    _tell_apart(figure)
     figure.update_xaxes(automargin=True)
     figure.update_yaxes(automargin=True)
     return figure

@@ -1,5 +1,6 @@
 """A proto-role head on its backbone: finding the two, predicting, and decomposing the logits."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,11 +19,14 @@ from srl_interp.engine.encoding import Reader
 from srl_interp.engine.passes import checked
 from srl_interp.hooks.rules import unstack
 from srl_interp.models.checks import check_batch
+from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.names import is_short_name
 from srl_interp.readouts.properties import BUNDLED, KIND, Asked, Logits, PropertyReadout, collate, contrast, pool
 from srl_interp.readouts.tensor_files import tensor_path
+from srl_interp.results.loading import load_result
 from srl_interp.support.errors import DataError, ModelError
+from srl_interp.support.folders import is_finished
 from srl_interp.support.hashing import digest
 
 from .decomposition import Health, gradient_times_input, join_stacks, load_for_rule, run_decomposition
@@ -104,7 +108,12 @@ class Classifier:
             source = PropertyReadout.load(own).about["backbone"]["source"]
             if source is None:
                 raise ModelError("This head was trained on a model in memory. Pass that model, and this run as head=.")
-        model, chosen = load_for_rule(source, rule, device, dtype), given or own
+        model = (
+            load_model(source, device=device, dtype=dtype)
+            if rule == "shapley"
+            else load_for_rule(source, rule, device, dtype)
+        )
+        chosen = given or own
         for path in [chosen] if chosen else sorted(BUNDLED.glob("*.safetensors")):
             if _fits(found := PropertyReadout.load(path), model) and (path == own or not found.markers):
                 found = found.to(model.device, torch.promote_types(model.dtype, torch.float32))
@@ -125,21 +134,62 @@ class Classifier:
             "head": {"name": self.name, "fingerprint": weights, "layer": self.readout.layer},
         }
 
+    @torch.no_grad()
+    def logits(self, asked: Sequence[Asked]) -> Float[np.ndarray, "item property class"]:
+        """The classifier's logits, from an ordinary pass."""
+        features = pooled_features(self.model, asked, self.readout.layer).to(self.readout.out.weight)
+        logits: np.ndarray = self.readout(features).cpu().double().numpy()
+        return logits
+
+    def reliability(self, name: str, voice: str) -> dict[str, Any] | None:
+        """How the classifier did on its test items of this voice, for this property, if that is on record."""
+        if self.name.startswith("bundled "):
+            rows = json.loads((BUNDLED / "reliability.json").read_text("utf-8"))[self.name.removeprefix("bundled ")]
+        else:
+            runs = [folder for folder in Path(self.name).parents[:2] if is_finished(folder)]
+            rows = load_result(runs[0]).to_frame("properties").to_dict("records") if runs else []
+        return next((row for row in rows if (row["set"], row["property"]) == (voice, name)), None)
+
+    def integrated_gradients(self, asked: Asked, index: int, steps: int = 16) -> Float[np.ndarray, " position"]:
+        """Each token embedding's part in a property's logit, along the straight path from zeros."""
+        tokens, mask, pooling = self._collate([asked])
+        shares = ((torch.arange(steps, device=mask.device) + 0.5) / steps)[:, None].repeat(1, len(asked))
+        shares = shares.where(~torch.from_numpy(asked.sentence.special).to(mask.device), 1).requires_grad_()
+        with torch.enable_grad():
+            hooks = [("hook_embed", lambda value, hook: value * shares[..., None].to(value.dtype))]
+            states = self.model.run(
+                tokens.repeat(steps, 1), mask.repeat(steps, 1), hooks=hooks, layer=self.readout.layer
+            )
+            logits = contrast(self.readout(pool(checked(self.model, states, self.readout.layer), pooling)))
+            (gradient,) = torch.autograd.grad(logits[:, index].sum(), shares)
+        return gradient.mean(0).cpu().double().numpy()
+
     def _collate(self, asked: Sequence[Asked]) -> tuple[Tensor, Tensor, Tensor]:
         return collate(asked, self.model.tokenizer.padding, self.model.device)
 
     @torch.no_grad()
     def decompose(
-        self, asked: Sequence[Asked], focus: Sequence[Bool[np.ndarray, "focus position"]], health: Health
+        self,
+        asked: Sequence[Asked],
+        focus: Sequence[Bool[np.ndarray, "focus position"]],
+        health: Health,
+        shares: list[np.ndarray] | None = None,
     ) -> tuple[np.ndarray, ...]:
-        """z and δ [item, property, class], and β and γ with a first axis for the focus sets."""
+        """z and δ [item, property, class], and β and γ with a first axis for the focus sets.
+
+        `shares` is given ‖β‖ / ‖z‖ of what the readout pools, as [focus, layer, item].
+        """
         tokens, mask, pooling = self._collate(asked)
         sets = np.stack([np.pad(one, ((0, 0), (0, tokens.shape[1] - one.shape[1]))) for one in focus], 1)
         layer, dtype = self.readout.layer, self.readout.out.weight.dtype
         groups = run_decomposition(self.model, tokens, mask, torch.from_numpy(sets).to(mask.device), health, layer)
-        rows = self.readout.decompose(
-            join_stacks([pool(store[layer].to(dtype), pooling) for store in groups]), health.rule
+        pooled = join_stacks(
+            [torch.stack([pool(store[own].to(dtype), pooling) for own in range(layer + 1)], 1) for store in groups]
         )
+        if shares is not None:
+            z, _, beta, _ = unstack(torch.linalg.vector_norm(pooled, dim=-1))
+            shares.append((beta / z).cpu().numpy())
+        rows = self.readout.decompose(pooled[:, -1], health.rule)
         return tuple(part.cpu().double().numpy() for part in unstack(rows))
 
     def gradient_scores(self, asked: Asked, index: int, *, secant: bool) -> Float[np.ndarray, " position"]:
@@ -153,24 +203,29 @@ class Classifier:
         return scores[0].cpu().double().numpy()
 
     def word_scores(
-        self, asked: Asked, words: Bool[np.ndarray, "word position"], index: int, health: Health
-    ) -> tuple[Float[np.ndarray, " word"], np.ndarray, np.ndarray]:
-        """Each word's β in a property's logit, then z and δ of all logits."""
+        self, asked: Asked, words: Bool[np.ndarray, "word position"], indices: Sequence[int], health: Health
+    ) -> tuple[Float[np.ndarray, "property word"], np.ndarray, np.ndarray]:
+        """Each word's β in some properties' logits, then z and δ of all logits."""
         additive = health.rule == "secant"
         # There, one stacked pass over all the words gives δ and the checks, and one backward pass gives each word.
         z, delta, beta, _ = self.decompose([asked], [np.asarray(words.any(0))[None] if additive else words], health)
-        scores = words @ self.gradient_scores(asked, index, secant=True) if additive else contrast(beta)[:, 0, index]
+        scores = np.stack(
+            [
+                words @ self.gradient_scores(asked, index, secant=True) if additive else contrast(beta)[:, 0, index]
+                for index in indices
+            ]
+        )
         return scores, z[0], delta[0]
 
     @torch.no_grad()
     def without_words(self, asked: Asked, words: Bool[np.ndarray, "word position"]) -> Logits:
         """The logits with each word's token embeddings zeroed in turn. Positions, spans and markers stay."""
         tokens, mask, pooling = self._collate([asked])
-        wiring, layer = self.model.backend.wiring(), self.readout.layer
+        layer = self.readout.layer
 
         def work(rows: list[int]) -> Tensor:
-            removed = wiring.embed(tokens) * torch.from_numpy(words[rows]).to(mask.device)[..., None]
-            hooks = [(wiring.embeddings, lambda value, hook: value - removed)]
+            removed = torch.from_numpy(words[rows]).to(mask.device)[..., None]
+            hooks = [("hook_embed", lambda value, hook: value - value * removed.to(value.dtype))]
             states = self.model.run(tokens.repeat(len(rows), 1), mask.repeat(len(rows), 1), hooks=hooks, layer=layer)
             logits: Tensor = self.readout(pool(checked(self.model, states, layer), pooling))
             return logits.cpu()

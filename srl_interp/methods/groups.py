@@ -27,17 +27,22 @@ def has_rivals(items: Sequence[Encoded], pool: Sequence[Example]) -> Among:
     return np.array([len(answers[item.example.sentence, item.example.role]) > 1 for item in items])
 
 
-def subgroups(items: Sequence[Encoded], role: str, pool: Sequence[Example], others: str) -> dict[str, Among]:
-    """The role, the other roles, and the parts of the role that expose its known confounds."""
+def subgroups(
+    items: Sequence[Encoded], role: str, pool: Sequence[Example], others: str
+) -> tuple[dict[str, Among], dict[str, int]]:
+    """The role, the other roles, and the parts of the role that expose its known confounds.
+
+    Parts that are too small to report come second, with their sizes.
+    """
     own, rivals = role_mask(items, role), has_rivals(items, pool)
     voice = np.array([item.example.voice for item in items])
-    parts = {
+    kinds = {
         "several candidates": rivals,
         "one candidate": ~rivals,
         "active": voice == "active",
         "passive": voice == "passive",
     }
+    parts = {f"{role}, {name}": own & part for name, part in kinds.items() if 0 < (own & part).sum() < own.sum()}
     groups = {role: own, **({others: ~own} if not own.all() else {})}
-    return groups | {
-        f"{role}, {name}": own & part for name, part in parts.items() if SMALL_CELL <= (own & part).sum() < own.sum()
-    }
+    small = {name: int(part.sum()) for name, part in parts.items() if part.sum() < SMALL_CELL}
+    return groups | {name: part for name, part in parts.items() if name not in small}, small

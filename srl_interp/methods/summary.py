@@ -77,7 +77,7 @@ def summarise_ablation(
     """
     role, contrast, baselines = design.role, main.contrast, main.baselines
     items, readout = contrast.items, contrast.readout
-    own, groups = role_mask(items, role), subgroups(items, role, samples.pool, samples.others_name)
+    own, (groups, small) = role_mask(items, role), subgroups(items, role, samples.pool, samples.others_name)
     checked, warnings = check_readout(items, contrast.baseline, baselines, [role], type(readout), contrast.bootstrap)
     answers = {
         f"{name}_answer": texts
@@ -94,6 +94,7 @@ def summarise_ablation(
             contrast.example_rows(several_candidates=has_rivals(items, samples.pool).tolist(), **answers)
         ),
     }
+    tables |= {"too_small": tabulate({"group": name, "n": n} for name, n in small.items())} if small else {}
     reading: Reading = "inconclusive"
     evidence = f"{design.obstacle}, so role and position cannot be told apart"
     if design.crossing:

@@ -85,7 +85,7 @@ def transfer_rows(experiment: Experiment, column: str) -> Iterator[dict[str, Any
                 continue
             floor = max(found["floors"][:, among].mean(1), default=None)
             for layer, scores in zip(layers, found["scores"], strict=True):
-                low, high = bootstrap.interval(scores, among)
+                low, high = experiment.kind.shown.within(bootstrap.interval(scores, among))
                 row = {"held_out": value, "layer": layer, "role": role, "n": among.sum(), shown: scores[among].mean()}
                 row |= {"low": low, "high": high, "floor": floor, "unseen_voice": unseen_voice}
                 yield {column: value, **row, "corpus": samples.target.name}

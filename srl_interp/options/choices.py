@@ -27,6 +27,8 @@ Predicates = Literal["verbs", "all"]
 Executor = Literal["local", "slurm"]
 
 Rule = Literal["stable", "paper", "secant"]
+WordRule = Literal["stable", "paper", "secant", "shapley"]
+Thresholds = Literal["dev", "argmax"]
 SpecialPart = Literal["gamma", "delta"]
 ClassifierMode = Literal["full", "frozen"]
 Subset = Literal["all", "filtered"]

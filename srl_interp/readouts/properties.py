@@ -34,8 +34,13 @@ def contrast(logits: Values) -> Values:
     return logits[..., 2] - (logits[..., 0] + logits[..., 1]) / 2
 
 
+def lead(logits: np.ndarray) -> np.ndarray:
+    """How far each property's high class is ahead of the likelier of the other two."""
+    return np.asarray(logits[..., 2] - logits[..., :2].max(-1))
+
+
 def is_predicted(logits: Values) -> Values:
-    """Whether each property holds: its high class is the likeliest."""
+    """Whether each property's high class is the likeliest."""
     return logits.argmax(-1) == CLASSES - 1
 
 
@@ -48,6 +53,10 @@ class Asked:
 
     def __len__(self) -> int:
         return len(self.sentence)
+
+    def reaching(self, words: np.ndarray, causal: bool) -> np.ndarray:
+        """Which words can affect the head. In a decoder, those after all that it pools cannot."""
+        return np.asarray(words[:, : np.flatnonzero(self.pooling.any(0))[-1] + 1 if causal else None].any(1))
 
 
 def collate(asked: Sequence[Asked], padding: int, device: torch.device) -> tuple[Tokens, Mask, Tensor]:
@@ -68,9 +77,18 @@ class PropertyReadout(torch.nn.Module):
     Without, the means of the argument's and the predicate's states at `layer` go into a linear map.
     """
 
-    def __init__(self, width: int, layer: int, causal: bool, markers: Sequence[int] = (), backbone: Any = None) -> None:
+    def __init__(
+        self,
+        width: int,
+        layer: int,
+        causal: bool,
+        markers: Sequence[int] = (),
+        backbone: Any = None,
+        thresholds: Sequence[float] = (),
+    ) -> None:
         super().__init__()
         self.about = {"width": width, "layer": layer, "causal": causal, "markers": list(markers), "backbone": backbone}
+        self.thresholds = list(thresholds)
         self.layer, self.causal, self.markers = layer, causal, tuple(markers)
         self.dense = torch.nn.Linear(width, width) if markers and not causal else None
         self.out = torch.nn.Linear(
@@ -85,6 +103,10 @@ class PropertyReadout(torch.nn.Module):
             return Asked(sentence, np.eye(1, len(sentence), len(sentence) - 1 if self.causal else 0, np.float32))
         masks = np.array([sentence.positions([span]) for span in (argument, predicate)], np.float32)
         return Asked(sentence, masks / masks.sum(1, keepdims=True).clip(1))
+
+    def predicts(self, logits: np.ndarray) -> np.ndarray:
+        """Whether each property holds: its high class leads by more than its threshold, which by default is zero."""
+        return np.asarray(lead(logits) > (self.thresholds or 0))
 
     def read(self, model: Reader, text: str) -> Sentence:
         return Sentence.encode(model, text, opener=not self.markers)
@@ -101,7 +123,15 @@ class PropertyReadout(torch.nn.Module):
         return project(rows, self.out.weight.T, self.out.bias).unflatten(-1, (len(PROPERTIES), CLASSES))
 
     def save(self, path: Path) -> None:
-        save_tensors(path, KIND, self.state_dict(), {"head": self.about, "properties": PROPERTIES})
+        save_tensors(
+            path,
+            KIND,
+            self.state_dict(),
+            {
+                "head": self.about | ({"thresholds": self.thresholds} if self.thresholds else {}),
+                "properties": PROPERTIES,
+            },
+        )
 
     @classmethod
     def load(cls, path: Path) -> "PropertyReadout":

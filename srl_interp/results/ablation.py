@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import pandas as pd
@@ -13,7 +14,7 @@ from srl_interp.stats.verdicts import Finding
 from .base import Result
 from .provenance import resampled
 from .removal import Removal
-from .wording import bracket, signed
+from .wording import bracket, signed, with_interval
 
 _MATTER = {
     "harms": "Yes. Removing them harms {role} more than removing matched random {noun} does",
@@ -106,8 +107,9 @@ class Ablation(Result):
     (Jaccard's index), and `layer`, `controls` and `lm_loss` are those of the most typical fold.
 
     Tables: "main" (a row for each group of questions), "controls", "seeds", "readout" and "examples"; "cells" where
-    role is crossed with function; "groups" with `by`; "folds" with `folds`; and "recovery" for a subspace. Their
-    columns `beyond`, `beyond_low` and `beyond_high` are the change in log-probability beyond the controls', which
+    role is crossed with function; "groups" with `by`; "folds" with `folds`; "contexts", the answers that excite each
+    neuron or feature most; and "recovery" for a subspace. Their columns `beyond`, `beyond_low` and `beyond_high` are
+    the change in log-probability beyond the controls', which
     `answer` judges.
     """
 
@@ -146,21 +148,56 @@ class Ablation(Result):
         )
 
     def summary(self) -> pd.DataFrame:
-        shown = self.measures[0].label
+        shown, judged = self.measures
         return pd.DataFrame(
             {
                 "questions": row["group"],
                 "n": row["n"],
-                shown: f"{row['baseline']:.1f}",
+                judged.change_heading: with_interval(
+                    row["log_prob_delta"], row["log_prob_low"], row["log_prob_high"], 3
+                ),
+                "random": signed(row["log_prob_control_delta"], 3),
+                shown.label: f"{row['baseline']:.1f}",
                 "ablated": f"{row['ablated']:.1f}",
-                f"Δ {shown}": f"{signed(row['delta'])} {bracket((row['low'], row['high']))}",
-                "random": signed(row["control_delta"]),
-                "Δ log-prob": f"{signed(row['log_prob_delta'], 3)} "
-                + bracket((row["log_prob_low"], row["log_prob_high"]), 3),
-                "random ": signed(row["log_prob_control_delta"], 3),
+                f"Δ {shown.label}": with_interval(row["delta"], row["low"], row["high"]),
             }
             for row in self.to_frame().to_dict("records")
         )
+
+    def most_changed(self, count: int = 10) -> pd.DataFrame:
+        """The role's examples that the removal changed most, with the readout's answer before and after it."""
+        rows, change = self.examples(), f"delta_{self.measures[1].name}"
+        rows = rows[rows["role"] == self.role].sort_values(change, key=abs, ascending=False, kind="stable")
+        names = {"baseline_answer": "before", "ablated_answer": "after", change: self.measures[1].change_heading}
+        columns = [own for own in ("question", "sentence", "other_sentence", "answer", *names) if own in rows]
+        return rows[columns].head(count).rename(columns=names).reset_index(drop=True)
+
+    def sentence_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"The examples that changed most": self.most_changed()} if "examples" in self.tables else {}
+        if "contexts" in self.tables:
+            tables[f"What excites these {self.verdict.noun} most, by role and function"] = self.to_frame(
+                "contexts"
+            ).head(30)
+        return tables
+
+    def overview(self) -> dict[str, str]:
+        matter, row = self.verdict.matter, super().overview()
+        effect = (
+            ""
+            if matter.estimate is None
+            else f"{signed(matter.estimate, 3)} {bracket(matter.interval, 3)} {self.verdict.unit}"
+        )
+        ways = {"retrain": "retrained", "train_embeddings": "trained embeddings"}
+        more = [name for key, name in ways.items() if self.settings.get(key)]
+        more += [f"on {Path(self.settings['score_on']['name']).name}"] if self.settings.get("score_on") else []
+        return row | {
+            "Study": ", ".join([row["Study"], *more]),
+            "Target": f"{sum(map(len, self.places.values()))} {self.verdict.noun}",
+            "Effect": effect,
+            "Matter?": matter.answer,
+            "Specific?": self.verdict.specific.answer,
+            "Reads": self.verdict.reads if "cells" in self.tables else "not tested",
+        }
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
         (shown, judged), tables = self.measures, {}
@@ -189,6 +226,9 @@ class Ablation(Result):
         lines = str(self.verdict).split("\n")
         twin = "" if self.twin is None else f" The same readout on an untrained model: {self.twin:.1f}."
         lines.append(self.floors_line(self.floors, self.measures[0].label) + twin)
+        if self.tables.get("too_small"):
+            small = ", ".join(f"{row.group} ({row.n})" for row in self.to_frame("too_small").itertuples())
+            lines.append(f"Too few questions to show apart: {small}.")
         if self.stability is not None:
             lines.append(
                 f"Each question was scored once, in one of {self.settings['folds']} folds. Two folds' selections "

@@ -1,6 +1,5 @@
 """What every result can do: show itself, give its tables, and be saved and loaded."""
 
-import html
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -12,19 +11,24 @@ import pandas as pd
 import plotly.graph_objects as go
 from pydantic import TypeAdapter
 
-from srl_interp.figures.page import Section, write_image, write_page
+from srl_interp.figures.images import Width, write_image
+from srl_interp.figures.page import Section, escape, write_page
 from srl_interp.support.errors import OptionError, StorageError, check_choice
-from srl_interp.support.files import PathLike, format_header, write_json, write_text
+from srl_interp.support.files import PathLike, format_header, write_json
 from srl_interp.support.folders import RESULT_VERSION
 from srl_interp.support.frozen import freeze
-from srl_interp.support.text import printable, spreadsheet_cell
+from srl_interp.support.text import printable
 
+from .exports import as_text, write_csv, write_latex, write_markdown, write_workbook
 from .measures import F1, LOG_PROB, Measure
+from .methods import describe_methods
 from .provenance import named_revision
+from .sentences import sentences_html
 from .tables import Table
+from .wording import QUESTIONS
 
 DEFAULT_SEED = 42
-_BY_EXAMPLE = ("examples", "top_examples", "labels", "words", "sentences")
+_BY_EXAMPLE = ("examples", "top_examples", "labels", "words", "sentences", "contexts")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -162,21 +166,28 @@ class Result:
         """Write JSON, atomically. `examples=False` leaves out the rows by example, which hold the corpus's text."""
         return write_json(path, "result", RESULT_VERSION, self.to_dict(examples=examples))
 
-    def _shown(self, table: pd.DataFrame) -> pd.DataFrame:
-        def cell(value: Any) -> str:
-            if isinstance(value, float):
-                return "" if value != value else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
-            return "" if value is None else " ".join(printable(value).split())
+    def methods(self) -> str:
+        """A paragraph for a paper, which states what was run and cites the methods."""
+        return describe_methods(self.kind, self.title, self.settings)
 
-        return table.map(cell)
+    def sentence_tables(self) -> dict[str, pd.DataFrame]:
+        """The sentences that a notebook and a report show, by the tables' titles."""
+        return {}
+
+    def overview(self) -> dict[str, str]:
+        """This result's row in a report's first table."""
+        model, protocol = (self.settings.get(key) or {} for key in ("model", "protocol"))
+        study = self.kind.replace("-", " ").capitalize() + (f", {protocol['name']}" if protocol else "")
+        name = str(model.get("name", "")).rstrip("/").removesuffix("/model").rpartition("/")[2]
+        return {"Study": study, "Model": name, "Role": getattr(self, "role", ""), "Target": getattr(self, "noun", "")}
 
     def __str__(self) -> str:
-        table = self._shown(self.summary())
+        table = as_text(self.summary())
         blocks = [
             f"{self.title}\n{self.source}",
-            table.to_string(index=False, max_rows=self.rows_printed) if len(table) else "",
-            *(f"{name}\n{self._shown(more).to_string(index=False)}" for name, more in self.more_tables().items()),
             "\n".join(self.findings()),
+            table.to_string(index=False, max_rows=self.rows_printed) if len(table) else "",
+            *(f"{name}\n{as_text(more).to_string(index=False)}" for name, more in self.more_tables().items()),
             "\n".join(f"Warning: {warning}" for warning in self.warnings),
         ]
         return printable("\n\n".join(filter(None, blocks)))
@@ -191,32 +202,47 @@ class Result:
             self.findings(),
             self.warnings,
             "".join(
-                (f"<p>{html.escape(printable(name))}</p>" if name else "")
-                + self._shown(table).to_html(index=False, border=0, max_rows=200, escape=True)
+                (f"<p>{escape(name)}</p>" if name else "") + as_text(table).to_html(index=False, border=0, max_rows=200)
                 for name, table in {"": self.summary(), **self.more_tables()}.items()
             ),
             list(self.figures().values()) if figures else [],
             json.dumps(self.settings, indent=2, ensure_ascii=False),
+            QUESTIONS.get(self.kind, "").format(role=getattr(self, "role", "the role")),
+            "".join(sentences_html(title, rows) for title, rows in self.sentence_tables().items()),
+            self.overview(),
         )
 
     def _repr_html_(self) -> str:
         section = self.section(figures=False)
-        return section.verdict_html() + section.table
+        return section.verdict_html() + section.table + section.sentences
 
-    def export(self, path: PathLike, name: str | None = None) -> Path:
-        """Write, by the path's ending, an offline `.html` page, a `.pdf`, `.svg` or `.png` figure, or a `.csv` table.
+    def export(self, path: PathLike, name: str | None = None, *, width: Width | None = None) -> Path:
+        """Write a page, a table or a figure, as the path's ending says.
 
-        `name` is the figure's, or for CSV the table's, which is by default the rows by example if there are any.
-        Images need the `export` extra and Chrome or Chromium.
+        Args:
+            path: An offline page is `.html`. A table is `.tex` (for booktabs), `.md`, `.csv` or `.xlsx`. A figure is
+                `.pdf`, `.svg` or `.png`, and needs the `export` extra and Chrome or Chromium.
+            name: The table's or the figure's. By default, LaTeX and Markdown get the printed table, CSV the rows by
+                example, and a workbook every table.
+            width: A figure's: one "column" of two, or the whole "text". By default, a column if it has one panel.
+
+        Returns:
+            The path.
         """
         suffix = Path(path).suffix.lower()
         if suffix == ".html":
             return write_page(path, self.title, [self.section()])
+        if suffix in (".pdf", ".svg", ".png"):
+            return write_image(self.plot(name), path, width)
+        if suffix in (".tex", ".md"):
+            write = write_latex if suffix == ".tex" else write_markdown
+            return write(path, self.to_frame(name) if name else self.summary(), f"{self.title} ({self.source}).")
+        if suffix == ".xlsx":
+            return write_workbook(path, {own: self.to_frame(own) for own in ([name] if name else self.tables)})
         if suffix == ".csv":
-            frame = self.to_frame(name or ("examples" if "examples" in self.tables else "main"))
-            return write_text(path, frame.map(spreadsheet_cell).rename(columns=spreadsheet_cell).to_csv(index=False))
-        if suffix not in (".pdf", ".svg", ".png"):
-            raise OptionError(
-                f"Cannot export {Path(path).name}. A page is .html, a table .csv, and a figure .pdf, .svg or .png."
-            )
-        return write_image(self.plot(name), path)
+            default = next(own for own in ("examples", "sentences", "main") if own in self.tables or own == "main")
+            return write_csv(path, self.to_frame(name or default))
+        raise OptionError(
+            f"Cannot export {Path(path).name}. A page is .html, a table .tex, .md, .csv or .xlsx, and a figure .pdf, "
+            ".svg or .png."
+        )

@@ -1,8 +1,9 @@
 """The results of `decompose` and `explain`."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from .wording import signed
 
 
 def health_line(rule: str, error: float | None, growth: float | None) -> str:
+    if rule == "shapley":
+        return "Shapley values are measured by running the model with words replaced, and add up to the change."
     return f"Rule {rule}: completeness error {error:.1e}, growth {growth:.3g}."
 
 
@@ -81,7 +84,12 @@ class Explanation(Result):
     `properties` holds the probability that each property is rated 4 or 5, and `predicted` those for which that is
     the likeliest class. `logit` is `property`'s high logit less the mean of its other two, and `bias` is its δ.
 
-    "main" has each word's signed `contribution` (β) to that logit, and the same `per_token`.
+    "main" has each word's signed `contribution` (β) to that logit, the same `per_token`, and its `removal`: how far
+    the logit falls when the word's embeddings are zeroed. `agreement` is the rank correlation of the two, and
+    `reliability` is how the classifier did on test items of this property and voice.
+
+    Under `shapley`, `bias` is the logit with every word replaced, "main" has each value's standard `error`, and
+    "groups" has the exact values of the argument, the predicate, the other arguments and the rest.
     """
 
     kind = "explanation"
@@ -95,13 +103,28 @@ class Explanation(Result):
     bias: float
     completeness_error: float
     growth: float
+    agreement: float | None = None
+    reliability: Mapping[str, Any] | None = None
 
     @property
     def title(self) -> str:
         return f"{self.settings['property']} of {self.argument!r} in {self.predicate!r}"
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame()[["word", "part", "contribution"]]
+        return self.to_frame().filter(["word", "part", "contribution", "error", "removal"])
+
+    def more_tables(self) -> dict[str, pd.DataFrame]:
+        return {"By group, exactly": self.to_frame("groups")} if "groups" in self.tables else {}
+
+    def _checks(self) -> Iterator[str]:
+        if self.agreement is not None:
+            yield f"The contributions' rank correlation with really removing each word is {self.agreement:.2f}."
+        if record := self.reliability:
+            yield (
+                f"On {record['n']} {record['set']} test items the classifier gets {self.settings['property']} right in "
+                f"{record['accuracy']:.0f}%, where a constant answer gets {record['majority']:.0f}% (κ "
+                f"{record['kappa'] or 0:.2f})."
+            )
 
     def findings(self) -> list[str]:
         def listed(held: bool) -> str:
@@ -109,11 +132,17 @@ class Explanation(Result):
             return ", ".join(f"{name} {self.properties[name]:.2f}" for name in names) or "none"
 
         rule = self.settings["rule"]
+        rest = "a sentence with none of these words gives" if rule == "shapley" else "the biases give"
         return [
             f"Predicted, with probability: {listed(True)}.",
             f"Not predicted: {listed(False)}.",
-            f"The logit is {signed(self.logit, 2)}, of which the biases give {signed(self.bias, 2)}."
-            + (" Under this rule, words' contributions do not add up to a phrase's." if rule != "secant" else ""),
+            f"The logit is {signed(self.logit, 2)}, of which {rest} {signed(self.bias, 2)}."
+            + (
+                " Under this rule, words' contributions do not add up to a phrase's."
+                if rule in ("stable", "paper")
+                else ""
+            ),
+            *self._checks(),
             health_line(rule, self.completeness_error, self.growth),
         ]
 
@@ -138,4 +167,52 @@ class Explanation(Result):
 
     def figures(self) -> dict[str, go.Figure]:
         rows, axis = self.to_frame(), f"Contribution to {self.settings['property']} (logits)"
-        return {"words": draw_words(rows["word"], rows["contribution"], axis, self.title, self.source, rows["part"])}
+        return {
+            "words": draw_words(
+                rows["word"], rows["contribution"], axis, self.title, self.source, rows["part"], rows.get("removal")
+            )
+        }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Explanations(Result):
+    """What `explain` returns for a table. "main" has a row for each word, and "probabilities" one for each sentence.
+
+    Example:
+        >>> rows = [{"sentence": "The cook burned the rice.", "predicate": "burned", "argument": "the rice"}]
+        >>> len(si.explain("gpt2", rows).to_frame("probabilities"))
+        1
+    """
+
+    kind = "explanations"
+
+    @property
+    def title(self) -> str:
+        return f"{self.settings['property']} in {len(self.tables['probabilities']['sentence'])} sentences"
+
+    def examples(self) -> pd.DataFrame:
+        """A row for each word, with the user's own columns."""
+        return self.to_frame()
+
+    def summary(self) -> pd.DataFrame:
+        return self.to_frame("probabilities")[["sentence", "argument", self.settings["property"], "agreement"]]
+
+    def findings(self) -> list[str]:
+        agreement = self.to_frame("probabilities")["agreement"].astype(float).mean()
+        return [f"The contributions' mean rank correlation with really removing each word is {signed(agreement, 2)}."]
+
+    def figures(self) -> dict[str, go.Figure]:
+        rows = self.to_frame().replace({"part": {"": "rest"}})
+        means = (
+            rows.groupby(["sentence_number", "part"])[["contribution", "removal"]]
+            .sum()
+            .groupby("part")
+            .mean()
+            .reset_index()
+        )
+        axis = f"Mean sum of words' parts in {self.settings['property']} (logits)"
+        return {
+            "parts": draw_words(
+                means["part"], means["contribution"], axis, self.title, self.source, None, means["removal"]
+            )
+        }

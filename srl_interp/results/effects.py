@@ -10,9 +10,27 @@ from srl_interp.figures.effects import draw_circuit, draw_differences, draw_dose
 
 from .base import Result
 from .provenance import resampled
-from .wording import bracket, signed
+from .wording import bracket, signed, with_interval
 
-_EFFECT = ["delta", "low", "high", "log_prob_delta"]
+_COMPONENTS_SHOWN = 12
+
+
+def _effects(result: Result, rows: pd.DataFrame, *labels: str) -> pd.DataFrame:
+    """Rows to print: the declared measure, what a verdict makes of it, and then the measure that reads easily."""
+    (shown, judged), table = result.measures, rows[list(labels)].copy()
+
+    def column(value: str, prefix: str, digits: int) -> list[str]:
+        return [
+            with_interval(mean, low, high, digits)
+            for mean, low, high in rows[[value, f"{prefix}low", f"{prefix}high"]].to_numpy()
+        ]
+
+    table[judged.change_heading] = column("log_prob_delta", "log_prob_", 3)
+    if "beyond" in rows:
+        table["beyond random"] = column("beyond", "beyond_", 3)
+    if "answer" in rows:
+        table["answer"] = rows["answer"]
+    return table.assign(**{f"Δ {shown.label}": column("delta", "", 1)})
 
 
 def _interval_note(result: Result) -> str:
@@ -47,14 +65,15 @@ class AblationMatrix(Result):
         return f"Roles ablated × roles scored, read at layer {self.layer}"
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame().pivot_table("delta", "ablated_role", "scored_role", sort=False).reset_index()
+        return self.to_frame().pivot_table("log_prob_delta", "ablated_role", "scored_role", sort=False).reset_index()
 
     def findings(self) -> list[str]:
-        rows, lines = _judged(self), [f"The table gives the change in {self.measures[0].label}."]
+        rows, lines = _judged(self), list[str]()
+        note = f"The table gives the change in {self.measures[1].label}, in {self.measures[1].unit}."
         if rows.empty:
             return [
-                *lines,
                 "Fewer than two random sets were run, so no cell has a verdict.",
+                note,
                 *self.readout_lines(),
                 _interval_note(self),
             ]
@@ -63,7 +82,7 @@ class AblationMatrix(Result):
             lines.append(
                 f"Beyond matched random {self.noun}, removal {answer}: {', '.join(cells) or 'no cell clearly'}."
             )
-        return [*lines, *self.readout_lines(), _interval_note(self)]
+        return [*lines, note, *self.readout_lines(), _interval_note(self)]
 
     def figures(self) -> dict[str, go.Figure]:
         measures = {"log_prob": "log_prob_", "f1": ""}
@@ -92,7 +111,7 @@ class DoseCurve(Result):
         return f"Dose curve of {self.role} {self.noun}, read at layer {self.layer}"
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame()[["count", "fraction", *_EFFECT, "log_prob_control_delta", "answer"]]
+        return _effects(self, self.to_frame(), "count", "fraction")
 
     def findings(self) -> list[str]:
         rows = _judged(self)
@@ -147,10 +166,18 @@ class Circuit(Result):
         return f"Components that {self.role} depends on, read at layer {self.layer}"
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame()[["component", *_EFFECT]]
+        return _effects(self, self.to_frame().sort_values("log_prob_delta").head(_COMPONENTS_SHOWN), "component")
 
     def findings(self) -> list[str]:
-        lines = self.readout_lines() or [f"The intact {self.role} F1 is {self.baseline:.1f}."]
+        ranked, judged = self.to_frame().sort_values("log_prob_delta"), self.measures[1]
+        harmful = ranked[ranked["log_prob_high"].astype(float) < 0]
+        named = ", ".join(f"{row.component} ({signed(row.log_prob_delta, 2)})" for row in harmful.head(3).itertuples())
+        lines = [
+            f"Removing {len(harmful)} of {len(ranked)} components clearly lowers the {judged.label}"
+            + (f"; most, in {judged.unit}: {named}." if named else "."),
+            *([f"The table has the {_COMPONENTS_SHOWN} most harmful."] if len(ranked) > _COMPONENTS_SHOWN else []),
+            *(self.readout_lines() or [f"The intact {self.role} F1 is {self.baseline:.1f}."]),
+        ]
         if self.concentration is None:
             lines.append(f"No component's removal lowers {self.measures[0].label}.")
         else:
@@ -167,7 +194,9 @@ class Circuit(Result):
         if self.critical_layers:
             rows = self.to_frame("critical")
             critical = (f"{r.role} {r.layer} ({r.stability:.0%}, {r.n} questions)" for r in rows.itertuples())
-            lines.append(f"Critical MLP by role, with its share of bootstrap draws: {', '.join(critical)}.")
+            lines.append(
+                f"The block whose MLP costs each role most, with its share of bootstrap draws: {', '.join(critical)}."
+            )
         return [*lines, _interval_note(self)]
 
     def figures(self) -> dict[str, go.Figure]:

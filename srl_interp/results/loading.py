@@ -10,7 +10,7 @@ from srl_interp.support.folders import RESULT_VERSION, is_run, result_file
 
 from .ablation import Ablation
 from .base import Result
-from .decomposition import Decomposition, Explanation
+from .decomposition import Decomposition, Explanation, Explanations
 from .effects import AblationMatrix, Circuit, Comparison, DoseCurve
 from .interchange import Interchange
 from .layers import LayerProbes, Patching, Similarity
@@ -25,7 +25,7 @@ _TYPES: tuple[type[Result], ...] = (
     *(Ablation, AblationMatrix, DoseCurve, Circuit, Comparison, Patching),
     *(LayerProbes, Similarity, NeuronMap, Surprisal, Interchange),
     *(Training, Emergence, Tagging, Sweep),
-    *(Decomposition, Explanation, ProtoRoleTraining, Contributions, Faithfulness),
+    *(Decomposition, Explanation, Explanations, ProtoRoleTraining, Contributions, Faithfulness),
 )
 KINDS = {result.kind: result for result in _TYPES}
 """The kind that a file names → its type."""

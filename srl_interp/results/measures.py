@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -21,6 +23,11 @@ class Measure:
     digits: int = 3
     bounds: tuple[float, float] | None = None
 
+    def within(self, interval: tuple[float, float]) -> tuple[float, float]:
+        """An interval for the measure, cut to the values that it can have."""
+        low, high = np.clip(interval, *self.bounds) if self.bounds else interval
+        return float(low), float(high)
+
     @property
     def axis(self) -> str:
         """The title of an axis that shows it."""
@@ -30,6 +37,11 @@ class Measure:
     def change_axis(self) -> str:
         """The title of an axis that shows a change in it."""
         return f"Change in {self.label} ({self.unit})"
+
+    @property
+    def change_heading(self) -> str:
+        """The heading of a table's column of changes in it."""
+        return f"Δ {self.name.replace('_', '-')} ({self.unit})"
 
 
 F1 = Measure("f1", "F1", "points", 1, (0, 100))

@@ -15,7 +15,7 @@ from .base import Result
 class NeuronMap(Result):
     """What `find_neurons` returns: each role's neurons, and how they are arranged.
 
-    `neurons` maps a role to its layers and indices; `ablate(neurons=...)` takes this result, or one role's entry.
+    `neurons` maps a role to its blocks and indices; `ablate(neurons=...)` takes this result, or one role's entry.
 
     `variance` is the percentage that each of the first two principal components of block `layer` explains.
     `power_law` is the fit of Δρ = α (l/L)^β, if there are three layers to fit.
@@ -40,7 +40,15 @@ class NeuronMap(Result):
         return pd.DataFrame(counts, index=pd.Index(blocks, name="layer"))
 
     def summary(self) -> pd.DataFrame:
-        return self.counts().reset_index()
+        return self.counts().rename_axis("block").reset_index()
+
+    def sentence_tables(self) -> dict[str, pd.DataFrame]:
+        if not self.tables.get("top_examples"):
+            return {}
+        strongest = self.to_frame().sort_values("effect_size", ascending=False).groupby("role").head(2)
+        rows = strongest[["layer", "neuron"]].merge(self.to_frame("top_examples")).rename(columns={"layer": "block"})
+        columns = ("block", "neuron", "neuron_role", "activation", "role", "function", "sentence", "answer")
+        return {"What excites each role's two clearest neurons most": rows[[own for own in columns if own in rows]]}
 
     def findings(self) -> list[str]:
         rows, pairs, totals = self.to_frame(), self.to_frame("coactivation").astype(float), self.counts().sum()

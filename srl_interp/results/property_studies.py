@@ -12,6 +12,7 @@ from .decomposition import health_line
 from .training import Training
 from .wording import bracket, signed
 
+CEILING = "replacing the word"
 KINDS = ("proto-agent", "proto-patient")
 _AXES = {
     "per token": "β per token (logits)",
@@ -65,6 +66,9 @@ class Contributions(Result):
     with its mean, interval, median and the number `dropped` at the ratio's pole. "origin" compares the argument with
     the predicate, and "examples" has each item's net scores per token. Agents are the subjects of actives and the "by"
     phrases of generated passives; patients are direct objects and the subjects of passives.
+
+    "parts" adds the other arguments and the modifiers (under `shapley`, the rest), "animacy" compares argument and
+    verb within animate and inanimate arguments, and "layers" has each part's ‖β‖ / ‖z‖ at each layer.
     """
 
     kind = "contributions"
@@ -78,6 +82,10 @@ class Contributions(Result):
 
     def summary(self) -> pd.DataFrame:
         return self.to_frame("origin")
+
+    def more_tables(self) -> dict[str, pd.DataFrame]:
+        titles = {"parts": "Each part's whole contribution (logits)", "animacy": "Its size, with animacy held fixed"}
+        return {title: self.to_frame(name) for name, title in titles.items() if name in self.tables}
 
     def findings(self) -> list[str]:
         rows = self.to_frame("origin")
@@ -108,6 +116,9 @@ class Faithfulness(Result):
 
     "main" has a row for each way of ranking words. `spearman` is its mean rank correlation with what removing
     each word does to the logit, and `top_word` the percentage of items in which both put the same word first.
+    `comprehensiveness` is how far the logit falls without the method's top fifth of the words, and `sufficiency` how
+    far it falls with only those: high and low are good. The row "replacing the word" is the ceiling: how well another
+    way of removing a word agrees with zeroing it. With several properties, "properties" has each one's rows.
     """
 
     kind = "faithfulness"
@@ -118,10 +129,12 @@ class Faithfulness(Result):
 
     def findings(self) -> list[str]:
         rows = self.to_frame()
-        best = rows.loc[rows["spearman"].idxmax()]
+        ceiling = rows[rows["method"] == CEILING]
+        best = rows.loc[rows.drop(ceiling.index)["spearman"].idxmax()]
         return [
             f"{best['method']} predicts the effect of removing words best: mean Spearman ρ {best['spearman']:.2f} "
-            f"{bracket((best['low'], best['high']), 2)} (95%, over sentences)."
+            f"{bracket((best['low'], best['high']), 2)} (95%, over sentences).",
+            *(f"Two ways of removing a word agree with each other at {value:.2f}." for value in ceiling["spearman"]),
         ]
 
     def figures(self) -> dict[str, go.Figure]:

@@ -24,6 +24,8 @@ _USUAL_LABELS = {"paper": "propbank", "standard": "slots", "crossed": "slots"}
 def _points(result: Result) -> Iterator[Point]:
     if isinstance(result, Ablation):
         way = "Retrain ablation" if result.settings.get("retrain") else "Ablation"
+        if result.measures[0].name != "f1" or result.verdict.noun != "neurons":
+            return
         yield (f"{way} by model size", DELTA_F1), result.role, result.delta, result.interval
     elif isinstance(result, Circuit):
         axis = "Components for 80% (share of all)"

@@ -2,6 +2,31 @@
 
 from collections.abc import Iterable
 
+QUESTIONS = {
+    "ablation": "Does the model need this part to tell the {role}?",
+    "ablation-matrix": "Does removing what carries one role harm that role, and not the others?",
+    "dose-curve": "How much has to be removed before {role} suffers?",
+    "circuit": "Which components does {role} depend on?",
+    "comparison": "Do two ablations differ on the same questions?",
+    "patching": "Where does the answer for {role} travel?",
+    "interchange": "Does exchanging a few directions swap who is read as {role}?",
+    "layer-probes": "In which layers can roles be read?",
+    "neuron-map": "Which neurons respond to each role?",
+    "similarity": "How alike are these layers?",
+    "surprisal": "Which sentences does the model expect?",
+    "training": "How well did the model learn?",
+    "emergence": "How much of the task had pre-training already taught?",
+    "tagging": "Which PropBank labels do these questions get?",
+    "sweep": "How does the result vary over these settings?",
+    "decomposition": "How much of each state comes from the words in focus?",
+    "explanation": "Which words give the argument this property?",
+    "explanations": "Which words give each argument this property?",
+    "proto-role-training": "How well are the ten proto-role properties predicted?",
+    "contributions": "Does the evidence for a property come from the argument or from the verb?",
+    "faithfulness": "Does a ranking of words predict what removing them does?",
+}
+"""What each kind of result answers."""
+
 
 def signed(value: float | None, digits: int = 1) -> str:
     return "n/a" if value is None or value != value else f"{round(value, digits) + 0.0:+.{digits}f}"
@@ -9,3 +34,8 @@ def signed(value: float | None, digits: int = 1) -> str:
 
 def bracket(interval: Iterable[float | None] | None, digits: int = 1) -> str:
     return "[n/a]" if interval is None else f"[{', '.join(signed(bound, digits) for bound in interval)}]"
+
+
+def with_interval(value: float | None, low: float | None, high: float | None, digits: int = 1) -> str:
+    """A signed figure and its interval."""
+    return f"{signed(value, digits)} {bracket((low, high), digits)}"

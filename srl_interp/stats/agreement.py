@@ -1,6 +1,7 @@
 """Agreement between two series of yes/no judgments."""
 
 import numpy as np
+import scipy.stats
 from jaxtyping import Bool
 
 Judgments = Bool[np.ndarray, " item"]
@@ -17,3 +18,10 @@ def agreement(left: Judgments, right: Judgments) -> dict[str, float]:
         "positive_f1": 200 * float((left & right).sum()) / positives if positives else np.nan,
         "kappa": (same - chance) / (1 - chance) if chance < 1 else np.nan,
     }
+
+
+def rank_agreement(first: np.ndarray, second: np.ndarray) -> float | None:
+    """Spearman's ρ, or None if there are under three values or either side is constant."""
+    if len(first) < 3 or not np.ptp(first) or not np.ptp(second):
+        return None
+    return float(scipy.stats.spearmanr(first, second).statistic)

@@ -22,6 +22,7 @@ from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, check_choice, check_count
 
 from .attribution import rank_by_attribution
+from .contexts import context_rows
 from .rivals import Margins, margins_of, unclear_warning
 from .units import UnitTarget
 
@@ -171,6 +172,10 @@ class FeatureTarget(UnitTarget):
 
     def edit(self, experiment: Experiment, positions: str) -> FeatureEdit:
         return self._edit(experiment, self.chosen[self.source.block], positions)
+
+    def tables(self, experiment: Experiment, role: str) -> dict[str, list[dict[str, Any]]]:
+        profiles = {self.source.block: self._profile(experiment, experiment.protocol.select_on)}
+        return {"contexts": list(context_rows(experiment, self.chosen, profiles))}
 
     def saved(self, experiment: Experiment, **parts: Any) -> Removal:
         return super().saved(experiment, dictionary=self.source.dictionary)

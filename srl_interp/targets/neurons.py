@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from srl_interp.options.choices import Selection
 from srl_interp.support.errors import OptionError, check_choice
 
 from .attribution import rank_by_attribution
+from .contexts import context_rows
 from .rivals import measure_margins, unclear_warning
 from .selection import choose_by_pca, rank_by_pca
 from .units import UnitTarget
@@ -69,6 +70,10 @@ class NeuronTarget(UnitTarget):
         return {
             block: own.variance for block, own in experiment.profiles.of("neurons", "train", list(self.chosen)).items()
         }
+
+    def tables(self, experiment: Experiment, role: str) -> dict[str, list[dict[str, Any]]]:
+        profiles = experiment.profiles.of("neurons", experiment.protocol.select_on, list(self.chosen))
+        return {"contexts": list(context_rows(experiment, self.chosen, profiles))}
 
     def pool(self, controls: Sequence[Self]) -> None:
         """A block has so many neurons that the sets hardly overlap."""

@@ -14,8 +14,9 @@ from torch.nn.utils.rnn import pad_sequence
 from srl_interp.data.ratings import POSITIVE, Item
 from srl_interp.models.parts import blocks_of, final_norm_of, only_blocks
 from srl_interp.models.plain import Plain
-from srl_interp.readouts.properties import KIND, Asked, Logits, PropertyReadout, collate, is_predicted, pool
+from srl_interp.readouts.properties import KIND, Asked, Logits, PropertyReadout, collate, is_predicted, lead, pool
 from srl_interp.readouts.tensor_files import tensor_path
+from srl_interp.stats.thresholds import choose_thresholds
 
 from .tasks import Rows, Task, bucketed_batches, evaluation_batches
 
@@ -32,6 +33,8 @@ def class_shares(items: Sequence[Item]) -> Float[Tensor, "item property class"]:
 
 class ProtoTask(Task):
     """`asked` and `items` hold the training items, then the held-out ones, then any others to predict."""
+
+    tunes_thresholds = False
 
     def __init__(
         self, head: PropertyReadout, asked: Sequence[Asked], items: Sequence[Item], train: int, held: int
@@ -58,6 +61,24 @@ class ProtoTask(Task):
         log_probs, targets = self.logits(rows).float().log_softmax(-1).cpu(), self.targets[rows]
         right = torch.where(is_predicted(log_probs), targets[..., 2], targets[..., :2].sum(-1))
         return float(-(log_probs * targets).sum()), float(right.sum()), float(targets.sum())
+
+    @torch.no_grad()
+    def logits_between(self, start: int, end: int) -> np.ndarray:
+        """The logits of a run of items, without dropout."""
+        self.eval()
+        found = np.empty((end - start, *self.targets.shape[1:]))
+        for rows in self.batches_between(start, end):
+            found[rows - start] = self.logits(rows).float().cpu().numpy()
+        return found
+
+    def set_thresholds(self) -> None:
+        """Choose the head's thresholds on the held-out items, if they are to be chosen."""
+        if self.tunes_thresholds and not self.head.thresholds:
+            targets, logits = (
+                self.targets[self.sizes[0] : sum(self.sizes)].numpy(),
+                self.logits_between(self.sizes[0], sum(self.sizes)),
+            )
+            self.head.thresholds = choose_thresholds(lead(logits), targets[..., 2], targets.sum(-1)).tolist()
 
     def report(self, totals: Sequence[float]) -> Mapping[str, float]:
         loss, right, count = totals
@@ -107,6 +128,7 @@ class MarkedTask(ProtoTask):
             return self.head(self._run(rows))
 
     def export(self, folder: Path) -> None:
+        self.set_thresholds()
         self.plain.save(folder)
         self.head.save(tensor_path(folder, KIND))
 
@@ -125,6 +147,7 @@ class FrozenTask(ProtoTask):
     @torch.no_grad()
     def export(self, folder: Path) -> None:
         """The saved head has the standardisation folded in."""
+        self.set_thresholds()
         head = copy.deepcopy(self.head).cpu()
         head.out.weight.div_(self.scale)
         head.out.bias.sub_(head.out.weight @ self.mean)

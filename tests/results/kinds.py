@@ -53,6 +53,12 @@ def build(root):
             si.contributions(proto, data=spr, limit=8),
             si.faithfulness(proto, data=spr, limit=8),
             si.sweep("sweep.toml", dry_run=True),
+            si.explain(proto, [{"sentence": "The <b> doctor left", "predicate": "left", "argument": "doctor"}]),
+            si.patch("base", target="subspace", rank=1, **small),
+            si.surprisal(
+                "base",
+                [{"item": n, "condition": c, "sentence": f"Go {c} {n} [home]"} for n in "123" for c in ("a", HOSTILE)],
+            ),
         ]
 
 

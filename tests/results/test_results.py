@@ -2,18 +2,22 @@ import copy
 import csv
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
 from dataclasses import FrozenInstanceError, replace
 from pathlib import Path
 
+import openpyxl
+import pandas as pd
 import pytest
 
 import srl_interp as si
 from srl_interp.results.loading import KINDS
 from srl_interp.results.sizes import draw_sizes
 from srl_interp.support.folders import RESULT_VERSION
+from tests import tiny
 from tests.release.studies import assert_holds
 from tests.results.kinds import HOSTILE, build
 
@@ -133,12 +137,20 @@ def test_the_report_draws_every_figure_offline_and_shows_a_sentence_on_hover(res
             lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request.url),
         )
         page.goto(path.as_uri(), timeout=120_000)
-        marks = page.eval_on_selector_all(
-            "figure", "all => all.map(f => f.querySelectorAll('.trace path, .hm image').length)"
-        )
-        assert len(marks) == expected and min(marks) > 0
-        assert page.locator("h2").all_inner_texts() == ["Verdicts", "Figures", "Settings"]
-        geometry = page.locator("figure", has_text="MLP activations of block").first
+        assert page.locator("figure").count() == expected > 5 * page.locator(".js-plotly-plot").count()
+        rows = page.locator("#overview tbody tr:visible")
+        page.get_by_role("button", name="Effect").click()
+        assert "nats" in rows.first.inner_text() and rows.count() == page.locator("section").count()
+        page.locator("#filter").fill("dose curve")
+        rows.get_by_role("link").click()
+        assert rows.count() == 1 and "How much has to be removed" in page.locator("section:target").inner_text()
+        page.locator("#filter").fill("")
+        page.eval_on_selector_all("details", "all => all.forEach(part => part.open = true)")
+        for figure in page.locator("figure").all():
+            figure.scroll_into_view_if_needed()
+            figure.locator(".trace path, .hm image").first.wait_for(state="attached")
+        geometry = page.locator(".js-plotly-plot", has_text="MLP activations of block").first
+        geometry.scroll_into_view_if_needed()
         geometry.locator(".scatterlayer .point").first.hover(force=True)
         assert "<img src=x" in geometry.locator(".hovertext").first.text_content(timeout=20_000)
         assert page.locator("img").count() == 0 and not problems
@@ -148,3 +160,54 @@ def test_the_report_draws_every_figure_offline_and_shows_a_sentence_on_hover(res
 @pytest.mark.parametrize(("suffix", "start"), [("pdf", b"%PDF"), ("svg", b"<svg")])
 def test_figures_export(results, tmp_path, suffix, start):
     assert results["ablation"].export(tmp_path / f"figure.{suffix}").read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_exports_its_tables_and_states_its_methods(results, kind, tmp_path):
+    result = results[kind]
+    sheets = pd.read_excel(result.export(tmp_path / "all.xlsx"), sheet_name=None)
+    assert {name: len(sheet) for name, sheet in sheets.items()} == {
+        name: len(result.to_frame(name)) for name in result.tables
+    }
+    tex, markdown = (result.export(tmp_path / f"table.{suffix}").read_text("utf-8") for suffix in ("tex", "md"))
+    assert tex.count(r" \\") == len(result.summary()) + 1 and r"\toprule" in tex and "$x$" not in tex
+    assert markdown.count("\n|") == len(result.summary()) + 1 and not re.search(r"(?<!\\)<", markdown)
+    assert result.settings.get("model", {}).get("name", "") in result.methods()
+
+
+def test_a_workbook_holds_no_formula_and_methods_say_what_was_run(results, tmp_path):
+    sheet = openpyxl.load_workbook(results["ablation"].export(tmp_path / "rows.xlsx", "examples")).active
+    assert {cell.data_type for row in sheet for cell in row} == {"s", "n", "b"} and "=note" in [
+        c.value for c in sheet[1]
+    ]
+    said = results["ablation"].methods()
+    assert all(
+        part in said for part in ("a linear span readout for each role", "2 random sets", "training mean", "Nanda")
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_exported_latex_compiles_whatever_a_role_is_called(planted, tmp_path):
+    name = "50%_A&B"
+    rows = [
+        {**row, "role": row["role"].replace("Agent", name).replace("Time", r"[#1]\x^~{$")}
+        for row in tiny.planted_rows()
+    ]
+    si.ablate(planted, name, data=rows).export("a.tex")
+    si.ablation_matrix(planted, data=rows, controls=2).export("b.tex")
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{a}\input{b}\end{document}"
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"], check=True)
+    assert r"50\%\_A\&B" in Path("a.tex").read_text() and Path("paper.pdf").exists()
+
+
+def test_an_ablation_leads_with_the_declared_measure_and_shows_its_sentences(results):
+    result = results["ablation"]
+    changed = result.most_changed(3)
+    assert result.summary().columns[2] == "Δ log-prob (nats)" and str(result).index("matter?") < str(result).index("F1")
+    assert abs(changed.iloc[0, -1]) == result.examples().query("role == 'Agent'")["delta_log_prob"].abs().max()
+    assert f"<mark>{changed['answer'][0]}</mark>" in result._repr_html_()
+    top = result.to_frame("contexts").query("block == 0 and number == 5").iloc[0]
+    assert (top["role"], top["answer"]) == ("Agent", "actor")
+    assert results["emergence"].to_frame()[["low", "high"]].stack().between(0, 100).all()

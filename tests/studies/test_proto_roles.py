@@ -1,9 +1,13 @@
+import itertools
 import shutil
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.special
+import sklearn.metrics
 import torch
 
 import srl_interp as si
@@ -13,6 +17,8 @@ from srl_interp.methods.decomposition import Health
 from srl_interp.models.names import SHORT_NAMES
 from srl_interp.models.plain import load_plain
 from srl_interp.readouts.properties import collate, contrast, pool
+from srl_interp.stats.shapley import all_coalitions, exact_values, growing_coalitions, sampled_values
+from srl_interp.stats.thresholds import choose_thresholds
 from srl_interp.train.property_tasks import class_shares
 from tests import ratings, tiny
 
@@ -108,7 +114,8 @@ def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained
     np.testing.assert_allclose(classifier.without_words(asked, word[None])[0], expected, atol=1e-3)
     rows = si.faithfulness(run, data=data, limit=24).to_frame().set_index("method")["spearman"]
     assert (
-        list(rows.index) == ["stable", "paper", "secant", "gradient × input", "random"]
+        list(rows.index)
+        == ["stable", "paper", "secant", "gradient × input", "integrated gradients", "replacing the word", "random"]
         and rows["stable"] > rows["random"] + 0.2
     )
 
@@ -120,7 +127,7 @@ def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained
         ({"argument": "doctor praised"}, "overlap"),
         ({"argument": "the lawyer"}, "not in the sentence"),
         ({"predicate": None}, "needs predicate="),
-        ({"rule": "shapley"}, "Unknown rule"),
+        ({"rule": "lime"}, "Unknown rule"),
     ],
 )
 def test_bad_input_is_named(trained, options, message):
@@ -180,3 +187,83 @@ def test_options_that_loaded_ratings_cannot_take_are_refused(trained, data):
         si.contributions(trained("gpt2", "frozen"), data=data, passives=False)
     with pytest.raises(si.SrlInterpError, match="Unknown subset"):
         si.load_ratings("spr1", subset="filtered", treebank=".")
+
+
+def test_exact_shapley_values_equal_brute_force_over_orders():
+    worths, present = np.random.default_rng(0).normal(size=16), all_coalitions(4).tolist()
+    orders = np.array(list(itertools.permutations(range(4))))
+    paths = np.array([[worths[present.index(own)] for own in growing_coalitions(order).tolist()] for order in orders])
+    by_hand = [
+        np.mean(
+            [
+                worths[sum(1 << p for p in order[: order.index(player) + 1])]
+                - worths[sum(1 << p for p in order[: order.index(player)])]
+                for order in orders.tolist()
+            ]
+        )
+        for player in range(4)
+    ]
+    np.testing.assert_allclose(exact_values(worths), by_hand)
+    np.testing.assert_allclose(sampled_values(orders, paths)[0], by_hand)
+
+
+def test_shapley_values_add_up_and_removal_stands_beside_them(family, trained):
+    result, decomposed = (
+        si.explain(trained(family, "frozen"), SENTENCE, rule=rule, **ASKED) for rule in ("shapley", "stable")
+    )
+    words, change = result.to_frame(), result.logit - result.bias
+    assert (words["contribution"].sum(), result.to_frame("groups")["contribution"].sum()) == pytest.approx(
+        (change, change), abs=1e-4
+    )
+    assert result.logit == pytest.approx(decomposed.logit, abs=1e-4) and words["error"].max() > 0
+    np.testing.assert_allclose(words["removal"], decomposed.to_frame()["removal"], atol=1e-5)
+    assert result.reliability["set"] == "active" and "constant answer" in str(result)
+
+
+def test_shapley_finds_a_planted_dependence_on_the_verb(trained, data, monkeypatch):
+    def only_the_verb(self, asked):
+        """A stand-in classifier whose logits are a function of the predicate's tokens."""
+        return np.array([np.sin(one.sentence.ids @ one.pooling[1]) * np.ones((10, 1)) * [0, 0, 1] for one in asked])
+
+    monkeypatch.setattr(Classifier, "logits", only_the_verb)
+    sizes = si.contributions(trained("gpt2", "frozen"), data=data, rule="shapley", limit=20).to_frame("parts")
+    assert (
+        sizes.query("part == 'predicate'")["size"].min() > 0.1 > 1e-6 > sizes.query("part != 'predicate'")["size"].max()
+    )
+
+
+def test_integrated_gradients_add_up_to_the_change_from_zeros(trained):
+    classifier = Classifier.open(trained("gpt2", "frozen"), None, "stable")
+    asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
+    intact, empty = contrast(
+        classifier.without_words(asked, np.stack([asked.sentence.special & False, ~asked.sentence.special]))
+    )[:, 3]
+    words = ~asked.sentence.special
+    assert classifier.integrated_gradients(asked, 3, 200)[words].sum() == pytest.approx(float(intact - empty), rel=0.02)
+
+
+def test_an_explanation_warns_when_removal_disagrees(trained, monkeypatch):
+    run, scores = trained("roberta", "frozen"), Classifier.word_scores
+    removal = si.explain(run, SENTENCE, **ASKED).to_frame()["removal"].to_numpy()
+    monkeypatch.setattr(Classifier, "word_scores", lambda *args: (-removal[None], *scores(*args)[1:]))
+    result = si.explain(run, SENTENCE, **ASKED)
+    assert result.agreement == pytest.approx(-1) and any("agree poorly" in warning for warning in result.warnings)
+
+
+def test_a_table_gives_each_sentences_own_explanation(trained):
+    run, row = trained("gpt2", "frozen"), {"sentence": SENTENCE, **ASKED, "List": "a"}
+    pd.DataFrame([row | {"argument": "the lawyer"}, row]).to_csv("rows.csv", index=False)
+    table, one = si.explain(run, "rows.csv"), si.explain(run, SENTENCE, **ASKED)
+    assert (
+        list(table.to_frame()["contribution"]) == list(one.to_frame()["contribution"]) and "Row 2" in table.warnings[0]
+    )
+    assert table.to_frame("probabilities").iloc[0][["volition", "List"]].tolist() == [one.properties["volition"], "a"]
+
+
+def test_thresholds_bring_out_a_rare_property_within_the_budget():
+    draw = np.random.default_rng(0)
+    chances = scipy.special.expit(draw.normal(size=(4000, 10)) - np.eye(1, 10) * 3)
+    positive, leads = (draw.random(chances.shape) < chances).astype(float), scipy.special.logit(chances)
+    before, after = leads > 0, leads > choose_thresholds(leads, positive, np.ones_like(leads))
+    f1 = [sklearn.metrics.f1_score(positive[:, 0], own[:, 0]) for own in (before, after)]
+    assert f1[1] > f1[0] + 0.1 and (after == positive).mean() >= (before == positive).mean() - 0.005

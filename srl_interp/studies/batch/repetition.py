@@ -31,6 +31,7 @@ _VERBS = {
     "similarity": "cka",
     "decomposition": "decompose",
     "explanation": "explain",
+    "explanations": "explain",
     "contributions": "contributions",
     "faithfulness": "faithfulness",
     "tagging": "tag",

@@ -1,14 +1,17 @@
 """`report`: results as one self-contained page. This imports no torch."""
 
+import html
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from srl_interp.figures.page import Section, write_page
 from srl_interp.results.base import Result
-from srl_interp.results.loading import load_result
+from srl_interp.results.loading import KINDS, load_result
+from srl_interp.results.provenance import is_published
 from srl_interp.results.sizes import draw_sizes
 from srl_interp.results.sweep import Sweep
+from srl_interp.results.training import Training
 from srl_interp.support.errors import OptionError
 from srl_interp.support.files import PathLike
 from srl_interp.support.folders import is_finished, result_file
@@ -39,8 +42,15 @@ def gather_results(results: Saved | Iterable[Saved]) -> list[Result]:
     ]
 
 
+def _place(result: Result) -> tuple[int, bool, bool]:
+    """Ablations come first and training runs last; of each kind, those that cross role with function lead."""
+    crossed = (result.settings.get("protocol") or {}).get("name") == "crossed"
+    published = is_published(result.settings.get("model") or {})
+    return len(KINDS) if isinstance(result, Training) else list(KINDS).index(result.kind), not crossed, not published
+
+
 def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, title: str | None = None) -> Path:
-    """Write one interactive HTML page that works offline: verdicts, then figures, then settings.
+    """Write one interactive HTML page that works offline: a table of the studies, then a section for each.
 
     Results of models of different sizes are also compared by size.
 
@@ -61,5 +71,5 @@ def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, 
         raise OptionError("There are no results to report. Pass results, their files, or a folder of them.")
     names = list(dict.fromkeys(result.settings["model"]["name"] for result in loaded if result.settings.get("model")))
     title = title or f"Semantic roles in {names[0] if len(names) == 1 else f'{len(names)} models'}"
-    sections = [Section("By size", figures=draw_sizes(loaded)), *(result.section() for result in loaded)]
-    return write_page(path, title, sections)
+    sizes = [Section(html.unescape(figure.layout.title.text), figures=[figure]) for figure in draw_sizes(loaded)]
+    return write_page(path, title, [*(result.section() for result in sorted(loaded, key=_place)), *sizes])

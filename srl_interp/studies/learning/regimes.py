@@ -11,6 +11,7 @@ from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Precision, Regime, Split
 from srl_interp.options.kinds import DataSource, PlainSource, Preset
 from srl_interp.options.protocols import Protocol, seed_series
+from srl_interp.results.measures import F1
 from srl_interp.results.tables import tabulate
 from srl_interp.results.training import Difference, Emergence, Training
 from srl_interp.stats.bootstrap import Bootstrap, seed_interval
@@ -171,7 +172,7 @@ def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any], as_pub
     score, interval = emergence_score(f1["full"], f1["frozen"], f1["random"], bootstrap)
     regimes = (
         {"regime": name, "f1": values.mean(), "sd": values.mean(1).std(ddof=1) if len(values) > 1 else None}
-        | dict(zip(("low", "high"), seed_interval(values.mean(1)), strict=True))
+        | dict(zip(("low", "high"), F1.within(seed_interval(values.mean(1))), strict=True))
         for name, values in f1.items()
     )
     by_seed = (

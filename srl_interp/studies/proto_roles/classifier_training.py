@@ -1,9 +1,7 @@
 """`train_proto_roles`: a classifier of the ten proto-role properties."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, get_args
 
 from srl_interp.data.examples import SPLITS
 from srl_interp.data.rating_corpus import load_ratings
@@ -16,9 +14,9 @@ from srl_interp.models.loading import load_model
 from srl_interp.models.plain import load_plain
 from srl_interp.models.surgery import add_markers
 from srl_interp.models.torch_state import plain_torch, seeded
-from srl_interp.options.choices import ClassifierMode, Precision, Subset
+from srl_interp.options.choices import ClassifierMode, Precision, Subset, Thresholds
 from srl_interp.options.kinds import DataSource, PlainSource
-from srl_interp.readouts.properties import PropertyReadout, is_predicted
+from srl_interp.readouts.properties import PropertyReadout
 from srl_interp.readouts.property_scores import evaluate, evaluate_humans
 from srl_interp.results.property_studies import ProtoRoleTraining
 from srl_interp.results.tables import tabulate
@@ -52,6 +50,7 @@ def train_proto_roles(
     out: PathLike | None = None,
     upper_layers: int | None = None,
     layer: int | None = None,
+    thresholds: Thresholds = "dev",
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -80,6 +79,8 @@ def train_proto_roles(
         out: The run's folder. By default, one under `runs/` that the settings name.
         upper_layers: In "full", train only this many of the top blocks.
         layer: In "frozen", the layer read; two thirds of the depth by default.
+        thresholds: When a property is predicted. "dev" chooses a threshold for each on the dev split, so that rare ones
+            are predicted too. "argmax" is the authors' rule: when its high class is the likeliest.
         epochs: By default 5, or 20 when frozen. The rate falls linearly to zero over them.
         batch_size: Examples a step, over all processes and accumulation steps together.
         learning_rate: AdamW's learning rate.
@@ -101,6 +102,7 @@ def train_proto_roles(
         1
     """
     check_choice("mode", mode, _DEFAULTS)
+    check_choice("thresholds", thresholds, get_args(Thresholds))
     if (layer if mode == "full" else upper_layers) is not None:
         raise OptionError("upper_layers= applies to mode='full', and layer= to mode='frozen'.")
     steps: list[Any] = [
@@ -142,6 +144,7 @@ def train_proto_roles(
         "data": ratings.describe(),
         "split": "test",
         **{"mode": mode, "upper_layers": upper_layers, "layer": readout.layer, "limit": limit},
+        **({} if thresholds == "dev" else {"thresholds": thresholds}),  # so that a run from before the option resumes
     }
     run = open_run(out, "train_proto_roles", settings, schedule)
     run.check()
@@ -150,6 +153,7 @@ def train_proto_roles(
     items, asked = [i for own, _ in parts for i in own], [one for _, own in parts for one in own]
     shape = readout, asked, items, len(parts[0][0]), len(parts[1][0])
     task: ProtoTask = MarkedTask(*shape).attach(reader, upper_layers) if mode == "full" else FrozenTask(*shape)
+    task.tunes_thresholds = thresholds == "dev"
     if isinstance(task, FrozenTask) and not run.result.exists():
         task.attach(pooled_features(reader, asked, readout.layer))
 
@@ -168,12 +172,13 @@ def train_proto_roles(
 def _score(
     task: ProtoTask, fitted: Sequence[Item], items: Sequence[Item], seed: int
 ) -> tuple[dict[str, Any], dict[str, float]]:
-    start, predicted = sum(task.sizes), np.empty((len(items), len(PROPERTIES)), bool)
-    for rows in task.batches_between(start, len(task.asked)):
-        predicted[rows - start] = is_predicted(task.logits(rows)).cpu().numpy()
+    task.set_thresholds()
+    predicted = task.head.predicts(task.logits_between(sum(task.sizes), len(task.asked)))
     table = evaluate(fitted, items, predicted, seed)
     examples = (
         item_row(item) | dict(zip(PROPERTIES, row, strict=True)) for item, row in zip(items, predicted, strict=True)
     )
     tables = {"properties": tabulate(table), "humans": tabulate(evaluate_humans(items)), "examples": tabulate(examples)}
+    if task.head.thresholds:
+        tables["thresholds"] = {"property": PROPERTIES, "threshold": tuple(task.head.thresholds)}
     return tables, {f"{row['set']}_accuracy": row["accuracy"] for row in table if row["property"] == "mean"}

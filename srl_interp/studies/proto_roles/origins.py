@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress, product
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Bool
@@ -10,16 +10,16 @@ from jaxtyping import Bool
 from srl_interp.data.examples import find_split
 from srl_interp.data.rating_corpus import load_ratings
 from srl_interp.data.ratings import PROPERTIES, PROTO_AGENT, PROTO_PATIENT, Item
-from srl_interp.engine.batching import map_rows
 from srl_interp.engine.encoding import TOO_LONG
-from srl_interp.hooks.rules import RULES
 from srl_interp.methods.classifier import Classifier, ask_items
+from srl_interp.methods.coalitions import GROUPS, group_masks
 from srl_interp.methods.decomposition import Health
+from srl_interp.methods.item_parts import decomposed_parts, is_animate, other_arguments, shapley_parts
 from srl_interp.methods.rows import item_row
 from srl_interp.models.torch_state import plain_torch
-from srl_interp.options.choices import Rule, Split, Subset
+from srl_interp.options.choices import Split, Subset, WordRule
 from srl_interp.options.kinds import DataSource, ModelSource
-from srl_interp.readouts.properties import Asked, is_predicted
+from srl_interp.readouts.properties import contrast
 from srl_interp.results.property_studies import KINDS, Contributions
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import Bootstrap
@@ -40,8 +40,9 @@ _GROUPS = {
 def contributions(
     model: ModelSource,
     *,
-    rule: Rule = "stable",
+    rule: WordRule = "stable",
     modifiers: bool = False,
+    same_animacy: bool = False,
     head: Any = None,
     data: DataSource = "spr2",
     treebank: PathLike | None = None,
@@ -57,8 +58,10 @@ def contributions(
 
     Args:
         model: gpt2 or roberta-base, which have bundled heads, or a run of `train_proto_roles`.
-        rule: The rules of the decomposition. See `decompose`.
+        rule: The rules of the decomposition. See `decompose`. Or shapley: exact values from running the model with
+            groups of words replaced by those of other items.
         modifiers: Put the whole argument in focus. By default, as with the authors, its modifiers are left out.
+        same_animacy: Under shapley, replace an argument only by one that is as animate, by the raters' sentience.
         head: A frozen-backbone run of `train_proto_roles`, in place of the bundled head.
         data: spr2, spr1, spr1+spr2, a folder of V2 ratings, or what `load_ratings` returned.
         treebank: The Penn Treebank's `wsj` folder, which the V1 ratings point into.
@@ -77,17 +80,42 @@ def contributions(
         >>> list(si.contributions("gpt2", data="spr2", limit=4).to_frame("origin")["properties"].unique())
         ['proto-agent', 'proto-patient']
     """
-    check_choice("rule", rule, RULES)
+    check_choice("rule", rule, get_args(WordRule))
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
     wanted, classifier = ratings.split(split, limit, seed), Classifier.open(model, head, rule, device, dtype)
     items, asked = ask_items(classifier.model, classifier.readout, wanted)
     skipped = skip_warnings(len(wanted) - len(items), "items", TOO_LONG)
-    spans = [([item.argument] if modifiers else item.core, [item.predicate]) for item in items]
-    focus = [np.stack([*map(one.sentence.positions, own)]) for one, own in zip(asked, spans, strict=True)]
-    beta, gamma, predicted, health = _decompose(classifier, asked, focus, rule)
-    health.require(health.sound.any())
-    items, tokens = list(compress(items, health.sound)), np.array([one.sum(1) for one in focus]).T[..., None]
-    beta, gamma, tokens = (values[:, health.sound] for values in (beta, gamma, tokens))
+    others = other_arguments(ratings.items)
+    groups = [
+        group_masks(one.sentence, [item.argument], item.predicate, others[item])
+        for item, one in zip(items, asked, strict=True)
+    ]
+    if rule == "shapley":
+        names, focus, layers = GROUPS, groups, []
+        beta, gamma, logits = shapley_parts(classifier, ratings, items, asked, groups, same_animacy, seed)
+        health = Health(rule, False, *np.zeros((2, len(items))))
+    else:
+        cores = [
+            one.sentence.positions([item.argument] if modifiers else item.core)
+            for item, one in zip(items, asked, strict=True)
+        ]
+        names = (*PARTS, "other arguments", "modifiers")
+        focus = [
+            np.stack([core, one.sentence.positions([item.predicate]), own[2], own[0] & ~core])
+            for item, one, own, core in zip(items, asked, groups, cores, strict=True)
+        ]
+        beta, gamma, logits, shares, health = decomposed_parts(classifier, asked, focus, rule)
+        health.require(health.sound.any())
+        filled = np.array([own.any(1) for own in focus]).T & health.sound
+        layers = [
+            {"part": name, "layer": layer, "n": among.sum(), "share": values[among].mean()}
+            for name, own, among in zip(names, shares, filled, strict=True)
+            for layer, values in enumerate(own if among.any() else ())
+        ]
+    predicted = classifier.readout.predicts(logits)
+    items, sizes = list(compress(items, health.sound)), np.array([one.sum(1) for one in focus]).T[..., None]
+    totals, sizes = contrast(beta[:, health.sound]), sizes[:, health.sound]
+    beta, gamma, tokens = beta[:2, health.sound], gamma[:2, health.sound], sizes[:2]
     scores = {name: evidence(name, beta, gamma, tokens) for name in SCORES}
     bootstrap, net = Bootstrap([item.sentence_id for item in items], seed), scores["per token"]["net"]
     examples = (
@@ -97,7 +125,13 @@ def contributions(
         for index, (item, growth) in enumerate(zip(items, health.growths[health.sound], strict=True))
         for side, part in enumerate(PARTS)
     )
-    options = {"data": ratings.describe(), "split": find_split(split), "rule": rule, "modifiers": modifiers}
+    options = {
+        "data": ratings.describe(),
+        "split": find_split(split),
+        "rule": rule,
+        "modifiers": modifiers,
+        "same_animacy": same_animacy,
+    }
     return Contributions(
         completeness_error=health.error,
         growth=health.growth,
@@ -106,28 +140,39 @@ def contributions(
         tables={
             "main": tabulate(_cells(items, scores, bootstrap)),
             "origin": tabulate(_origins(items, scores["per token"], tokens, bootstrap)),
+            "parts": tabulate(_parts(names, totals, sizes, bootstrap)),
+            "animacy": tabulate(_by_animacy(items, totals, bootstrap)),
+            **({"layers": tabulate(layers)} if layers else {}),
             "examples": tabulate(examples),
         },
     )
 
 
-def _decompose(
-    classifier: Classifier, asked: Sequence[Asked], focus: Sequence[np.ndarray], rule: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Health]:
-    """β and γ as [part, item, property, class], whether each item is given each property, and the items' health."""
+def _parts(
+    names: Sequence[str], totals: np.ndarray, sizes: np.ndarray, bootstrap: Bootstrap
+) -> Iterator[dict[str, Any]]:
+    """Each part's whole net contribution, and its size, over the items that have such a part."""
+    for kind, (name, values, size) in product(KINDS, zip(names, totals, sizes, strict=True)):
+        if (among := size[:, 0] > 0).any():
+            own, magnitude = values[:, _GROUPS[kind]].mean(1), np.abs(values[:, _GROUPS[kind]]).mean(1)
+            low, high = bootstrap.interval(magnitude, among)
+            place = {"properties": kind, "part": name, "n": among.sum(), "net": own[among].mean()}
+            yield place | {"size": magnitude[among].mean(), "low": low, "high": high}
 
-    def work(rows: list[int]) -> tuple[Health, tuple[np.ndarray, ...]]:
-        own = Health(rule, strict=False)
-        return own, classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], own)
 
-    beta, gamma = np.empty((2, len(PARTS), len(asked), len(PROPERTIES), 3))
-    predicted, healths = np.empty((len(asked), len(PROPERTIES)), bool), []
-    for rows, (own, (z, _, *parts)) in map_rows(
-        asked, work, classifier.model.device, "Decomposing", weight=2 + 2 * len(PARTS)
-    ):
-        (beta[:, rows], gamma[:, rows]), predicted[rows] = parts, is_predicted(z)
-        healths.append((rows, own))
-    return beta, gamma, predicted, Health.gather(healths)
+def _by_animacy(items: Sequence[Item], totals: np.ndarray, bootstrap: Bootstrap) -> Iterator[dict[str, Any]]:
+    """The size of the argument's whole contribution less the verb's, among animate and among inanimate arguments."""
+    animate = np.array([is_animate(item) for item in items])
+    for kind, (name, among) in product(KINDS, (("animate", animate), ("inanimate", ~animate))):
+        if among.any():
+            argument, predicate = np.abs(totals[:2, :, _GROUPS[kind]]).mean(-1)
+            low, high = bootstrap.interval(argument - predicate, among, comparisons=2 * len(KINDS))
+            sides = {"argument": argument[among].mean(), "predicate": predicate[among].mean(), "low": low, "high": high}
+            yield {"properties": kind, "items": name, "n": among.sum(), **sides, "answer": _answer(low, high)}
+
+
+def _answer(low: float, high: float) -> str:
+    return "more from the argument" if low > 0 else "more from the verb" if high < 0 else _NEITHER
 
 
 def _constant_warnings(predicted: Bool[np.ndarray, "item property"]) -> list[str]:
@@ -189,10 +234,9 @@ def _origins(
                 continue
             argument, predicate = values[..., _GROUPS[kind]].mean(-1)
             low, high = bootstrap.interval(argument - predicate, among, comparisons=2 * len(KINDS) * len(measures))
-            answer = "more from the argument" if low > 0 else "more from the verb" if high < 0 else _NEITHER
             sides = {"argument": argument, "predicate": predicate, "difference": argument - predicate}
             yield {
                 **{"properties": kind, "items": name, "n": among.sum(), "measure": measure},
                 **{side: own[among].mean() for side, own in sides.items()},
-                **{"low": low, "high": high, "answer": answer},
+                **{"low": low, "high": high, "answer": _answer(low, high)},
             }

@@ -121,7 +121,7 @@ def probe_layers(
             among = role_mask(items, role)
             for layer, scored in scores.items():
                 values = scored[shown.name].mean(0)
-                low, high = bootstrap.interval(values, among)
+                low, high = experiment.kind.shown.within(bootstrap.interval(values, among))
                 measures = {
                     shown.name: values[among].mean(),
                     "low": low,

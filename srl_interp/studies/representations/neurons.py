@@ -79,7 +79,8 @@ def find_neurons(
     rows, roles = labelled_rows(experiment)
     profiled = experiment.profiles.questions(protocol.select_on)
     if companion := experiment.samples.companion:  # it helps to select, but the corpus that was asked for is described
-        own_rows = [pair for pair in zip(rows, roles, strict=True) if pair[0] < len(profiled) - len(companion.train)]
+        added = set(map(id, companion.train))
+        own_rows = [pair for pair in zip(rows, roles, strict=True) if id(profiled[pair[0]]) not in added]
         rows, roles = [row for row, _ in own_rows], [role for _, role in own_rows]
     items = [profiled[row] for row in rows]
     bootstrap = experiment.samples.bootstrap(items)

@@ -1,0 +1,34 @@
+// Draw each figure when it comes near the screen.
+const watcher = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    if (!isIntersecting) continue;
+    watcher.unobserve(target);
+    const { data, layout } = JSON.parse(target.querySelector("script").textContent);
+    Plotly.newPlot(target.querySelector(".plot"), data, layout, { displaylogo: false, responsive: true });
+  }
+}, { rootMargin: "200px" });
+document.querySelectorAll("figure").forEach((figure) => watcher.observe(figure));
+
+// Sort and filter the overview. A cell that starts with a signed number sorts by it, and empty cells go last.
+const overview = document.getElementById("overview");
+if (overview) {
+  const body = overview.tBodies[0];
+  const headings = [...overview.tHead.rows[0].cells];
+  const compare = (a, b) =>
+    /^[+-]/.test(a) && /^[+-]/.test(b) ? parseFloat(a) - parseFloat(b) : a.localeCompare(b, "en", { numeric: true });
+  headings.forEach((heading, column) => heading.addEventListener("click", () => {
+    const sign = heading.ariaSort === "ascending" ? -1 : 1;
+    headings.forEach((other) => other.removeAttribute("aria-sort"));
+    heading.ariaSort = sign > 0 ? "ascending" : "descending";
+    const text = (row) => row.cells[column].textContent;
+    body.append(...[...body.rows].sort((a, b) => !text(a) - !text(b) || sign * compare(text(a), text(b))));
+  }));
+  document.getElementById("filter").addEventListener("input", ({ target }) => {
+    const words = target.value.toLowerCase().split(/\s+/);
+    for (const row of body.rows) {
+      const link = row.querySelector("a");
+      const text = [link.title, ...[...row.cells].map((cell) => cell.textContent)].join(" ").toLowerCase();
+      row.hidden = document.querySelector(link.hash).hidden = !words.every((word) => text.includes(word));
+    }
+  });
+}

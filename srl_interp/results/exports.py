@@ -1,0 +1,86 @@
+"""A table as a file for a paper or a spreadsheet. Whatever its cells hold stays text."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from srl_interp.support.files import PathLike, atomic, write_text
+from srl_interp.support.text import printable, spreadsheet_cell
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "−": "$-$", "‖": r"$\|$"},
+    **{"Δ": r"$\Delta$", "β": r"$\beta$", "γ": r"$\gamma$", "δ": r"$\delta$", "ρ": r"$\rho$", "κ": r"$\kappa$"},
+    **{"α": r"$\alpha$", "×": r"$\times$", "→": r"$\rightarrow$", "·": r"$\cdot$", "±": r"$\pm$", "≤": r"$\leq$"},
+}
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Each cell as it is printed: numbers rounded, and text on one line."""
+
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return "" if value != value else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
+        return "" if value is None else " ".join(printable(value).split())
+
+    return table.map(cell)
+
+
+def latex(text: object) -> str:
+    """Text that LaTeX prints as it is, with true minus signs."""
+    escaped = " ".join(printable(text).split()).translate(str.maketrans(_LATEX))
+    return re.sub(r"(?<![\w-])-(?=[0-9])", "$-$", escaped)
+
+
+def _markdown(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(printable(text).split()))
+
+
+def write_latex(path: PathLike, table: pd.DataFrame, caption: str) -> Path:
+    """A `table` environment, which needs the package booktabs."""
+    cells = as_text(table)
+    columns = "".join("r" if own.str.match(r"[-+]?[0-9]|$|n/a").all() else "l" for _, own in cells.items())
+    head, *rows = (" & ".join(map(latex, row)) + r" \\" for row in (cells.columns, *cells.to_numpy()))
+    body = [
+        rf"\begin{{tabular}}{{{columns or 'l'}}}",
+        r"\toprule",
+        head,
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    lines = [r"\begin{table}", r"\centering", r"\small", *body, rf"\caption{{{latex(caption)}}}", r"\end{table}"]
+    return write_text(path, "\n".join(lines) + "\n")
+
+
+def write_markdown(path: PathLike, table: pd.DataFrame, caption: str) -> Path:
+    """A pipe table, with its caption below."""
+    cells = as_text(table)
+    head, *rows = (f"| {' | '.join(map(_markdown, row))} |" for row in (cells.columns, *cells.to_numpy()))
+    return write_text(path, "\n".join([head, "|" + "---|" * len(cells.columns), *rows, "", _markdown(caption), ""]))
+
+
+def write_csv(path: PathLike, table: pd.DataFrame) -> Path:
+    """Full precision, and no cell that a spreadsheet would run."""
+    return write_text(path, table.map(spreadsheet_cell).rename(columns=spreadsheet_cell).to_csv(index=False))
+
+
+def write_workbook(path: PathLike, sheets: dict[str, pd.DataFrame]) -> Path:
+    """A sheet for each table. Text is marked as text, so that none becomes a formula."""
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    del book["Sheet"]
+    for name, table in sheets.items():
+        sheet = book.create_sheet(name)
+        for line, row in enumerate((table.columns, *table.astype(object).where(table.notna(), None).to_numpy()), 1):
+            for column, value in enumerate(row, 1):
+                is_text = not (value is None or isinstance(value, int | float))
+                cell = sheet.cell(line, column, printable(value) if is_text else value)
+                cell.data_type = "s" if is_text else cell.data_type
+    with atomic(path) as scratch:
+        book.save(scratch)
+    return Path(path)
