@@ -13,7 +13,7 @@ from common import make
 import srl_interp as si
 
 SHORT = {"limit": 500, "protocol": si.Protocol.named("crossed", controls=6, others=60)}
-LIMITS = {"pythia-70m": {}, "gpt2": SHORT, "roberta-base": SHORT, "smollm2-135m": SHORT}
+LIMITS = {"pythia-70m": {}, "gpt2": SHORT, "roberta-base": SHORT, "smollm2-135m": SHORT | {"limit": 200}}
 FEWER = {"protocol": SHORT["protocol"]}
 QUICK = {"data": "constructions", "limit": 100, "layer": 4, "controls": 2}
 
@@ -41,7 +41,7 @@ def in_german(model):
     )
     corpora = [replace(si.load_data(path), name=path.name) for path in (english, german)]
     protocol = si.Protocol.named("crossed", controls=0, others=0, layer=8)
-    return si.ablate(model, data=corpora[0], score_on=corpora[1], protocol=protocol, by="order", limit=1500)
+    return si.ablate(model, data=corpora[0], score_on=corpora[1], protocol=protocol, by="order", limit=1000)
 
 
 RUNS |= {

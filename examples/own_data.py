@@ -1,4 +1,4 @@
-"""Fit on the bundled set, and score a file of your own stimuli, whose columns come back with the scores."""
+"""Fit on the bundled set, and score a file of your own questions, whose columns come back with the scores."""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ def halve(attention_output, hook):
 # Ours are lists of (name, function), so they add to yours in any TransformerLens call.
 mine = [("blocks.2.hook_attn_out", halve)]
 tokens = model.to_tokens("The doctor praised the nurse.")
-for name, hooks in {"mine": mine, "mine and ours": mine + si.hooks.ablate_neurons(model, found.neurons)}.items():
+for name, hooks in {"mine": mine, "mine and ours": mine + si.hooks.ablate_target(model, found)}.items():
     print(name, "-> loss", model.run_with_hooks(tokens, fwd_hooks=hooks, return_type="loss").item())
 
 # A verb applies the hooks that the model carries, and bypasses its cache meanwhile.

@@ -59,6 +59,7 @@ TASKS = {
     "test-tl3": lambda: pytest(environment(".venv-tl3", "test", "3.9.0"), "-m", "core"),
     "test-lowest": lambda: pytest(lowest(), "-m", "core"),
     "lint": lint,
+    "docs": lambda: run(environment() / "mkdocs", "build"),
     "bench": lambda: run(environment(extras="dev,bench") / "python", "benchmarks/run.py"),
 }
 

@@ -26,6 +26,7 @@ def results(kind: str, family: str | None = None, **settings: object) -> list[si
         result
         for result in found
         if result.kind == kind
+        and result.settings.get("protocol", {}).get("name") != "crossed"
         and family in (None, _family(result.settings["model"]))
         and all(result.settings.get(key) == value for key, value in settings.items())
     ]
@@ -64,4 +65,9 @@ def table(rows: Iterable[dict]) -> None:
 def page(figures: Iterable) -> None:
     if not (figures := list(figures)):
         sys.exit("The folder has no results for this figure.")
-    print("Wrote", write_page(_path(".html"), _path("").name, [Section("", figures=figures)]))
+    print(
+        "Wrote",
+        write_page(
+            _path(".html"), _path("").name, [Section(f"Panel {n}", figures=[own]) for n, own in enumerate(figures, 1)]
+        ),
+    )

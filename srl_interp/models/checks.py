@@ -34,14 +34,15 @@ def agree(left: Tensor, right: Tensor, tolerance: float = 2e-3) -> bool:
 
 
 @torch.no_grad()
-def check_model(model: Model, reference: States | None) -> None:
+def check_model(model: Model, reference: States | None, *, trust_sites: bool = False) -> None:
+    """Raise `ModelError` unless the model gives the `reference` states, and its sites are what their names say."""
     tokens, mask = check_batch(model.hooked.cfg.d_vocab, model.device)
     try:
         state = model.run(tokens, mask)
         if reference is not None and not agree(state, reference):
             problem: str | None = "wrapping changes its hidden states"
         else:
-            problem = None if model.family.verified else _check_sites(model, tokens, mask, state)
+            problem = None if trust_sites else _check_sites(model, tokens, mask, state)
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError, ModelError) as error:
         problem = f"a trial pass failed ({first_line(error)})"
     if problem and model.carries_hooks:

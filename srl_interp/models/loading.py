@@ -11,7 +11,7 @@ from srl_interp.support.errors import ModelError, OptionError, check_choice, fir
 from .adapters import inner_model, uncompiled
 from .backends import backend_of, is_wrapped
 from .checks import check_model, reference_state
-from .conversion import wrap
+from .conversion import has_hooked_transformer, wrap
 from .identity import count_user_hooks
 from .memory import release_models, watch
 from .model import Model
@@ -98,7 +98,8 @@ def wrap_plain(plain: Plain, device: torch.device | None = None) -> Model:
         carries_hooks=carries_hooks,
         branch=plain.branch,
     )
-    check_model(model, reference)
+    untested = has_hooked_transformer() and model.backend.plain is not None  # a bridge of TransformerLens 3
+    check_model(model, reference, trust_sites=model.family.verified and not untested)
     watch(model.hooked, parameters)
     return model
 

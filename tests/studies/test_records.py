@@ -2,10 +2,13 @@
 
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import time
+import tomllib
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,9 +17,12 @@ import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.data.catalogue import SOURCES
+from srl_interp.data.catalogue import BANK, GOLD_CSV
 from srl_interp.engine.batching import map_rows
+from srl_interp.models.names import SHORT_NAMES
+from srl_interp.studies.batch.calls import takes
 from srl_interp.studies.batch.cells import run_cell
+from tests import tiny
 from tests.studies.test_evidence import ROWS
 
 ROOT = Path(__file__).parents[2]
@@ -132,8 +138,54 @@ def test_stopping_a_sweep_stops_its_cell(folder):
         pytest.fail("the cell went on")
 
 
-def test_every_download_is_pinned_and_checked():
-    downloads = [download for source in SOURCES.values() for download in source.downloads]
-    assert not any("/master" in download.url for download in downloads)
-    pinned = [*SOURCES["qasrl-v2"].downloads, *SOURCES["qasrl-gs"].downloads]
-    assert all(own.url.startswith("https://") and len(own.sha256) == 64 for own in pinned)
+def test_the_question_corpora_are_pinned_and_checked():
+    for download in (BANK, *GOLD_CSV):
+        assert download.url.startswith("https://") and "/master/" not in download.url and len(download.sha256) == 64
+
+
+def shrunk(verb, options):
+    """A cell of the first paper's sweep, at a size for a test."""
+    small = {"data": "minimal-pairs", "limit": 12, "epochs": 1, "seeds": 2, "points": 10, "training": {"epochs": 1}}
+    if verb == "pretrain":
+        text = {"text": "text.txt", "validation": "text.txt", "sequence_length": 16, "batch_size": 4, "checkpoints": 1}
+        return {"model": "./gpt2", "out": options["out"], "epochs": 1, "samples_per_epoch": 8, **text}
+    small["training"] |= options.get("training", {})
+    known = [key for key in small if takes(getattr(si, verb), key) and (key != "training" or verb == "ablate")]
+    options = options | {key: small[key] for key in known}
+    if not (options.get("retrain") or options.get("train_embeddings")):
+        options.pop("training", None)
+    if verb == "ablate":
+        options |= {"neurons": {"0": [1]}, "controls": 0}
+    return options | {"protocol": vars(si.Protocol.named(options["protocol"], seeds=2))}
+
+
+def test_the_first_papers_sweep_feeds_every_script(monkeypatch):
+    """The sweep's own cells, for its smallest custom model and two published ones, each replaced by a tiny model."""
+    for family in ("gpt2", "pythia"):
+        monkeypatch.setitem(
+            SHORT_NAMES, {"pythia": "pythia-70m"}.get(family, family), str(tiny.save(family, Path(family).resolve()))
+        )
+    tiny.save("gpt2", Path("medium"), layers=4)
+    monkeypatch.setitem(SHORT_NAMES, "gpt2-medium", str(Path("medium").resolve()))
+    monkeypatch.setattr("srl_interp.models.plain._commit", lambda name, *rest: None if "runs" in name else "0" * 40)
+    Path("text.txt").write_text("\n".join(row["sentence"] for row in ROWS))
+    sweep = tomllib.loads((ROOT / "analyses" / "emergent-roles.toml").read_text())
+    cells = []
+    for grid in sorted(sweep["grid"], key=lambda grid: grid.get("stage", 1)):
+        recipes = [tomllib.loads((ROOT / name).read_text()) for name in grid.get("recipes", ()) if "tiny" in name]
+        cells += [(own.pop("verb"), {key: value for key, value in own.items() if key != "version"}) for own in recipes]
+        models = [
+            name for name in grid.get("models", ()) if name in ("gpt2", "gpt2-medium", "pythia-70m") or "tiny" in name
+        ]
+        for model, verb in product(models, grid.get("verbs", ())):
+            options = {"protocol": "paper", **grid.get("options", {}), "a" if verb == "cka" else "model": model}
+            if model != "gpt2-medium" or (verb, grid.get("protocols") is None) == ("ablate", False):
+                cells.append((verb, {key: value for key, value in options.items() if takes(getattr(si, verb), key)}))
+    for number, (verb, options) in enumerate(cells):
+        getattr(si, verb)(**shrunk(verb, options)).save(f"results/{number}.json")
+    monkeypatch.syspath_prepend(ROOT / "analyses" / "paper")
+    scripts = sorted((ROOT / "analyses" / "paper").glob("*_*.py"))
+    for script in scripts:
+        monkeypatch.setattr(sys, "argv", [str(script), str(Path("results").resolve())])
+        runpy.run_path(str(script))
+    assert sorted(made.stem for made in Path("out/paper").iterdir()) == [script.stem for script in scripts]
