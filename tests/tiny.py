@@ -16,6 +16,7 @@ FAMILIES = ("gpt2", "pythia", "roberta", "custom")
 NEWER = ("llama", "qwen2", "qwen3", "gemma2", "gemma3", "bert", "xlm-roberta")
 ENCODERS = {"roberta": "Roberta", "bert": "Bert", "xlm-roberta": "XLMRoberta"}
 GATED = {"llama": "Llama", "qwen2": "Qwen2", "qwen3": "Qwen3", "gemma2": "Gemma2", "gemma3": "Gemma3"}
+GATED["mistral"] = "Mistral"  # a family that the package does not list
 LAYERS, WIDTH, HEADS, NEURONS = 3, 32, 4, 128
 needs_bridge = pytest.mark.skipif(has_hooked_transformer(), reason="needs TransformerLens 4")
 

@@ -139,8 +139,8 @@ class Corpus:
 
     @cached_property
     def roles(self) -> tuple[str, ...]:
-        """Commonest first."""
-        return tuple(role for role, _ in Counter(example.role for example in self.examples).most_common())
+        """Commonest first, and those that are as common by name."""
+        return tuple(role for role, _ in Counter(sorted(example.role for example in self.examples)).most_common())
 
     @cached_property
     def hash(self) -> str:

@@ -8,6 +8,7 @@ from srl_interp.support.errors import DataError, OptionError, suggest
 
 from .examples import Skip
 from .identity import text_key
+from .readers.records import item_name
 from .readers.stimuli import OPPOSITES
 from .stimuli import Stimulus
 from .tables import column_key
@@ -65,19 +66,27 @@ def usual_conditions(rows: Sequence[Stimulus]) -> list[str]:
     return sorted(condition for condition, count in counts.items() if 2 * count >= len(sets))
 
 
+def _find_condition(given: str, conditions: Sequence[str], name: str) -> str:
+    """By its name in any letter case, or by the header of its column. "-1" is not "1"."""
+    found = [own for own in conditions if own.casefold() == (item_name(given) or "").casefold()]
+    found = found or [
+        own for own in conditions if own[:1].isalpha() and column_key(own) == column_key(given).removeprefix("sentence")
+    ]
+    if len(found) != 1:
+        raise OptionError(f"{name} has no condition {given!r}. {suggest(given, sorted(conditions))}")
+    return found[0]
+
+
 def choose_contrast(
     rows: Sequence[Stimulus], asked: Sequence[str], name: str
 ) -> tuple[tuple[str, str] | None, list[str]]:
     """The two conditions that are compared, the one that should be likelier first, and notes on that choice."""
-    known = {column_key(row.condition): row.condition or "" for row in rows}
+    known = {(row.condition or "").casefold(): row.condition or "" for row in rows}
     if asked:
-        keys = [key if key in known else key.removeprefix("sentence") for key in map(column_key, asked)]
-        for given, key in zip(asked, keys, strict=True):
-            if key not in known:
-                raise OptionError(f"{name} has no condition {given!r}. {suggest(given, sorted(known.values()))}")
-        if keys[0] == keys[1]:
-            raise OptionError(f"contrast= names two different conditions, not {asked[0]!r} twice.")
-        return (known[keys[0]], known[keys[1]]), []
+        first, second = (_find_condition(given, list(known.values()), name) for given in asked)
+        if first == second:
+            raise OptionError(f"contrast= names two different conditions, not {first!r} twice.")
+        return (first, second), []
     usual = usual_conditions(rows)
     if len(usual) != 2 or max(len({row.condition for row in own}) for own in _sets(rows)) < 2:
         return None, [
@@ -85,7 +94,7 @@ def choose_contrast(
             "Pass contrast=(the likelier one, the other)."
         ]
     for pair in (*OPPOSITES, ("a", "b")):
-        if set(pair) == set(map(column_key, usual)):
+        if set(pair) == set(map(str.casefold, usual)):
             return (known[pair[0]], known[pair[1]]), []
     note = f"{name} does not say which condition should be likelier, so {usual[0]} was taken. contrast= chooses."
     return (usual[0], usual[1]), [note]

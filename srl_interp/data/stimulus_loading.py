@@ -104,15 +104,17 @@ def _assemble(name: str, read: Sequence[reader.Read], asked: Sequence[str]) -> S
     if rows:
         contrast, doubts = choose_contrast(rows, asked, name)
         together = any(count > 1 for count in Counter((row.item, row.within) for row in rows).values())
-        rows, broken = whole_items(rows, contrast or (usual_conditions(rows) if together else ()))
+        rows, broken = whole_items(rows, [*(contrast or ()), *(usual_conditions(rows) if together else ())])
         skips, notes = [*skips, *broken], [*(row.text for row in read if isinstance(row, Note)), *notes, *doubts]
     if not rows:
         raise DataError(f"{name} has no usable item. Its sentences were skipped: {_describe_skips(skips) or 'none'}.")
     if skips:
         notes.append(f"{name}: {len(skips)} sentences were skipped: {_describe_skips(skips)}.")
+    if not reader.is_blimp(rows[0].extra) and 0 < (bare := sum(not row.region for row in rows)) < len(rows):
+        notes.append(f"{name}: {bare} sentences have no region while others do, so whole sentences are compared.")
     for note in notes:
         warn(note)
-    by_region = all(row.region and "UID" not in row.extra for row in rows)  # BLiMP is scored on whole sentences
+    by_region = all(row.region and not reader.is_blimp(row.extra) for row in rows)  # BLiMP is scored on whole sentences
     compares = "region" if by_region else "sentence"
     return Stimuli(
         name=name, rows=tuple(rows), contrast=contrast, compares=compares, skips=tuple(skips), notes=tuple(notes)

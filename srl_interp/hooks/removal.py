@@ -22,7 +22,13 @@ def draw_donors(ids: np.ndarray, rows: int, length: int, seed: int) -> np.ndarra
 
 
 def _sparing_first(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda value, hook: torch.cat([value[:, :1], function(value, hook=hook)[:, 1:]], 1)
+    """A lone token is a step of generation, whose first position is in the cache, and so is edited."""
+
+    def spare(value: Tensor, hook: Any) -> Tensor:
+        edited = function(value, hook=hook)
+        return torch.cat([value[:, :1], edited[:, 1:]], 1) if value.shape[1] > 1 else edited
+
+    return spare
 
 
 def ablate_target(

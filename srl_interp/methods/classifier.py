@@ -156,7 +156,7 @@ class Classifier:
         shares = ((torch.arange(steps, device=mask.device) + 0.5) / steps)[:, None].repeat(1, len(asked))
         shares = shares.where(~torch.from_numpy(asked.sentence.special).to(mask.device), 1).requires_grad_()
         with torch.enable_grad():
-            hooks = [("hook_embed", lambda value, hook: value * shares[..., None].to(value.dtype))]
+            hooks = [(self.model.backend.token_site, lambda value, hook: value * shares[..., None].to(value.dtype))]
             states = self.model.run(
                 tokens.repeat(steps, 1), mask.repeat(steps, 1), hooks=hooks, layer=self.readout.layer
             )
@@ -225,7 +225,7 @@ class Classifier:
 
         def work(rows: list[int]) -> Tensor:
             removed = torch.from_numpy(words[rows]).to(mask.device)[..., None]
-            hooks = [("hook_embed", lambda value, hook: value - value * removed.to(value.dtype))]
+            hooks = [(self.model.backend.token_site, lambda value, hook: value - value * removed.to(value.dtype))]
             states = self.model.run(tokens.repeat(len(rows), 1), mask.repeat(len(rows), 1), hooks=hooks, layer=layer)
             logits: Tensor = self.readout(pool(checked(self.model, states, layer), pooling))
             return logits.cpu()

@@ -37,21 +37,21 @@ def group_masks(sentence: Sentence, argument: Sequence[Span], predicate: Span, o
 class Donors:
     """Stretches of other sentences by their group, and by whatever else has to be held fixed."""
 
-    def __init__(self, sentences: Iterable[tuple[Sentence, Masks, Hashable]]) -> None:
+    def __init__(self, model: Model, sentences: Iterable[tuple[str, Span, Span, Sequence[Span], Hashable]]) -> None:
+        """Each sentence comes with its argument, its predicate, its other arguments and its kind."""
         self.stretches: dict[Hashable, list[tuple[str, np.ndarray]]] = defaultdict(list)
-        for sentence, masks, kind in sentences:
-            for group, mask in enumerate(masks):
+        for text, argument, predicate, others, kind in sentences:
+            spaced = Sentence.encode(model, f" {text}")  # so that its first word does not stick to a word before it
+            sentence = replace(spaced, offsets=(spaced.offsets - 1).clip(0))
+            for group, mask in enumerate(group_masks(sentence, [argument], predicate, others)):
                 for key in ((group, kind), group, None) if mask.any() else ():
-                    self.stretches[key].append((sentence.text, sentence.ids[mask]))
+                    self.stretches[key].append((text, sentence.ids[mask]))
 
     @classmethod
     def bundled(cls, model: Model) -> "Donors":
         """For a sentence that comes without a corpus: the phrases and verbs of minimal-pairs."""
         own = [example for example in load_data("minimal-pairs").dev if example.role in ("Agent", "Theme")]
-        encoded = ((Sentence.encode(model, example.sentence), example) for example in own)
-        return cls(
-            (text, group_masks(text, e.answers[:1], e.predicate_span or (0, 0), ()), None) for text, e in encoded
-        )
+        return cls(model, ((e.sentence, e.answers[0], e.predicate_span or (0, 0), (), None) for e in own))
 
     def stand_in(self, sentence: Sentence, masks: Masks, kind: Hashable, random: np.random.Generator) -> np.ndarray:
         """The sentence's tokens with every group replaced, by a stretch of the same length if there is one."""

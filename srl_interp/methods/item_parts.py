@@ -9,13 +9,12 @@ from srl_interp.data.examples import Span
 from srl_interp.data.rating_corpus import Ratings
 from srl_interp.data.ratings import POSITIVE, PROPERTIES, Item
 from srl_interp.engine.batching import map_rows
-from srl_interp.engine.sentences import Sentence
 from srl_interp.readouts.properties import CLASSES, Asked
 from srl_interp.support.hashing import generator
 from srl_interp.support.progress import progress
 
 from .classifier import Classifier
-from .coalitions import DRAWS, Donors, Masks, group_masks, group_values, stand_ins
+from .coalitions import DRAWS, Donors, Masks, group_values, stand_ins
 from .decomposition import Health
 
 DONOR_ITEMS = 1500
@@ -47,13 +46,9 @@ def rated_donors(classifier: Classifier, ratings: Ratings, same_animacy: bool, s
         if any(item.split == "train" for item in ratings.items)
         else ratings.items
     )
-    others, encoded = (
-        other_arguments(items),
-        ((Sentence.encode(classifier.model, item.sentence), item) for item in items),
-    )
+    others = other_arguments(items)
     return Donors(
-        (text, group_masks(text, [i.argument], i.predicate, others[i]), donor_kind(i, same_animacy))
-        for text, i in encoded
+        classifier.model, ((i.sentence, i.argument, i.predicate, others[i], donor_kind(i, same_animacy)) for i in items)
     )
 
 

@@ -99,7 +99,11 @@ class PreferenceExperiment(Experiment):
         selector: Experiment | None = None,
     ) -> None:
         if protocol.positions in ("question", "predicate"):
-            raise OptionError(f"Stimuli have no {protocol.positions}. positions='answer' edits their critical region.")
+            raise OptionError(f"Stimuli have no {protocol.positions}. Use positions='sentence'.")
+        if protocol.positions == "answer" and runner.model.causal:
+            raise OptionError(
+                "A decoder predicts a region from what precedes it, so editing it shows nothing. Use 'sentence'."
+            )
         super().__init__(runner, samples, Protocol.named(protocol, seeds=1, uncertainty="bootstrap"), lowest=lowest)
         self.kind, self.layer, self.readout = PreferenceReadout, runner.model.n_layers, PreferenceReadout(runner.model)
         self._selector = selector

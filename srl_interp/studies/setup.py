@@ -123,7 +123,8 @@ def start_experiment(
         return PreferenceExperiment(selector.runner, pairs, protocol, selector=selector)
     target = None if score_on is None else resolve_data(score_on, protocol)
     protocol = _use_own_readout(loaded, protocol) if own_readout else protocol
-    needs_verb = find_readout(protocol.readout).needs_verb
+    # A result records the linear readout that took the predicate's place, and running it again has to say why again.
+    needs_verb = find_readout(protocol.readout).needs_verb or (protocol.crossed and protocol.readout == "per-role")
     samples = Samples(
         loaded, corpus, split=split, score_on=target, limit=limit, seed=seed, folds=folds, imply_predicates=needs_verb
     )

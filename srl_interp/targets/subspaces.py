@@ -116,9 +116,9 @@ class SubspaceTarget(Target):
 
     def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
         """A dose is a number of layers, each with the eraser that was fitted on the intact model."""
-        layers = range(experiment.layer) if self.layer is None else [self.layer]
+        layers = list(self.erasers) or (range(experiment.layer) if self.layer is None else [self.layer])
         self.fitted.clear()
-        self.fitted.update({layer: _fit_eraser(experiment, role, layer) for layer in layers})
+        self.fitted.update(self.erasers or {layer: _fit_eraser(experiment, role, layer) for layer in layers})
         edits = [Erasure({layer: own}, experiment.protocol.positions) for layer, own in self.fitted.items()]
         changes = confirm(experiment, role, edits, CONFIRM_ON) if edits[1:] else [0]
         return [(layer, 0) for _, layer in sorted(zip(changes, layers, strict=True))]

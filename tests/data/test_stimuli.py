@@ -131,3 +131,47 @@ def test_the_real_sets_load_as_downloaded(data_folder):
         blimp = si.load_stimuli(data_folder / "stimuli" / f"{name}.jsonl")
         assert (len(blimp.pairs), blimp.contrast, blimp.compares) == (1000, ("good", "bad"), "sentence")
     assert content(blimp)[0][2:] == ("waitresses", "picture")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"good": "The keys *are* here.", "bad": "*The keys *is* here."},
+        {"prefix": "The keys", "good": "are", "bad": "is", "suffix": "here."},
+        {
+            "good": "The keys are here.",
+            "bad": "# The keys is here.",
+            "region_good": "are",
+            "region_bad": "is",
+            "UID": 1,
+        },
+    ],
+)
+def test_wide_rows_keep_their_context_their_regions_and_their_other_columns(row):
+    stimuli = si.load_stimuli([row | {"condition": "short"}])
+    assert (
+        content(stimuli) == [("The keys are here.", "The keys is here.", "are", "is")] and stimuli.compares == "region"
+    )
+    assert stimuli.rows[0].extra["condition"] == "short"
+
+
+def test_a_context_is_scored_before_its_sentence_but_a_label_is_not():
+    rows = [
+        {"item": 1, "condition": own, "context": text, "sentence": "She left."}
+        for own, text in (("a", "Ann woke."), ("b", "Bob woke."))
+    ]
+    assert content(si.load_stimuli(rows)) == [("Ann woke. She left.", "Bob woke. She left.", "She left.", "She left.")]
+    assert content(si.load_stimuli(long_rows(context="neutral"))) == content(si.load_stimuli(long_rows()))
+
+
+def test_empty_cells_as_r_writes_them_are_no_words_and_a_blank_region_is_counted():
+    rows = [
+        {"good": "Ann left.", "bad": bad, "region": region}
+        for bad, region in (("Ann leaved.", "Ann"), ("NA", "Ann"), ("Ann leave.", ""))
+    ]
+    assert si.load_stimuli(rows).skipped == {"no sentence": 1, "no region": 2, "its item lacks a condition": 1}
+
+
+def test_numbers_as_conditions_keep_their_signs():
+    rows = [{"item": 1, "condition": code, "sentence": f"Sentence {code}"} for code in (1, 0, -1)]
+    assert si.load_stimuli(rows, contrast=(1, -1.0)).contrast == ("1", "-1")

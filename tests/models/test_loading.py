@@ -103,11 +103,11 @@ def test_a_tokenizer_that_does_not_fit_is_refused():
 
 
 def test_bad_sources_are_named(tmp_path):
-    config = transformers.BertConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, vocab_size=50)
+    config = transformers.ElectraConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, vocab_size=50)
     damaged = tiny.save("gpt2", tmp_path / "damaged")
     (damaged / "model.safetensors").write_bytes(b"cut short")
     for source, message in [
-        (transformers.BertForMaskedLM(config), "'bert' is not supported"),
+        (transformers.ElectraForMaskedLM(config), "'electra' is not supported"),
         ("./nowhere", "no model folder"),
         ("not a model!", "Cannot load the model"),
         (damaged, "whole config.json and weights"),
@@ -134,7 +134,7 @@ def test_processed_weights_are_recorded_and_refused_for_decomposition():
 
 @tiny.needs_bridge
 def test_an_unknown_decoder_is_checked_and_gets_neurons_only():
-    plain, model = tiny.module("llama"), tiny.load("llama")
+    plain, model = tiny.module("mistral"), tiny.load("mistral")
     with tiny.torch_edits(plain, "neurons", {1: tiny.setter([3, 4])}):
         expected = tiny.hidden_states(plain, TOKENS[0])[-1]
     found = model.run(TOKENS, TOKENS > 0, hooks=si.hooks.ablate_neurons(model, {1: [3, 4]}))
@@ -149,7 +149,7 @@ def test_an_unknown_decoder_is_checked_and_gets_neurons_only():
 def test_an_unknown_decoder_whose_site_is_wrong_is_refused(monkeypatch):
     monkeypatch.setitem(SITES, "neurons", "blocks.{}.attn.hook_in")
     with pytest.raises(si.SrlInterpError, match="cannot be analysed"):
-        tiny.load("llama")
+        tiny.load("mistral")
 
 
 def test_another_dtype_makes_a_copy(model):

@@ -21,7 +21,7 @@ def _on_questions(verb, family, protocol, **options):
 def _classifier():
     tiny.save("gpt2", Path("base"))
     data = si.load_ratings(ratings.write(Path("spr")))
-    return si.train_proto_roles("base", mode="frozen", data=data, epochs=2, out="proto"), data
+    return si.train_proto_roles("base", mode="frozen", data=data, epochs=2, thresholds="argmax", out="proto"), data
 
 
 def _on_ratings(verb):
@@ -61,7 +61,8 @@ def figures(result):
     """All that was measured, apart from the verdict's width and its words, which a better test may change."""
     content = result.to_dict()
     tables = {name: content["tables"][name] for name in ("main", "controls", "floors") if name in content["tables"]}
-    tables["main"] = {name: values[:60] for name, values in tables["main"].items() if name != "answer"}
+    rows = 5 if result.kind == "faithfulness" else 60  # later rankings follow the released five
+    tables["main"] = {name: values[:rows] for name, values in tables["main"].items() if name != "answer"}
     left_out = ("settings", "warnings", "tables", "format", "version", "beta", "gamma", "hidden", "verdict")
     fields = {key: value for key, value in content.items() if key not in left_out and not isinstance(value, str)}
     if verdict := content.get("verdict"):
@@ -82,5 +83,7 @@ def assert_holds(now, released, place, exact=False):
         assert now == released, place
     else:
         # Among a circuit's hundreds of answers, rounding can break a tie between two spans the other way.
+        if re.match(r"(layers|matrix) .*main\.(low|high)", place):  # intervals are now cut to what F1 can be
+            released = min(max(released, 0 if place.startswith("layers") else -100), 100)
         tie = re.match(r"(circuit|heads) .*main\.(ablated|delta|low|high|importance)", place)
         assert now == pytest.approx(released, rel=1e-3, abs=2 if tie else 5e-4), place

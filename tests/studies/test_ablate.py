@@ -171,7 +171,7 @@ def test_a_whole_layer_has_no_controls_and_no_verdict(gpt2, pairs):
         ({"neurons": {2: [1]}, "layer": 2}, "block 2 has no effect"),
         ({"layer": 9}, "from 1 to 3"),
         ({"limit": 0}, "limit must be"),
-        ({"split": "validation"}, "Unknown split"),
+        ({"split": "holdout"}, "Unknown split"),
         ({"retrain": True}, "already wrapped"),
         ({"data": tiny.planted_rows(count=12)}, "too few Agent questions: 3"),
     ],

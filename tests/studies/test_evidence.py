@@ -37,7 +37,9 @@ def respelled(row, draw):
 
 
 def figures(result):
-    return result.to_frame().select_dtypes("number").round(4).to_dict("list")
+    """Roles are listed by their number of rows, which repeats change, so the rows are sorted."""
+    rows = result.to_frame()
+    return rows.sort_values(list(rows.filter(regex="role")), kind="stable").select_dtypes("number").to_dict("list")
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -115,7 +115,7 @@ def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained
     rows = si.faithfulness(run, data=data, limit=24).to_frame().set_index("method")["spearman"]
     assert (
         list(rows.index)
-        == ["stable", "paper", "secant", "gradient × input", "integrated gradients", "replacing the word", "random"]
+        == ["stable", "paper", "secant", "gradient × input", "random", "integrated gradients", "replacing the word"]
         and rows["stable"] > rows["random"] + 0.2
     )
 
@@ -220,16 +220,21 @@ def test_shapley_values_add_up_and_removal_stands_beside_them(family, trained):
     assert result.reliability["set"] == "active" and "constant answer" in str(result)
 
 
-def test_shapley_finds_a_planted_dependence_on_the_verb(trained, data, monkeypatch):
+def test_shapley_finds_a_planted_dependence_on_the_verb(trained, monkeypatch):
     def only_the_verb(self, asked):
         """A stand-in classifier whose logits are a function of the predicate's tokens."""
         return np.array([np.sin(one.sentence.ids @ one.pooling[1]) * np.ones((10, 1)) * [0, 0, 1] for one in asked])
 
     monkeypatch.setattr(Classifier, "logits", only_the_verb)
-    sizes = si.contributions(trained("gpt2", "frozen"), data=data, rule="shapley", limit=20).to_frame("parts")
-    assert (
-        sizes.query("part == 'predicate'")["size"].min() > 0.1 > 1e-6 > sizes.query("part != 'predicate'")["size"].max()
-    )
+    groups = si.explain(trained("gpt2", "frozen"), SENTENCE, rule="shapley", **ASKED).to_frame("groups")
+    assert list(groups["contribution"].abs() > 1e-6) == [False, True, False, False]
+
+
+def test_shapley_contributions_cover_four_groups_and_hold_animacy_fixed(trained, data):
+    result = si.contributions(trained("gpt2", "frozen"), data=data, rule="shapley", same_animacy=True, limit=20)
+    parts = result.to_frame("parts").query("properties == 'proto-agent'").set_index("part")["size"]
+    assert parts.idxmax() == "argument" and "Shapley" in str(result)
+    assert result.to_frame("animacy")["n"].sum() == len(result.examples())
 
 
 def test_integrated_gradients_add_up_to_the_change_from_zeros(trained):

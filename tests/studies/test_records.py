@@ -76,7 +76,8 @@ def test_the_precision_that_ran_is_recorded(folder, monkeypatch):
     assert "bf16" in json.dumps(si.finetune(folder, out="launched", **TUNE).settings)
 
 
-def test_a_readout_that_given_neurons_push_up_says_why(planted, planted_data):
+def test_a_readout_that_given_neurons_push_up_says_why(planted, planted_data, monkeypatch):
+    monkeypatch.setattr("srl_interp.methods.experiment.Experiment.layer_quality", torch.tensor([-1, -2]).numpy())
     result = si.ablate(planted, data=planted_data, neurons={1: [3]}, controls=0, protocol=si.Protocol())
     assert result.layer == 2 and any("not at its best layer, 1" in warning for warning in result.warnings)
 

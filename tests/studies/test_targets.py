@@ -206,3 +206,18 @@ def test_activations_are_the_plain_models_with_a_row_each(family, model, pairs):
     for index, item in enumerate(encode(model, [examples[own] for own in rows["id"]])[0]):
         states = tiny.hidden_states(tiny.module(family), item.ids)[:, item.start :]
         np.testing.assert_allclose(arrays[3][index], states[3, item.gold[0] : item.gold[1] + 1].mean(0), atol=1e-4)
+
+
+def test_a_given_target_keeps_its_edit_in_a_dose_curve_a_rerun_and_generation(gpt2, pairs):
+    options = {"data": pairs, "limit": 30, "layer": 2, "controls": 0, "protocol": "standard"}
+    erased = si.ablate(gpt2, target="subspace", positions="all", **options).target
+    curve = si.dose_curve(gpt2, "Theme", target=erased, counts=[1], **options)
+    assert curve.to_frame()["log_prob_delta"][0] == pytest.approx(
+        si.ablate(gpt2, "Theme", target=erased, **options).log_prob.delta
+    )
+    with pytest.raises(si.SrlInterpError, match="as target="):
+        si.rerun(curve, model=gpt2)
+    features = si.ablate(gpt2, target=si.Features(Dictionary(), block=0), **options)
+    assert si.rerun(features, model=gpt2) == features and curve.settings["protocol"]["positions"] == "all"
+    ((_, hook),) = si.hooks.ablate_target(gpt2, si.ablate(gpt2, neurons={0: [1]}, method="zero", **options))
+    assert [hook(torch.ones(1, size, 4), None)[0, :, 1].tolist() for size in (2, 1)] == [[1, 0], [0]]

@@ -100,7 +100,7 @@ def test_retrain_ablation_compares_runs_of_the_same_seed(folder):
 
 
 def test_the_trained_embeddings_reading_ablates_the_frozen_run(folder):
-    shared = {"data": "minimal-pairs", "limit": 40, "neurons": {1: range(9)}, "controls": 0}
+    shared = {"data": "minimal-pairs", "limit": 40, "neurons": {1: range(9)}, "controls": 0, "protocol": "standard"}
     result = si.ablate(folder, train_embeddings=True, training={"epochs": 1, "out": "study"}, **shared)
     assert result.log_prob == si.ablate("study/frozen/seed-42", **shared).log_prob
 

@@ -102,7 +102,7 @@ def _answer_texts(value: Any, offset: Any) -> tuple[list[str], Any]:
 def item_name(value: Any) -> str | None:
     """An item's name as text, or None for an empty cell. A spreadsheet may have turned 7 into 7.0."""
     text = "" if str(value).strip() in _MISSING else clean_text(str(value if value is not None else ""))
-    return re.sub(r"^([0-9]+)\.0$", r"\1", text) or None
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) or None
 
 
 def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str:

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from srl_interp.data.examples import Note, Skip, Span
+from srl_interp.data.examples import Note, Skip
 from srl_interp.data.items import fill_items
 from srl_interp.data.layouts import Layout
-from srl_interp.data.spans import clean_text, find_phrase
 from srl_interp.data.stimuli import Stimulus
 from srl_interp.data.tables import Record, column_key
 from srl_interp.support.errors import DataError
 from srl_interp.support.frozen import FrozenDict, freeze
 
 from .records import item_name
+from .stimulus_text import MARKED, blimp_region, find_region, in_context, is_context, unmark, without_judgement
 
 SPELLINGS = {
     "item": ("item", "itemid", "itemnum", "itemnumber", "itemno", "pairid"),
@@ -32,7 +32,6 @@ OPPOSITES = (
 )
 """Names of conditions that say which of the two should be the likelier."""
 _NEEDS = "item, condition and sentence (or prefix and target), or a sentence column for each condition"
-_MARKED = re.compile(r"\*\*([^*]+)\*\*|\*([^*]+)\*|\[([^\]]+)\]|\{([^}]+)\}|<([^>]+)>")
 _ITEM_AND_CONDITION = re.compile(r"([0-9]+)[-_. ]?([A-Za-z])")
 _WIDE = re.compile(r"^sentence[\s_.-]+(.+)$|^(.+)[\s_.-]+sentence$", re.IGNORECASE)
 _ABOUT_SENTENCES = ("id", "no", "num", "number", "length", "type", "order", "count")
@@ -65,64 +64,38 @@ def _wide_columns(names: Sequence[str], contrast: Sequence[str]) -> dict[str, st
 
 def _text(value: Any) -> str:
     if isinstance(value, Mapping | tuple):
-        raise ValueError("a sentence, condition or region must be text, not a list or an object")
-    return (
-        ""
-        if value is None
-        else clean_text(str(int(value) if isinstance(value, float) and value.is_integer() else value))
+        raise DataError(f"A sentence, condition or region must be text, not a list or an object: {value!r:.60}.")
+    return item_name(value) or ""  # which also knows how empty cells and whole numbers get written
+
+
+class _Cell(NamedTuple):
+    """One sentence as the table has it. `region` is its text, or None if no column gives one."""
+
+    row: int
+    item: str | None
+    condition: str
+    text: str
+    region: str | None
+
+
+def is_blimp(values: Mapping[str, Any]) -> bool:
+    """Whether a row has BLiMP's own columns."""
+    return values.keys() >= {"UID", "simple_LM_method"}
+
+
+def _wide_cells(
+    rows: Sequence[Mapping[str, Any]], items: Sequence[str | None], wide: Mapping[str, str], region: str | None
+) -> Iterator[_Cell]:
+    by_key, paradigms = (
+        {column_key(key): key for row in rows for key in row},
+        {row.get("UID") for row in rows if is_blimp(row)},
     )
-
-
-def _find_region(sentence: str, region: str, prefix: str = "") -> Span | str:
-    """The region's place, or why it has none. A prefix says which of several places is meant."""
-    places = find_phrase(sentence, region)
-    if len(places) > 1 and prefix:
-        places = [span for span in places if sentence[: span[0]].strip().casefold() == prefix.casefold()] or places
-    if len(places) == 1:
-        return places[0]
-    return "region occurs more than once" if places else "region is not in the sentence" if region else "no region"
-
-
-def _long_sentence(cells: Mapping[str, str], filled: set[str], marked: bool) -> tuple[str, Span | str | None]:
-    """A row's sentence, and its region or the reason that it has none. `filled` are the columns that are in use."""
-    if "sentence" not in filled:
-        if not cells["target"]:
-            return "", None
-        start, rest = len(cells["prefix"]) + bool(cells["prefix"]), cells["suffix"]
-        sentence = f"{cells['prefix']} {cells['target']}{' ' if rest[:1] not in ',.;:!?' else ''}{rest}".strip()
-        return sentence, (start, start + len(cells["target"]))
-    sentence = cells["sentence"]
-    if filled & {"region", "target"} and not marked:
-        return sentence, _find_region(sentence, cells["region" if "region" in filled else "target"], cells["prefix"])
-    if not marked:
-        return sentence, None
-    if len(marks := list(_MARKED.finditer(sentence))) != 1:
-        return sentence, "more than one marked region" if marks else "no marked region"
-    before, inside, after = (
-        sentence[: marks[0].start()],
-        "".join(filter(None, marks[0].groups())),
-        sentence[marks[0].end() :],
-    )
-    start = len(clean_text(f"{before}{inside[: len(inside) - len(inside.lstrip())]}x")) - 1
-    return clean_text(before + inside + after), (start, start + len(inside.strip()))
-
-
-def _wide_region(
-    sentence: str, condition: str, values: Mapping[str, Any], cells: Mapping[str, str]
-) -> Span | str | None:
-    """BLiMP gives a prefix and two words, or two prefixes and a word. Its regions are extras, so may be missing."""
-    blimp = {column_key(name): _text(value) for name, value in values.items() if "prefix" in name}
-    for prefix, word in (
-        ("oneprefixprefix", f"oneprefixword{condition}"),
-        (f"twoprefixprefix{condition}", "twoprefixword"),
-    ):
-        if word in blimp:
-            return (
-                span if isinstance(span := _find_region(sentence, blimp[word], blimp.get(prefix, "")), tuple) else None
-            )
-    own = next((_text(v) for name, v in values.items() if column_key(name) == column_key(f"region{condition}")), None)
-    region = own if own is not None else cells["region"] or cells["target"] or None
-    return None if region is None else _find_region(sentence, region)
+    for number, (row, item) in enumerate(zip(rows, items, strict=True)):
+        item = item if any(items) else str(number + 1)
+        item = f"{row.get('UID')} {item}" if len(paradigms) > 1 else item  # BLiMP numbers each one's pairs from 0
+        for condition, column in wide.items():
+            own = by_key.get(column_key(f"region{condition}"), region)
+            yield _Cell(number, item, condition, _text(row.get(column)), own and _text(row.get(own)))
 
 
 def read(records: Sequence[Record], name: str, layout: Layout, contrast: Sequence[str]) -> Iterator[Read]:
@@ -133,46 +106,62 @@ def read(records: Sequence[Record], name: str, layout: Layout, contrast: Sequenc
     rows = [layout.rename(record) for record in given]
     by_key = {column_key(key): key for row in rows for key in row}
     ours = {field: own[0] for field, keys in SPELLINGS.items() if (own := [by_key[k] for k in keys if k in by_key])}
+    values = {field: [_text(row.get(ours.get(field, ""))) for row in rows] for field in SPELLINGS}
     long = "sentence" in ours or {"prefix", "target"} <= ours.keys()
     wide = {} if long and "condition" in ours else _wide_columns(list(by_key.values()), contrast)
-    try:
-        cells = [{field: _text(row.get(ours.get(field, ""))) for field in SPELLINGS} for row in rows]
-    except ValueError as error:
-        raise DataError(f"{name}: {error}.") from None
-    items, notes = fill_items([item_name(row["item"]) for row in cells], name)
-    if not wide and "condition" not in ours and any(items):
-        parts = [_ITEM_AND_CONDITION.fullmatch(item or "") for item in items]
-        if 2 * sum(map(bool, parts)) > len(parts):  # as in ROLE-88's "61-a"
-            items, ours["condition"] = [part[1] if part else None for part in parts], ours["item"]
-            cells = [row | {"condition": part[2] if part else ""} for row, part in zip(cells, parts, strict=True)]
+    items, notes = fill_items([item or None for item in values["item"]], name)
+    parts = [_ITEM_AND_CONDITION.fullmatch(item or "") for item in items]
+    if not wide and "condition" not in ours and 2 * sum(map(bool, parts)) > len(parts):  # as in ROLE-88's "61-a"
+        items, ours["condition"] = [part[1] if part else None for part in parts], ours["item"]
+        values["condition"] = [part[2] if part else "" for part in parts]
     lacking = [*(field for field in ("item", "condition") if field not in ours), *([] if long else ["sentence"])]
     if lacking and not wide:
         raise layout.missing(name, lacking, _NEEDS, headers)
-    yield from map(Note, notes if all(items) else ())
-    filled = {field for row in cells for field, text in row.items() if text}
-    marked = 2 * sum(bool(_MARKED.search(row["sentence"])) for row in cells) > len(cells)
-    also_kept = {"within", *(("prefix", "suffix") if "sentence" in filled or wide else ())}
-    used = {column for field, column in ours.items() if field not in also_kept}
-    paradigms = {row.get("UID") for row in rows}  # BLiMP numbers each one's pairs from 0
-    for number, ((line, _), values, row, item) in enumerate(zip(records, rows, cells, items, strict=True), 1):
-        kept = {key: value for key, value in values.items() if key not in {*used, *wide.values()}}
-        extra = FrozenDict({key: (own.strip() or None) if isinstance(own, str) else own for key, own in kept.items()})
-        if wide:
-            texts = {condition: _text(values.get(column)) for condition, column in wide.items()}
-            found = [(own, text, _wide_region(text, own, values, row)) for own, text in texts.items()]
-            item = item if any(items) else str(number)
-            item = f"{values.get('UID')} {item}" if len(paradigms) > 1 else item
+    whole = "sentence" if any(values["sentence"]) or wide else "target"
+    region = next((field for field in ("region", "target") if field != whole and any(values[field])), None)
+    if wide:
+        cells = list(_wide_cells(rows, items, wide, region and ours[region]))
+    else:
+        cells = [
+            _Cell(n, item, values["condition"][n], values[whole][n], region and values[region][n])
+            for n, item in enumerate(items)
+        ]
+    notes = notes if all(items) else []
+    if starred := sum(without_judgement(cell.text) != cell.text for cell in cells):
+        notes.append(f"{name}: the mark of a judgement, such as *, was taken off the start of {starred} sentences.")
+    cells = [cell._replace(text=without_judgement(cell.text)) for cell in cells]
+    joined = whole == "target" or is_context(
+        [values["prefix"][cell.row] for cell in cells], [cell.text for cell in cells]
+    )
+    if joined and whole != "target":
+        notes.append(f"{name}: each sentence is scored after the words in its column {ours['prefix']!r}.")
+    yield from map(Note, notes)
+    marked = {cell.item for cell in cells if MARKED.search(cell.text)}
+    by_marks = region is None or 2 * len(marked) > len({cell.item for cell in cells})
+    used = ("item", region, *(() if wide else ("condition", whole)), *(("prefix", "suffix") if joined else ()))
+    spent = {*wide.values(), *(ours[field] for field in used if field in ours)}
+    for cell in cells:
+        row, origin, prefix = rows[cell.row], (name, records[cell.row][0]), values["prefix"][cell.row]
+        sentence, place = unmark(cell.text) if by_marks and cell.item in marked else (cell.text, None)
+        if is_blimp(row):
+            place = blimp_region(sentence, cell.condition, row)
+        elif place is None and cell.region is not None:
+            place = find_region(sentence, cell.region, prefix)
+        if joined:
+            sentence, place = in_context(sentence, place, prefix, values["suffix"][cell.row])
+        if column_key(cell.item) in SPELLINGS["item"]:
+            yield Skip("header repeated", *origin)
+        elif absent := [
+            field for field, own in zip(("item", "condition", "sentence"), cell[1:], strict=False) if not own
+        ]:
+            yield Skip(f"no {absent[0]}", *origin)
+        elif isinstance(place, str):
+            yield Skip(place, *origin)
         else:
-            found = [(item_name(row["condition"]) or "", *_long_sentence(row, filled, marked))]
-        for condition, sentence, region in found:
-            if column_key(item) in SPELLINGS["item"]:
-                yield Skip("header repeated", name, line)
-            elif absent := [
-                field for field, own in (("item", item), ("condition", condition), ("sentence", sentence)) if not own
-            ]:
-                yield Skip(f"no {absent[0]}", name, line)
-            elif isinstance(region, str):
-                yield Skip(region, name, line)
-            else:
-                place = {"item": item, "condition": condition, "within": row["within"] or None}
-                yield Stimulus(sentence=sentence, region=region, extra=extra, origin=(name, line), **place)
+            kept = {
+                key: (own.strip() or None) if isinstance(own, str) else own
+                for key, own in row.items()
+                if key not in spent
+            }
+            about = {"item": cell.item, "condition": cell.condition, "within": values["within"][cell.row] or None}
+            yield Stimulus(sentence=sentence, region=place, extra=FrozenDict(kept), origin=origin, **about)

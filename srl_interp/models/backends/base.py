@@ -29,6 +29,8 @@ class Backend(ABC):
     """A view of one TransformerLens model. It holds no state of its own, so it is made whenever it is needed."""
 
     sites: ClassVar[Mapping[str, str]] = SITES
+    token_site: ClassVar[str] = "hook_embed"
+    """The hook on the token embeddings alone."""
 
     def __init__(self, hooked: Any) -> None:
         self.hooked = hooked

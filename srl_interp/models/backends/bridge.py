@@ -20,6 +20,8 @@ from .base import Backend
 class BridgeBackend(Backend):
     """The only kind of model in TransformerLens 4."""
 
+    token_site = "embed.hook_out"  # on an encoder, `hook_embed` comes after the positions and the norm
+
     @property
     def plain(self) -> Any:
         return self.hooked.original_model

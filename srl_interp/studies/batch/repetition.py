@@ -16,6 +16,7 @@ from srl_interp.results.loading import load_result
 from srl_interp.results.provenance import is_published, same_model
 from srl_interp.support.errors import OptionError, SrlInterpError, caveats, suggest
 from srl_interp.support.files import PathLike
+from srl_interp.targets.features import Features
 
 from .calls import find_verb
 
@@ -62,9 +63,19 @@ def rerun(result: Result | PathLike, **overrides: Any) -> Any:
     first = result if isinstance(result, Result) else load_result(result)
     if first.kind not in _VERBS:
         raise OptionError(f"rerun repeats analyses, not a {first.kind} result. Repeat the call or recipe that made it.")
-    if first.settings.get("target_given") and "target" not in overrides:
-        overrides["target"] = getattr(first, "target", None)
+    if (first.settings.get("target_given") or first.settings.get("target") == "features") and "target" not in overrides:
+        overrides["target"] = _target(first)
     return _repeat(_VERBS[first.kind], first.settings, overrides)
+
+
+def _target(first: Result) -> Any:
+    """The target that a name does not stand for: one that was given, or a dictionary."""
+    target = getattr(first, "target", None)
+    if target is None or (target.kind == "features" and target.dictionary is None):
+        raise OptionError("The result's target cannot be made again from its settings. Pass it to rerun as target=.")
+    if first.settings.get("target_given"):
+        return target
+    return Features(target.dictionary, site=target.site, block=next(iter(target.places)))
 
 
 def _repeat(name: str, settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Result:

@@ -13,6 +13,7 @@ from srl_interp.options.choices import Layer, Method, Positions, Selection, Spli
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset, TargetOption
 from srl_interp.options.protocols import Protocol
 from srl_interp.results.effects import DoseCurve
+from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import conclude, resolve_study, start_experiment
 from srl_interp.support.errors import OptionError, check_count
@@ -75,6 +76,8 @@ def dose_curve(
         >>> list(si.dose_curve("pythia-70m", data="minimal-pairs", limit=40, counts=[1, 10]).to_frame()["count"])
         [1, 10]
     """
+    if isinstance(target, Removal):
+        protocol = Protocol.named(protocol, method=target.method, positions=target.positions)
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
     doses = {check_count("A count", count) for count in (() if counts is None else counts)}
     shares = [] if fractions is None else list(fractions)
@@ -114,6 +117,7 @@ def dose_curve(
     options = {
         "role": role,
         "target": wanted.kind,
+        **({"target_given": True} if given else {}),
         "select": getattr(wanted, "selection", None),
         "counts": sorted(doses),
     }

@@ -156,6 +156,8 @@ def ablate(
     """
     if (trains := retrain or train_embeddings) and controls is None and is_preset_value(protocol, "controls"):
         controls = TRAINED_CONTROLS
+    if isinstance(target, Removal):
+        protocol = Protocol.named(protocol, method=target.method, positions=target.positions)
     protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
     options = {
         "refit": refit,

@@ -36,13 +36,19 @@ TOP = 0.2
 
 
 def _measured_rankings(
-    base: Classifier, asked: Asked, words: np.ndarray, indices: Sequence[int], absent: Sequence[np.ndarray]
+    base: Classifier,
+    asked: Asked,
+    words: np.ndarray,
+    indices: Sequence[int],
+    absent: Sequence[np.ndarray],
+    chance: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    """[property, word] by the two gradient methods, and by replacing each word with another of its kind."""
+    """[property, word] by the two gradient methods, by chance, and by replacing each word with another of its kind."""
     alone = np.vstack([np.ones(len(words), bool), ~np.eye(len(words), dtype=bool)])
     replaced = contrast(run_coalitions(base, asked, words, [alone] * DRAWS, absent[:DRAWS]).mean(0))
     return {
         "gradient × input": np.stack([words @ base.gradient_scores(asked, index, secant=False) for index in indices]),
+        "random": np.tile(chance, (len(indices), 1)),
         "integrated gradients": np.stack([words @ base.integrated_gradients(asked, index, 8) for index in indices]),
         CEILING: (replaced[0] - replaced[1:]).T[list(indices)],
     }
@@ -150,9 +156,7 @@ def faithfulness(
             checks[rule].append(([row], own := Health(rule, strict=False)))
             scores = classifiers[rule].word_scores(asked, words, indices, own)[0]
             rankings |= {rule: scores} if own.sound.all() else {}
-        rankings |= _measured_rankings(base, asked, words, indices, absent) | {
-            "random": np.tile(chance, (len(indices), 1))
-        }
+        rankings |= _measured_rankings(base, asked, words, indices, absent, chance)
         judged = [{**item_row(item), "item": row, **own} for own in _judge(base, asked, words, indices, rankings)]
         rows, ranked = rows + judged, ranked + bool(judged)
     if not rows:
