@@ -112,6 +112,9 @@ def _assemble(name: str, read: Sequence[reader.Read], asked: Sequence[str]) -> S
         notes.append(f"{name}: {len(skips)} sentences were skipped: {_describe_skips(skips)}.")
     if not reader.is_blimp(rows[0].extra) and 0 < (bare := sum(not row.region for row in rows)) < len(rows):
         notes.append(f"{name}: {bare} sentences have no region while others do, so whole sentences are compared.")
+    sentences = Counter((row.item, row.within, row.sentence) for row in rows if row.condition in (contrast or ()))
+    if alike := sum(count > 1 for count in sentences.values()):
+        notes.append(f"{name}: {alike} items have the same sentence in both conditions. Is a column empty or unmapped?")
     for note in notes:
         warn(note)
     by_region = all(row.region and not reader.is_blimp(row.extra) for row in rows)  # BLiMP is scored on whole sentences

@@ -189,7 +189,7 @@ class Classifier:
         if shares is not None:
             z, _, beta, _ = unstack(torch.linalg.vector_norm(pooled, dim=-1))
             shares.append((beta / z).cpu().numpy())
-        rows = self.readout.decompose(pooled[:, -1], health.rule)
+        rows = self.readout.decompose(pooled[:, -1].contiguous(), health.rule)
         return tuple(part.cpu().double().numpy() for part in unstack(rows))
 
     def gradient_scores(self, asked: Asked, index: int, *, secant: bool) -> Float[np.ndarray, " position"]:

@@ -1,6 +1,7 @@
 """Stimuli from a table's records, in long form (a sentence a row) or in wide form (an item a row)."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -107,6 +108,8 @@ def read(records: Sequence[Record], name: str, layout: Layout, contrast: Sequenc
     by_key = {column_key(key): key for row in rows for key in row}
     ours = {field: own[0] for field, keys in SPELLINGS.items() if (own := [by_key[k] for k in keys if k in by_key])}
     values = {field: [_text(row.get(ours.get(field, ""))) for row in rows] for field in SPELLINGS}
+    for field in ("item", "condition", "within"):  # labels, however they were typed
+        values[field] = [unicodedata.normalize("NFKC", label).rstrip(".") for label in values[field]]
     long = "sentence" in ours or {"prefix", "target"} <= ours.keys()
     wide = {} if long and "condition" in ours else _wide_columns(list(by_key.values()), contrast)
     items, notes = fill_items([item or None for item in values["item"]], name)

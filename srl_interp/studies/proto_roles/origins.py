@@ -104,7 +104,17 @@ def contributions(
             np.stack([core, one.sentence.positions([item.predicate]), own[2], own[0] & ~core])
             for item, one, own, core in zip(items, asked, groups, cores, strict=True)
         ]
-        beta, gamma, logits, shares, health = decomposed_parts(classifier, asked, focus, rule)
+        beta, gamma, logits, shares, health = decomposed_parts(classifier, asked, [own[:2] for own in focus], rule)
+        # The further parts go apart, so that they drop no item from the main comparison. Where they fail, they are
+        # empty.
+        more, _, _, more_shares, fit = decomposed_parts(classifier, asked, [own[2:] for own in focus], rule)
+        beta, shares = (
+            np.concatenate([beta, np.where(fit.sound[:, None, None], more, 0)]),
+            np.concatenate([shares, more_shares]),
+        )
+        focus = [
+            own & np.array([True, True, sound, sound])[:, None] for own, sound in zip(focus, fit.sound, strict=True)
+        ]
         health.require(health.sound.any())
         filled = np.array([own.any(1) for own in focus]).T & health.sound
         layers = [
