@@ -13,7 +13,12 @@ from common import make
 import srl_interp as si
 
 SHORT = {"limit": 500, "protocol": si.Protocol.named("crossed", controls=6, others=60)}
-LIMITS = {"pythia-70m": {}, "gpt2": SHORT, "roberta-base": SHORT, "smollm2-135m": SHORT | {"limit": 200}}
+LIMITS = {
+    "pythia-70m": {},
+    "gpt2": SHORT,
+    "roberta-base": SHORT,
+    "smollm2-135m": {"limit": 200, "protocol": si.Protocol.named("crossed", controls=4, others=30, layer=15)},
+}
 FEWER = {"protocol": SHORT["protocol"]}
 QUICK = {"data": "constructions", "limit": 100, "layer": 4, "controls": 2}
 
@@ -24,7 +29,7 @@ for model, limits in LIMITS.items():
     )
 for model in ("pythia-70m", "gpt2", "roberta-base"):
     RUNS[f"{model}.crossed.transfer"] = partial(
-        si.probe_layers, data="constructions", hold_out="construction", limit=600
+        si.probe_layers, data="constructions", hold_out="construction", limit=600, twin=model == "pythia-70m"
     )
 for model in ("pythia-70m", "gpt2"):
     for target in ("heads", "subspace"):
@@ -41,7 +46,7 @@ def in_german(model):
     )
     corpora = [replace(si.load_data(path), name=path.name) for path in (english, german)]
     protocol = si.Protocol.named("crossed", controls=0, others=0, layer=8)
-    return si.ablate(model, data=corpora[0], score_on=corpora[1], protocol=protocol, by="order", limit=1000)
+    return si.ablate(model, data=corpora[0], score_on=corpora[1], protocol=protocol, by="order", limit=600)
 
 
 RUNS |= {

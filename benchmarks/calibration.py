@@ -21,7 +21,7 @@ from srl_interp.targets.choice import choose_target
 
 RESULTS = Path(__file__).with_name("results") / "calibration.json"
 DRAWS, SEED, CONTROLS = 10, 42, si.Protocol.named("crossed").controls
-SETS = {"neurons": 60, "heads": 24, "subspace": 40, "features": 40}
+SETS = {"neurons": 60, "heads": 32, "subspace": 40, "features": 40}
 QUESTIONS = {"neurons": None, "heads": 150, "subspace": 150, "features": 150}
 
 

@@ -132,5 +132,5 @@ def draw_ablation(
         )
     if cells is not None:
         _add_cells(figure, cells, captions)
-    legend = {"orientation": "h", "y": 1.01, "yanchor": "bottom", "x": 1, "xanchor": "right"}
+    legend = {"orientation": "h", "y": 0, "yref": "container", "yanchor": "bottom", "x": 0.5, "xanchor": "center"}
     return finish(figure, title, source, height=520 if cells is None else 800, legend=legend)

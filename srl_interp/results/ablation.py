@@ -140,12 +140,15 @@ class Ablation(Result):
         return self.removed or self.neurons
 
     @property
-    def title(self) -> str:
+    def _amount(self) -> tuple[int, str]:
         count, noun = sum(map(len, self.places.values())), self.verdict.noun
+        return count, noun.removesuffix("s") if count == 1 else noun
+
+    @property
+    def title(self) -> str:
+        count, noun = self._amount
         way = "Retrain ablation" if self.settings.get("retrain") else "Ablation"
-        return (
-            f"{way} of {count} {self.role} {noun.removesuffix('s') if count == 1 else noun}, read at layer {self.layer}"
-        )
+        return f"{way} of {count} {self.role} {noun}, read at layer {self.layer}"
 
     def summary(self) -> pd.DataFrame:
         shown, judged = self.measures
@@ -192,7 +195,7 @@ class Ablation(Result):
         more += [f"on {Path(self.settings['score_on']['name']).name}"] if self.settings.get("score_on") else []
         return row | {
             "Study": ", ".join([row["Study"], *more]),
-            "Target": f"{sum(map(len, self.places.values()))} {self.verdict.noun}",
+            "Target": "{} {}".format(*self._amount),
             "Effect": effect,
             "Matter?": matter.answer,
             "Specific?": self.verdict.specific.answer,

@@ -230,9 +230,9 @@ class Comparison(Result):
         return [
             f"On {self.questions} shared questions, a's change in {self.measures[0].label} less b's is "
             f"{signed(self.difference)} {bracket(self.interval)} (95%, over sentences, with the seeds held fixed).",
-            "The models differ, so their neurons are not compared."
+            "What they removed is not compared: that needs the same model, and neurons or heads in both."
             if self.jaccard is None
-            else f"They share {self.shared_neurons} neurons (Jaccard index {self.jaccard:.2f}).",
+            else f"They share {self.shared_neurons} of the units that they removed (Jaccard index {self.jaccard:.2f}).",
         ]
 
     def figures(self) -> dict[str, go.Figure]:

@@ -71,9 +71,11 @@ def test_words_and_sentences_agree_with_minicons(name):
         for number, words in result.to_frame("words").groupby("sentence_number"):
             tokens = [-value for _, value in judge.token_score([SENTENCES[number]], **way)[0]][model.causal :]
             expected = [sum(part) for part in np.split(np.array(tokens), words["tokens"].cumsum()[:-1])]
-            first = int(way.get("bow_correction", False))  # minicons leaves the first word's own correction out
-            np.testing.assert_allclose(words["surprisal"][first:], expected[first:], atol=1e-3)
-            assert first or result.examples()["surprisal"][number] == pytest.approx(sum(tokens), abs=1e-3)
+            # minicons leaves out the first word's own correction, and does not count the text's end as a word's.
+            corrected = way.get("bow_correction", False)
+            inner = slice(1, -1) if corrected else slice(None)
+            np.testing.assert_allclose(words["surprisal"][inner], expected[inner], atol=1e-3)
+            assert corrected or result.examples()["surprisal"][number] == pytest.approx(sum(tokens), abs=1e-3)
 
 
 def test_a_contrast_is_the_share_and_the_mean_of_the_items_differences(gpt2):

@@ -76,8 +76,9 @@ def compare(a: Result | PathLike, b: Result | PathLike, *, role: str | None = No
         warnings.append("One result measures F1 in words and the other in subwords, which adds to their difference.")
     if any(result.settings["protocol"]["seeds"] > 1 for result in (first, second)):
         warnings.append("Scores are means over seeds, and the intervals leave out the variation between seeds.")
-    ours, theirs = ({(k, i) for k, indices in r.neurons.items() for i in indices} for r in (first, second))
-    same = same_model(first.settings["model"], second.settings["model"])
+    ours, theirs = ({(k, i) for k, indices in r.places.items() for i in indices} for r in (first, second))
+    alike = first.verdict.noun == second.verdict.noun and first.verdict.noun in ("neurons", "heads")
+    same = alike and same_model(first.settings["model"], second.settings["model"])
     sides = {name: {"source": f"{r.role}, {r.source}", **r.settings} for name, r in (("a", first), ("b", second))}
     questions = left.drop(
         columns=[name for name in left if name.startswith(("baseline_", "ablated_", "delta_", "control_"))]
