@@ -15,6 +15,7 @@ import torch
 def race(contenders, rounds, check=True):
     """Median seconds by name. They alternate, and all that return scores must return the same ones."""
     seconds, reference = {name: [] for name in contenders}, None
+    next(iter(contenders.values()))()  # the first to run would otherwise pay for warming up the process
     for _ in range(rounds):
         for name, run in contenders.items():
             start = time.perf_counter()

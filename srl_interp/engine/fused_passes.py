@@ -73,7 +73,7 @@ class FusedPass:
         )
         edited = np.zeros(batch.tokens.shape, bool)
         for name in {edit.positions for edit in edits}:
-            edited |= batch.host_positions(name)
+            edited |= batch.host_positions(name if len(edits) > 1 else "all")  # skipping takes a whole unedited pass
         share = all(edit.ignores_examples for edit in edits)
         self.packing = Packing.of(batch, batch.host_positions(reads), edited, causal=model.causal, share=share)
         places = self.packing.places
@@ -151,8 +151,8 @@ class FusedPass:
             self.layer: self.packing.spread(last, self.packing.read if self.layer else self.packing.everything)[0]
         }
 
-    def _unedited(self, edits: Sequence[TokenEdit]) -> Stack:
-        """The last state. On the way, this keeps what the edits will start from."""
+    def _unedited(self, edits: Sequence[TokenEdit], whole: bool) -> Stack:
+        """Keep what the edits will start from. The `whole` pass also gives the last state, and every block's keys."""
         steps = {(name, edit.first_block) for edit in edits for name in ("input", edit.site, *_OUTPUTS.values())}
         first = self.packing.changed.start
 
@@ -163,7 +163,12 @@ class FusedPass:
                 self.kept[name, index] = value[:, max(0, first - part.start) :]
             return value
 
-        return self._run(0, self.embedded[None], self.packing.everything, tap, {})
+        state = self.embedded[None]
+        if whole:
+            return self._run(0, state, self.packing.everything, tap, {})
+        for index in range(max(edit.first_block for edit in edits) + 1):
+            state = self._block(index, state, self.packing.everything, tap, {})
+        return state
 
     def _apply(self, edit: TokenEdit, index: int, value: Stack, part: slice) -> Stack:
         """Call an edit's hook functions on a stack of one row."""
@@ -210,7 +215,7 @@ class FusedPass:
     def edited(self, edits: Sequence[TokenEdit | None]) -> Iterator[States]:
         """The state under each edit; None is the unedited model."""
         packing, read, changed = self.packing, self.packing.read, self.packing.changed
-        clean = self._unedited([edit for edit in edits if edit])
+        clean = self._unedited([edit for edit in edits if edit], whole=None in edits or changed.start > 0)
         size = max(1, model_budget(self.model) // max(1, changed.stop - changed.start))
         for place, group in groupby(edits, lambda edit: edit and (edit.first_block, edit.site)):
             run = list(group)

@@ -66,3 +66,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for result in build(scratch):
             result.save(Path(sys.argv[1], f"{result.kind}.json"))
+    erased = si.ablate(tiny.planted_model(), data=tiny.crossed_rows("role", 80), target="subspace", layer=2, controls=2)
+    erased.save(Path(sys.argv[1], "ablation-of-a-subspace.json"))
