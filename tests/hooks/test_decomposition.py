@@ -123,7 +123,7 @@ def test_decompose_splits_the_next_token_logit(family, model):
     np.testing.assert_allclose(words.beta[2], si.decompose(model, SENTENCE, focus=[(8, 14)]).beta, atol=1e-5)
     if model.causal:
         logits = tiny.module(family)(torch.tensor([result.token_ids])).logits[0, -1]
-        assert result.to_frame()[["beta", "gamma", "delta"]].sum(axis=None) == pytest.approx(
+        assert result.to_frame()[["beta", "gamma", "delta"]].to_numpy().sum() == pytest.approx(
             logits.max().item(), abs=1e-4
         )
         assert si.decompose(model, SENTENCE, focus="old", target=5).logit == pytest.approx(logits[5].item(), abs=1e-4)

@@ -65,7 +65,7 @@ def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
     first = result.to_frame("coactivation").iloc[0]
     assert first["within"] == pytest.approx(np.mean(within), abs=1e-4) and first["low"] < first["delta"] < first["high"]
     shares = sklearn.decomposition.PCA(2).fit(pooled).explained_variance_ratio_
-    assert result.variance == pytest.approx(100 * shares, abs=0.01) and result.counts().sum(axis=None) == len(
+    assert result.variance == pytest.approx(100 * shares, abs=0.01) and result.counts().to_numpy().sum() == len(
         result.to_frame()
     )
     assert si.ablate(planted, "Time", data=planted_data, neurons=result, controls=0).neurons == result.neurons["Time"]
