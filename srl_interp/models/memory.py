@@ -15,7 +15,7 @@ _ALIVE: WeakSet[Any] = WeakSet()
 def watch(hooked: Any, parameters: int) -> None:
     """Note a model that the package has made."""
     if parameters >= LARGE:
-        _ALIVE.add(hooked)
+        _ALIVE.update(hooked.modules())  # the outermost may go at once, while its parts stay
 
 
 def release_models() -> None:

@@ -104,9 +104,9 @@ def test_a_model_that_nobody_holds_is_freed_before_the_next_is_loaded(folder, mo
     monkeypatch.setattr("srl_interp.models.memory.LARGE", 0)
     gc.disable()
     try:
-        first = weakref.ref(si.load_model(folder).hooked)
+        parts = [weakref.ref(part) for part in si.load_model(folder).hooked.modules()]
         si.load_model(folder)
-        assert first() is None
+        assert not any(part() is not None for part in parts)
     finally:
         gc.enable()
 
