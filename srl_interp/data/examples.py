@@ -32,7 +32,7 @@ def find_split(name: str) -> str:
 class Example:
     """A question about a sentence. The first answer is the training target.
 
-    Example:
+    Examples:
         >>> si.Example(sentence="Ann left", question="Who?", answers=((0, 3),), role="Agent", sentence_id="1").answer
         'Ann'
     """
@@ -111,7 +111,7 @@ class Corpus:
     `published` is the hash that a named corpus had as it was loaded. It is None for a user's own. `notes` are
     doubts about how it was read, which every result repeats, and `reading` has the options that it was read with.
 
-    Example:
+    Examples:
         >>> corpus = si.load_data("minimal-pairs")
         >>> len(corpus.dev), corpus.find_role("arg1")
         (804, 'Theme')

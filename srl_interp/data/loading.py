@@ -41,7 +41,7 @@ def load_data(
     Returns:
         A `Corpus`. Rows with no split are split 70/15/15 by item, else by sentence.
 
-    Example:
+    Examples:
         >>> row = {"sentence": "The cook left.", "question": "Who left?", "answer": "the cook", "role": "ARG0"}
         >>> example = si.load_data([row]).examples[0]
         >>> example.answer, example.role

@@ -87,7 +87,7 @@ def load_ratings(
     Returns:
         The `Ratings`. A sentence that stands in several splits is kept only in the last of train, dev and test.
 
-    Example:
+    Examples:
         >>> si.load_ratings("spr2", passives=False).split("dev")[0].generated
         False
     """

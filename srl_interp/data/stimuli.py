@@ -53,7 +53,7 @@ class Stimuli:
         notes: Doubts about how it was read, which every result repeats.
         reading: The options that it was read with.
 
-    Example:
+    Examples:
         >>> si.load_stimuli("role-reversals").contrast
         ('plausible', 'implausible')
     """

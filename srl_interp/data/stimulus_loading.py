@@ -42,7 +42,7 @@ def load_stimuli(
         `Stimuli`. An item that lacks a condition or has one twice is skipped, and so is a region that is not in its
         sentence exactly once.
 
-    Example:
+    Examples:
         >>> rows = [{"good": "The cook ate the soup.", "bad": "The soup ate the cook."}]
         >>> si.load_stimuli(rows).contrast
         ('good', 'bad')

@@ -29,7 +29,7 @@ def track_gradients(
     Returns:
         Hooks, as a list of `(name, function)`.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> seen = {}
         >>> hooks = si.hooks.track_gradients(model, "neurons", [0], seen)

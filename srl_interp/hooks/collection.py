@@ -23,7 +23,7 @@ def collect(model: Any, site: str, blocks: Iterable[int], store: MutableMapping[
     Returns:
         Hooks, as a list of `(name, function)`.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> seen = {}
         >>> _ = model.run_with_hooks("The cook left", fwd_hooks=si.hooks.collect(model, "residual", [0, 2], seen))

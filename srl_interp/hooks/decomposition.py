@@ -70,7 +70,7 @@ def decompose_states(
     Returns:
         Hooks, as a list of `(name, function)`.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> import torch
         >>> tokens, seen = model.to_tokens("The cook left"), {}
@@ -151,7 +151,7 @@ def linearise(model: Any, *, layer: int | None = None) -> list[Hook]:
     Returns:
         Hooks, as a list of `(name, function)`.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> hooks = si.hooks.linearise(model)
         >>> losses = [model.run_with_hooks("The cook left", fwd_hooks=own, return_type="loss") for own in ([], hooks)]

@@ -39,7 +39,7 @@ def ablate_site(
     Returns:
         Hooks, as a list of `(name, function)`.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> seen = {}
         >>> hooks = si.hooks.ablate_site(model, "mlp", 0, replacement=2.0) + si.hooks.collect(model, "mlp", [0], seen)
@@ -81,7 +81,7 @@ def ablate_neurons(
     Returns:
         Hooks, as a list of `(name, function)`.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> seen = {}
         >>> hooks = si.hooks.ablate_neurons(model, {0: [17]}) + si.hooks.collect(model, "neurons", [0], seen)
@@ -124,7 +124,7 @@ def ablate_heads(model: Any, heads: Mapping[int, Sequence[int]], *, where: Mask 
     Returns:
         Hooks, as a list of `(name, function)`.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> seen = {}
         >>> hooks = si.hooks.ablate_heads(model, {0: [1]}) + si.hooks.collect(model, "heads", [0], seen)

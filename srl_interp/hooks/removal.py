@@ -46,7 +46,7 @@ def ablate_target(
     Returns:
         Hooks, as a list of `(name, function)`.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> result = si.ablate(model, data="minimal-pairs", limit=40, target="heads", heads={0: [1]})
         >>> model.run_with_hooks("The cook left", fwd_hooks=si.hooks.ablate_target(model, result.target)).ndim

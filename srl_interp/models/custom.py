@@ -54,7 +54,7 @@ def custom_gpt(
     Returns:
         A `GPT2LMHeadModel` with BERT's uncased vocabulary.
 
-    Example:
+    Examples:
         >>> si.custom_gpt("tiny").num_parameters(exclude_embeddings=True)
         396800
     """

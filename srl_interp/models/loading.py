@@ -65,7 +65,7 @@ def load_model(
     Returns:
         A `Model`, which every analysis takes.
 
-    Example:
+    Examples:
         >>> si.load_model("pythia-70m", device="cpu").dtype
         torch.float32
     """
@@ -156,7 +156,7 @@ def to_hooked(model: Any, *, tokenizer: Any = None) -> Any:
     Returns:
         A `TransformerBridge` on TransformerLens 4, or a `HookedTransformer` on 3.9.
 
-    Example:
+    Examples:
         >>> model = si.to_hooked("pythia-70m")
         >>> model("The cook left").ndim
         3

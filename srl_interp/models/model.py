@@ -35,7 +35,7 @@ class Model:
     A *layer* that is read counts the blocks before it: 0 is the embeddings, and `n_layers` is the final state,
     after a decoder's last norm. Blocks themselves, and so neurons, are numbered from 0.
 
-    Example:
+    Examples:
         >>> model = si.load_model("pythia-70m")
         >>> model.family.name, model.causal
         ('pythia', True)

@@ -38,7 +38,7 @@ class Protocol:
         others: About how many questions of other roles are scored, to judge specificity.
         margin: An effect on log-probability within this many nats of zero is negligible.
 
-    Example:
+    Examples:
         >>> si.Protocol.named("paper", select_on="train").changes
         {'select_on': 'train'}
     """

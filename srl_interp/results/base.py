@@ -40,7 +40,7 @@ class Result:
         warnings: What limits how far it can be trusted.
         tables: Its tables by name. `to_frame` gives one as a DataFrame.
 
-    Example:
+    Examples:
         >>> result = si.decompose("pythia-70m", "The cook left")
         >>> si.load_result(result.save("parts.json")) == result
         True

@@ -178,7 +178,7 @@ class Explanation(Result):
 class Explanations(Result):
     """What `explain` returns for a table. "main" has a row for each word, and "probabilities" one for each sentence.
 
-    Example:
+    Examples:
         >>> rows = [{"sentence": "The cook burned the rice.", "predicate": "burned", "argument": "the rice"}]
         >>> len(si.explain("gpt2", rows).to_frame("probabilities"))
         1

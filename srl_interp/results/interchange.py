@@ -17,7 +17,7 @@ class Interchange(Result):
     the other sentence's answer. `random` is that share for a random subspace and `intact` for no exchange. `twin` and
     `twin_intact` are those of the same search in an untrained model, whose readout is near one half by itself.
 
-    Example:
+    Examples:
         >>> result = si.patch("pythia-70m", target="subspace", rank=2, layer=1, limit=40)
         >>> list(result.to_frame()["held_out"])
         ['words', 'constructions']

@@ -40,7 +40,7 @@ def load_result(path: PathLike) -> Result:
     Returns:
         The result, of the type that was saved.
 
-    Example:
+    Examples:
         >>> path = si.decompose("pythia-70m", "The cook left").save("parts.json")
         >>> si.load_result(path).kind
         'decomposition'

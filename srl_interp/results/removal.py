@@ -24,7 +24,7 @@ class Removal:
         model: The name, revision and fingerprint of the model in which it was selected.
         dictionary: The features' dictionary. It is the user's own object, and is not saved.
 
-    Example:
+    Examples:
         >>> result = si.ablate("pythia-70m", data="minimal-pairs", limit=40, neurons={0: [17]})
         >>> result.target.kind, result.target.places
         ('neurons', {0: (17,)})

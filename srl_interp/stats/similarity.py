@@ -47,7 +47,7 @@ def linear_cka(x: Any, y: Any, *, debiased: bool = True) -> float:
     Returns:
         The similarity, which is 1 for representations that are the same.
 
-    Example:
+    Examples:
         >>> x = [[0, 1], [1, 3], [2, 2], [4, 0], [5, 7]]
         >>> round(si.linear_cka(x, [[-3 * b, 3 * a] for a, b in x]), 6)
         1.0

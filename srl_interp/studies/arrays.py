@@ -32,7 +32,7 @@ class Activations(NamedTuple):
         arrays: Layer or block → [row, coordinate], in float32. Heads are laid end to end.
         rows: A table with a row for each row of the arrays.
 
-    Example:
+    Examples:
         >>> arrays, rows = si.activations("pythia-70m", "minimal-pairs", layers=[1], limit=20)
         >>> len(arrays[1]) == len(rows)
         True
@@ -70,7 +70,7 @@ def activations(
     Returns:
         `Activations`: the arrays by layer, and their table of rows.
 
-    Example:
+    Examples:
         >>> found = si.activations("pythia-70m", "minimal-pairs", site="neurons", layers=0, split="dev", limit=20)
         >>> list(found.arrays), set(found.rows["split"])
         ([0], {'dev'})

@@ -40,7 +40,7 @@ class Features:
         block: The block, from 0.
         features: The features to remove, or a saved result's `target`. By default they are selected.
 
-    Example:
+    Examples:
         >>> class Axes:
         ...     encode = decode = staticmethod(lambda x: x)
         >>> target = si.Features(Axes(), site="mlp", block=0, features=[3])

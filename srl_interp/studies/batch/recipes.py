@@ -47,7 +47,7 @@ def run_recipe(path: PathLike, **overrides: Any) -> Result:
     Returns:
         The verb's result.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> _ = Path("recipe.toml").write_text('verb = "circuit"\\nmodel = "pythia-70m"')
         >>> si.run_recipe("recipe.toml", data="minimal-pairs", limit=40).kind

@@ -55,7 +55,7 @@ def rerun(result: Result | PathLike, **overrides: Any) -> Any:
     Returns:
         A new result of the same type.
 
-    Example:
+    Examples:
         >>> first = si.circuit("pythia-70m", data="minimal-pairs", limit=40)
         >>> si.rerun(first.save("circuit.json")) == first
         True

@@ -62,7 +62,7 @@ def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, 
     Returns:
         The page's path.
 
-    Example:
+    Examples:
         >>> si.report([si.decompose("pythia-70m", "The cook left")], "page.html").name
         'page.html'
     """

@@ -50,7 +50,7 @@ def survey(
     Returns:
         The results, which `report` takes.
 
-    Example:
+    Examples:
         >>> si.survey("pythia-70m", data="minimal-pairs", limit=40)[-1].kind
         'patching'
     """

@@ -62,7 +62,7 @@ def sweep(
     Returns:
         A `Sweep`, with a row for each cell.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> _ = Path("grid.toml").write_text('models = ["gpt2"]\\nverbs = ["ablate"]\\nseeds = [1, 2]')
         >>> len(si.sweep("grid.toml", dry_run=True).to_frame())

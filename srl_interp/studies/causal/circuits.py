@@ -65,7 +65,7 @@ def circuit(
     Returns:
         A `Circuit`, with a row for each component.
 
-    Example:
+    Examples:
         >>> list(si.circuit("pythia-70m", data="minimal-pairs", limit=40).to_frame()["component"])[:3]
         ['attention 0', 'mlp 0', 'attention 1']
     """

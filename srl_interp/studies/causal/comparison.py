@@ -42,7 +42,7 @@ def compare(a: Result | PathLike, b: Result | PathLike, *, role: str | None = No
     Returns:
         A `Comparison`: the paired difference, and the overlap of the neurons.
 
-    Example:
+    Examples:
         >>> options = {"data": "minimal-pairs", "limit": 40, "layer": 2}
         >>> a, b = (si.ablate("pythia-70m", neurons={0: [1, n]}, **options) for n in (2, 3))
         >>> si.compare(a, b).shared_neurons

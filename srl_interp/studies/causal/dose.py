@@ -72,7 +72,7 @@ def dose_curve(
     Returns:
         A `DoseCurve`, with a row for each dose.
 
-    Example:
+    Examples:
         >>> list(si.dose_curve("pythia-70m", data="minimal-pairs", limit=40, counts=[1, 10]).to_frame()["count"])
         [1, 10]
     """

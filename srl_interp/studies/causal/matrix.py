@@ -72,7 +72,7 @@ def ablation_matrix(
     Returns:
         An `AblationMatrix`, with a row for each role ablated and role scored.
 
-    Example:
+    Examples:
         >>> small = {"data": "minimal-pairs", "limit": 40}
         >>> result = si.ablation_matrix("pythia-70m", roles=["Agent"], select="attribution", **small)
         >>> list(result.neurons)

@@ -86,7 +86,7 @@ def patch(
     Returns:
         A `Patching`, with a row for each layer and region, or for a subspace an `Interchange`.
 
-    Example:
+    Examples:
         >>> list(si.patch("pythia-70m", layer=2, limit=40).to_frame()["region"])[:3]
         ['question', 'before', 'first phrase']
     """

@@ -149,7 +149,7 @@ def ablate(
     Returns:
         An `Ablation`: the scores before and after, the floors, and the verdict.
 
-    Example:
+    Examples:
         >>> result = si.ablate("pythia-70m", data="minimal-pairs", limit=40, select="attribution", count=5)
         >>> result.role, list(result.to_frame()["group"])[:2]
         ('Agent', ['Agent', 'other roles'])

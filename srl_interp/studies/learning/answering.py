@@ -24,7 +24,7 @@ def ask(model: ModelSource, sentence: str, question: str) -> str:
     Returns:
         The words of the sentence with which the model answers.
 
-    Example:
+    Examples:
         >>> run = si.finetune("pythia-70m", data="minimal-pairs", limit=40, regime="head", epochs=1)
         >>> si.ask(run, "The cook left.", "Who left?") in "The cook left."
         True

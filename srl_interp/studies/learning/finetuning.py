@@ -96,7 +96,7 @@ def finetune(
     Returns:
         A `Training`, which every verb takes as a model.
 
-    Example:
+    Examples:
         >>> list(si.finetune("pythia-70m", data="minimal-pairs", limit=40, regime="head", epochs=1).metrics)
         ['f1', 'exact_match', 'log_prob']
     """

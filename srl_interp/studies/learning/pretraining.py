@@ -76,7 +76,7 @@ def pretrain(
     Returns:
         A `Training`, which every verb takes as a model.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> _ = Path("text.txt").write_text("The cook burned the rice. " * 200)
         >>> si.pretrain("pythia-70m", text="text.txt", sequence_length=16, batch_size=2, max_steps=2).steps

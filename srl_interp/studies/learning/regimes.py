@@ -80,7 +80,7 @@ def emergence(
     Returns:
         An `Emergence`, with the score and a row for each regime.
 
-    Example:
+    Examples:
         >>> small = {"data": "minimal-pairs", "limit": 40, "seeds": 1, "epochs": 1}
         >>> len(si.emergence("pythia-70m", regimes=["full", "frozen", "random"], **small).to_frame())
         3

@@ -143,7 +143,7 @@ def surprisal(
     Returns:
         A `Surprisal`, with the tables "words", "sentences" and "contrasts".
 
-    Example:
+    Examples:
         >>> list(si.surprisal("pythia-70m", ["The cook left early."]).to_frame("words")["word"])
         ['The', 'cook', 'left', 'early.']
     """

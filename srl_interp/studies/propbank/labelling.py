@@ -38,7 +38,7 @@ def tag(
     Returns:
         A `Tagging`, which `load_data` takes as `labels`.
 
-    Example:
+    Examples:
         >>> run = si.train_tagger("roberta-base", data="propbank-ewt", limit=8, max_steps=1)
         >>> len(si.tag(run, si.load_data("minimal-pairs").dev[:5]).to_frame("labels"))
         5

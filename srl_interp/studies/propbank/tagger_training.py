@@ -66,7 +66,7 @@ def train_tagger(
     Returns:
         A `Training`, which `tag` takes as its model.
 
-    Example:
+    Examples:
         >>> run = si.train_tagger("roberta-base", data="propbank-ewt", limit=8, max_steps=1)
         >>> list(run.metrics)
         ['f1', 'precision', 'recall']

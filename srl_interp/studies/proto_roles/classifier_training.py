@@ -97,7 +97,7 @@ def train_proto_roles(
     Returns:
         A `ProtoRoleTraining`, which `explain`, `contributions` and `faithfulness` take as a model.
 
-    Example:
+    Examples:
         >>> si.train_proto_roles("pythia-70m", mode="frozen", data="spr2", limit=40, epochs=1).best_epoch
         1
     """

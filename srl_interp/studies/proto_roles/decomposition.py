@@ -78,7 +78,7 @@ def decompose(
     Returns:
         A `Decomposition`, with the parts of every state.
 
-    Example:
+    Examples:
         >>> parts = si.decompose("pythia-70m", "The cook left", focus="cook")
         >>> bool(abs(parts.beta + parts.gamma + parts.delta - parts.hidden).max() < 0.05)
         True

@@ -193,7 +193,7 @@ def explain(
     Returns:
         An `Explanation`, with a row for each word. For a table, `Explanations`.
 
-    Example:
+    Examples:
         >>> result = si.explain("gpt2", "The cook burned the rice.", predicate="burned", argument="The cook")
         >>> "instigation" in result.predicted
         True

@@ -76,7 +76,7 @@ def contributions(
     Returns:
         A `Contributions`: the second paper's Figure 2.
 
-    Example:
+    Examples:
         >>> list(si.contributions("gpt2", data="spr2", limit=4).to_frame("origin")["properties"].unique())
         ['proto-agent', 'proto-patient']
     """

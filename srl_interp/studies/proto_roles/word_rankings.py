@@ -125,7 +125,7 @@ def faithfulness(
     Returns:
         A `Faithfulness`, with a row for each way of ranking words.
 
-    Example:
+    Examples:
         >>> si.faithfulness("gpt2", data="spr2", rules=["secant"], limit=4).to_frame()["method"][0]
         'secant'
     """

@@ -89,7 +89,7 @@ def probe_layers(
     Returns:
         A `LayerProbes`, with a row for each model, layer and role.
 
-    Example:
+    Examples:
         >>> list(si.probe_layers("pythia-70m", data="minimal-pairs", limit=40).to_frame()["model"].unique())
         ['model', 'untrained twin']
     """

@@ -62,7 +62,7 @@ def find_neurons(
     Returns:
         A `NeuronMap`, which `ablate` takes as `neurons`.
 
-    Example:
+    Examples:
         >>> list(si.find_neurons("pythia-70m", data="minimal-pairs", limit=40, points=10).figures())[:2]
         ['counts', 'geometry']
     """

@@ -65,7 +65,7 @@ def cka(
     Returns:
         A `Similarity`, with a row for each pair of layers, or each checkpoint and layer.
 
-    Example:
+    Examples:
         >>> rows = si.cka("pythia-70m", "pythia-70m", data="minimal-pairs", limit=40).to_frame()
         >>> round(float(rows["cka"].iloc[-1]), 3)
         1.0
