@@ -19,7 +19,9 @@ def targets_side_by_side() -> go.Figure:
     figure = make_subplots(1, len(MODELS), subplot_titles=list(MODELS.values()), horizontal_spacing=0.1)
     for column, model in enumerate(MODELS, 1):
         for index, (run, name) in enumerate(TARGETS.items()):
-            result = si.load_result(RESULTS / f"{model}.crossed.{run}.json")
+            if not (path := RESULTS / f"{model}.crossed.{run}.json").exists():
+                continue
+            result = si.load_result(path)
             role, language = result.log_prob, result.lm_loss
             figure.add_scatter(
                 x=[language.delta],
