@@ -123,7 +123,7 @@ def read(document: Document) -> Iterator[Example | Skip | Note]:
         )
     if projected:
         yield Note(
-            f"The roles of {document.name} were projected automatically from English, and many are wrong or missing."
+            f"The roles of {document.path.name} were projected automatically from English, and many are wrong or missing."
         )
     for index, (block, rows) in enumerate(sentences):
         tree, origin = _tree(document, rows), (document.name, block[0][0])
