@@ -122,9 +122,7 @@ def read(document: Document) -> Iterator[Example | Skip | Note]:
             f"{document.name} is CoNLL-U without roles. Universal Propositions adds a column for each predicate."
         )
     if projected:
-        yield Note(
-            f"The roles of {document.path.name} were projected automatically from English, and many are wrong or missing."
-        )
+        yield Note(f"The roles of {document.path.name} were projected automatically from English, so some are wrong.")
     for index, (block, rows) in enumerate(sentences):
         tree, origin = _tree(document, rows), (document.name, block[0][0])
         predicates = [word for word, (_, cells) in enumerate(rows) if cells[sense:] and cells[sense] != "_"]
