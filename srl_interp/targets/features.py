@@ -1,7 +1,7 @@
 """A sparse dictionary's features as a target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, get_args
 
@@ -23,7 +23,7 @@ from srl_interp.support.errors import OptionError, check_choice, check_count
 
 from .attribution import rank_by_attribution
 from .contexts import context_rows
-from .rivals import Margins, margins_of, unclear_warning
+from .rivals import Margins, margins_of
 from .units import UnitTarget
 
 DEFAULT_COUNT = 10
@@ -141,7 +141,10 @@ class FeatureTarget(UnitTarget):
     def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
         if self.selection == "attribution":
             return rank_by_attribution(experiment, role, self._edit(experiment, None, experiment.protocol.positions))
-        return [(self.source.block, index) for _, index in self._margins(experiment, role).ranking()]
+        return self._in_block(self._margins(experiment, role))
+
+    def _in_block(self, margins: Margins) -> list[tuple[int, int]]:
+        return [(self.source.block, index) for _, index in margins.ranking()]
 
     def select(self, experiment: Experiment, role: str) -> Self:
         count, width = self.count or DEFAULT_COUNT, self.width(experiment)
@@ -153,9 +156,8 @@ class FeatureTarget(UnitTarget):
             if not (pairs := self.confirmed(experiment, role, count)):
                 raise self.none_found(experiment, role, self.selection, "a larger limit")
             return self.holding(pairs)
-        clear = int(self._margins(experiment, role).clear.sum())
-        found = self.holding(self.rank(experiment, role)[: min(count, clear) or count])
-        return found if clear else replace(found, notes=(unclear_warning(role, "feature"),))
+        margins = self._margins(experiment, role)
+        return self.clearest(role, self._in_block(margins), int(margins.clear.sum()), count)
 
     def _edit(self, experiment: Experiment, indices: Sequence[int] | None, positions: str) -> FeatureEdit:
         source, method = self.source, experiment.protocol.method

@@ -1,7 +1,7 @@
 """MLP neurons as a target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -13,7 +13,7 @@ from srl_interp.support.errors import OptionError, check_choice
 
 from .attribution import rank_by_attribution
 from .contexts import context_rows
-from .rivals import measure_margins, unclear_warning
+from .rivals import measure_margins
 from .selection import choose_by_pca, rank_by_pca
 from .units import UnitTarget
 
@@ -48,9 +48,7 @@ class NeuronTarget(UnitTarget):
         count = self.count or DEFAULT_COUNT
         if self.selection == "contrast":
             margins = measure_margins(experiment, role, range(experiment.layer))
-            clear = int(margins.clear.sum())
-            found = self.holding(margins.ranking()[: min(count, clear) or count])
-            return found if clear else replace(found, notes=(unclear_warning(role),))
+            return self.clearest(role, margins.ranking(), int(margins.clear.sum()), count)
         by_gradient = self.selection == "attribution"
         if not (pairs := self.confirmed(experiment, role, count) if by_gradient else choose_by_pca(experiment, role)):
             cure = "a larger limit" if by_gradient else "select='attribution', a larger limit"

@@ -141,11 +141,12 @@ class SubspaceTarget(Target):
             profile = experiment.profiles.of("input", experiment.protocol.select_on, [layer])[layer]
             sizes, axes = torch.linalg.eigh(_fitter(experiment, layer, np.zeros((len(profile.pooled[0]), 1))).sigma_xx)
             spread = sizes.clamp(min=1e-12 * sizes.max()).sqrt().numpy()
+            wanted = _change(own, profile.bank)
             for index, erasers in enumerate(drawn):
                 noise = generator("control", experiment.seed, index, layer).normal(size=(len(spread), len(own) // 2))
                 basis = np.linalg.qr(axes.numpy().T @ noise)[0].T
                 eraser = np.vstack([own[0], basis / spread @ axes.numpy().T, basis * spread @ axes.numpy().T])
-                eraser[1 + len(basis) :] *= _change(own, profile.bank) / max(_change(eraser, profile.bank), 1e-30)
+                eraser[1 + len(basis) :] *= wanted / max(_change(eraser, profile.bank), 1e-30)
                 erasers[layer] = eraser.astype(np.float32)
         return [replace(self, erasers=erasers) for erasers in drawn]
 

@@ -18,6 +18,7 @@ from srl_interp.support.errors import NoNeuronsError, check_count
 from .attribution import confirm
 from .base import Target
 from .matching import NEIGHBOURS, can_match, draw_partners, total_variance
+from .rivals import unclear_warning
 
 
 def removal_of(experiment: Experiment, target: Target, **parts: Any) -> Removal:
@@ -83,6 +84,11 @@ class UnitTarget(Target):
         """The first `count` of the ranking whose removal, one at a time, really lowers the judged measure."""
         candidates = self.rank(experiment, role)[: count + (count + 1) // 2]
         return list(compress(candidates, self.harms(experiment, role, candidates) < 0))[:count]
+
+    def clearest(self, role: str, ranking: Sequence[tuple[int, int]], clear: int, count: int) -> Self:
+        """Up to `count` of a ranking's first `clear` units. If none is clear, the nearest, with a note that says so."""
+        found = self.holding(ranking[: min(count, clear) or count])
+        return found if clear else replace(found, notes=(unclear_warning(role, self.noun.removesuffix("s")),))
 
     def none_found(self, experiment: Experiment, role: str, selection: str, cure: str) -> NoNeuronsError:
         """The error of a selection that came out empty."""
