@@ -10,7 +10,7 @@ from plotly.subplots import make_subplots
 
 from srl_interp.support.text import label
 
-from .style import DIVERGING, error_bars, finish, series_colour
+from .style import DIVERGING, add_curve, error_bars, finish, series_colour
 
 
 def shade_words(values: pd.Series) -> list[str]:
@@ -55,10 +55,10 @@ def draw_words(
                 opacity=0.1,
                 line_width=0,
                 annotation_text=part,
-                annotation_position="top left",
+                annotation_position=("top left", "bottom left")[index],
             )
     figure.update_xaxes(title="Word", **_ticks(words))
-    figure.update_yaxes(title=label(axis))
+    figure.update_yaxes(title=label(axis, 40))
     return finish(figure, title, source)
 
 
@@ -66,7 +66,8 @@ def draw_shares(
     shares: np.ndarray, tokens: Sequence[str], axis: str, title: str, source: str, rows: Iterable[str] | None = None
 ) -> go.Figure:
     bar = {"title": {"text": "‖β‖ / ‖z‖ (ratio)", "side": "right"}}
-    figure = go.Figure(go.Heatmap(z=shares, colorscale="Blues", zmin=0, colorbar=bar, xgap=1, ygap=1))
+    figure = go.Figure(go.Heatmap(z=shares, coloraxis="coloraxis", xgap=1, ygap=1))
+    figure.update_coloraxes(colorscale="Blues", cmin=0, cmax=shares.max(), colorbar=bar)
     figure.update_xaxes(title="Token", showgrid=False, **_ticks(tokens))
     figure.update_yaxes(
         title=axis, showgrid=False, zeroline=False, **_ticks(map(str, range(len(shares))) if rows is None else rows)
@@ -97,6 +98,34 @@ def draw_evidence(rows: pd.DataFrame, axis: str, title: str, source: str) -> go.
     figure.update_xaxes(title="Voice and grammatical function")
     figure.update_yaxes(title=axis, col=1)
     return finish(figure, title, source, height=520, barmode="relative")
+
+
+def draw_claims(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
+    """The argument's and the verb's separation for each kind of property, and their difference."""
+    figure = go.Figure()
+    places = [f"{row.properties}<br>animacy {row.animacy}<br><b>{row.claim}</b>" for row in rows.itertuples()]
+    for index, part in enumerate(("argument", "predicate")):
+        figure.add_bar(x=places, y=rows[part], name=part, marker_color=series_colour(index), yhoverformat=".2f")
+    figure.add_bar(
+        x=places,
+        y=rows["difference"],
+        error_y=error_bars(rows, "difference", color="#333"),
+        name="argument − predicate",
+        marker_color="#C8C8C8",
+        yhoverformat=".2f",
+    )
+    figure.update_xaxes(title="The paper's claim", tickangle=0)
+    figure.update_yaxes(title="Separation (logits)")
+    return finish(figure, title, source)
+
+
+def draw_parts_by_layer(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
+    figure = go.Figure()
+    for index, (part, own) in enumerate(rows.groupby("part", sort=False)):
+        add_curve(figure, own, "layer", "share", str(part), series_colour(index), band=None)
+    figure.update_xaxes(title="Layer (0 is the embeddings)", dtick=max(1, round(rows["layer"].max() / 12)))
+    figure.update_yaxes(title="‖β‖ / ‖z‖ of the state read (ratio)", rangemode="tozero")
+    return finish(figure, title, source)
 
 
 def draw_faithfulness(rows: pd.DataFrame, title: str, source: str) -> go.Figure:

@@ -85,7 +85,7 @@ def draw_differences(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
             col=column,
         )
         figure.update_yaxes(
-            title=f"{row['measure'].iloc[0]}, a − b", rangemode="tozero", zerolinecolor=GREY, col=column
+            title=label(f"{row['measure'].iloc[0]}, a − b", 34), rangemode="tozero", zerolinecolor=GREY, col=column
         )
     figure.update_xaxes(title="Paired difference, with 95% interval")
     return finish(figure, title, source, showlegend=False)

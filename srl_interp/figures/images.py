@@ -8,6 +8,8 @@ import plotly.graph_objects as go
 from srl_interp.support.errors import SrlInterpError, check_choice, first_line
 from srl_interp.support.files import PathLike, atomic
 
+from .narrow import narrow
+
 Width = Literal["column", "text"]
 _WIDTHS = {"column": (3.3, 480), "text": (6.9, 1000)}
 """Inches on paper, and the pixels in which the figure is laid out. Both make its text about 7 points."""
@@ -19,10 +21,7 @@ def write_image(figure: go.Figure, path: PathLike, width: Width | None = None) -
     width = width or ("text" if len(list(figure.select_xaxes())) > 1 else "column")
     check_choice("width", width, _WIDTHS)
     kind, (inches, pixels), figure = Path(path).suffix.lower().removeprefix("."), _WIDTHS[width], go.Figure(figure)
-    figure.update_layout(font={"size": 14})
-    if width == "column":  # a caption takes the title's place
-        legend = {"orientation": "h", "x": 0, "xanchor": "left", "y": 1.02, "yanchor": "bottom"}
-        figure.update_layout(title=None, legend=legend, margin={"t": 20, "r": 10}, height=400)
+    figure = narrow(figure, pixels, 14) if width == "column" else figure.update_layout(font={"size": 14})
     try:
         scale = inches * _DOTS_PER_INCH[kind] / pixels
         image = figure.to_image(format=kind, width=pixels, height=figure.layout.height, scale=scale)

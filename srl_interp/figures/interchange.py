@@ -24,7 +24,10 @@ def draw_interchange(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
                 row=1,
                 col=column,
             )
-        for value, label, dash in (("random", "random subspace", "dash"), ("twin", "untrained model", "dot")):
+        for value, label, dash in (
+            ("random", "random subspace", "dash"),
+            ("twin", f"untrained model, rank {rank}", "dot"),
+        ):
             add_curve(
                 figure, own, "layer", value, label, GREY, band=None, dash=dash, legend=column == 1, row=1, col=column
             )

@@ -77,7 +77,7 @@ def _cells(grid: pd.DataFrame, pattern: str) -> list[list[str]] | None:
 
 def draw_similarity(rows: pd.DataFrame, names: tuple[str, str], axis: str, title: str, source: str) -> go.Figure:
     figure, grid = go.Figure(), rows.pivot(index="layer", columns="other_layer", values="cka")
-    add_heatmap(figure, grid, axis, signed=False, text=_cells(grid, "{:.2f}"), zmin=0, zmax=1)
+    add_heatmap(figure, grid, axis, signed=False, text=_cells(grid, "{:.2f}"), cmin=0, cmax=1)
     figure.update_yaxes(title=f"Layer of {label(names[0])}")
     figure.update_xaxes(title=f"Layer of {label(names[1])}")
     return finish(figure, title, source, height=540)
@@ -89,7 +89,7 @@ def draw_patching(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
     grids = {name: rows.pivot(index="layer", columns="region", values=name)[order] for name in ("shift", "low", "high")}
     text = [
         [
-            "0" if {value, low, high} == {"0"} else f"<b>{value}</b><br>[{low}, {high}]"
+            "0" if {value, low, high} == {"0"} else f"<b>{value}</b><br>[{low},<br>{high}]"
             for value, low, high in zip(*row, strict=True)
         ]
         for row in zip(*(grid.astype(float).map(number, digits=2).to_numpy() for grid in grids.values()), strict=True)
@@ -97,4 +97,4 @@ def draw_patching(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
     add_heatmap(figure, grids["shift"], "Shift toward the other answer (nats)", signed=True, text=text)
     figure.update_xaxes(title="Positions patched")
     figure.update_yaxes(title=LAYER)
-    return finish(figure, title, source, height=max(460, 220 + 48 * len(text)))
+    return finish(figure, title, source, height=max(460, 220 + 58 * len(text)))

@@ -10,10 +10,9 @@ from plotly.subplots import make_subplots
 
 from srl_interp.support.text import label
 
-from .style import GREY, add_curve, error_bars, finish, role_colour, series_colour
+from .style import GREY, SYMBOLS, add_curve, error_bars, finish, role_colour, series_colour
 
 BLOCK = "Block"
-_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star")
 
 
 def draw_counts(counts: pd.DataFrame, title: str, source: str) -> go.Figure:
@@ -63,11 +62,9 @@ def draw_coactivation(rows: pd.DataFrame, fit: Mapping[str, float] | None, title
 def draw_geometry(points: pd.DataFrame, by: str, variance: tuple[float, float], title: str, source: str) -> go.Figure:
     """`by` is "role" or "raw_role". Raw labels keep their role's colour, and differ in shape."""
     figure = make_subplots(1, 2, horizontal_spacing=0.09)
-    shapes: dict[str, int] = {}
-    for name in points[by].value_counts().index:
+    for index, name in enumerate(points[by].value_counts().index):
         group = points[points[by] == name]
         role = group["role"].iloc[0]
-        shapes[role] = shapes.get(role, -1) + 1
         hover = (
             [
                 f"{label(row.sentence, 60)}<br><i>{label(row.question, 60)}</i><br><b>{label(row.answer, 60)}</b>"
@@ -80,7 +77,7 @@ def draw_geometry(points: pd.DataFrame, by: str, variance: tuple[float, float], 
             "color": role_colour(role),
             "size": 6,
             "opacity": 0.75,
-            "symbol": _SYMBOLS[shapes[role] % len(_SYMBOLS)],
+            "symbol": SYMBOLS[index % len(SYMBOLS)],
         }
         for column, axes in enumerate(("pc", "tsne"), 1):
             figure.add_scatter(

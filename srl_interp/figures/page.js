@@ -1,13 +1,24 @@
-// Draw each figure when it comes near the screen.
+// Draw each figure when it comes near the screen, and again if the screen turns from wide to narrow or back.
+const phone = matchMedia("(max-width: 800px)");
 const watcher = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) {
     if (!isIntersecting) continue;
     watcher.unobserve(target);
-    const { data, layout } = JSON.parse(target.querySelector("script").textContent);
-    Plotly.newPlot(target.querySelector(".plot"), data, layout, { displaylogo: false, responsive: true });
+    const { data, layout, narrow } = JSON.parse(target.querySelector("script").textContent);
+    const chosen = phone.matches ? { ...narrow.layout, template: layout.template } : layout;
+    if (phone.matches) data.forEach((trace, index) => (trace.textfont = narrow.fonts[index]));
+    const options = { displaylogo: false, responsive: true, ...(phone.matches && { displayModeBar: false }) };
+    Plotly.newPlot(target.querySelector(".plot"), data, chosen, options);
   }
 }, { rootMargin: "200px" });
-document.querySelectorAll("figure").forEach((figure) => watcher.observe(figure));
+const watch = () => document.querySelectorAll("figure").forEach((figure) => watcher.observe(figure));
+phone.addEventListener("change", watch);
+watch();
+
+// A link to a section opens it.
+const reveal = (hash) => document.getElementById(hash.slice(1))?.querySelector("details").setAttribute("open", "");
+document.querySelectorAll("#overview a").forEach((link) => link.addEventListener("click", () => reveal(link.hash)));
+reveal(location.hash);
 
 // Sort and filter the overview. A cell that starts with a signed number sorts by it, and empty cells go last.
 const overview = document.getElementById("overview");

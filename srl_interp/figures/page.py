@@ -6,12 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import plotly.graph_objects as go
+from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 from srl_interp.support.files import PathLike, write_text
 from srl_interp.support.text import printable
 
+from .narrow import narrow
+
 OVERVIEW = ("Study", "Model", "Role", "Target", "Effect", "Matter?", "Specific?", "Reads")
+PHONE = 370
+OPEN_SECTIONS = 8
+"""A page with more sections shows only each one's heading and answer, until it is opened."""
 _ASSETS = Path(__file__).parent
 
 
@@ -43,9 +49,10 @@ class Section:
     def _warnings_html(self) -> str:
         return _paragraphs((f"Warning: {warning}" for warning in self.warnings), "warning")
 
-    def html(self, name: str) -> str:
+    def html(self, name: str, is_open: bool = True) -> str:
         """The section: its question, answer, main figure and warnings, with the rest folded away."""
         figures = [_figure(figure) for figure in self.figures]
+        count = f"{len(self.warnings)} warning{'s' * (len(self.warnings) > 1)}" if self.warnings else ""
         folded = {
             "Table": self.table,
             "Sentences": self.sentences,
@@ -53,11 +60,12 @@ class Section:
             "Settings": self.settings and f"<pre>{escape(self.settings)}</pre>",
         }
         return (
-            f'<section id="{name}"><h2>{escape(self.title)}</h2>{_paragraphs([self.source], "source")}'
-            f"{_paragraphs([self.question], 'question')}{_paragraphs(self.findings[:1], 'answer')}"
+            f'<section id="{name}"><details{" open" * is_open}><summary><h2>{escape(self.title)}</h2>'
+            f"{_paragraphs([self.source], 'source')}{_paragraphs([self.question], 'question')}"
+            f"{_paragraphs(self.findings[:1], 'answer')}{_paragraphs([count], 'count')}</summary>"
             f"{_paragraphs(self.findings[1:])}{self._warnings_html()}{''.join(figures[:1])}"
             + "".join(f"<details><summary>{title}</summary>{part}</details>" for title, part in folded.items() if part)
-            + "</section>"
+            + "</details></section>"
         )
 
 
@@ -71,10 +79,14 @@ def _paragraphs(lines: Iterable[str], style: str = "") -> str:
 
 
 def _figure(figure: go.Figure) -> str:
-    """A place of the right height, and the data that the page draws there when it comes into view."""
-    data = figure.to_json().replace("<", "\\u003c")
-    place = f'<div class="plot" style="height:{figure.layout.height or 460}px"></div>'
-    return f'<figure>{place}<script type="application/json">{data}</script></figure>'
+    """A place of the right height, and what the page draws there when it comes into view, wide or on a phone."""
+    small = narrow(figure, PHONE, 12)
+    layout, fonts = small.layout.to_plotly_json(), [getattr(trace, "textfont", None) for trace in small.data]
+    phone = {"layout": layout | {"template": None}, "fonts": fonts}
+    data = to_json_plotly({**figure.to_dict(), "narrow": phone}).replace("<", "\\u003c")
+    caption = f"<figcaption>{escape(html.unescape(figure.layout.title.text))}</figcaption>"
+    place = f'<div class="plot" style="--wide:{figure.layout.height}px;--narrow:{layout["height"]:.0f}px"></div>'
+    return f'<figure>{caption}{place}<script type="application/json">{data}</script></figure>'
 
 
 def _overview(sections: Sequence[Section]) -> str:
@@ -95,7 +107,9 @@ def _overview(sections: Sequence[Section]) -> str:
 def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> Path:
     """Write the page. With several sections it begins with a table of them that sorts, filters and links."""
     style, script = ((_ASSETS / name).read_text("utf-8") for name in ("page.css", "page.js"))
-    body = "\n".join(section.html(f"study-{number}") for number, section in enumerate(sections))
+    body = "\n".join(
+        section.html(f"study-{number}", len(sections) <= OPEN_SECTIONS) for number, section in enumerate(sections)
+    )
     return write_text(
         path,
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><link rel="icon" href="data:,">'

@@ -80,4 +80,6 @@ def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
     figure.update_yaxes(title=axis, col=1)
     if len(series) == 1 and series != ["all"]:
         title += f": {series[0]}"
-    return finish(figure, title, "; ".join(dict.fromkeys(rows["data"])), height=520, showlegend=True)
+    return finish(
+        figure, title, "; ".join(dict.fromkeys(rows["data"])), height=max(520, 200 + 40 * len(groups)), showlegend=True
+    )

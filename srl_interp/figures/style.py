@@ -86,7 +86,7 @@ def add_curve(
         name=label(name),
         legendgroup=label(name),
         showlegend=legend,
-        mode="lines+markers" if dash == "solid" else "lines",
+        mode="lines+markers" if dash == "solid" or len(frame) == 1 else "lines",
         line={"color": colour, "dash": dash},
         marker={"size": 7},
         yhoverformat=".3~f",
@@ -101,12 +101,12 @@ def add_heatmap(
     *,
     signed: bool,
     text: Sequence[Sequence[str]] | None = None,
-    **trace: Any,
+    **colours: Any,
 ) -> None:
     """Rows run from the top. A signed scale is centred on zero, with losses in red."""
     values = grid.to_numpy(float)
     reach = float(np.nanmax(np.abs(values), initial=1e-9))
-    scale = {"colorscale": DIVERGING, "zmin": -reach, "zmax": reach} if signed else {"colorscale": "Blues"}
+    scale = {"colorscale": DIVERGING, "cmin": -reach, "cmax": reach} if signed else {"colorscale": "Blues"}
     figure.add_heatmap(
         z=values,
         x=[label(name) for name in grid.columns],
@@ -114,18 +114,21 @@ def add_heatmap(
         text=text,
         texttemplate="%{text}" if text is not None else None,
         textfont={"size": 12 if grid.shape[1] <= 12 else 10},
-        colorbar={"title": {"text": unit, "side": "right"}, "thickness": 14},
+        coloraxis="coloraxis",
         hovertemplate="%{y}, %{x}: %{z:.3~f}<extra></extra>",
         xgap=1,
         ygap=1,
-        **{**scale, **trace},
     )
+    figure.update_coloraxes(colorbar={"title": {"text": unit, "side": "right"}, "thickness": 14}, **scale | colours)
     figure.update_xaxes(type="category", showgrid=False)
     figure.update_yaxes(type="category", autorange="reversed", showgrid=False, ticklabelstandoff=6)
 
 
 def _tell_apart(figure: go.Figure) -> None:
-    """Give each named series of points that has no shape of its own another, so that greyscale keeps them apart."""
+    """Give each named series that has no shape or pattern of its own another, so that greyscale keeps them apart."""
+    bars = [t for t in figure.data if t.type == "bar" and t.name and t.marker.pattern.shape is None]
+    for index, bar in enumerate(bars):
+        bar.marker.pattern = {"shape": PATTERNS[index % len(PATTERNS)], "fillmode": "overlay", "solidity": 0.15}
     series = [
         t for t in figure.data if t.type == "scatter" and t.name and "markers" in (t.mode or "") and not t.marker.symbol
     ]
@@ -146,5 +149,5 @@ def finish(figure: go.Figure, title: str, source: str, *, height: int = 460, **l
     )
     _tell_apart(figure)
     figure.update_xaxes(automargin=True)
-    figure.update_yaxes(automargin=True)
+    figure.update_yaxes(automargin=True, exponentformat="power")
     return figure

@@ -29,9 +29,10 @@ def draw_parts(rows: pd.DataFrame, axis: str, title: str, source: str) -> go.Fig
 
 
 def draw_words(words: pd.DataFrame, axis: str, title: str, source: str) -> go.Figure:
-    """The first few sentences, word by word."""
-    figure = go.Figure()
-    for index, (_, own) in enumerate(words[words["sentence_number"] < _SENTENCES_SHOWN].groupby("sentence_number")):
+    """The first few sentences, word by word. A word that several have in one place is written once."""
+    figure, words = go.Figure(), words[words["sentence_number"] < _SENTENCES_SHOWN]
+    words = words.assign(word=words["word"].mask(words.duplicated(["position", "word"]), ""))
+    for index, (_, own) in enumerate(words.groupby("sentence_number")):
         figure.add_scatter(
             x=own["position"],
             y=own["surprisal"],

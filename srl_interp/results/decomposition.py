@@ -15,7 +15,7 @@ from srl_interp.support.text import printable
 
 from .arrays import Array
 from .base import Result
-from .wording import signed
+from .wording import counted, signed
 
 
 def health_line(rule: str, error: float | None, growth: float | None) -> str:
@@ -81,8 +81,8 @@ class Decomposition(Result):
 class Explanation(Result):
     """What `explain` returns: an argument's predicted properties, and each word's part in one.
 
-    `properties` holds the probability that each property is rated 4 or 5, and `predicted` those for which that is
-    the likeliest class. `logit` is `property`'s high logit less the mean of its other two, and `bias` is its δ.
+    `properties` holds the probability that each property is rated 4 or 5, and `predicted` those that pass
+    the classifier's threshold. `logit` is `property`'s high logit less the mean of its other two, and `bias` is its δ.
 
     "main" has each word's signed `contribution` (β) to that logit, the same `per_token`, and its `removal`: how far
     the logit falls when the word's embeddings are zeroed. `agreement` is the rank correlation of the two, and
@@ -188,7 +188,7 @@ class Explanations(Result):
 
     @property
     def title(self) -> str:
-        return f"{self.settings['property']} in {len(self.tables['probabilities']['sentence'])} sentences"
+        return f"{self.settings['property']} in {counted(len(self.tables['probabilities']['sentence']), 'sentence')}"
 
     def examples(self) -> pd.DataFrame:
         """A row for each word, with the user's own columns."""
@@ -214,5 +214,5 @@ class Explanations(Result):
         return {
             "parts": draw_words(
                 means["part"], means["contribution"], axis, self.title, self.source, None, means["removal"]
-            )
+            ).update_xaxes(title="Part of the sentence")
         }

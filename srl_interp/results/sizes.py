@@ -45,7 +45,6 @@ def _traits(result: Result) -> dict[str, str]:
     traits = {
         "family": model.get("family") and (model["family"] if is_published(model) else f"local {model['family']}"),
         "revision": named_revision(model),
-        "protocol": settings["protocol"]["name"],
         "data": settings["data"]["name"],
         "labels": (labels := settings["data"].get("labels")) != _USUAL_LABELS.get(settings["protocol"]["name"])
         and labels,
@@ -70,12 +69,13 @@ def _groups(traits: Sequence[dict[str, str]]) -> list[str]:
 
 
 def draw_sizes(results: Sequence[Result]) -> list[go.Figure]:
-    """A figure for each kind of result that comes from models of at least two sizes."""
+    """A figure for each kind of result and protocol that comes from models of at least two sizes."""
     rows = pd.DataFrame(
         {
             "figure": figure,
             "series": series,
             "traits": _traits(result),
+            "protocol": result.settings["protocol"]["name"],
             "data": result.settings["data"]["name"],
             "model": result.source,
             "parameters": result.settings["model"]["parameters"],
@@ -87,7 +87,7 @@ def draw_sizes(results: Sequence[Result]) -> list[go.Figure]:
         if value is not None
     )
     return [
-        draw_by_size(part.assign(group=_groups(list(part["traits"]))), axis, title)
-        for (title, axis), part in (rows.groupby("figure", sort=False) if len(rows) else [])
+        draw_by_size(part.assign(group=_groups(list(part["traits"]))), axis, f"{title}, {protocol} protocol")
+        for ((title, axis), protocol), part in (rows.groupby(["figure", "protocol"], sort=False) if len(rows) else [])
         if part["parameters"].nunique() > 1
     ]

@@ -8,6 +8,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.sweep import draw_status
 
 from .base import Result
+from .wording import counted
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -25,7 +26,7 @@ class Sweep(Result):
 
     @property
     def title(self) -> str:
-        return f"Sweep of {len(self.tables['main']['cell'])} cells"
+        return f"Sweep of {counted(len(self.tables['main']['cell']), 'cell')}"
 
     @property
     def source(self) -> str:

@@ -39,3 +39,8 @@ def bracket(interval: Iterable[float | None] | None, digits: int = 1) -> str:
 def with_interval(value: float | None, low: float | None, high: float | None, digits: int = 1) -> str:
     """A signed figure and its interval."""
     return f"{signed(value, digits)} {bracket((low, high), digits)}"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 cell" and "2 cells"."""
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 import srl_interp as si
+from srl_interp.figures.narrow import narrow
 from srl_interp.results.loading import KINDS
 from srl_interp.results.sizes import draw_sizes
 from srl_interp.support.folders import RESULT_VERSION
@@ -153,7 +154,21 @@ def test_the_report_draws_every_figure_offline_and_shows_a_sentence_on_hover(res
         geometry.scroll_into_view_if_needed()
         geometry.locator(".scatterlayer .point").first.hover(force=True)
         assert "<img src=x" in geometry.locator(".hovertext").first.text_content(timeout=20_000)
+        page.set_viewport_size({"width": 400, "height": 800})
+        first = page.locator("figure").first
+        first.scroll_into_view_if_needed()
+        page.wait_for_function("own => own.querySelector('.plot').layout.font.size === 12", arg=first.element_handle())
+        assert first.evaluate("own => own.scrollWidth") <= 400
         assert page.locator("img").count() == 0 and not problems
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_narrow_figure_keeps_its_data_and_titles_in_panels_that_do_not_overlap(results, kind):
+    for figure in results[kind].figures().values():
+        small = narrow(figure, 480, 14)
+        edges = [edge for axis in small.select_yaxes() for edge in axis.domain[::-1]]
+        assert edges == sorted(edges, reverse=True) and {axis.domain for axis in small.select_xaxes()} == {(0, 1)}
+        assert all(axis.title.text for axis in small.select_xaxes()) and len(small.data) == len(figure.data)
 
 
 @needs_chromium
