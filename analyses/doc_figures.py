@@ -19,29 +19,26 @@ def targets_side_by_side() -> go.Figure:
     figure = make_subplots(1, len(MODELS), subplot_titles=list(MODELS.values()), horizontal_spacing=0.1)
     for column, model in enumerate(MODELS, 1):
         for index, (run, name) in enumerate(TARGETS.items()):
-            if not (path := RESULTS / f"{model}.crossed.{run}.json").exists():
-                continue
-            result = si.load_result(path)
+            result = si.load_result(RESULTS / f"{model}.crossed.{run}.json")
             role, language = result.log_prob, result.lm_loss
             figure.add_scatter(
                 x=[language.delta],
                 y=[-role.delta],
                 error_x={"array": [language.interval[1] - language.delta]},
                 error_y={"array": [role.interval[1] - role.delta]},
-                text=[f"  reads: {result.verdict.reads}"],
-                textposition="top right",
-                mode="markers+text",
+                mode="markers",
                 marker={"color": series_colour(index), "symbol": SYMBOLS[index], "size": 12},
                 cliponaxis=False,
-                name=name,
-                showlegend=column == 1,
+                name=f"{name}: {result.verdict.matter.answer}; role or position: {result.verdict.reads}",
+                legend=f"legend{column}",
                 row=1,
                 col=column,
             )
     figure.update_xaxes(title="Rise in language-model loss (nats a token)", rangemode="tozero", zerolinecolor=GREY)
     figure.update_yaxes(title="Loss for Agent (nats)", rangemode="tozero", zerolinecolor=GREY)
     finish(figure, "Three ways to remove the Agent", "QA-SRL dev, crossed protocol, 95% intervals")
-    return figure.update_layout(legend={"orientation": "h", "y": -0.25}, margin={"r": 110})
+    below = {"y": -0.28, "yanchor": "top", "xanchor": "left"}
+    return figure.update_layout(legend=below | {"x": 0}, legend2=below | {"x": 0.55}, height=520)
 
 
 def save(figure: go.Figure, name: str) -> None:
