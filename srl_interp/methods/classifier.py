@@ -29,7 +29,7 @@ from srl_interp.support.errors import DataError, ModelError
 from srl_interp.support.folders import is_finished
 from srl_interp.support.hashing import digest
 
-from .decomposition import Health, gradient_times_input, join_stacks, load_for_rule, run_decomposition
+from .decomposition import Health, gradient_times_input, gradients_of, join_stacks, load_for_rule, run_decomposition
 
 
 @torch.no_grad()
@@ -150,8 +150,10 @@ class Classifier:
             rows = load_result(runs[0]).to_frame("properties").to_dict("records") if runs else []
         return next((row for row in rows if (row["set"], row["property"]) == (voice, name)), None)
 
-    def integrated_gradients(self, asked: Asked, index: int, steps: int = 16) -> Float[np.ndarray, " position"]:
-        """Each token embedding's part in a property's logit, along the straight path from zeros."""
+    def integrated_gradients(
+        self, asked: Asked, indices: Sequence[int], steps: int = 16
+    ) -> Float[np.ndarray, "property position"]:
+        """Each token embedding's part in some properties' logits, along the straight path from zeros."""
         tokens, mask, pooling = self._collate([asked])
         shares = ((torch.arange(steps, device=mask.device) + 0.5) / steps)[:, None].repeat(1, len(asked))
         shares = shares.where(~torch.from_numpy(asked.sentence.special).to(mask.device), 1).requires_grad_()
@@ -161,8 +163,8 @@ class Classifier:
                 tokens.repeat(steps, 1), mask.repeat(steps, 1), hooks=hooks, layer=self.readout.layer
             )
             logits = contrast(self.readout(pool(checked(self.model, states, self.readout.layer), pooling)))
-            (gradient,) = torch.autograd.grad(logits[:, index].sum(), shares)
-        return gradient.mean(0).cpu().double().numpy()
+            gradients = gradients_of(logits[:, list(indices)], shares)
+        return gradients.mean(1).cpu().double().numpy()
 
     def _collate(self, asked: Sequence[Asked]) -> tuple[Tensor, Tensor, Tensor]:
         return collate(asked, self.model.tokenizer.padding, self.model.device)
@@ -192,15 +194,17 @@ class Classifier:
         rows = self.readout.decompose(pooled[:, -1].contiguous(), health.rule)
         return tuple(part.cpu().double().numpy() for part in unstack(rows))
 
-    def gradient_scores(self, asked: Asked, index: int, *, secant: bool) -> Float[np.ndarray, " position"]:
-        """Gradient × input of a property's logit. With `secant`, that is the rule's β for every token at once."""
+    def gradient_scores(
+        self, asked: Asked, indices: Sequence[int], *, secant: bool
+    ) -> Float[np.ndarray, "property position"]:
+        """Gradient × input of some properties' logits. With `secant`, that is the rule's β for every token at once."""
         tokens, mask, pooling = self._collate([asked])
 
         def score(states: Tensor) -> Tensor:
-            return contrast(self.readout(pool(states, pooling), secant=secant))[:, index]
+            return contrast(self.readout(pool(states, pooling), secant=secant))[:, list(indices)]
 
         scores = gradient_times_input(self.model, tokens, mask, self.readout.layer, score, secant=secant)
-        return scores[0].cpu().double().numpy()
+        return scores[:, 0].cpu().double().numpy()
 
     def word_scores(
         self, asked: Asked, words: Bool[np.ndarray, "word position"], indices: Sequence[int], health: Health
@@ -209,11 +213,10 @@ class Classifier:
         additive = health.rule == "secant"
         # There, one stacked pass over all the words gives δ and the checks, and one backward pass gives each word.
         z, delta, beta, _ = self.decompose([asked], [np.asarray(words.any(0))[None] if additive else words], health)
-        scores = np.stack(
-            [
-                words @ self.gradient_scores(asked, index, secant=True) if additive else contrast(beta)[:, 0, index]
-                for index in indices
-            ]
+        scores = (
+            self.gradient_scores(asked, indices, secant=True) @ words.T
+            if additive
+            else contrast(beta)[:, 0, list(indices)].T
         )
         return scores, z[0], delta[0]
 

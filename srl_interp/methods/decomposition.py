@@ -130,10 +130,15 @@ def join_stacks(stacks: Sequence[Tensor]) -> Tensor:
     )
 
 
+def gradients_of(scores: Float[Tensor, "batch score"], leaf: Tensor) -> Float[Tensor, "score ..."]:
+    """Each score's gradient, from the one forward pass that made them all."""
+    return torch.stack([torch.autograd.grad(own, leaf, retain_graph=True)[0] for own in scores.sum(0)])
+
+
 def gradient_times_input(
     model: Model, tokens: Tokens, mask: Mask, layer: int, score: Callable[[States], Tensor], *, secant: bool
-) -> Float[Tensor, "batch position"]:
-    """Each token's embedding times the gradient of `score`: the plain baseline, or with `secant` that rule's β.
+) -> Float[Tensor, "score batch position"]:
+    """Each token's embedding times the gradient of each score: the plain baseline, or with `secant` that rule's β.
 
     The rule's input includes the position's embedding. The baseline's does not: RoBERTa's first norm ignores the scale
     of the sum, which would make the product zero.
@@ -153,5 +158,5 @@ def gradient_times_input(
     with torch.enable_grad():
         state = model.run(tokens, mask, hooks=hooks, layer=layer)
         state = apply_linearised(kept[1], norm) if norm else state
-        (gradient,) = torch.autograd.grad(score(checked(model, state, layer)).sum(), kept[0])
+        gradient = gradients_of(score(checked(model, state, layer)), kept[0])
     return (gradient * (kept[0] if secant else wiring.embed(tokens)).detach()).sum(-1)

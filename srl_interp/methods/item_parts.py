@@ -14,7 +14,7 @@ from srl_interp.support.hashing import generator
 from srl_interp.support.progress import progress
 
 from .classifier import Classifier
-from .coalitions import DRAWS, Donors, Masks, group_values, stand_ins
+from .coalitions import Donors, Masks, group_values, stand_ins
 from .decomposition import Health
 
 DONOR_ITEMS = 1500
@@ -59,13 +59,14 @@ def shapley_parts(
     asked: Sequence[Asked],
     groups: Sequence[Masks],
     same_animacy: bool,
+    draws: int,
     seed: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's value and that of all the others, as [group, item, property, class]; and the logits."""
     donors, found = rated_donors(classifier, ratings, same_animacy, seed), []
     for item, one, own in progress("Running coalitions", list(zip(items, asked, groups, strict=True))):
         random = generator("shapley", seed, item.sentence, item.argument)
-        absent = stand_ins(classifier.model, donors, one, own, donor_kind(item, same_animacy), random, DRAWS)
+        absent = stand_ins(classifier.model, donors, one, own, donor_kind(item, same_animacy), random, draws)
         found.append(group_values(classifier, one, own, absent))
     values = np.stack([own[0] for own in found], 1)
     return values, values.sum(0) - values, np.stack([own[1] for own in found])

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.figures.contributions import draw_agreement, draw_evidence, draw_faithfulness
+from srl_interp.figures.contributions import (
+    draw_agreement,
+    draw_claims,
+    draw_evidence,
+    draw_faithfulness,
+    draw_parts_by_layer,
+)
 
 from .base import Result
 from .decomposition import health_line
@@ -14,6 +20,7 @@ from .wording import bracket, signed
 
 CEILING = "replacing the word"
 KINDS = ("proto-agent", "proto-patient")
+_CLAIMS = dict(zip(KINDS, ("agenthood comes from the argument", "patienthood comes from the verb"), strict=True))
 _AXES = {
     "per token": "β per token (logits)",
     "ratio": "β / (n (β + γ)) (ratio)",
@@ -67,8 +74,9 @@ class Contributions(Result):
     the predicate, and "examples" has each item's net scores per token. Agents are the subjects of actives and the "by"
     phrases of generated passives; patients are direct objects and the subjects of passives.
 
-    "parts" adds the other arguments and the modifiers (under `shapley`, the rest), "animacy" compares argument and
-    verb within animate and inanimate arguments, and "layers" has each part's ‖β‖ / ‖z‖ at each layer.
+    "parts" adds the other arguments and the modifiers (under `shapley`, the rest), and "layers" has each part's
+    ‖β‖ / ‖z‖ at each layer. "claims" judges the paper's two claims by each part's separation: how many more logits it
+    gives a property where the raters found it than where they did not, with the argument's animacy free or fixed.
     """
 
     kind = "contributions"
@@ -84,8 +92,19 @@ class Contributions(Result):
         return self.to_frame("origin")
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
-        titles = {"parts": "Each part's whole contribution (logits)", "animacy": "Its size, with animacy held fixed"}
+        titles = {"claims": "Each part's separation (logits)", "parts": "Each part's whole contribution (logits)"}
         return {title: self.to_frame(name) for name, title in titles.items() if name in self.tables}
+
+    def _claims(self) -> list[str]:
+        if "claims" not in self.tables:
+            return []
+        return [
+            f"With animacy held fixed, the claim that {_CLAIMS[row.properties]} "
+            f"{row.claim.replace('undecided', 'is undecided')}: the argument separates the raters' yes from their no "
+            f"by {row.argument:.2f} logits and the verb by {row.predicate:.2f}, a difference of "
+            f"{signed(row.difference, 2)} {bracket((row.low, row.high), 2)}."
+            for row in self.to_frame("claims").query("animacy == 'fixed'").itertuples()
+        ]
 
     def findings(self) -> list[str]:
         rows = self.to_frame("origin")
@@ -95,19 +114,25 @@ class Contributions(Result):
             f"{bracket((row.low, row.high), 3)}."
             for row in rows[rows["measure"] == "positive evidence"].itertuples()
         ]
+        if self.settings["rule"] == "shapley":  # values against like items average zero, so this measure says little
+            lines = []
         note = "Intervals are 95%, over sentences; those above and in the table are corrected for their number."
-        return [*lines, note, health_line(self.settings["rule"], self.completeness_error, self.growth)]
+        return [*self._claims(), *lines, note, health_line(self.settings["rule"], self.completeness_error, self.growth)]
 
     def figures(self) -> dict[str, go.Figure]:
         rows = self.to_frame().astype({"mean": float, "low": float, "high": float})
         rows = rows[rows["properties"].isin(KINDS) & (rows["evidence"] != "net")]
         sources = {"ratio": f"{self.source} · the ratio loses the sign of β, so read only its size"}
-        return {
+        figures = {
             score.replace(" ", "_"): draw_evidence(
                 rows[rows["score"] == score], axis, self.title, sources.get(score, self.source)
             )
             for score, axis in _AXES.items()
         }
+        for name, draw in (("claims", draw_claims), ("layers", draw_parts_by_layer)):
+            if name in self.tables:
+                figures[name] = draw(self.to_frame(name), self.title, self.source)
+        return dict(sorted(figures.items(), key=lambda own: own[0] != "claims" or self.settings["rule"] != "shapley"))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

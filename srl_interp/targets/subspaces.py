@@ -94,7 +94,7 @@ class SubspaceTarget(Target):
     Attributes:
         layer: Where to erase. By default, at the layer below the readout at which that costs the role most.
         erasers: Layer → eraser. It is empty until one is fitted.
-        fitted: The erasers of every layer that a ranking tried.
+        fitted: The erasers of every layer that `rank` tried, kept so that `holding` need not fit them again.
     """
 
     noun, kind = "directions", "subspace"

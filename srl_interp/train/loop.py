@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,8 +73,12 @@ class _Trainer:
         self.peers, self.device = processes(), training_device(schedule.device)
         self.task, self.schedule, self.run = task.to(self.device), schedule, run
         self.weights = {name: weight for name, weight in task.named_parameters() if weight.requires_grad}
+        groups = [
+            {"params": [self.weights[name] for name in names], "pace": pace}
+            for pace, names in groupby(self.weights, task.pace)
+        ]
         self.adam = torch.optim.AdamW(
-            self.weights.values(), schedule.learning_rate, weight_decay=0.01, fused=self.device.type != "mps"
+            groups, schedule.learning_rate, weight_decay=0.01, fused=self.device.type != "mps"
         )
         self.history, self.best = History(), dict[str, Tensor]()
         stored = self._restore()
@@ -179,7 +184,7 @@ class _Trainer:
         if not self.scaler.is_enabled():  # under fp16 the scaler skips steps whose gradients overflow
             total += 0 * norm
         for group in self.adam.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["pace"]
         self.scaler.step(self.adam)
         self.scaler.update()
         self.adam.zero_grad()

@@ -35,12 +35,30 @@ class ProtoTask(Task):
     """`asked` and `items` hold the training items, then the held-out ones, then any others to predict."""
 
     tunes_thresholds = False
+    head_pace = 1.0
 
     def __init__(
         self, head: PropertyReadout, asked: Sequence[Asked], items: Sequence[Item], train: int, held: int
     ) -> None:
         super().__init__()
         self.head, self.asked, self.targets, self.sizes = head, asked, class_shares(items), (train, held)
+        self.class_weights = torch.ones(self.targets.shape[1:])
+
+    @torch.no_grad()
+    def weight_classes(self) -> None:
+        """Weight a property's positive and other ratings by one over the root of their share of the training items.
+
+        The head's bias starts at the classes' shares, so that the model's first steps are not spent on learning them.
+        """
+        counts = self.targets[: self.sizes[0]].sum(0) + 1
+        shares = counts / counts.sum(-1, keepdim=True)
+        weights = torch.stack([1 - shares[:, 2], 1 - shares[:, 2], shares[:, 2]], -1).rsqrt()
+        self.class_weights = weights / (weights * shares).sum(-1, keepdim=True)
+        if self.head.out.bias is not None:
+            self.head.out.bias.copy_(shares.log().flatten())
+
+    def pace(self, name: str) -> float:
+        return self.head_pace if name.startswith("head.") else 1
 
     def logits(self, rows: Rows) -> Logits:
         raise NotImplementedError
@@ -49,7 +67,10 @@ class ProtoTask(Task):
         return bucketed_batches([len(one) for one in self.asked[: self.sizes[0]]], size, seed, epoch)
 
     def forward(self, rows: Rows) -> Float[Tensor, ""]:
-        return -(self.logits(rows).float().log_softmax(-1) * self.targets[rows].to(self.device)).sum(-1).mean(-1).sum()
+        # Weights raise a class's best logit by their log. With that added here, the head's own stay calibrated.
+        weights = self.class_weights.to(self.device)
+        log_probs = (self.logits(rows).float() + weights.log()).log_softmax(-1)
+        return -(log_probs * weights * self.targets[rows].to(self.device)).sum(-1).mean(-1).sum()
 
     def batches_between(self, start: int, end: int) -> list[Rows]:
         return [start + rows for rows in evaluation_batches([len(one) for one in self.asked[start:end]])]

@@ -18,6 +18,12 @@ Rows = Int[np.ndarray, " row"]
 EVALUATION_TOKENS = 2048
 
 
+def check_rate(name: str, value: Any) -> float:
+    if not isinstance(value, int | float) or not 0 < value < float("inf"):
+        raise OptionError(f"{name} must be a positive number, not {value!r}.")
+    return value
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     """AdamW (0.9, 0.999) with weight decay 0.01 and the gradient norm clipped at 1.
@@ -58,8 +64,7 @@ class Schedule:
             check_count("checkpoints, unless it is 'log',", self.checkpoints, 0)
         if self.precision is not None:
             check_choice("precision", self.precision, ("no", "fp16", "bf16"))
-        if not isinstance(self.learning_rate, int | float) or not 0 < self.learning_rate < float("inf"):
-            raise OptionError(f"learning_rate must be a positive number, not {self.learning_rate!r}.")
+        check_rate("learning_rate", self.learning_rate)
 
     def identity(self) -> dict[str, Any]:
         """What may not change when a run resumes. Accumulation may, for a run that ran out of memory."""
@@ -87,6 +92,10 @@ class Task(torch.nn.Module):
     def forward(self, rows: Rows) -> Float[Tensor, ""]:
         """The summed loss."""
         raise NotImplementedError
+
+    def pace(self, name: str) -> float:
+        """The multiple of the schedule's rate at which the parameter of this name learns."""
+        return 1
 
     def held_out(self) -> Sequence[Rows]:
         """The batches that `measure` takes."""

@@ -73,7 +73,9 @@ def test_a_later_token_leaves_earlier_parts_alone_even_with_huge_scores(name):
 def test_secant_equals_the_gradient_oracle(family):
     model, direction = double(family), torch.randn(tiny.WIDTH, generator=torch.Generator().manual_seed(0)).double()
     tokens, mask = pad([IDS], model.tokenizer.padding)
-    oracle = gradient_times_input(model, tokens, mask, model.n_layers, lambda s: s[:, -1] @ direction, secant=True)
+    oracle = gradient_times_input(
+        model, tokens, mask, model.n_layers, lambda s: s[:, -1] @ direction[:, None], secant=True
+    )[0]
     _, _, beta, _ = parts(model, [{position} for position in range(len(IDS))], "secant")
     torch.testing.assert_close(beta[:, -1, -1] @ direction, oracle[0], atol=1e-6, rtol=0)
 

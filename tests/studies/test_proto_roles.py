@@ -1,5 +1,6 @@
 import itertools
 import shutil
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,15 +12,17 @@ import sklearn.metrics
 import torch
 
 import srl_interp as si
-from srl_interp.data.ratings import PROPERTIES
+from srl_interp.data.ratings import PROPERTIES, PROTO_PATIENT
+from srl_interp.methods.claims import judge_claims
 from srl_interp.methods.classifier import Classifier, ask_items
 from srl_interp.methods.decomposition import Health
 from srl_interp.models.names import SHORT_NAMES
 from srl_interp.models.plain import load_plain
-from srl_interp.readouts.properties import collate, contrast, pool
+from srl_interp.readouts.properties import PropertyReadout, collate, contrast, pool
+from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.stats.shapley import all_coalitions, exact_values, growing_coalitions, sampled_values
 from srl_interp.stats.thresholds import choose_thresholds
-from srl_interp.train.property_tasks import class_shares
+from srl_interp.train.property_tasks import FrozenTask, class_shares
 from tests import ratings, tiny
 
 SENTENCE = "The doctor praised the pilot"
@@ -162,7 +165,7 @@ def test_gradient_times_input_is_the_slope_of_removing_a_token(family, trained):
     )
     word = asked.sentence.positions([(4, 10)])
     intact, nudged = contrast(classifier.without_words(asked, np.stack([0.0 * word, 1e-4 * word])))[:, index]
-    slope = classifier.gradient_scores(asked, index, secant=False)[word].sum()
+    slope = classifier.gradient_scores(asked, [index], secant=False)[0, word].sum()
     assert slope == pytest.approx(float(intact - nudged) / 1e-4, rel=0.05) and abs(slope) > 1e-4
 
 
@@ -234,7 +237,55 @@ def test_shapley_contributions_cover_four_groups_and_hold_animacy_fixed(trained,
     result = si.contributions(trained("gpt2", "frozen"), data=data, rule="shapley", same_animacy=True, limit=20)
     parts = result.to_frame("parts").query("properties == 'proto-agent'").set_index("part")["size"]
     assert parts.idxmax() == "argument" and "Shapley" in str(result)
-    assert result.to_frame("animacy")["n"].sum() == len(result.examples())
+    assert result.to_frame("claims")[["animacy", "claim"]].values.tolist() == [["fixed", "holds"]]
+    with pytest.raises(si.SrlInterpError, match="apply to rule='shapley'"):
+        si.contributions(trained("gpt2", "frozen"), data=data, same_animacy=True)
+
+
+def test_an_argument_that_only_tells_animacy_loses_to_the_verb_once_that_is_fixed(data):
+    draw, sentient = np.random.default_rng(0), PROPERTIES.index("sentient")
+    animate = draw.random(400) < 0.5
+    labels = draw.random((400, 10)) < np.where(animate, 0.8, 0.2)[:, None]
+    labels[:, sentient] = animate
+    items = [replace(data.items[0], ratings=tuple((1 + 4 * int(own),) for own in row)) for row in labels]
+    noise = draw.normal(size=(2, 400, 10))
+    parts = {"argument": 4 * animate[:, None] + noise[0], "predicate": labels + noise[1]}
+    rows = pd.DataFrame(judge_claims(items, parts, Bootstrap(range(400), 0)))
+    assert list(rows["claim"]) == ["holds", "fails", "fails", "holds"]
+    # Least squares, with an intercept for each property and animacy.
+    columns = [PROPERTIES.index(name) for name in PROTO_PATIENT]
+    intercepts = np.eye(6)[(3 * animate[:, None] + np.arange(3)).ravel()]
+    design = np.column_stack([labels[:, columns].ravel(), intercepts])
+    slope = np.linalg.lstsq(design, parts["predicate"][:, columns].ravel(), rcond=None)[0][0]
+    assert rows["predicate"].iloc[-1] == pytest.approx(slope)
+
+
+def test_class_weights_leave_the_probabilities_calibrated(data):
+    """With nothing to go by, the best probability is the share of positives, however the classes are weighted."""
+    items = data.split("train")
+    task = FrozenTask(PropertyReadout(1, 1, True), items, items, len(items), 0).attach(torch.zeros(len(items), 2))
+    task.weight_classes()
+    index, rows = PROPERTIES.index("instigation"), np.arange(len(items))
+    torch.nn.init.zeros_(task.head.out.bias)
+    adam = torch.optim.Adam(task.parameters(), 0.1)
+    for _ in range(300):
+        adam.zero_grad()
+        task(rows).backward()
+        adam.step()
+    share = float(task.targets[:, index, 2].mean())
+    assert task.class_weights[index, 2] > 1.5 * task.class_weights[index, 0]
+    assert task.logits(rows).softmax(-1)[0, index, 2].item() == pytest.approx(share, abs=0.01)
+
+
+def test_the_head_learns_at_its_own_rate(folder, data):
+    """Adam's first step moves each weight by its rate."""
+    rates = {"learning_rate": 1e-5, "head_learning_rate": 1e-2, "warmup_steps": 1}
+    run = si.train_proto_roles(folder, data=data, max_steps=1, limit=20, **rates)
+    before, after = (load_plain(source).module.transformer.ln_f.weight for source in (folder, run))
+    assert Classifier.open(run, None, "stable").readout.out.weight.abs().max() == pytest.approx(1e-2, rel=0.01)
+    assert (before - after).abs().max() <= 1e-5
+    with pytest.raises(si.SrlInterpError, match="head_learning_rate must be a positive number"):
+        si.train_proto_roles(folder, data=data, head_learning_rate=-1)
 
 
 def test_integrated_gradients_add_up_to_the_change_from_zeros(trained):
@@ -244,7 +295,9 @@ def test_integrated_gradients_add_up_to_the_change_from_zeros(trained):
         classifier.without_words(asked, np.stack([asked.sentence.special & False, ~asked.sentence.special]))
     )[:, 3]
     words = ~asked.sentence.special
-    assert classifier.integrated_gradients(asked, 3, 200)[words].sum() == pytest.approx(float(intact - empty), rel=0.02)
+    assert classifier.integrated_gradients(asked, [0, 3], 200)[1, words].sum() == pytest.approx(
+        float(intact - empty), rel=0.02
+    )
 
 
 def test_an_explanation_warns_when_removal_disagrees(trained, monkeypatch):

@@ -25,7 +25,7 @@ from srl_interp.support.errors import OptionError, check_choice, check_count, sk
 from srl_interp.support.files import PathLike
 from srl_interp.train.loop import Outcome, train
 from srl_interp.train.property_tasks import FrozenTask, MarkedTask, ProtoTask
-from srl_interp.train.tasks import Schedule
+from srl_interp.train.tasks import Schedule, check_rate
 
 # Epochs, batch size and learning rate. The frozen rate had the least dev loss of 3e-4, 1e-3 and 3e-3.
 _DEFAULTS = {"full": (5, 16, 2e-5), "frozen": (20, 64, 1e-3)}
@@ -51,9 +51,11 @@ def train_proto_roles(
     upper_layers: int | None = None,
     layer: int | None = None,
     thresholds: Thresholds = "dev",
+    class_weights: bool = False,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    head_learning_rate: float | None = None,
     warmup_steps: int = 50,
     max_steps: int | None = None,
     accumulation: int = 1,
@@ -81,9 +83,11 @@ def train_proto_roles(
         layer: In "frozen", the layer read; two thirds of the depth by default.
         thresholds: When a property is predicted. "dev" chooses a threshold for each on the dev split, so that rare ones
             are predicted too. "argmax" is the authors' rule: when its high class is the likeliest.
+        class_weights: Give the rarer answer for each property more weight in the loss, so that a short run learns it.
         epochs: By default 5, or 20 when frozen. The rate falls linearly to zero over them.
         batch_size: Examples a step, over all processes and accumulation steps together.
         learning_rate: AdamW's learning rate.
+        head_learning_rate: The head's own rate, if it is to differ. The head starts untrained, so it can bear more.
         warmup_steps: Steps over which the learning rate rises from zero.
         max_steps: Stop after this many steps.
         accumulation: Parts into which each process cuts its share of a batch, to save memory.
@@ -121,6 +125,9 @@ def train_proto_roles(
         device=device,
         save_every=save_every,
     )
+    head_pace = 1.0
+    if head_learning_rate is not None:
+        head_pace = check_rate("head_learning_rate", head_learning_rate) / schedule.learning_rate
     reader: Any = (
         load_plain(model, tokenizer=tokenizer)
         if mode == "full"
@@ -144,8 +151,11 @@ def train_proto_roles(
         "data": ratings.describe(),
         "split": "test",
         **{"mode": mode, "upper_layers": upper_layers, "layer": readout.layer, "limit": limit},
-        **({} if thresholds == "dev" else {"thresholds": thresholds}),  # so that a run from before the option resumes
     }
+    # Recorded only where they are not the defaults, so that a run of the first release resumes.
+    settings |= {"thresholds": thresholds} if thresholds != "dev" else {}
+    settings |= {"class_weights": True} if class_weights else {}
+    settings |= {"head_learning_rate": head_learning_rate} if head_learning_rate else {}
     run = open_run(out, "train_proto_roles", settings, schedule)
     run.check()
     splits = [ratings.split(name, limit, seed) for name in SPLITS]
@@ -153,7 +163,9 @@ def train_proto_roles(
     items, asked = [i for own, _ in parts for i in own], [one for _, own in parts for one in own]
     shape = readout, asked, items, len(parts[0][0]), len(parts[1][0])
     task: ProtoTask = MarkedTask(*shape).attach(reader, upper_layers) if mode == "full" else FrozenTask(*shape)
-    task.tunes_thresholds = thresholds == "dev"
+    task.tunes_thresholds, task.head_pace = thresholds == "dev", head_pace
+    if class_weights:
+        task.weight_classes()
     if isinstance(task, FrozenTask) and not run.result.exists():
         task.attach(pooled_features(reader, asked, readout.layer))
 

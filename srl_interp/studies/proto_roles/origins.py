@@ -11,10 +11,11 @@ from srl_interp.data.examples import find_split
 from srl_interp.data.rating_corpus import load_ratings
 from srl_interp.data.ratings import PROPERTIES, PROTO_AGENT, PROTO_PATIENT, Item
 from srl_interp.engine.encoding import TOO_LONG
+from srl_interp.methods.claims import judge_claims
 from srl_interp.methods.classifier import Classifier, ask_items
-from srl_interp.methods.coalitions import GROUPS, group_masks
+from srl_interp.methods.coalitions import DRAWS, GROUPS, group_masks
 from srl_interp.methods.decomposition import Health
-from srl_interp.methods.item_parts import decomposed_parts, is_animate, other_arguments, shapley_parts
+from srl_interp.methods.item_parts import decomposed_parts, other_arguments, shapley_parts
 from srl_interp.methods.rows import item_row
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Split, Subset, WordRule
@@ -25,7 +26,7 @@ from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.stats.contributions import SCORES, evidence
 from srl_interp.studies.setup import versions
-from srl_interp.support.errors import caveats, check_choice, skip_warnings
+from srl_interp.support.errors import OptionError, caveats, check_choice, check_count, skip_warnings
 from srl_interp.support.files import PathLike
 
 PARTS = ("argument", "predicate")
@@ -43,6 +44,7 @@ def contributions(
     rule: WordRule = "stable",
     modifiers: bool = False,
     same_animacy: bool = False,
+    draws: int = DRAWS,
     head: Any = None,
     data: DataSource = "spr2",
     treebank: PathLike | None = None,
@@ -62,6 +64,7 @@ def contributions(
             groups of words replaced by those of other items.
         modifiers: Put the whole argument in focus. By default, as with the authors, its modifiers are left out.
         same_animacy: Under shapley, replace an argument only by one that is as animate, by the raters' sentience.
+        draws: Under shapley, the replacements that each item's values are averaged over. Each costs 16 passes.
         head: A frozen-backbone run of `train_proto_roles`, in place of the bundled head.
         data: spr2, spr1, spr1+spr2, a folder of V2 ratings, or what `load_ratings` returned.
         treebank: The Penn Treebank's `wsj` folder, which the V1 ratings point into.
@@ -81,6 +84,9 @@ def contributions(
         ['proto-agent', 'proto-patient']
     """
     check_choice("rule", rule, get_args(WordRule))
+    check_count("draws", draws)
+    if rule != "shapley" and (same_animacy or draws != DRAWS):
+        raise OptionError("same_animacy= and draws= apply to rule='shapley', which replaces words.")
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
     wanted, classifier = ratings.split(split, limit, seed), Classifier.open(model, head, rule, device, dtype)
     items, asked = ask_items(classifier.model, classifier.readout, wanted)
@@ -92,7 +98,7 @@ def contributions(
     ]
     if rule == "shapley":
         names, focus, layers = GROUPS, groups, []
-        beta, gamma, logits = shapley_parts(classifier, ratings, items, asked, groups, same_animacy, seed)
+        beta, gamma, logits = shapley_parts(classifier, ratings, items, asked, groups, same_animacy, draws, seed)
         health = Health(rule, False, *np.zeros((2, len(items))))
     else:
         cores = [
@@ -128,6 +134,8 @@ def contributions(
     beta, gamma, tokens = beta[:2, health.sound], gamma[:2, health.sound], sizes[:2]
     scores = {name: evidence(name, beta, gamma, tokens) for name in SCORES}
     bootstrap, net = Bootstrap([item.sentence_id for item in items], seed), scores["per token"]["net"]
+    animacy = ("fixed",) if same_animacy else ("free", "fixed")
+    claims = list(judge_claims(items, dict(zip(names, totals, strict=True)), bootstrap, animacy))
     examples = (
         item_row(item)
         | {"part": part, "tokens": tokens[side, index, 0], "growth": growth}
@@ -140,7 +148,7 @@ def contributions(
         "split": find_split(split),
         "rule": rule,
         "modifiers": modifiers,
-        "same_animacy": same_animacy,
+        **({"same_animacy": same_animacy, "draws": draws} if rule == "shapley" else {}),
     }
     return Contributions(
         completeness_error=health.error,
@@ -151,7 +159,7 @@ def contributions(
             "main": tabulate(_cells(items, scores, bootstrap)),
             "origin": tabulate(_origins(items, scores["per token"], tokens, bootstrap)),
             "parts": tabulate(_parts(names, totals, sizes, bootstrap)),
-            "animacy": tabulate(_by_animacy(items, totals, bootstrap)),
+            **({"claims": tabulate(claims)} if claims else {}),
             **({"layers": tabulate(layers)} if layers else {}),
             "examples": tabulate(examples),
         },
@@ -168,17 +176,6 @@ def _parts(
             low, high = bootstrap.interval(magnitude, among)
             place = {"properties": kind, "part": name, "n": among.sum(), "net": own[among].mean()}
             yield place | {"size": magnitude[among].mean(), "low": low, "high": high}
-
-
-def _by_animacy(items: Sequence[Item], totals: np.ndarray, bootstrap: Bootstrap) -> Iterator[dict[str, Any]]:
-    """The size of the argument's whole contribution less the verb's, among animate and among inanimate arguments."""
-    animate = np.array([is_animate(item) for item in items])
-    for kind, (name, among) in product(KINDS, (("animate", animate), ("inanimate", ~animate))):
-        if among.any():
-            argument, predicate = np.abs(totals[:2, :, _GROUPS[kind]]).mean(-1)
-            low, high = bootstrap.interval(argument - predicate, among, comparisons=2 * len(KINDS))
-            sides = {"argument": argument[among].mean(), "predicate": predicate[among].mean(), "low": low, "high": high}
-            yield {"properties": kind, "items": name, "n": among.sum(), **sides, "answer": _answer(low, high)}
 
 
 def _answer(low: float, high: float) -> str:

@@ -47,9 +47,9 @@ def _measured_rankings(
     alone = np.vstack([np.ones(len(words), bool), ~np.eye(len(words), dtype=bool)])
     replaced = contrast(run_coalitions(base, asked, words, [alone] * DRAWS, absent[:DRAWS]).mean(0))
     return {
-        "gradient × input": np.stack([words @ base.gradient_scores(asked, index, secant=False) for index in indices]),
+        "gradient × input": base.gradient_scores(asked, indices, secant=False) @ words.T,
         "random": np.tile(chance, (len(indices), 1)),
-        "integrated gradients": np.stack([words @ base.integrated_gradients(asked, index, 8) for index in indices]),
+        "integrated gradients": base.integrated_gradients(asked, indices, 8) @ words.T,
         CEILING: (replaced[0] - replaced[1:]).T[list(indices)],
     }
 
