@@ -1,6 +1,7 @@
 """`faithfulness`: does a rule's ranking of words predict what removing them does?"""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, cast, get_args
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from srl_interp.data.examples import find_split
-from srl_interp.data.rating_corpus import load_ratings
+from srl_interp.data.rating_corpus import Ratings, load_ratings
 from srl_interp.data.ratings import PROPERTIES, find_property
 from srl_interp.engine.encoding import TOO_LONG
 from srl_interp.hooks.rules import RULES
@@ -26,7 +27,7 @@ from srl_interp.results.tables import tabulate
 from srl_interp.stats.agreement import rank_agreement
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.studies.setup import versions
-from srl_interp.support.errors import DataError, caveats, check_choice
+from srl_interp.support.errors import DataError, caveats, check_choice, check_count
 from srl_interp.support.files import PathLike
 from srl_interp.support.hashing import generator
 from srl_interp.support.progress import progress
@@ -80,6 +81,14 @@ def _judge(
             }
 
 
+def _short(ratings: Ratings, max_words: int | None) -> Ratings:
+    if max_words is None:
+        return ratings
+    check_count("max_words", max_words)
+    items = tuple(item for item in ratings.items if len(item.sentence.split()) <= max_words)
+    return replace(ratings, name=f"{ratings.name}, in sentences of at most {max_words} words,", items=items)
+
+
 def _summarise(rows: pd.DataFrame, seed: int) -> dict[str, Any]:
     low, high = Bootstrap(list(rows["sentence_id"]), seed).interval(rows["spearman"].to_numpy())
     means = {name: rows[name].mean() for name in ("top_word", "comprehensiveness", "sufficiency")}
@@ -99,6 +108,7 @@ def faithfulness(
     passives: bool = True,
     split: Split = "test",
     limit: int | None = 100,
+    max_words: int | None = None,
     seed: int = 42,
     device: str | None = None,
     dtype: str | None = None,
@@ -118,6 +128,7 @@ def faithfulness(
         passives: Add a passive for each V2 item whose clause has one.
         split: The split whose items are ranked.
         limit: Sample about this many examples for each job, such as fitting or scoring.
+        max_words: Take only sentences of at most this many words. An item's cost grows with the square of its length.
         seed: Fixes everything that is drawn at random.
         device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
         dtype: float32 by default; or bfloat16, float16 or float64.
@@ -134,7 +145,10 @@ def faithfulness(
     for rule in rules:
         check_choice("rule", rule, get_args(WordRule))
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
-    wanted, base = ratings.split(split, limit, seed), Classifier.open(model, head, "stable", device, dtype)
+    wanted, base = (
+        _short(ratings, max_words).split(split, limit, seed),
+        Classifier.open(model, head, "stable", device, dtype),
+    )
     wider = "paper" if dtype is None else None  # that rule has a dtype of its own
     classifiers = {rule: Classifier.open(model, head, rule, device) if rule == wider else base for rule in rules}
     checks: dict[str, list[tuple[list[int], Health]]] = {rule: [] for rule in rules if rule != "shapley"}
@@ -178,6 +192,7 @@ def faithfulness(
         "split": find_split(split),
         "property": ",".join(PROPERTIES[index] for index in indices),
         "rules": rules,
+        "max_words": max_words,
     }
     widened = any(own.model.dtype != base.model.dtype for own in classifiers.values())
     options["dtype"] = None if widened else str(base.model.dtype).removeprefix("torch.")
