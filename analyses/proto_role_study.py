@@ -1,4 +1,4 @@
-"""The second paper at a size for two CPU cores: Table 1, Figure 2 under both rules, and the faithfulness check.
+"""The second paper at a size for two CPU cores: Table 1, Figure 2, its two claims by intervention, and faithfulness.
 
 Give names or patterns, such as 'gpt2.*', to make only those.
 """
@@ -9,16 +9,23 @@ from common import make
 
 import srl_interp as si
 
+PROPERTIES = "instigation,volition,change_of_state"
+# float32 is twice as fast as the authors' float64, and each result records how well its parts add up.
+RATINGS = {"data": "spr2", "dtype": "float32"}
+SHORT_DEV = {"split": "dev", "max_words": 13, "limit": None, "property": PROPERTIES, **RATINGS}
+
 RUNS = {}
 for model in ("roberta-base", "gpt2"):
     tuned = f"runs/proto-roles/{model}"
     RUNS[f"{model}.proto-roles"] = partial(si.run_recipe, f"training/proto-roles-{model}-cpu.toml")
-    for rule in ("stable", "paper"):
-        # float32 is twice as fast as the authors' float64, and each result records how well its parts add up.
-        RUNS[f"{model}.contributions.{rule}"] = partial(
-            si.contributions, tuned, data="spr2", rule=rule, dtype="float32"
-        )
-    RUNS[f"{model}.faithfulness"] = partial(si.faithfulness, tuned, data="spr2", limit=40, dtype="float32")
-RUNS["gpt2.faithfulness.bundled"] = partial(si.faithfulness, "gpt2", data="spr2", limit=40, dtype="float32")
+    for rule in ("anchored", "paper"):
+        limit = 150 if (model, rule) == ("roberta-base", "paper") else None  # enough to show that it diverges
+        RUNS[f"{model}.contributions.{rule}"] = partial(si.contributions, tuned, rule=rule, limit=limit, **RATINGS)
+    # A separation is not biased by the draws' noise, so more items serve it better than more draws.
+    RUNS[f"{model}.contributions.shapley"] = partial(
+        si.contributions, tuned, rule="shapley", same_animacy=True, draws=1, **RATINGS
+    )
+    RUNS[f"{model}.faithfulness"] = partial(si.faithfulness, tuned, **SHORT_DEV)
+    RUNS[f"{model}.faithfulness.bundled"] = partial(si.faithfulness, model, **SHORT_DEV)
 
 make(RUNS)

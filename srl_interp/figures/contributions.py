@@ -129,12 +129,16 @@ def draw_parts_by_layer(rows: pd.DataFrame, title: str, source: str) -> go.Figur
 
 
 def draw_faithfulness(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
-    figure = go.Figure()
+    figure, rows = go.Figure(), rows.sort_values("spearman")
     figure.add_bar(
-        x=rows["method"], y=rows["spearman"], error_y=error_bars(rows, "spearman"), marker_color=series_colour(7)
+        y=rows["method"],
+        x=rows["spearman"],
+        error_x=error_bars(rows, "spearman"),
+        marker_color=series_colour(7),
+        orientation="h",
     )
-    figure.update_xaxes(title="Ranking of words")
-    figure.update_yaxes(title="Agreement with removal (Spearman ρ)")
+    figure.update_yaxes(title="Ranking of words")
+    figure.update_xaxes(title="Agreement with removal (Spearman ρ)")
     return finish(figure, title, source)
 
 

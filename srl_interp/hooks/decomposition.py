@@ -63,7 +63,7 @@ def decompose_states(
         model: The result of `to_hooked` or `load_model`.
         focus: For each focus set, the positions in it.
         store: Gets each layer's stack.
-        rule: stable, paper or secant.
+        rule: stable, paper, secant, or anchored, which is stable with the position embeddings in δ.
         to_bias: Positions whose embeddings go to δ, such as special tokens.
         layer: Decompose only up to this layer.
 
@@ -82,15 +82,24 @@ def decompose_states(
         True
     """
     check_choice("rule", rule, RULES)
-    wiring, shape = backend_of(unwrap(model)).wiring(), (2 + 2 * len(focus), focus.shape[1])
+    backend = backend_of(unwrap(model))
+    wiring, shape = backend.wiring(), (2 + 2 * len(focus), focus.shape[1])
     bias = torch.zeros_like(focus[0]) if to_bias is None else to_bias
     owned, _ = pack([torch.ones_like(bias), bias, focus & ~bias, ~focus & ~bias], "* batch position")
     owned = rearrange(owned, "row batch position -> (row batch) position")
 
+    words: list[Tensor] = []
+
     def split_input(value: Tensor) -> Tensor:
         if value.shape[:2] != owned.shape:
             raise OptionError(f"These hooks need tokens of shape {tuple(owned.shape)}: the batch, {shape[0]} times.")
-        return value * owned.to(value.device)[..., None]
+        if rule != "anchored":
+            return value * owned.to(value.device)[..., None]
+        tokens = words.pop()
+        rows, z = (tokens * owned.to(value.device)[..., None]).unflatten(0, shape), value[: shape[1]]
+        rows[1] += z - rows[0]
+        rows[0] = z
+        return rows.flatten(0, 1)
 
     def apply(step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
         rows = split(before.unflatten(0, shape), step.function, rule, None if step.then else after.unflatten(0, shape))
@@ -117,7 +126,8 @@ def decompose_states(
             split(rows, wiring.final_norm, rule) if index == len(wiring.blocks) and wiring.final_norm else rows
         )
 
-    hooks = [_hook(wiring.embeddings, split_input)]
+    hooks = [_hook(backend.token_site, words.append)] if rule == "anchored" else []
+    hooks.append(_hook(wiring.embeddings, split_input))
     for step in _steps(wiring, layer):
         if isinstance(step, Nonlinear):
             hooks += _pair(step, partial(apply, step))

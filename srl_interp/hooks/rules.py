@@ -14,6 +14,8 @@ from srl_interp.models.wiring import Function, Norm
 from srl_interp.options.choices import Rule
 
 RULES: tuple[Rule, ...] = get_args(Rule)
+BOUNDED = ("stable", "anchored")
+"""The rules that split a norm like an activation, so that growth cannot compound."""
 Stack = Float[Tensor, "row *rest"]
 _IN_CACHE = 1 << 18
 """Elements worked on at a time on a CPU, so that the temporaries stay in its cache."""
@@ -63,10 +65,11 @@ def normalise(value: Tensor, z: Tensor, norm: Norm) -> Tensor:
 def split(rows: Stack, function: Norm | Function, rule: str, own: Stack | None = None) -> Stack:
     """The parts after a norm or an activation. `own` is `function(rows)`, if that is at hand and may be overwritten.
 
-    `paper` keeps a norm's scale fixed at z's, which lets β and γ grow without bound. `stable` splits the norm like an
-    activation. `secant` keeps the norm's scale and the activation's slope fixed, so that β adds up over focus sets.
+    `paper` keeps a norm's scale fixed at z's, which lets β and γ grow without bound. `stable` and `anchored` split the
+    norm like an activation. `secant` keeps the norm's scale and the activation's slope fixed, so that β adds up over
+    focus sets.
     """
-    if isinstance(function, Norm) and rule != "stable":
+    if isinstance(function, Norm) and rule not in BOUNDED:
         out = normalise(rows, rows[0], function)
         out[:2] += function.bias
         return out
@@ -76,7 +79,7 @@ def split(rows: Stack, function: Norm | Function, rule: str, own: Stack | None =
 def split_gated(gates: Stack, linear: Stack, function: Function, rule: str) -> Stack:
     """The parts of f(gate) × linear.
 
-    Under `stable` and `paper` the product is one function of both inputs, and is split like an activation. `secant`
+    Except under `secant`, the product is one function of both inputs, and is split like an activation. `secant`
     holds each factor fixed for the other, and gives each half of the product.
     """
     if rule == "secant":

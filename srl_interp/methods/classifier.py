@@ -22,6 +22,7 @@ from srl_interp.models.checks import check_batch
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.names import is_short_name
+from srl_interp.options.choices import Rule
 from srl_interp.readouts.properties import BUNDLED, KIND, Asked, Logits, PropertyReadout, collate, contrast, pool
 from srl_interp.readouts.tensor_files import tensor_path
 from srl_interp.results.loading import load_result
@@ -97,7 +98,7 @@ class Classifier:
 
     @classmethod
     def open(
-        cls, source: Any, head: Any, rule: str, device: str | None = None, dtype: str | None = None
+        cls, source: Any, head: Any, rule: str | None, device: str | None = None, dtype: str | None = None
     ) -> "Classifier":
         """`source` is a run of `train_proto_roles`, or a backbone with `head` such a run, or with a bundled head."""
         own = None if is_short_name(source) else _readout_file(source)
@@ -111,7 +112,7 @@ class Classifier:
         model = (
             load_model(source, device=device, dtype=dtype)
             if rule == "shapley"
-            else load_for_rule(source, rule, device, dtype)
+            else load_for_rule(source, rule or "stable", device, dtype)
         )
         chosen = given or own
         for path in [chosen] if chosen else sorted(BUNDLED.glob("*.safetensors")):
@@ -126,6 +127,11 @@ class Classifier:
             f"{model.name} has no proto-role head: those that are bundled are for gpt2 and roberta-base as published. "
             "Make one with train_proto_roles(model, mode='frozen'), and pass its folder."
         )
+
+    @property
+    def default_rule(self) -> Rule:
+        """A fine-tuned classifier is read at a token outside every focus, where `stable` says little about a word."""
+        return "anchored" if self.readout.markers else "stable"
 
     def describe(self) -> dict[str, Any]:
         weights = digest(*(value.float().cpu().numpy() for value in self.readout.state_dict().values()))[:16]
@@ -184,7 +190,11 @@ class Classifier:
         tokens, mask, pooling = self._collate(asked)
         sets = np.stack([np.pad(one, ((0, 0), (0, tokens.shape[1] - one.shape[1]))) for one in focus], 1)
         layer, dtype = self.readout.layer, self.readout.out.weight.dtype
-        groups = run_decomposition(self.model, tokens, mask, torch.from_numpy(sets).to(mask.device), health, layer)
+        special = np.stack([np.pad(one.sentence.special, (0, tokens.shape[1] - len(one))) for one in asked])
+        to_bias = torch.from_numpy(special).to(mask.device) if health.rule == "anchored" else None
+        groups = run_decomposition(
+            self.model, tokens, mask, torch.from_numpy(sets).to(mask.device), health, layer, to_bias
+        )
         pooled = join_stacks(
             [torch.stack([pool(store[own].to(dtype), pooling) for own in range(layer + 1)], 1) for store in groups]
         )

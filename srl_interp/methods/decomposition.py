@@ -12,7 +12,7 @@ from torch import Tensor
 from srl_interp.engine.batching import token_budget
 from srl_interp.engine.passes import checked
 from srl_interp.hooks.decomposition import Focus, apply_linearised, decompose_states, linearise
-from srl_interp.hooks.rules import unstack
+from srl_interp.hooks.rules import BOUNDED, unstack
 from srl_interp.models.backends import is_wrapped
 from srl_interp.models.loading import choose_device, load_model
 from srl_interp.models.model import Hook, Mask, Model, States, Tokens
@@ -87,7 +87,7 @@ class Health:
             raise ModelError(
                 f"The parts do not add up: the completeness error is {self.errors.max():.1e}, with β up to "
                 f"{self.growths.max():.3g} times the state. Use "
-                + ("dtype='float64'." if self.rule == "stable" else "rule='stable'.")
+                + ("dtype='float64'." if self.rule in BOUNDED else "rule='stable'.")
             )
 
     def warnings(self) -> list[str]:
@@ -97,7 +97,7 @@ class Health:
             notes.append(
                 f"The rule {self.rule!r} diverges {place if len(self.growths) > 1 else 'here'}: β grows to "
                 f"{self.growth:.3g} times the state that it is part of, so contributions are large numbers that nearly "
-                "cancel. Do not interpret them" + ("." if self.rule == "stable" else "; use rule='stable'.")
+                "cancel. Do not interpret them" + ("." if self.rule in BOUNDED else "; use rule='stable'.")
             )
         if dropped := int((~self.sound).sum()):
             notes.append(f"Under the rule {self.rule!r}, {dropped} items were dropped: their parts do not add up.")

@@ -132,14 +132,17 @@ class Explanation(Result):
             return ", ".join(f"{name} {self.properties[name]:.2f}" for name in names) or "none"
 
         rule = self.settings["rule"]
-        rest = "a sentence with none of these words gives" if rule == "shapley" else "the biases give"
+        rest = {
+            "shapley": "a sentence with none of these words gives",
+            "anchored": "the biases, positions and special tokens give",
+        }.get(rule, "the biases give")
         return [
             f"Predicted, with probability: {listed(True)}.",
             f"Not predicted: {listed(False)}.",
             f"The logit is {signed(self.logit, 2)}, of which {rest} {signed(self.bias, 2)}."
             + (
                 " Under this rule, words' contributions do not add up to a phrase's."
-                if rule in ("stable", "paper")
+                if rule not in ("secant", "shapley")
                 else ""
             ),
             *self._checks(),

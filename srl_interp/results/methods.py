@@ -29,6 +29,8 @@ _REPLACEMENTS = {"mean": "their training mean", "zero": "zero", "resample": "tho
 _RULES = {
     "paper": "Generalized Contextual Decomposition (Jumelet et al., 2019), as in Li, Lynch and van Schijndel",
     "stable": "Generalized Contextual Decomposition (Jumelet et al., 2019), with norms split bias-first",
+    "anchored": "Generalized Contextual Decomposition (Jumelet et al., 2019), with norms split bias-first, and with "
+    "position embeddings and special tokens counted as bias",
     "secant": "a contextual decomposition (Murdoch, Liu and Yu, 2018) that holds scales and slopes fixed",
     "shapley": "Shapley values (Shapley, 1953), from running the model with groups of words replaced",
 }

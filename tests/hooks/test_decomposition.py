@@ -70,6 +70,11 @@ def test_a_later_token_leaves_earlier_parts_alone_even_with_huge_scores(name):
         torch.testing.assert_close(left[..., :-1, :], right[..., :-1, :], atol=1e-9, rtol=0)
 
 
+def test_anchored_parts_start_as_the_plain_models_embeddings():
+    body, (_, delta, beta, _) = tiny.module("gpt2").double().transformer, parts(double("gpt2"), [{2}], "anchored")
+    torch.testing.assert_close((delta[0], beta[0, 0, 2]), (body.wpe.weight[: len(IDS)], body.wte.weight[IDS[2]]))
+
+
 def test_secant_equals_the_gradient_oracle(family):
     model, direction = double(family), torch.randn(tiny.WIDTH, generator=torch.Generator().manual_seed(0)).double()
     tokens, mask = pad([IDS], model.tokenizer.padding)

@@ -19,7 +19,7 @@ def family(request):
     return request.param
 
 
-@pytest.mark.parametrize("rule", ["stable", "paper", "secant"])
+@pytest.mark.parametrize("rule", ["stable", "paper", "secant", "anchored"])
 def test_the_parts_add_up_to_the_plain_models_states(family, model, rule):
     result = si.decompose(model, SENTENCE, focus="doctor", rule=rule)
     expected = tiny.hidden_states(tiny.module(family), result.token_ids)
@@ -28,6 +28,13 @@ def test_the_parts_add_up_to_the_plain_models_states(family, model, rule):
     assert np.abs(result.beta[-1, before]).max() > 0.01 and (
         family in tiny.ENCODERS or np.abs(result.beta[:, :before]).max() < 1e-4
     )
+
+
+def test_the_anchored_rule_keeps_no_word_in_its_bias(model):
+    first, second = (si.decompose(model, text, focus="doctor", rule="anchored") for text in ("doctor a", "a doctor"))
+    shared = min(len(first.tokens), len(second.tokens)) - 1
+    np.testing.assert_allclose(first.delta[0, :shared], second.delta[0, :shared], atol=1e-5)
+    assert np.abs(first.beta[0]).max() > 0.01
 
 
 def test_the_secant_rule_adds_up_over_words_through_a_gated_mlp():

@@ -15,7 +15,13 @@ RELEASED = {
     path.stem: json.loads(path.read_text()) for path in Path(__file__).parents[1].glob("fixtures/v1/surface/*.json")
 }
 # The analysis verbs now default to the crossed protocol, which selects in its own way. The old values can be passed.
-NEW_DEFAULTS = {("protocol", "'crossed'"): "'standard'", ("select", "None"): "'pca'"}
+# A fine-tuned classifier's default rule is anchored, since stable ranks its words hardly better than chance.
+NEW_DEFAULTS = {
+    ("rule", "None"): "'stable'",
+    ("rules", "('stable', 'paper', 'secant', 'anchored')"): "('stable', 'paper', 'secant')",
+    ("protocol", "'crossed'"): "'standard'",
+    ("select", "None"): "'pca'",
+}
 
 
 def assert_accepts(now, released, name):

@@ -94,6 +94,22 @@ def test_an_explanation_splits_the_plain_models_logit(family, trained, mode):
         ] * 2
 
 
+def test_a_fine_tuned_classifier_is_explained_with_its_markers_in_the_bias(trained):
+    run = trained("gpt2", "full")
+    chosen = [si.explain(own, SENTENCE, **ASKED).settings["rule"] for own in (run, trained("gpt2", "frozen"))]
+    classifier = Classifier.open(run, None, None)
+    asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
+    rest = [classifier.decompose([asked], [~asked.sentence.special[None]], Health(rule))[3] for rule in chosen]
+    assert chosen == ["anchored", "stable"] and not rest[0].any() and rest[1].any()
+
+
+def test_faithfulness_can_keep_to_short_sentences(trained, data):
+    result = si.faithfulness(trained("gpt2", "frozen"), data=data, rules="secant", max_words=5, limit=8)
+    assert set(result.examples()["voice"]) == {"active"}
+    with pytest.raises(si.SrlInterpError, match="at most 4 words, has no test items"):
+        si.faithfulness(trained("gpt2", "frozen"), data=data, max_words=4)
+
+
 def test_upper_layers_leaves_the_lower_ones_alone(folder, data):
     run = si.train_proto_roles(folder, data=data, upper_layers=1, epochs=1, limit=60)
     before, after = (load_plain(source).module.transformer for source in (folder, run))
@@ -118,7 +134,16 @@ def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained
     rows = si.faithfulness(run, data=data, limit=24).to_frame().set_index("method")["spearman"]
     assert (
         list(rows.index)
-        == ["stable", "paper", "secant", "gradient × input", "random", "integrated gradients", "replacing the word"]
+        == [
+            "stable",
+            "paper",
+            "secant",
+            "gradient × input",
+            "random",
+            "integrated gradients",
+            "replacing the word",
+            "anchored",
+        ]
         and rows["stable"] > rows["random"] + 0.2
     )
 

@@ -69,7 +69,8 @@ def decompose(
         sentence: The sentence.
         focus: A substring, a character span, or a list of them. For several focus sets that share one reference pass, a
             mapping from names to those, or None for each word in turn; `beta` and `gamma` then gain a first axis.
-        rule: Ours (stable), the published one, which can diverge (paper), or one that adds up over words (secant).
+        rule: Ours (stable), the published one, which can diverge (paper), one that adds up over words (secant),
+            or ours with the special tokens and the position embeddings in δ (anchored).
         special: The part that special tokens go to: an encoder's, and the BOS of a decoder that needs one.
         target: For a decoder, the next token whose logit is split. By default, the likeliest.
         device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
@@ -95,7 +96,7 @@ def decompose(
         torch.from_numpy(a).to(loaded.device) for a in (encoded.ids, np.stack(masks), encoded.special)
     )
     health, top = Health(rule), loaded.n_layers
-    to_bias = specials[None] if special == "delta" else None
+    to_bias = specials[None] if special == "delta" or rule == "anchored" else None
     groups = run_decomposition(
         loaded, tokens[None], torch.ones_like(specials)[None], inside[:, None], health, top, to_bias
     )

@@ -167,7 +167,7 @@ def explain(
     argument: Phrase = None,
     others: Phrase = None,
     property: str = "instigation",
-    rule: WordRule = "stable",
+    rule: WordRule | None = None,
     head: Any = None,
     seed: int = 42,
     device: str | None = None,
@@ -185,6 +185,7 @@ def explain(
         others: The verb's other arguments, for a group of their own among the Shapley values.
         property: One of the ten proto-role properties.
         rule: The rules of the decomposition, as in `decompose`; or shapley, which measures by replacing words.
+            By default anchored for a fine-tuned classifier, and stable for a frozen one.
         head: A frozen-backbone run, for a `model` that is its backbone.
         seed: Fixes what shapley draws.
         device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
@@ -199,10 +200,12 @@ def explain(
         True
     """
     index, phrases = find_property(property), dict(zip(_PHRASES, (predicate, argument, others), strict=True))
-    check_choice("rule", rule, get_args(WordRule))
+    if rule is not None:
+        check_choice("rule", rule, get_args(WordRule))
     is_table = not isinstance(sentence, str) or (predicate is None and argument is None and os.path.isfile(sentence))
     records = read_records(sentence, ("sentence", "predicate", "argument")) if is_table else []
     classifier = Classifier.open(model, head, rule, device, dtype)
+    rule = rule or classifier.default_rule
     settings = {
         **classifier.describe(),
         "property": PROPERTIES[index],

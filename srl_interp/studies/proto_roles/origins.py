@@ -41,7 +41,7 @@ _GROUPS = {
 def contributions(
     model: ModelSource,
     *,
-    rule: WordRule = "stable",
+    rule: WordRule | None = None,
     modifiers: bool = False,
     same_animacy: bool = False,
     draws: int = DRAWS,
@@ -61,7 +61,8 @@ def contributions(
     Args:
         model: gpt2 or roberta-base, which have bundled heads, or a run of `train_proto_roles`.
         rule: The rules of the decomposition. See `decompose`. Or shapley: exact values from running the model with
-            groups of words replaced by those of other items.
+            groups of words replaced by those of other items. By default anchored for a fine-tuned classifier, and
+            stable for a frozen one.
         modifiers: Put the whole argument in focus. By default, as with the authors, its modifiers are left out.
         same_animacy: Under shapley, replace an argument only by one that is as animate, by the raters' sentience.
         draws: Under shapley, the replacements that each item's values are averaged over. Each costs 16 passes.
@@ -83,12 +84,14 @@ def contributions(
         >>> list(si.contributions("gpt2", data="spr2", limit=4).to_frame("origin")["properties"].unique())
         ['proto-agent', 'proto-patient']
     """
-    check_choice("rule", rule, get_args(WordRule))
+    if rule is not None:
+        check_choice("rule", rule, get_args(WordRule))
     check_count("draws", draws)
     if rule != "shapley" and (same_animacy or draws != DRAWS):
         raise OptionError("same_animacy= and draws= apply to rule='shapley', which replaces words.")
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
     wanted, classifier = ratings.split(split, limit, seed), Classifier.open(model, head, rule, device, dtype)
+    rule = rule or classifier.default_rule
     items, asked = ask_items(classifier.model, classifier.readout, wanted)
     skipped = skip_warnings(len(wanted) - len(items), "items", TOO_LONG)
     others = other_arguments(ratings.items)

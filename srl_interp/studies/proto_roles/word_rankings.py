@@ -180,6 +180,7 @@ def faithfulness(
         health = healths.get(str(method))
         checked = {"growth": health and health.growth, "completeness_error": health and health.error}
         table.append({"method": method, **_summarise(part, seed), **checked})
+    table.sort(key=lambda row: row["method"] in ("anchored", "shapley"))  # the first release's rows keep their places
     by_property = (
         {"property": name, "method": method, **_summarise(part, seed)}
         for (name, method), part in frame.groupby(["property", "method"], sort=False)
