@@ -6,6 +6,7 @@ from typing import Any, get_args
 from srl_interp.methods.neuron_sets import check_neurons, check_units
 from srl_interp.models.model import Model
 from srl_interp.options.choices import TargetName
+from srl_interp.options.kinds import Preset
 from srl_interp.options.protocols import Protocol
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, check_choice, check_count
@@ -38,6 +39,12 @@ def _given_features(source: Features) -> dict[int, tuple[int, ...]]:
     ):
         raise OptionError("features= is empty. Name at least one, or leave it out to have them selected.")
     return {source.block: tuple(numbers)}
+
+
+def protocol_for(target: Any, protocol: Preset) -> Protocol:
+    """A result's target brings its own way of being removed."""
+    own = {"method": target.method, "positions": target.positions} if isinstance(target, Removal) else {}
+    return Protocol.named(protocol, **own)
 
 
 def choose_target(model: Model, protocol: Protocol, target: Any, *, on_stimuli: bool, **options: Any) -> Target:

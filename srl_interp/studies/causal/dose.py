@@ -13,12 +13,11 @@ from srl_interp.options.choices import Layer, Method, Positions, Selection, Spli
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset, TargetOption
 from srl_interp.options.protocols import Protocol
 from srl_interp.results.effects import DoseCurve
-from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import conclude, resolve_study, start_experiment
 from srl_interp.support.errors import OptionError, check_count
 from srl_interp.targets.base import contrast_target
-from srl_interp.targets.choice import choose_target
+from srl_interp.targets.choice import choose_target, protocol_for
 
 COUNTS = (1, 3, 10, 30, 100, 300)
 FEW = (1, 2, 4, 8, 16)
@@ -76,9 +75,9 @@ def dose_curve(
         >>> list(si.dose_curve("pythia-70m", data="minimal-pairs", limit=40, counts=[1, 10]).to_frame()["count"])
         [1, 10]
     """
-    if isinstance(target, Removal):
-        protocol = Protocol.named(protocol, method=target.method, positions=target.positions)
-    protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
+    protocol = Protocol.named(
+        protocol_for(target, protocol), method=method, layer=layer, positions=positions, controls=controls
+    )
     doses = {check_count("A count", count) for count in (() if counts is None else counts)}
     shares = [] if fractions is None else list(fractions)
     if not all(isinstance(share, int | float) and 0 < share <= 1 for share in shares):

@@ -23,7 +23,7 @@ from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import SELECTED_ON_SCORED, conclude, resolve_study, start_experiment
 from srl_interp.support.errors import OptionError
-from srl_interp.targets.choice import choose_target
+from srl_interp.targets.choice import choose_target, protocol_for
 from srl_interp.targets.neurons import NeuronTarget
 from srl_interp.targets.units import UnitTarget
 
@@ -156,9 +156,9 @@ def ablate(
     """
     if (trains := retrain or train_embeddings) and controls is None and is_preset_value(protocol, "controls"):
         controls = TRAINED_CONTROLS
-    if isinstance(target, Removal):
-        protocol = Protocol.named(protocol, method=target.method, positions=target.positions)
-    protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
+    protocol = Protocol.named(
+        protocol_for(target, protocol), method=method, layer=layer, positions=positions, controls=controls
+    )
     options = {
         "refit": refit,
         "lm_loss": lm_loss,

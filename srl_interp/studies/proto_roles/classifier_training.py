@@ -145,7 +145,7 @@ def train_proto_roles(
             source = str(reader.folder.resolve()) if reader.folder else model if isinstance(model, str) else None
             backbone = {"name": reader.name, "source": source, "signature": signature(reader, read)}
             readout = PropertyReadout(reader.d_model, read, reader.causal, backbone=backbone)
-    settings = {
+    settings: dict[str, Any] = {
         "title": f"Proto-role classifier ({mode})",
         "model": about,
         "data": ratings.describe(),
