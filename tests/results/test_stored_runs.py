@@ -23,6 +23,7 @@ def test_a_span_head_answers(tmp_path):
 
 def test_heads_open():
     assert PropertyReadout.load(STORED / "proto-role-head.safetensors").out.weight.shape == (30, 8)
+    assert len(PropertyReadout.load(STORED.parent / "v2" / "proto-role-head.safetensors").thresholds) == 10
     weights, about = load_tensors(STORED / "tagger-head.safetensors", "tagger-head")
     assert about["tags"] == ["O", "B-ARG0", "I-ARG0"] and weights["out.bias"].tolist() == [0, 1, 2]
 
