@@ -1,3 +1,7 @@
+// Plotly takes longer to start than all the rest of the page, so it is kept as text until a figure needs it.
+const startPlotly = () =>
+  document.head.append(Object.assign(document.createElement("script"), { text: document.getElementById("plotly").text }));
+
 // Draw each figure when it comes near the screen, and again if the screen turns from wide to narrow or back.
 const phone = matchMedia("(max-width: 800px)");
 const watcher = new IntersectionObserver((entries) => {
@@ -8,6 +12,7 @@ const watcher = new IntersectionObserver((entries) => {
     const chosen = phone.matches ? { ...narrow.layout, template: layout.template } : layout;
     if (phone.matches) data.forEach((trace, index) => (trace.textfont = narrow.fonts[index]));
     const options = { displaylogo: false, responsive: true, ...(phone.matches && { displayModeBar: false }) };
+    if (!window.Plotly) startPlotly();
     Plotly.newPlot(target.querySelector(".plot"), data, chosen, options);
   }
 }, { rootMargin: "200px" });

@@ -115,5 +115,6 @@ def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> Path:
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><link rel="icon" href="data:,">'
         f'<meta name="viewport" content="width=device-width, initial-scale=1"><title>{escape(title)}</title>'
         f"<style>{style}</style></head>\n<body><h1>{escape(title)}</h1>{_overview(sections) if sections[1:] else ''}\n"
-        f"{body}\n<script>{get_plotlyjs()}</script><script>{script}</script></body></html>\n",
+        f'{body}\n<script id="plotly" type="text/plain">{get_plotlyjs()}</script>'
+        f"<script>{script}</script></body></html>\n",
     )
