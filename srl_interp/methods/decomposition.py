@@ -20,7 +20,6 @@ from srl_interp.support.errors import ModelError
 
 GROWTH_LIMIT = 10.0
 ERROR_LIMIT = 1e-3
-BOUNDED_ADVICE = "rule='anchored' for a fine-tuned classifier, and rule='stable' otherwise"
 Stacks = Float[Tensor, "row batch position width"]
 
 
@@ -88,7 +87,7 @@ class Health:
             raise ModelError(
                 f"The parts do not add up: the completeness error is {self.errors.max():.1e}, with β up to "
                 f"{self.growths.max():.3g} times the state. Use "
-                + ("dtype='float64'." if self.rule in BOUNDED else f"{BOUNDED_ADVICE}.")
+                + ("dtype='float64'." if self.rule in BOUNDED else "rule='anchored'.")
             )
 
     def warnings(self) -> list[str]:
@@ -98,7 +97,7 @@ class Health:
             notes.append(
                 f"The rule {self.rule!r} diverges {place if len(self.growths) > 1 else 'here'}: β grows to "
                 f"{self.growth:.3g} times the state that it is part of, so contributions are large numbers that nearly "
-                "cancel. Do not interpret them" + ("." if self.rule in BOUNDED else f"; use {BOUNDED_ADVICE}.")
+                "cancel. Do not interpret them" + ("." if self.rule in BOUNDED else "; use rule='anchored'.")
             )
         if dropped := int((~self.sound).sum()):
             notes.append(f"Under the rule {self.rule!r}, {dropped} items were dropped: their parts do not add up.")
