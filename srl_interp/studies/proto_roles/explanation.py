@@ -185,7 +185,8 @@ def explain(
         others: The verb's other arguments, for a group of their own among the Shapley values.
         property: One of the ten proto-role properties.
         rule: The rules of the decomposition, as in `decompose`; or shapley, which measures by replacing words.
-            By default anchored for a fine-tuned classifier, and stable for a frozen one.
+            By default anchored for a fine-tuned classifier, and stable for a frozen one. With the bundled heads,
+            anchored is the more faithful.
         head: A frozen-backbone run, for a `model` that is its backbone.
         seed: Fixes what shapley draws.
         device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
