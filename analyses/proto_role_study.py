@@ -26,6 +26,8 @@ for model in ("roberta-base", "gpt2"):
         si.contributions, tuned, rule="shapley", same_animacy=True, draws=1, **RATINGS
     )
     RUNS[f"{model}.faithfulness"] = partial(si.faithfulness, tuned, **SHORT_DEV)
-    RUNS[f"{model}.faithfulness.bundled"] = partial(si.faithfulness, model, **SHORT_DEV)
+    # Only the words up to its spans reach GPT-2's frozen head, so it takes longer sentences to rank 200 items.
+    longer = {"max_words": 15} if model == "gpt2" else {}
+    RUNS[f"{model}.faithfulness.bundled"] = partial(si.faithfulness, model, **(SHORT_DEV | longer))
 
 make(RUNS)
