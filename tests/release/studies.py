@@ -57,6 +57,31 @@ for name in ("standard", "paper"):
     }
 
 
+
+def _crossed(verb, family, **options):
+    protocol = {"name": "crossed", "controls": 3, **SECOND_CROSSED}
+    return lambda: getattr(si, verb)(tiny.load(family), data="minimal-pairs", protocol=protocol, limit=60, **options)
+
+
+SECOND_CROSSED = {}
+"""The changes to today's `crossed` that give the second release's."""
+SECOND_STUDIES = {
+    "ablate crossed": _crossed("ablate", "gpt2", select="contrast", lm_loss=True),
+    "encoder crossed": _crossed("ablate", "roberta", select="contrast", layer=2, refit=True),
+    "given heads crossed": _crossed("ablate", "pythia", heads={1: [0]}, layer=3),
+    "subspace crossed": _crossed("ablate", "gpt2", target="subspace", erase_at=1, layer=2),
+    "folds crossed": _crossed("ablate", "gpt2", select="contrast", layer=1, folds=2),
+    "dose crossed": _crossed("dose_curve", "pythia", select="contrast", counts=[1, 5], layer=2),
+    "matrix crossed": _crossed("ablation_matrix", "gpt2", select="contrast", roles=["Theme"], layer=2),
+    "patch crossed": _crossed("patch", "gpt2", layer=2),
+    "swap crossed": _crossed("patch", "gpt2", target="subspace", rank=1, layer=1),
+    "neurons crossed": _crossed("find_neurons", "gpt2", points=10),
+    "on stimuli": lambda: si.ablate(tiny.load("gpt2"), data="role-reversals", count=3, controls=3, limit=40),
+    "scored on stimuli": _crossed("ablate", "roberta", select="contrast", layer=2, score_on="role-reversals"),
+    "surprisal": lambda: si.surprisal(tiny.load("pythia"), "role-reversals"),
+}
+
+
 def figures(result):
     """All that was measured, apart from the verdict's width and its words, which a better test may change."""
     content = result.to_dict()

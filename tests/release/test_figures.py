@@ -1,4 +1,4 @@
-"""`standard` and `paper` give the figures that they gave in the release."""
+"""Each protocol gives the figures that it gave in the release that pinned them."""
 
 import json
 from itertools import compress
@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.studies import STUDIES, assert_holds, figures
+from tests.release.studies import SECOND_STUDIES, STUDIES, assert_holds, figures
 
-RELEASED = json.loads((Path(__file__).parents[1] / "fixtures" / "v1" / "figures.json").read_text())
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASED = {
+    name: pinned for path in FIXTURES.glob("v*/figures.json") for name, pinned in json.loads(path.read_text()).items()
+}
 
 
 def without_noise(content):
@@ -22,9 +25,9 @@ def without_noise(content):
     return {**content, "tables": {**content["tables"], "main": main}}
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", [*STUDIES, *SECOND_STUDIES])
 def test_a_study_gives_the_released_figures(name):
-    now, released = json.loads(json.dumps(figures(STUDIES[name]()))), RELEASED[name]
+    now, released = json.loads(json.dumps(figures((STUDIES | SECOND_STUDIES)[name]()))), RELEASED[name]
     if name == "contributions":
         now, released = without_noise(now), without_noise(released)
     assert_holds(now, released, name)

@@ -11,12 +11,8 @@ from tests import ratings, tiny
 from tests.release import surface
 from tests.results.kinds import build
 
-RELEASED = {
-    path.stem: json.loads(path.read_text()) for path in Path(__file__).parents[1].glob("fixtures/v1/surface/*.json")
-}
-# The analysis verbs now default to the crossed protocol, which selects in its own way. The old values can be passed.
-# A fine-tuned classifier's default rule is anchored, since stable ranks its words hardly better than chance.
-NEW_DEFAULTS = {
+# A later default, and what it was in earlier releases. Each change is in the changelog, and the old value can be passed.
+EARLIER_DEFAULTS = {
     ("rule", "None"): "'stable'",
     ("rules", "('stable', 'paper', 'secant', 'anchored')"): "('stable', 'paper', 'secant')",
     ("protocol", "'crossed'"): "'standard'",
@@ -24,9 +20,16 @@ NEW_DEFAULTS = {
 }
 
 
+@pytest.fixture(params=["v1", "v2"])
+def pinned(request):
+    folder = Path(__file__).parents[1] / "fixtures" / request.param / "surface"
+    return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
+
+
 def assert_accepts(now, released, name):
     """Every call that the released parameters allowed means the same to the present ones."""
-    now = [{**p, "default": NEW_DEFAULTS.get((p["name"], p["default"]), p["default"])} for p in now]
+    earlier = [{**p, "default": EARLIER_DEFAULTS.get((p["name"], p["default"]), p["default"])} for p in now]
+    now = [old if old in released else p for p, old in zip(now, earlier, strict=True)]
     positional = [p for p in released if p["kind"] != "KEYWORD_ONLY"]
     assert [p["name"] for p in now[: len(positional)]] == [p["name"] for p in positional], name
     assert [p for p in released if p not in now] == [], name
@@ -45,9 +48,9 @@ def samples(tmp_path_factory):
     return build(tmp_path_factory.mktemp("surface"))
 
 
-def test_functions_and_hooks():
+def test_functions_and_hooks(pinned):
     now = surface.functions()
-    for name, parameters in RELEASED["functions"].items():
+    for name, parameters in pinned["functions"].items():
         assert_accepts(now[name], parameters, name)
 
 
@@ -56,17 +59,17 @@ def test_verbs_that_train_keep_their_protocol():
         assert inspect.signature(verb).parameters["protocol"].default == "standard"
 
 
-def test_classes_and_what_functions_return(samples, tmp_path):
+def test_classes_and_what_functions_return(pinned, samples, tmp_path):
     ablation, rated = samples[0], si.load_ratings(ratings.write(tmp_path / "spr"))
     values = tiny.load("gpt2"), rated, ablation.verdict, ablation.verdict.matter, ablation.log_prob
     now = surface.classes() | {type(value).__name__: surface.members(type(value)) for value in values}
-    for name, members in RELEASED["classes"].items():
+    for name, members in pinned["classes"].items():
         assert_members(now[name], members, name)
 
 
-def test_results_keep_their_fields_settings_tables_and_figures(samples):
+def test_results_keep_their_fields_settings_tables_and_figures(pinned, samples):
     now = surface.results(samples)
-    for kind, released in RELEASED["results"].items():
+    for kind, released in pinned["results"].items():
         assert_members(now[kind]["members"], released["members"], kind)
         assert set(released["settings"]) <= set(now[kind]["settings"]), kind
         assert set(released["figures"]) <= set(now[kind]["figures"]), kind
@@ -74,9 +77,9 @@ def test_results_keep_their_fields_settings_tables_and_figures(samples):
             assert set(columns) <= set(now[kind]["tables"][table]), (kind, table)
 
 
-def test_commands_keep_their_arguments_and_flags():
+def test_commands_keep_their_arguments_and_flags(pinned):
     now = surface.commands()
-    for name, released in RELEASED["commands"].items():
+    for name, released in pinned["commands"].items():
         assert [p for p in released if p not in now[name]] == [], name
         before, after = ([p["flags"] for p in own if p["kind"] == "argument"] for own in (released, now[name]))
         assert after[: len(before)] == before and not any(p["required"] for p in now[name] if p not in released), name
