@@ -4,8 +4,8 @@ from .data.examples import Example as Example
 from .data.loading import load_data as load_data
 from .data.rating_corpus import Ratings as Ratings
 from .data.rating_corpus import load_ratings as load_ratings
-from .data.stimuli import Stimuli as Stimuli
-from .data.stimulus_loading import load_stimuli as load_stimuli
+from .data.stimuli.loading import load_stimuli as load_stimuli
+from .data.stimuli.sets import Stimuli as Stimuli
 from .models.custom import custom_gpt as custom_gpt
 from .models.loading import load_model as load_model
 from .models.loading import to_hooked as to_hooked

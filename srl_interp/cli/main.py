@@ -2,16 +2,17 @@
 
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import srl_interp
 from srl_interp.options.declarations import list_verbs
-from srl_interp.support.errors import Caveat, SrlInterpError
+from srl_interp.support.errors import SrlInterpError
 
 from . import batches, storage
-from .output import say
+from .advice import as_flags
+from .output import hold_warning, say, say_warnings
 from .verbs import build_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -36,19 +37,17 @@ def _root(
     """Find where a language model keeps who did what to whom, and test whether that place matters."""
 
 
-def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-    say(f"Warning: {message}", error=True)
-
-
 def main(args: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):  # a console that lacks Greek letters must not lose the result
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
-        warnings.simplefilter("ignore", Caveat)  # the printed result holds these
+        warnings.showwarning = hold_warning
         try:
             app(args, prog_name="srl-interp")
         except SrlInterpError as error:
-            say(f"Error: {error}", error=True)
+            say_warnings()
+            say(f"Error: {as_flags(error)}", error=True)
             sys.exit(2)
+        finally:
+            say_warnings()

@@ -22,7 +22,7 @@ def command_options(verb: Declaration) -> dict[str, Option]:
 
 def _choices(members: Sequence[Any]) -> str:
     words = [word for member in members if get_origin(member) is Literal for word in get_args(member)]
-    return f"Choose from: {', '.join(words)}." if words else ""
+    return f"Choose from: {', '.join(['a number'] * (int in members) + words)}." if words else ""
 
 
 def _reading(annotation: Any) -> tuple[Any, FromText]:

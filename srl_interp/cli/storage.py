@@ -73,6 +73,7 @@ def data(
     labels: Annotated[str | None, typer.Option(help="slots, propbank, or a label table.")] = None,
     columns: Annotated[list[str] | None, typer.Option(help="Map a column, as in item=ItemNum. Repeatable.")] = None,
     role: Annotated[str | None, typer.Option(help="The role of the rows that name none.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="For a workbook, the sheet to read.")] = None,
     skipped: Annotated[bool, typer.Option("--skipped", help="List skipped rows with their lines.")] = False,
     rows: Annotated[bool, typer.Option("--rows", help="List the questions as they were read.")] = False,
     as_json: Json = False,
@@ -85,7 +86,10 @@ def data(
             facts, lines = _fetch(name)
         case ["describe", source] | [source] if source not in ("fetch", "describe"):
             facts, lines = _describe(
-                source, {"labels": labels, "columns": parse_pairs(columns or []), "role": role}, skipped, rows
+                source,
+                {"labels": labels, "columns": parse_pairs(columns or []), "role": role, "sheet": sheet},
+                skipped,
+                rows,
             )
         case _:
             raise OptionError("Use: srl-interp data list, data fetch NAME, or data describe NAME-OR-PATH.")

@@ -14,7 +14,7 @@ from .examples import SPLIT_NAMES, Example, Note, Skip
 from .layouts import Layout
 from .propositions import Framed
 from .readers import allennlp, bank, conll, qa, records, squad, universal
-from .tables import find_table, is_spreadsheet, widest_row
+from .tables import check_sheet, find_table, is_spreadsheet, widest_row
 
 Row = Example | Skip | Framed | Note
 AS_NAMED = Layout()
@@ -55,6 +55,7 @@ def _beside(document: Document, pattern: str) -> list[Document]:
 
 def read_document(document: Document, neighbours: Sequence[Document] = (), layout: Layout = AS_NAMED) -> Iterable[Row]:
     """The rows of one file, in whichever format it has."""
+    check_sheet(document, layout.sheet)
     if not is_spreadsheet(document):
         if not document.text.strip():
             raise DataError(f"{document.name} is empty.")
@@ -75,8 +76,10 @@ def read_document(document: Document, neighbours: Sequence[Document] = (), layou
             return conll.join_skeletons([document, *_beside(document, f"{glob.escape(document.path.stem)}.conllu")])
         if conll.recognise(document):
             return conll.read(document)
-    table = find_table(document, lambda keys: bank.likeness(keys) or records.likeness(layout.rename_keys(keys)))
-    if table is None and (header := widest_row(document)):
+    table = find_table(
+        document, lambda keys: bank.likeness(keys) or records.likeness(layout.rename_keys(keys)), layout.sheet
+    )
+    if table is None and (header := widest_row(document, layout.sheet)):
         records.check_columns(header, document.name, layout)
     if table is None:
         raise DataError(f"{document.name} is in no known format. Use {_KNOWN}.")

@@ -2,10 +2,21 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from .spans import clean_text
+
+MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")
+"""How R, spreadsheets and databases write an empty cell."""
 _ITEM_LIKE = re.compile(
     r"item|pair|quad|triplet|^(stim(ulus)?|sent(ence)?|lex(ical)?)?_?set|^stim(ulus)?.?(id|n)", re.I
 )
+
+
+def item_name(value: Any) -> str | None:
+    """An item's name as text, or None for an empty cell. A spreadsheet may have turned 7 into 7.0."""
+    text = "" if str(value).strip() in MISSING else clean_text(str(value if value is not None else ""))
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) or None
 
 
 def fill_items(values: Sequence[str | None], name: str) -> tuple[list[str | None], list[str]]:

@@ -18,13 +18,14 @@ class MissingColumnsError(DataError):
 
 @dataclass(frozen=True)
 class Layout:
-    """`columns` maps our name for a column to the table's."""
+    """`columns` maps our name for a column to the table's, or to None if the table's of that name is not ours."""
 
     columns: Mapping[str, Any] = FrozenDict()
     role: str | None = None
+    sheet: str | None = None
 
     @classmethod
-    def checked(cls, columns: Any, known: Iterable[str], role: str | None = None) -> "Layout":
+    def checked(cls, columns: Any, known: Iterable[str], role: str | None = None, sheet: str | None = None) -> "Layout":
         """The layout that a caller gave, if it names only `known` columns of ours."""
         if not isinstance(columns or {}, Mapping):
             raise OptionError(
@@ -32,7 +33,7 @@ class Layout:
             )
         for name in columns or {}:
             check_choice("column of ours (the keys of columns=)", name, known)
-        return cls(FrozenDict(columns or {}), role)
+        return cls(FrozenDict(columns or {}), role, sheet)
 
     def rename_keys(self, keys: set[str]) -> set[str]:
         """A header's keys, with ours added for the columns that are mapped to them."""
@@ -52,7 +53,7 @@ class Layout:
         """Raise `DataError` if the table lacks a column that is mapped."""
         names = list(names)
         for ours, theirs in self.columns.items():
-            if column_key(theirs) not in map(column_key, names):
+            if theirs is not None and column_key(theirs) not in map(column_key, names):
                 raise DataError(f"{place} has no column {theirs!r} to take as {ours}. {suggest(theirs, names)}")
 
     def missing(

@@ -19,13 +19,18 @@ from .propositions import Framed, pose_questions
 from .readers import records
 from .roles import canonical_role
 from .sampling import partition
-from .stimuli import Stimuli
+from .stimuli.sets import Stimuli
 
 SHARES = (0.7, 0.15, 0.15)
 
 
 def load_data(
-    source: Any = "auto", *, labels: Any = None, columns: Mapping[str, str] | None = None, role: str | None = None
+    source: Any = "auto",
+    *,
+    labels: Any = None,
+    columns: Mapping[str, str] | None = None,
+    role: str | None = None,
+    sheet: str | None = None,
 ) -> Corpus:
     """Read questions with their answers and roles.
 
@@ -37,6 +42,7 @@ def load_data(
             SRL), or a label table or tagger's predictions. By default, the corpus's own.
         columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
         role: The role of the rows that name none, for a table that has no such column.
+        sheet: For a workbook, the sheet to read. It is needed only where several hold such a table.
 
     Returns:
         A `Corpus`. Rows with no split are split 70/15/15 by item, else by sentence.
@@ -51,16 +57,25 @@ def load_data(
         raise DataError("Stimuli have no questions. They are for surprisal, ablate, dose_curve, circuit and patch.")
     if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
         raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
-    layout = Layout.checked(columns, records.MAPPABLE, role)
+    layout = Layout.checked(columns, records.MAPPABLE, role, sheet)
+    if sheet and not isinstance(source, str | os.PathLike):
+        raise OptionError("sheet= names a workbook's sheet, and this data is in memory.")
     if layout != AS_NAMED and (
         isinstance(source, Corpus) or (isinstance(source, str) and source in ("auto", *SOURCES))
     ):
-        raise OptionError("columns= and role= say how to read a table of your own, not a named or loaded corpus.")
+        raise OptionError(
+            "columns=, role= and sheet= say how to read a table of your own, not a named or loaded corpus."
+        )
     corpus = _read(source, layout)
     if isinstance(source, Corpus):
         return source
     corpus = corpus if labels is None else _relabel(corpus, labels)
-    reading = {"labels": labels if isinstance(labels, str | os.PathLike) else None, "columns": columns, "role": role}
+    reading = {
+        "labels": labels if isinstance(labels, str | os.PathLike) else None,
+        "columns": columns,
+        "role": role,
+        "sheet": sheet,
+    }
     corpus = replace(corpus, reading=freeze({key: value for key, value in reading.items() if value}))
     for note in corpus.notes:
         warn(note)

@@ -9,18 +9,19 @@ from srl_interp.support.errors import DataError
 
 from .documents import Document
 from .formats import is_json
-from .tables import Record, column_key, find_table, is_spreadsheet, widest_row
+from .tables import Record, check_sheet, column_key, find_table, is_spreadsheet, widest_row
 
 
-def file_records(document: Document, likeness: Callable[[set[str]], int]) -> list[Record]:
+def file_records(document: Document, likeness: Callable[[set[str]], int], sheet: str | None = None) -> list[Record]:
     """The rows of a table or of JSON. `likeness` says how much a row looks like the wanted header."""
+    check_sheet(document, sheet)
     if not is_spreadsheet(document) and not document.text.strip():
         raise DataError(f"{document.name} is empty.")
     if not is_spreadsheet(document) and is_json(document):
         records = list(document.json_objects())
-    elif table := find_table(document, likeness):
+    elif table := find_table(document, likeness, sheet):
         records = list(table.records())
-    elif header := widest_row(document):
+    elif header := widest_row(document, sheet):
         records = [(1, dict.fromkeys(header))]  # the reader's refusal lists these columns
     else:
         raise DataError(f"{document.name} is no table. Use CSV, TSV, .xlsx or JSON Lines, with a header.")

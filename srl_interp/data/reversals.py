@@ -6,7 +6,7 @@ from srl_interp.support.frozen import FrozenDict
 
 from . import lexicon
 from .generation import verb_forms
-from .stimuli import Stimulus
+from .stimuli.sets import Stimulus
 
 # Agent, verb and Theme. A thing cannot do these to a person.
 _WITH_THINGS = """

@@ -17,15 +17,22 @@ AMBIGUOUS = "answer occurs more than once"
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 _CHUNK = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_LOOKALIKES = {"‘": "'", "’": "'", "‚": "'", "“": '"', "”": '"', "„": '"', "\u00a0": " "}
 _PLAIN = str.maketrans(
-    {"‘": "'", "’": "'", "‚": "'", "“": '"', "”": '"', "„": '"'}
-    | dict.fromkeys("\u200b\ufeff\u00ad\u2060")  # zero-width characters and soft hyphens
+    _LOOKALIKES | dict.fromkeys("\u200b\ufeff\u00ad\u2060")  # zero-width characters and soft hyphens
 )
 
 
 def clean_text(text: str) -> str:
     """One spelling for text that looks the same: composed accents, straight quotes, single spaces."""
     return " ".join(unicodedata.normalize("NFC", text.translate(_PLAIN)).split())
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether a character belongs to a script that is written without spaces, or to its punctuation."""
+    return (
+        bool(_UNSPACED_CHARACTER.match(character)) or "\u3001" <= character <= "\u303f" or character in "，！？：；（）"
+    )
 
 
 def _in_word(character: str) -> bool:
@@ -67,7 +74,7 @@ def _is_boundary(text: str, index: int, tokenised: bool) -> bool:
 
 def _fold_character(character: str) -> str:
     wide = "\uff01" <= character <= "\uff5e"  # full-width Latin letters, digits and punctuation
-    return (chr(ord(character) - 0xFEE0) if wide else character).casefold()[0]
+    return (chr(ord(character) - 0xFEE0) if wide else _LOOKALIKES.get(character, character)).casefold()[0]
 
 
 def _fold(text: str) -> str:

@@ -7,10 +7,11 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from srl_interp.support.errors import DataError, first_line
+from srl_interp.support.errors import DataError, first_line, suggest
 
 from .archives import check_zip_size
 from .documents import MAX_LINE, Document
@@ -101,7 +102,7 @@ def _quotes_tabs(lines: Sequence[str]) -> bool:
     return not any("\n" in cell and "\t" in cell for row in rows for cell in row)
 
 
-def _sheets(document: Document) -> list[list[Row]]:
+def _sheets(document: Document, wanted: str | None) -> dict[str, list[Row]]:
     import openpyxl
 
     try:
@@ -109,7 +110,7 @@ def _sheets(document: Document) -> list[list[Row]]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions that hold no data
             book = openpyxl.load_workbook(io.BytesIO(document.raw), read_only=True, data_only=True)
-            sheets, cells = [], 0
+            sheets, cells = {}, 0
             for sheet in book.worksheets:
                 sheet.reset_dimensions()
                 rows = []
@@ -119,8 +120,10 @@ def _sheets(document: Document) -> list[list[Row]]:
                         raise DataError(f"{document.name} has more than the limit of {MAX_CELLS:,} cells.")
                     if row:
                         rows.append((line, list(row)))
-                if sheet.sheet_state == "visible":
-                    sheets.append(rows)
+                if column_key(sheet.title) == column_key(wanted) if wanted else sheet.sheet_state == "visible":
+                    sheets[sheet.title] = rows
+            if wanted and not sheets:
+                raise DataError(f"{document.name} has no sheet {wanted!r}. {suggest(wanted, book.sheetnames)}")
     except DataError:
         raise
     except Exception as error:
@@ -132,33 +135,40 @@ def is_spreadsheet(document: Document) -> bool:
     return document.raw.startswith((b"PK\x03\x04", _OLD_EXCEL))
 
 
-def _candidates(document: Document) -> list[tuple[str | None, Callable[[bool], Iterator[Row]]]]:
+def _candidates(document: Document, sheet: str | None) -> dict[str, Callable[[bool], Iterator[Row]]]:
+    """A way to read the rows, strictly or not, for each sheet of a workbook or each delimiter that a text has."""
     if document.raw.startswith(_OLD_EXCEL):
         raise DataError(f"{document.name} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
     if is_spreadsheet(document):
-        return [(None, lambda strict, rows=rows: iter(rows)) for rows in _sheets(document)]  # type: ignore[misc]
+        sheets = _sheets(document, sheet)
+        return {name: partial(lambda rows, strict: iter(rows), rows) for name, rows in sheets.items()}
     head = "".join(document.lines[:HEADER_WITHIN])
-    return [
-        (mark, lambda strict, mark=mark: _delimited_rows(document, mark, strict))  # type: ignore[misc]
-        for mark in _DELIMITERS
-        if mark in head
-    ]
+    return {mark: partial(_delimited_rows, document, mark) for mark in _DELIMITERS if mark in head}
 
 
-def find_table(document: Document, likeness: Callable[[set[str]], int]) -> Table | None:
+def check_sheet(document: Document, sheet: str | None) -> None:
+    """Raise `DataError` if a sheet is named and the file is no workbook."""
+    if sheet and not is_spreadsheet(document):
+        raise DataError(f"sheet= names a workbook's sheet, and {document.name} is no workbook.")
+
+
+def find_table(document: Document, likeness: Callable[[set[str]], int], sheet: str | None = None) -> Table | None:
     """The table whose header is the row most like what the caller wants. A likeness of 0 is no header."""
     found = []
-    for delimiter, rows in _candidates(document):
+    for name, rows in _candidates(document, sheet).items():
         top = [
             (likeness(set(map(column_key, cells))), line, cells) for line, cells in islice(rows(False), HEADER_WITHIN)
         ]
         if top and (best := max(top, key=lambda entry: entry[0]))[0]:
-            found.append((*best, delimiter, rows))
+            found.append((*best, name, rows))
     if not found:
         return None
-    score, line, cells, delimiter, rows = max(found, key=lambda entry: entry[0])
-    if delimiter is None and sum(entry[0] == score for entry in found) > 1:
-        raise DataError(f"{document.name} has several sheets with such a table. Put the rows on one sheet.")
+    score, line, cells, name, rows = max(found, key=lambda entry: entry[0])
+    delimiter = None if is_spreadsheet(document) else name
+    if delimiter is None and len(alike := [entry[3] for entry in found if entry[0] == score]) > 1:
+        raise DataError(
+            f"{document.name} has several sheets with such a table: {', '.join(alike)}. Pass sheet={alike[0]!r}."
+        )
     header = ["" if is_blank(cell) else clean_text(str(cell)) for cell in cells]
     if len(header) > MAX_COLUMNS:
         raise document.fault(line, f"more than the limit of {MAX_COLUMNS:,} columns.")
@@ -170,9 +180,9 @@ def find_table(document: Document, likeness: Callable[[set[str]], int]) -> Table
     return Table(document, header, (row for row in rows(True) if row[0] > line), delimiter)
 
 
-def widest_row(document: Document) -> list[str]:
+def widest_row(document: Document, sheet: str | None = None) -> list[str]:
     """The likeliest header of a table in which no column was recognised, to show in an error. Prose has none."""
-    rows = [cells for _, read in _candidates(document) for _, cells in islice(read(False), HEADER_WITHIN)]
+    rows = [cells for read in _candidates(document, sheet).values() for _, cells in islice(read(False), HEADER_WITHIN)]
     filled = [[clean_text(str(cell)) for cell in cells if not is_blank(cell)] for cells in rows]
     widths = Counter(len(cells) for cells in filled if len(cells) > 1).most_common(1)
     return next(cells for cells in filled if len(cells) >= widths[0][0]) if widths and widths[0][1] > 1 else []

@@ -136,16 +136,17 @@ def model_budget(model: Model) -> int:
     return token_budget(model.device, kept * max(4, model.dtype.itemsize))
 
 
-def group_by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
+def group_by_length(lengths: Sequence[int], budget: int, apart: int | None = None) -> list[list[int]]:
     """Row numbers in groups of at most `budget` padded tokens. The longest come first, so memory fails early.
 
-    A group that is a quarter full takes no row that would be over a tenth padding.
+    A group that is a quarter full takes no row that would be over a tenth padding. Rows of up to `apart` tokens
+    never share a group with longer ones.
     """
     groups: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         size, longest = (len(groups[-1]), lengths[groups[-1][0]]) if groups else (0, 0)
         padded = 4 * size * longest >= budget and lengths[index] < 0.9 * longest
-        if not groups or (size + 1) * longest > budget or padded:
+        if not groups or (size + 1) * longest > budget or padded or lengths[index] <= (apart or 0) < longest:
             groups.append([])
         groups[-1].append(index)
     return groups
@@ -159,13 +160,14 @@ def map_rows(
     *,
     weight: int = 1,
     budget: int | None = None,
+    apart: int | None = None,
 ) -> Iterator[tuple[list[int], T]]:
     """Run `work` on groups of row numbers. `weight` shrinks the groups for work that needs more memory a token.
 
     `work` must change nothing outside itself, since it runs again on each half of a group that ran out of memory.
     """
     lengths = [len(row) for row in rows]
-    pending = group_by_length(lengths, (budget or token_budget(device)) // weight)[::-1]
+    pending = group_by_length(lengths, (budget or token_budget(device)) // weight, apart)[::-1]
     ceiling = float("inf")
     with progress(label, total=sum(lengths)) as bar:
         while pending:

@@ -16,6 +16,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from srl_interp import __version__
 from srl_interp.support.errors import OptionError, StorageError, warn
 from srl_interp.support.files import PARTIAL, PathLike, atomic, cache_home, remove
 from srl_interp.support.hashing import digest
@@ -55,7 +56,7 @@ class Cache:
         return cls((cache_home() if cache is True else Path(cache).expanduser()) / "activations", _size_limit())
 
     def _path(self, kind: str, key: Any) -> Path | None:
-        return self.folder and self.folder / f"{kind}.{digest(VERSION, key)}.safetensors"
+        return self.folder and self.folder / f"{kind}.{digest(VERSION, __version__, key)}.safetensors"
 
     def get(self, kind: str, key: Any) -> Arrays | None:
         if (path := self._path(kind, key)) is None:

@@ -58,8 +58,12 @@ class TokenEdit(Edit):
 
     @property
     def ignores_examples(self) -> bool:
-        """Whether a token's edit depends on nothing but its activation and its position's number."""
-        return self.positions in ("all", "after-first")
+        """Whether a token's edit depends on nothing but its activation and its position's number.
+
+        Inputs that begin alike then share their work. An edit has to say so itself, since it would otherwise get
+        another example's values.
+        """
+        return False
 
     @property
     def first_block(self) -> int:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from srl_interp.hooks.collection import collect
+from srl_interp.models.families import rotation_switch
 from srl_interp.models.model import Hook, Model, States
 from srl_interp.support.errors import ModelError
 
@@ -61,7 +62,9 @@ def map_batches(
         sums.update({layer: 0 * total + sums.get(layer, 0) for layer, total in batch.sums.items()})
         return value
 
-    batches = map_rows(_batching_lengths(items), run, model.device, label, weight=weight, budget=model_budget(model))
+    apart = rotation_switch(model.backend.config)
+    rows = items if apart else _batching_lengths(items)
+    batches = map_rows(rows, run, model.device, label, weight=weight, budget=model_budget(model), apart=apart)
     for number, done in enumerate(batches):
         if not number:
             _require_finite(model, sums)

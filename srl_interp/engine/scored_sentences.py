@@ -1,34 +1,45 @@
 """A sentence as the inputs from which a model's own log-probabilities of its tokens are read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from srl_interp.data.examples import Example, Span
+from srl_interp.models.model import Model
 from srl_interp.support.errors import ModelError
 
-from .encoding import Encoded, Reader, cover
+from .encoding import Encoded, cover
 
 
-def frame_sentence(model: Reader, example: Example, text: str, region: Span | None, bos: bool = True) -> Encoded | None:
+def frame_sentence(model: Model, example: Example, text: str, region: Span | None, bos: bool = True) -> Encoded | None:
     """The sentence alone, with its region or all of it as the gold span. It is None if it does not fit the model.
 
-    A decoder gets one BOS, so that its first word has a value.
+    A decoder gets one BOS, so that its first word has a value. Framing tokens that the text has already count once,
+    and are not scored.
     """
-    tokenizer = model.tokenizer
-    ((ids, offsets),) = tokenizer.encode([text])
-    before, after = tokenizer.frame(model.causal)
-    if model.causal:
-        before = [tokenizer.separator if tokenizer.opener is None else tokenizer.opener] if bos else []
+    ids, offsets, _ = model.tokenizer.encode_as_written(text)
+    before, after = ([model.bos], []) if model.causal else model.tokenizer.frame(causal=False)
+    if ids[:1] == before:
+        ids, offsets = ids[1:], offsets[1:]
+    elif model.causal and not bos:
+        before = []
+    if after and ids[-1:] == after:
+        ids, offsets = ids[:-1], offsets[:-1]
     if not ids or len(before) + len(ids) + len(after) > model.context:
         return None
     places = np.array(offsets, np.int32)
-    places[:, 1] = np.maximum(places[:, 1], places[:, 0] + 1)  # a token that is only a space belongs to the next word
     gold = cover(places, region) if region else (0, len(ids) - 1)
     return gold and Encoded(example, np.array([*before, *ids, *after], np.int32), len(before), places, gold)
 
 
-def scoring_rows(model: Reader, framed: Encoded, text: str, tokens: Sequence[int]) -> list[Encoded]:
+def cut_warnings(sentences: Iterable[tuple[Encoded, Span | None]]) -> list[str]:
+    """A warning if some regions begin or end inside a token, so that more than the region is scored."""
+    widths = ((framed.characters(*framed.gold), region) for framed, region in sentences if region)
+    count = sum(scored[0] < region[0] or scored[1] > region[1] for scored, region in widths)
+    return [f"In {count} sentences the region cuts a token, so it was widened to the whole token."] * bool(count)
+
+
+def scoring_rows(model: Model, framed: Encoded, text: str, tokens: Sequence[int]) -> list[Encoded]:
     """The inputs that give these tokens of a sentence their log-probabilities, in order.
 
     A decoder needs one. An encoder needs one for each token, in which it and the rest of its word are masked: the
@@ -43,7 +54,8 @@ def scoring_rows(model: Reader, framed: Encoded, text: str, tokens: Sequence[int
         return [asking(framed.ids, places - 1, framed.ids[places])] if len(places) else []
     if model.tokenizer.mask is None:
         raise ModelError("An encoder's own predictions need a tokenizer with a mask token.")
-    words, rows = np.array(model.tokenizer.word_numbers(text)), []
+    written = model.tokenizer.encode_as_written(text)
+    words, rows = np.array(written.words[written.ids[0] == framed.ids[0] :][: framed.size]), []
     for token, place in zip(tokens, places[:, None], strict=True):
         ids = framed.ids.copy()
         ids[place[0] + np.flatnonzero(words[token:] == words[token])] = model.tokenizer.mask

@@ -76,6 +76,15 @@ class Sentence:
             spans.append((start, end))
         return spans
 
+    def word_masks(self) -> Bool[np.ndarray, "word position"]:
+        """The tokens of each of `words`. A token that is a bare space goes with the word after it."""
+        words = self.words()
+        masks = np.stack([self.positions([span]) for span in words])
+        for position in np.flatnonzero(~masks.any(0) & ~self.special):
+            after = np.searchsorted([start for start, _ in words], self.offsets[position, 0])
+            masks[min(after, len(words) - 1), position] = True
+        return masks
+
     def locate(self, phrase: Any, what: str, *, whole_words: bool = False) -> list[Span]:
         """A substring, a character span or a list of those, as spans that cut no token and do not overlap."""
         if isinstance(phrase, str):

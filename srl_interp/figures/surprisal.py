@@ -1,5 +1,7 @@
 """Figures of surprisal: by region and condition, and word by word."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -16,7 +18,7 @@ def draw_parts(rows: pd.DataFrame, axis: str, title: str, source: str) -> go.Fig
     figure = go.Figure()
     for index, (condition, own) in enumerate(rows.groupby("condition", sort=False, dropna=False)):
         figure.add_bar(
-            x=own["part"].map(_PARTS),
+            x=own["part"].replace(_PARTS),
             y=own["surprisal"],
             error_y=error_bars(own, "surprisal", color="#333"),
             name=label("all" if pd.isna(condition) else condition),
@@ -25,6 +27,26 @@ def draw_parts(rows: pd.DataFrame, axis: str, title: str, source: str) -> go.Fig
         )
     figure.update_xaxes(title="Part of the sentence, with 95% intervals over items")
     figure.update_yaxes(title=axis)
+    return finish(figure, title, source)
+
+
+def draw_factors(cells: pd.DataFrame, names: Sequence[str], axis: str, title: str, source: str) -> go.Figure:
+    """A 2 × 2 design: the first factor along the axis, and a line for each level of the second."""
+    figure = go.Figure()
+    for index, (level, rows) in enumerate(cells.groupby("second", sort=False)):
+        figure.add_scatter(
+            x=[0.04 * index, 1 + 0.04 * index],
+            y=rows["surprisal"],
+            error_y=error_bars(rows, "surprisal"),
+            name=label(level),
+            mode="lines+markers",
+            line={"color": series_colour(index), "dash": DASHES[index]},
+            marker={"size": 10},
+            yhoverformat=".2f",
+        )
+    ticks = {"tickvals": [0.02, 1.02], "ticktext": [label(level) for level in cells["first"].unique()]}
+    figure.update_xaxes(title=label(names[0]), range=[-0.3, 1.34], zeroline=False, **ticks)
+    figure.update_yaxes(title=f"{axis} of the {cells['compares'][0]}")
     return finish(figure, title, source)
 
 

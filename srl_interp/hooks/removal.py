@@ -12,7 +12,8 @@ from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError
 from srl_interp.support.hashing import generator
 
-from .directions import erase_subspace, replace_features
+from .dictionaries import Dictionary, replace_features
+from .directions import erase_subspace
 from .overwriting import ablate_site, head_coordinates
 
 
@@ -73,7 +74,7 @@ def ablate_target(
             inputs = tokens.cpu().numpy().astype(np.int32)
             values = values[np.stack([draw_donors(ids, len(values), len(ids), target.seed) for ids in inputs])]
         if target.kind == "features":
-            hooks += replace_features(model, dictionary, target.site, block, numbers, values, where)
+            hooks += replace_features(model, Dictionary(dictionary), target.site, block, numbers, values, where)
         else:
             indices = head_coordinates(model, numbers) if target.kind == "heads" else numbers
             hooks += ablate_site(model, target.site, block, indices=indices, replacement=values, where=where)

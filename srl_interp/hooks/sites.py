@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from srl_interp.models.backends import backend_of, is_wrapped
-from srl_interp.models.model import Hook
+from srl_interp.models.model import Hook, Mask
 from srl_interp.support.errors import ModelError
 
 
@@ -22,3 +22,9 @@ def unwrap(model: Any) -> Any:
 def bind(model: Any, site: str, block: int, function: Callable[[Tensor], Tensor | None]) -> Hook:
     """The block lives in the closure, since a bridge's `hook.name` is not the name that was asked for."""
     return backend_of(unwrap(model)).site_name(site, block), lambda value, hook: function(value)
+
+
+def add_at(value: Tensor, change: Tensor, where: Mask | None) -> Tensor:
+    """An activation plus a change of [batch, position, coordinate], at some positions or at all."""
+    change = change if where is None else change * where.to(value.device)[..., None]
+    return value + change.to(value.dtype).view(value.shape)

@@ -130,8 +130,8 @@ class Classifier:
 
     @property
     def default_rule(self) -> Rule:
-        """A fine-tuned classifier is read at a token outside every focus, where `stable` says little about a word."""
-        return "anchored" if self.readout.markers else "stable"
+        """`anchored` where it was measured to rank words better: in fine-tuned classifiers and the bundled heads."""
+        return "anchored" if self.readout.markers or self.name.startswith("bundled ") else "stable"
 
     def describe(self) -> dict[str, Any]:
         weights = digest(*(value.float().cpu().numpy() for value in self.readout.state_dict().values()))[:16]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from srl_interp.engine.cache import Arrays, Cache
 from srl_interp.engine.edits import Edit
@@ -21,7 +22,7 @@ from srl_interp.support.errors import DataError, OptionError
 
 from .interventions import Intervention
 from .profiles import Profiles
-from .recording import Recorder, read_states
+from .recording import Recorder, read_states, storage_dtype
 from .samples import MIN_QUESTIONS, Samples, hold_out, subsample
 
 LAYER_SAMPLE = 1200
@@ -102,7 +103,8 @@ class Experiment:
     ) -> dict[int, Readout]:
         """A readout of each layer from a few questions, with one seed and no early stopping."""
         protocol = Protocol(readout=self.kind.name)
-        return self.kind.fit(replace(self.fitting(items, [], roles, layers, edit), protocol=protocol))
+        dtype = storage_dtype(self.model, items, len(layers), self.kind.compact)
+        return self.kind.fit(replace(self.fitting(items, [], roles, layers, edit, (), dtype), protocol=protocol))
 
     def fitted_roles(self, items: Sequence[Encoded], least: int = MIN_QUESTIONS) -> tuple[str, ...]:
         """The roles that get weights of their own from these questions; none if the readout does not go by role."""
@@ -117,13 +119,12 @@ class Experiment:
         layers: Sequence[int],
         edit: Edit | None = None,
         recorders: Sequence[Recorder] = (),
+        dtype: torch.dtype = torch.float32,
     ) -> Fitting:
         """What the readout needs in order to be fitted on these questions. The `recorders` share its passes."""
 
         def read(some: Sequence[Encoded], label: str) -> dict[int, SentenceStates]:
-            return read_states(
-                self.model, some, layers, recorders=recorders, edit=edit, label=label, compact=self.kind.compact
-            )
+            return read_states(self.model, some, layers, recorders=recorders, edit=edit, label=label, dtype=dtype)
 
         return Fitting(self.model, items, held_out, roles, layers, self.protocol, self.seed, read)
 
@@ -138,10 +139,13 @@ class Experiment:
         if self.kind.by_role and not roles:
             raise DataError(f"No role of {samples.corpus.name} has {MIN_QUESTIONS} training questions. Add some.")
         cache = Cache(None) if self.kind.trained or (edit and edit.key() is None) else self.cache
-        method = [self.kind.name, protocol.fit, protocol.seeds, self.seed]
+        dtype = storage_dtype(self.model, [*items, *held], len(layers), self.kind.compact)
+        method = [self.kind.name, protocol.fit, protocol.seeds, self.seed, str(dtype)]
         key = self.runner.key(items, method, roles, hash_items(held), edit and edit.key())
         stored = {layer: state for layer in layers if (state := cache.get("probe", [*key, layer]))}
-        fitting = self.fitting(items, held, roles, [layer for layer in layers if layer not in stored], edit, recorders)
+        fitting = self.fitting(
+            items, held, roles, [layer for layer in layers if layer not in stored], edit, recorders, dtype
+        )
         fresh = self.kind.fit(fitting) if fitting.layers else {}
         for layer, readout in fresh.items():
             cache.put("probe", [*key, layer], readout.state())

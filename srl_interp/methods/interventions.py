@@ -41,7 +41,7 @@ class Intervention(TokenEdit):
 
     @property
     def ignores_examples(self) -> bool:
-        return super().ignores_examples and self.method != "resample"
+        return self.positions in ("all", "after-first") and self.method != "resample"
 
     def values(self, block: int) -> np.ndarray:
         """The rows that replacements are drawn from: a zero, the mean, or the bank of training tokens."""

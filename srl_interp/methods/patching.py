@@ -67,10 +67,6 @@ class _Patch(TokenEdit):
     def blocks(self) -> list[int]:
         return [self.block]
 
-    @property
-    def ignores_examples(self) -> bool:
-        return False
-
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
         return ablate_site(model, "input", block, replacement=lay(self.values), where=lay(self.where))
 

@@ -7,8 +7,8 @@ from functools import cache, cached_property
 import numpy as np
 
 from srl_interp.data.examples import Example
-from srl_interp.data.stimulus_loading import load_stimuli
-from srl_interp.data.stimulus_pairs import SentencePair, pair_corpus
+from srl_interp.data.stimuli.loading import load_stimuli
+from srl_interp.data.stimuli.pairs import SentencePair, pair_corpus
 from srl_interp.engine.cache import Arrays
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import TOO_LONG, Encoded, Reader

@@ -114,11 +114,16 @@ class Recorder:
         return profiles
 
 
-def _allocate(model: Model, layers: int, tokens: int, compact: bool) -> Float[Tensor, "layer token width"]:
+def storage_dtype(model: Model, items: Sequence[Encoded], layers: int, compact: bool) -> torch.dtype:
+    """The dtype in which the states of these questions are kept for a fit."""
+    size = 4 * layers * sum(item.size for item in items) * model.d_model
+    return torch.bfloat16 if compact and size > COMPACT_FROM else torch.float32
+
+
+def _allocate(model: Model, layers: int, tokens: int, dtype: torch.dtype) -> Float[Tensor, "layer token width"]:
     """On the model's device if they fit with ease, else in a temporary file that the system pages in as needed."""
     shape = (layers, tokens, model.d_model)
     room = torch.cuda.mem_get_info(model.device)[0] // 2 if model.device.type == "cuda" else IN_MEMORY
-    dtype = torch.bfloat16 if compact and 4 * np.prod(shape) > COMPACT_FROM else torch.float32
     if dtype.itemsize * np.prod(shape) <= room:
         return torch.empty(shape, dtype=dtype, device=model.device)
     with tempfile.TemporaryFile() as file:
@@ -133,11 +138,11 @@ def read_states(
     recorders: Sequence[Recorder] = (),
     edit: Edit | None = None,
     label: str = "Reading states",
-    compact: bool = False,
+    dtype: torch.dtype = torch.float32,
 ) -> dict[int, SentenceStates]:
     """The sentence tokens' states at `layers`. The `recorders` share the pass."""
     edges = np.cumsum([0, *(item.size for item in items)])
-    values = _allocate(model, len(layers), int(edges[-1]), compact)
+    values = _allocate(model, len(layers), int(edges[-1]), dtype)
 
     def work(batch: Batch) -> tuple[list[Tensor], list[tuple[Recorder, Summaries]]]:
         active = [r for r in recorders if r.blocks and any(id(item) in r.waiting for item in batch.items)]

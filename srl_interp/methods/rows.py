@@ -5,7 +5,7 @@ from typing import Any
 
 from srl_interp.data.examples import Example
 from srl_interp.data.ratings import Item
-from srl_interp.data.stimulus_pairs import SentencePair
+from srl_interp.data.stimuli.pairs import SentencePair
 
 
 def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:

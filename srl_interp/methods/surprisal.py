@@ -3,15 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
 from jaxtyping import Float
 
 from srl_interp.data.examples import Example, Span
-from srl_interp.data.stimuli import Stimulus
+from srl_interp.data.spans import is_unspaced
+from srl_interp.data.stimuli.sets import Stimulus
 from srl_interp.engine.batching import Batch
-from srl_interp.engine.encoding import Encoded
+from srl_interp.engine.encoding import Encoded, cover
 from srl_interp.engine.predictions import count_predicted, predicted_log_probs
 from srl_interp.engine.runner import Evidence, Runner
 from srl_interp.engine.scored_sentences import frame_sentence, scoring_rows
@@ -19,6 +21,8 @@ from srl_interp.models.model import States
 from srl_interp.support.errors import OptionError
 
 _OPENS_WORD, _CONTINUES_WORD = -1, -2
+Part = str | int
+"""A part of a sentence, by its name or by its number."""
 
 
 @dataclass(frozen=True)
@@ -30,20 +34,39 @@ class Scored:
     tokens: Float[np.ndarray, " token"]
 
     def words(self) -> list[tuple[Span, np.ndarray]]:
-        """Each run of characters between spaces, with the numbers of its tokens."""
-        spans = [match.span() for match in re.finditer(r"\S+", self.stimulus.sentence)]
-        owners = np.searchsorted([start for start, _ in spans], self.framed.offsets[:, 0], "right") - 1
+        """Each word, with the numbers of its tokens.
+
+        A word ends at a space, at the edge of a region, and in a script without spaces wherever a token does.
+        """
+        text, (starts, ends) = self.stimulus.sentence, self.framed.offsets.T
+        regions = filter(None, (self.stimulus.region, *self.stimulus.numbered.values()))
+        cuts = {edge for region in regions for edge in region}
+        cuts |= {int(start) for start in starts if 0 < start < len(text) and is_unspaced(text[start - 1])}
+        cuts = {cut for cut in cuts if not ((starts < cut) & (ends > cut)).any()}
+        spans = [
+            span
+            for word in re.finditer(r"\S+", text)
+            if word.end() > starts[0] and word.start() < ends[-1]  # a BOS that was written out is no word
+            for span in pairwise([word.start(), *sorted(c for c in cuts if word.start() < c < word.end()), word.end()])
+        ]
+        owners = (np.searchsorted([start for start, _ in spans], starts, "right") - 1).clip(0)
         return [(span, np.flatnonzero(owners == index)) for index, span in enumerate(spans)]
 
-    def total(self, part: str) -> float:
-        """The sum over the "region", or over the tokens of the "sentence" that have a value."""
-        if part == "region":
-            return (
-                float(self.tokens[self.framed.gold[0] : self.framed.gold[1] + 1].sum())
-                if self.stimulus.region
-                else np.nan
-            )
-        return float(np.nansum(self.tokens)) if np.isfinite(self.tokens).any() else np.nan
+    def tokens_of(self, part: Part) -> slice:
+        """The tokens of the "sentence", of its critical "region", "before" or "after" that, or of a numbered region."""
+        first, last = self.framed.gold
+        if isinstance(part, int):
+            covered = (span := self.stimulus.numbered.get(part)) and cover(self.framed.offsets, span)
+            return slice(covered[0], covered[1] + 1) if covered else slice(0)
+        if part == "sentence":
+            return slice(0 if self.framed.start else 1, None)
+        sides = {"before": slice(first), "region": slice(first, last + 1), "after": slice(last + 1, None)}
+        return sides[part] if self.stimulus.region else slice(0)
+
+    def total(self, part: Part) -> float:
+        """The sum over a part's tokens. An empty numbered region has 0, as in SyntaxGym, and any other NaN."""
+        values = self.tokens[self.tokens_of(part)]
+        return float(values.sum()) if len(values) or isinstance(part, int) else np.nan
 
 
 def _log_probs(runner: Runner, rows: Sequence[Encoded], classes: torch.Tensor | None = None) -> np.ndarray:
@@ -75,7 +98,8 @@ def _move_spaces(runner: Runner, scored: Sequence[Scored]) -> None:
     classes[:, model.tokenizer.separator] = True  # the end of the text ends a word too
     rows, edges = [], []
     for own in scored:
-        firsts = np.array([tokens[0] for _, tokens in own.words() if len(tokens)])
+        spaced = [(start, tokens) for (start, _), tokens in own.words() if len(tokens)]
+        firsts = np.array([t[0] for start, t in spaced if not t[0] or own.stimulus.sentence[start - 1].isspace()])
         edges.append(np.append(firsts, own.framed.size))
         kinds = np.full(len(edges[-1]), _OPENS_WORD)
         kinds[0] = _OPENS_WORD if classes[0, own.framed.ids[own.framed.start]] else _CONTINUES_WORD

@@ -1,6 +1,6 @@
 """Checks that a wrapped model computes what it should, run as it loads."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,33 +16,52 @@ def check_batch(vocabulary: int, device: torch.device) -> tuple[Tokens, Mask]:
     return tokens, torch.ones_like(tokens, dtype=torch.bool)
 
 
+class Reference(NamedTuple):
+    """What the plain model gives on the check batch, taken before wrapping rewrites it."""
+
+    state: States
+    logits: Tensor
+
+
 @torch.no_grad()
-def reference_state(module: Any) -> States:
-    """What the plain model gives, taken before wrapping rewrites it."""
+def reference_of(module: Any) -> Reference:
+    """Run the plain model on the check batch."""
     tokens, mask = check_batch(module.config.vocab_size, module.device)
     if getattr(module.config, "attn_logit_softcapping", None):
         module.set_attn_implementation("eager")  # the default kernel leaves the cap out
-    state: States = module.base_model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
-    return state
+    inputs = {"input_ids": tokens, "attention_mask": mask.long()}
+    return Reference(module.base_model(**inputs).last_hidden_state, module(**inputs).logits)
 
 
-def agree(left: Tensor, right: Tensor, tolerance: float = 2e-3) -> bool:
-    """Whether two states are the same but for rounding. Half precision has a tolerance of its own."""
-    tolerance = tolerance if left.dtype in (torch.float32, torch.float64) else 0.25
-    # States that are not finite are reported where they are read, with their layer.
-    return not bool((left - right).float().norm() > tolerance * right.float().norm())
+def agree(found: Tensor, expected: Tensor, tolerance: float = 2e-3, roundings: int = 10) -> bool:
+    """Whether two tensors differ by no more than a share `tolerance`, or by a few of their dtype's own roundings.
+
+    If what is expected is itself not finite, they agree: that is reported where it is read, with its layer.
+    """
+    bound = max(tolerance, roundings * torch.finfo(found.dtype).eps) * expected.float().norm()
+    return not bool(bound.isfinite()) or bool((found.float() - expected.float()).norm() <= bound)
+
+
+def _compare(model: Model, state: States, reference: Reference | None) -> str | None:
+    """What differs from the plain model, or from how a decoder must behave."""
+    states = [state, *(reference[:1] if reference else ())]
+    if model.causal and not all(agree(rows[0, :4], rows[1, :4], 2e-4, roundings=1) for rows in states):
+        return "later tokens change earlier states"
+    if reference and not agree(state, reference.state):
+        return f"wrapping changes its hidden states in {model.dtype}"
+    if reference and model.has_language_head and not agree(model.unembed(reference.state[0]), reference.logits[0]):
+        return "its logits are not those of its unembedding"
+    return None
 
 
 @torch.no_grad()
-def check_model(model: Model, reference: States | None, *, trust_sites: bool = False) -> None:
-    """Raise `ModelError` unless the model gives the `reference` states, and its sites are what their names say."""
+def check_model(model: Model, reference: Reference | None, *, trust_sites: bool = False) -> None:
+    """Raise `ModelError` unless the model gives what the plain one did, and its sites are what their names say."""
     tokens, mask = check_batch(model.hooked.cfg.d_vocab, model.device)
     try:
         state = model.run(tokens, mask)
-        if reference is not None and not agree(state, reference):
-            problem: str | None = "wrapping changes its hidden states"
-        else:
-            problem = None if trust_sites else _check_sites(model, tokens, mask, state)
+        problem = _compare(model, state, reference)
+        problem = problem or (None if trust_sites else _check_sites(model, tokens, mask, state))
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError, ModelError) as error:
         problem = f"a trial pass failed ({first_line(error)})"
     if problem and model.carries_hooks:
@@ -58,14 +77,14 @@ def check_model(model: Model, reference: States | None, *, trust_sites: bool = F
 
 
 def _check_sites(model: Model, tokens: Tokens, mask: Mask, state: States) -> str | None:
-    """For an unknown decoder: is it causal, and is each neuron site all that feeds its MLP's output?"""
-    if not agree(state[0, :4], state[1, :4]):
-        return "later tokens change earlier states"
+    """For an unknown decoder: do its blocks run one by one, and is each neuron site all that feeds its MLP?"""
     seen: dict[str, Tensor] = {}
     with model.hooks([("unembed.hook_in", lambda value, hook: seen.update(final=value))]):
-        model.hooked(tokens)
+        logits = model.hooked(tokens)
     if not agree(state, seen["final"]):
         return "running its blocks one by one differs from a whole pass"
+    if model.has_language_head and not agree(model.unembed(state[0]), logits[0]):
+        return "its logits are not those of its unembedding"
 
     def silence(value: Tensor, hook: Any) -> Tensor:
         seen["neurons"] = value

@@ -37,7 +37,9 @@ class Family:
         attention: Whether each head has keys and values of its own.
         output_norms: Attention's and the MLP's outputs are normed before they join the stream.
         unit_gain: A norm's gain is 1 + its weight.
-        needs_bos: A decoder that was trained with a BOS before every text, and is given one.
+        needs_bos: A decoder that was trained with a BOS before every text, and is given one. With None, it is
+            given one if its tokenizer adds one.
+        caps_attention: Its attention scores have the soft cap that its config names.
         token_types: The sentence of a pair is a second segment, after one SEP. Other encoders put two between them.
         language_head: The module that turns an encoder's final state into logits.
         wrapped_as: The architecture whose TransformerLens adapter serves it, if it has none of its own.
@@ -55,7 +57,8 @@ class Family:
     attention: Literal["multi-head", "grouped"] = "multi-head"
     output_norms: bool = False
     unit_gain: bool = False
-    needs_bos: bool = False
+    needs_bos: bool | None = None
+    caps_attention: bool = False
     token_types: bool = False
     language_head: str = "lm_head"
     wrapped_as: str | None = None
@@ -101,17 +104,20 @@ _LLAMA = Family(
 )
 _GEMMA = replace(_LLAMA, output_norms=True, unit_gain=True)
 FAMILIES = {
-    "gpt2": Family("gpt2", "GPT2LMHeadModel", paths=Paths("h", "mlp.c_fc", "mlp.c_proj"), capabilities=_EVERYTHING),
+    "gpt2": Family(
+        "gpt2", "GPT2LMHeadModel", needs_bos=False, paths=Paths("h", "mlp.c_fc", "mlp.c_proj"), capabilities=_EVERYTHING
+    ),
     "gpt_neox": Family(
         "pythia",
         "GPTNeoXForCausalLM",
+        needs_bos=False,
         paths=Paths("layers", "mlp.dense_h_to_4h", "mlp.dense_4h_to_h"),
         capabilities=_EVERYTHING,
     ),
     "llama": _LLAMA,
-    "qwen2": replace(_LLAMA, name="qwen2", architecture="Qwen2ForCausalLM", needs_bos=False),
-    "qwen3": replace(_LLAMA, name="qwen3", architecture="Qwen3ForCausalLM", needs_bos=False),
-    "gemma2": replace(_GEMMA, name="gemma2", architecture="Gemma2ForCausalLM"),
+    "qwen2": replace(_LLAMA, name="qwen2", architecture="Qwen2ForCausalLM", needs_bos=None),
+    "qwen3": replace(_LLAMA, name="qwen3", architecture="Qwen3ForCausalLM", needs_bos=None),
+    "gemma2": replace(_GEMMA, name="gemma2", architecture="Gemma2ForCausalLM", caps_attention=True),
     "gemma3_text": replace(_GEMMA, name="gemma3", architecture="Gemma3ForCausalLM"),
     "roberta": _ROBERTA,
     "xlm-roberta": replace(
@@ -135,6 +141,15 @@ def family_of_config(config: Any) -> Family:
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as ENCODERS
 
     kind = config.model_type
+    obstacles = {
+        "is multimodal. Load its text model alone, and pass that": config.get_text_config() is not config,
+        "is quantised. Pass the model that it was made from": getattr(config, "quantization_config", None),
+        "attends both ways in this config, and is supported as a decoder only": getattr(
+            config, "use_bidirectional_attention", None
+        ),
+    }
+    if obstacle := next((text for text, holds in obstacles.items() if holds), None):
+        raise ModelError(f"This {kind!r} model {obstacle}.")
     if kind in FAMILIES and (FAMILIES[kind].causal or not config.is_decoder):
         return FAMILIES[kind]
     if kind in ENCODERS or kind not in DECODERS or getattr(config, "is_encoder_decoder", False):
@@ -151,7 +166,19 @@ def context_length(config: Any) -> int:
     if config.model_type in FAMILIES and FAMILIES[config.model_type].positions_after_padding:
         length -= config.pad_token_id + 1
     # Within one window every block takes the same mask, which partial and fused passes rely on.
-    return int(min(length, getattr(config, "sliding_window", None) or length))
+    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    return int(min(length, (slides and getattr(config, "sliding_window", None)) or length))
+
+
+def rotation_switch(config: Any) -> int | None:
+    """The length beyond which a whole batch gets other rotary frequencies, as under `longrope`."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
+
+
+def logit_scale(config: Any) -> float:
+    """What multiplies the logits after the unembedding, as in Granite and Cohere. Loading checks the result."""
+    return float((getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1))
 
 
 def family_table() -> str:
@@ -160,7 +187,8 @@ def family_table() -> str:
     for own in FAMILIES.values():
         norm = ("RMS" if own.norm == "rms" else "layer") + (", after the add" if own.norm_after else "")
         norm += ", also on outputs, gain 1 + w" if own.output_norms and own.unit_gain else ""
-        frame = "BOS first" if own.needs_bos else "as it is" if own.causal else "CLS and SEP"
+        frame = {True: "BOS first", False: "as it is", None: "as its tokenizer has it"}[own.needs_bos]
+        frame = frame if own.causal else "CLS and SEP"
         frame += ", with token types" if own.token_types else ""
         reads = "left to right" if own.causal else "both ways"
         rows.append([own.name, reads, norm, own.mlp, own.attention, frame, ", ".join(sorted(own.capabilities))])

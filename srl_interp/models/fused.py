@@ -165,7 +165,7 @@ def fuse(bridge: Any, family: Family) -> FusedModel:
             down=_inner(block.mlp, "out"),
             after_mlp=_inner(block, "ln2_post"),
             scale=_scale(config, bridge.cfg.d_head, index),
-            cap=getattr(config, "attn_logit_softcapping", None) if family.name == "gemma2" else None,
+            cap=getattr(config, "attn_logit_softcapping", None) if family.caps_attention else None,
             rotation=kind,
         )
         for index, (block, kind) in enumerate(zip(bridge.blocks, rotation_kinds(config), strict=True))

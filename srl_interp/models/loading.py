@@ -10,7 +10,7 @@ from srl_interp.support.errors import ModelError, OptionError, check_choice, fir
 
 from .adapters import inner_model, uncompiled
 from .backends import backend_of, is_wrapped
-from .checks import check_model, reference_state
+from .checks import check_model, reference_of
 from .conversion import has_hooked_transformer, wrap
 from .identity import count_user_hooks
 from .memory import release_models, watch
@@ -86,7 +86,7 @@ def wrap_plain(plain: Plain, device: torch.device | None = None) -> Model:
     module = plain.module.to(choose_device(device)).eval()
     # Wrapping adds split copies of q, k and v and silences some hooks, so both are counted first.
     parameters, carries_hooks = module.num_parameters(), count_user_hooks(module) > 0
-    reference = reference_state(module)
+    reference = reference_of(module)
     model = Model(
         wrap(module),
         plain.tokenizer,
@@ -182,4 +182,6 @@ def untrained_twin(model: Model, seed: int) -> Model:
     with quiet_transformers(), seeded(seed):
         hooked = model.backend.untrained(seed)
     watch(hooked, model.parameters)
-    return Model(hooked, model.tokenizer, f"{model.name} (untrained)", parameters=model.parameters)
+    return Model(
+        hooked, model.tokenizer, f"{model.name} (untrained)", parameters=model.parameters, bos_first=model.bos_first
+    )

@@ -1,5 +1,6 @@
 """A model ready for analysis: its sizes, its identity, and passes over a range of its blocks."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from srl_interp.support.errors import ModelError
 from srl_interp.support.hashing import digest
 
 from .backends import Backend, backend_of
-from .families import Family
+from .families import Family, logit_scale
 from .identity import count_user_hooks, hash_weights
 from .tokenizers import Tokenizer
 
@@ -52,11 +53,13 @@ class Model:
     """The source had torch hooks, whose effect wrapping may hide from `count_user_hooks`."""
     branch: str | None = None
     """The branch or tag that was asked for. `revision` is the commit that it stood for."""
+    bos_first: bool = False
+    """Questions begin with a BOS whatever the family, as a dictionary that was trained that way needs."""
     family: Family = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", self.backend.family)
-        object.__setattr__(self, "tokenizer", self.tokenizer.laid_out_for(self.family))
+        object.__setattr__(self, "tokenizer", self.tokenizer.laid_out_for(self.family, self.bos_first))
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {self.n_layers} layers, width {self.d_model}, {self.dtype}, {self.device})"
@@ -91,6 +94,13 @@ class Model:
         return self.backend.context
 
     @property
+    def bos(self) -> int:
+        """The token that opens a text: the tokenizer's BOS, else the config's, else the separator."""
+        named = getattr(self.backend.config, "bos_token_id", None)
+        named = named if isinstance(named, int) and 0 <= named < len(self.tokenizer) else None
+        return next(token for token in (self.tokenizer.opener, named, self.tokenizer.separator) if token is not None)
+
+    @property
     def device(self) -> torch.device:
         return torch.device(next(self.hooked.parameters()).device)
 
@@ -109,7 +119,8 @@ class Model:
 
     def fingerprint(self) -> str:
         """A hash of what the model computes. It is taken anew each time, since weights can change in place."""
-        return digest(hash_weights(self.hooked), self.backend.settings(), self.processing, self.device.type)[:16]
+        settings = json.loads(json.dumps(self.backend.settings(), default=str))
+        return digest(hash_weights(self.hooked), settings, self.processing, self.device.type)[:16]
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -198,7 +209,8 @@ class Model:
         to_logits = self.hooked.unembed if self.causal else getattr(self.backend.plain, self.family.language_head)
         with self.hooks([]):
             logits: Tensor = to_logits(final[None])[0]
-        cap = self.backend.logit_cap
+        scale, cap = logit_scale(self.backend.config), self.backend.logit_cap
+        logits = logits if scale == 1 else logits * scale
         return (logits / cap).tanh() * cap if cap else logits
 
     def unembedding(self, token: int) -> tuple[Float[Tensor, "width 1"], Float[Tensor, " 1"] | None]:

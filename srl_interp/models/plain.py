@@ -19,7 +19,7 @@ from .families import Family, context_length, family_of_config
 from .initialisation import language_model_class
 from .names import TOKENIZER_KEY, split_revision
 from .tokenizers import Tokenizer, load_tokenizer
-from .torch_state import seeded
+from .torch_state import cast, seeded
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,20 @@ def _add_head(module: Any) -> Any:
     return full
 
 
+def _private_copy(source: Any) -> Any:
+    """A copy on one device. That of a model under `device_map=` would otherwise still move and run the original."""
+    module = copy.deepcopy(source)
+    if hasattr(module, "hf_device_map") or any(hasattr(part, "_hf_hook") for part in module.modules()):
+        from accelerate.hooks import remove_hook_from_module
+
+        remove_hook_from_module(module, recurse=True)
+        for name in ("hf_device_map", "to", "cuda"):
+            vars(module).pop(name, None)
+    if any(weight.is_meta for weight in module.parameters()):
+        raise ModelError("Some of this model's weights are not in memory. Pass its name or its folder.")
+    return module
+
+
 class Loaded(NamedTuple):
     """A module in evaluation mode, with its name, its commit on the hub, and the branch or tag that was asked for."""
 
@@ -144,7 +158,7 @@ def load_module(
             module = load_adapter(load_module(base, dtype=dtype, headless=headless).module, name, revision)
         flatten(module)
         commit = _commit(name, revision, "adapter_config.json" if base else "config.json")
-        return Loaded(module.to(dtype=dtype).eval(), name, commit, None if revision in (commit, "main") else revision)
+        return Loaded(cast(module, dtype).eval(), name, commit, None if revision in (commit, "main") else revision)
     refuse_wrapped(source := inner_model(source))
     if not isinstance(source, transformers.PreTrainedModel):
         raise ModelError(
@@ -153,7 +167,10 @@ def load_module(
         )
     if revision:
         raise ModelError("revision= applies to a hub id, not to a model that is already in memory.")
-    module, config = copy.deepcopy(source).to(dtype=dtype), source.config
+    config = source.config
+    if not headless:
+        family_of_config(config)  # refuses what cannot be analysed, before any weight is copied
+    module = cast(_private_copy(source), dtype)
     name = source.name_or_path or f"{config.model_type} ({config.num_hidden_layers} × {config.hidden_size})"
     name, commit = (
         (f"{name} with an adapter", None) if flatten(module) else (name, getattr(config, "_commit_hash", None))
@@ -162,7 +179,7 @@ def load_module(
         module = module.base_model
     elif type(module).__name__ != family_of_config(module.config).architecture:
         module = _add_head(module)
-    return Loaded(module.to(dtype=dtype).eval(), name, commit)
+    return Loaded(cast(module, dtype).eval(), name, commit)
 
 
 def refuse_wrapped(source: Any) -> None:

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tokenizers
 from torch import Tensor
@@ -12,6 +12,14 @@ from srl_interp.support.errors import ModelError, first_line
 
 from .families import Family
 from .names import SHORT_NAMES, is_folder
+
+
+class Written(NamedTuple):
+    """A text's tokens, each one's characters, and the number of the word that the tokenizer takes it to be part of."""
+
+    ids: list[int]
+    offsets: list[tuple[int, int]]
+    words: list[int]
 
 
 class Tokenizer:
@@ -26,7 +34,7 @@ class Tokenizer:
         self._backend = tokenizers.Tokenizer.from_str(source.backend_tokenizer.to_str())
         self._backend.no_padding()
         self._backend.no_truncation()
-        self._backend.encode_special_tokens = True  # "[SEP]" in a user's sentence is text
+        self._backend.encode_special_tokens = True  # "[SEP]" in a corpus's sentence is text
         separator = source.sep_token_id if source.sep_token_id is not None else source.eos_token_id
         if separator is None:
             raise ModelError("The tokenizer has neither a SEP nor an EOS token to separate question and sentence.")
@@ -36,11 +44,28 @@ class Tokenizer:
         self.mask: int | None = source.mask_token_id
         self.needs_bos = self.token_types = False
 
-    def laid_out_for(self, family: Family) -> "Tokenizer":
-        """This tokenizer, framing its inputs as the family expects them."""
-        own = copy.copy(self)
-        own.needs_bos, own.token_types = family.needs_bos and self.opener is not None, family.token_types
-        return own
+    def laid_out_for(self, family: Family, bos: bool = False) -> "Tokenizer":
+        """This tokenizer, framing its inputs as the family expects them. With `bos`, a decoder's begin with one."""
+        adds_bos = self._backend.encode("a").ids[:1] == [self.opener]
+        wanted = bos or (adds_bos if family.needs_bos is None else family.needs_bos)
+        laid_out = copy.copy(self)
+        laid_out.needs_bos, laid_out.token_types = wanted and self.opener is not None, family.token_types
+        return laid_out
+
+    def encode_as_written(self, text: str) -> Written:
+        """A stimulus's tokens. Unlike a corpus's sentence it may hold special tokens, as a chat prompt does."""
+        self._backend.encode_special_tokens = False
+        try:
+            encoding = self._backend.encode(text, add_special_tokens=False)
+        finally:
+            self._backend.encode_special_tokens = True
+        offsets = []
+        for start, end in encoding.offsets:
+            if bare := text[start:end].lstrip():
+                offsets.append((end - len(bare), end))
+            else:  # a token that is only a space belongs to the next word, and a line break to the last
+                offsets.append((end, end + 1) if text[end - 1 : end] == " " else (max(end - 1, 0), end))
+        return Written(encoding.ids, offsets, [number or 0 for number in encoding.word_ids])
 
     def inputs(self, tokens: Tensor, mask: Tensor) -> dict[str, Tensor]:
         """The arguments of a `transformers` model for these tokens. What follows the first SEP is a second segment."""
@@ -60,10 +85,6 @@ class Tokenizer:
             offsets = [(end - len(text[start:end].lstrip()), end) for start, end in encoding.offsets]
             encoded.append((encoding.ids, offsets))
         return encoded
-
-    def word_numbers(self, text: str) -> list[int]:
-        """For each token, the number of the word that the tokenizer takes it to be part of."""
-        return [number or 0 for number in self._backend.encode(text, add_special_tokens=False).word_ids]
 
     def word_openers(self) -> list[int]:
         """The tokens that begin with a space. It is empty for a tokenizer that marks words in another way."""

@@ -54,6 +54,27 @@ def plain_torch() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def exact_buffers(module: torch.nn.Module) -> Iterator[None]:
+    """Spare the buffers that a module works out for itself, such as rotary frequencies, from a change of dtype."""
+    kept = [
+        (part, name, buffer)
+        for part in module.modules()
+        for name, buffer in part.named_buffers(recurse=False)
+        if name in part._non_persistent_buffers_set and buffer.dtype == torch.float32
+    ]
+    yield
+    for part, name, buffer in kept:
+        if (changed := part._buffers[name]) is not None and changed.dtype.itemsize < 4:
+            part._buffers[name] = buffer.to(changed.device)
+
+
+def cast(module: Any, dtype: torch.dtype) -> Any:
+    """The module with its weights in a dtype, as `transformers` would load it."""
+    with exact_buffers(module):
+        return module.to(dtype=dtype)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether a device's memory ran out. MPS and the CPU's allocator raise a plain `RuntimeError`."""
     said = str(error).lower()

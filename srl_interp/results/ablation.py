@@ -232,6 +232,8 @@ class Ablation(Result):
         if self.tables.get("too_small"):
             small = ", ".join(f"{row.group} ({row.n})" for row in self.to_frame("too_small").itertuples())
             lines.append(f"Too few questions to show apart: {small}.")
+        if fit := self.tables.get("dictionary"):
+            lines.append(f"The dictionary explains {fit['variance_explained'][0]:.0%} of its site's variance.")
         if self.stability is not None:
             lines.append(
                 f"Each question was scored once, in one of {self.settings['folds']} folds. Two folds' selections "

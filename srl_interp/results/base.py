@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -156,10 +156,14 @@ class Result:
         check_choice("figure", name := name or next(iter(figures)), figures)
         return figures[name]
 
+    def _without_text(self) -> Self:
+        """The result without the rows and settings that hold the user's sentences."""
+        return replace(self, tables={name: table for name, table in self.tables.items() if name not in _BY_EXAMPLE})
+
     def to_dict(self, *, examples: bool = True) -> dict[str, Any]:
         """The content of the result's file."""
-        kept = {name: table for name, table in self.tables.items() if examples or name not in _BY_EXAMPLE}
-        content = TypeAdapter(type(self)).dump_python(replace(self, tables=kept), mode="json", warnings=False)
+        kept = self if examples else self._without_text()
+        content = TypeAdapter(type(self)).dump_python(kept, mode="json", warnings=False)
         return {**format_header("result", RESULT_VERSION), "kind": self.kind, **freeze(content)}
 
     def save(self, path: PathLike, *, examples: bool = True) -> Path:
@@ -168,7 +172,7 @@ class Result:
 
     def methods(self) -> str:
         """A paragraph for a paper, which states what was run and cites the methods."""
-        return describe_methods(self.kind, self.title, self.settings)
+        return describe_methods(self.kind, self.title, self.settings, getattr(self, "masked", False))
 
     def sentence_tables(self) -> dict[str, pd.DataFrame]:
         """The sentences that a notebook and a report show, by the tables' titles."""

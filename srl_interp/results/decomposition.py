@@ -2,19 +2,21 @@
 
 import html
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from rich.text import Text
 
+from srl_interp.data.ratings import PROPERTIES
 from srl_interp.figures.contributions import draw_shares, draw_words, shade_words
 from srl_interp.support.text import printable
 
 from .arrays import Array
 from .base import Result
+from .exports import as_text
 from .wording import counted, signed
 
 
@@ -85,7 +87,8 @@ class Explanation(Result):
     the classifier's threshold. `logit` is `property`'s high logit less the mean of its other two, and `bias` is its δ.
 
     "main" has each word's signed `contribution` (β) to that logit, the same `per_token`, and its `removal`: how far
-    the logit falls when the word's embeddings are zeroed. `agreement` is the rank correlation of the two, and
+    the logit falls when the word's embeddings are zeroed. `seen` is false for a word that cannot reach the head.
+    `agreement` is the rank correlation of the two, and
     `reliability` is how the classifier did on test items of this property and voice.
 
     Under `shapley`, `bias` is the logit with every word replaced, "main" has each value's standard `error`, and
@@ -111,12 +114,18 @@ class Explanation(Result):
         return f"{self.settings['property']} of {self.argument!r} in {self.predicate!r}"
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame().filter(["word", "part", "contribution", "error", "removal"])
+        rows = self.to_frame()
+        table = as_text(rows.filter(["word", "part", "contribution", "error", "removal"]))
+        if "seen" in rows:
+            table.loc[~rows["seen"], table.columns[2:]] = "unseen"
+        return table
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
         return {"By group, exactly": self.to_frame("groups")} if "groups" in self.tables else {}
 
     def _checks(self) -> Iterator[str]:
+        if not all(self.tables["main"].get("seen", ())):
+            yield "A decoder's head cannot see the words after both the argument and the predicate: they are unseen."
         if self.agreement is not None:
             yield f"The contributions' rank correlation with really removing each word is {self.agreement:.2f}."
         if record := self.reliability:
@@ -139,6 +148,7 @@ class Explanation(Result):
         return [
             f"Predicted, with probability: {listed(True)}.",
             f"Not predicted: {listed(False)}.",
+            "Each property has a threshold of its own, so their probabilities and logits do not rank them.",
             f"The logit is {signed(self.logit, 2)}, of which {rest} {signed(self.bias, 2)}."
             + (
                 " Under this rule, words' contributions do not add up to a phrase's."
@@ -191,14 +201,27 @@ class Explanations(Result):
 
     @property
     def title(self) -> str:
-        return f"{self.settings['property']} in {counted(len(self.tables['probabilities']['sentence']), 'sentence')}"
+        rows = self.tables["probabilities"]
+        names = ", ".join(dict.fromkeys(rows.get("property", [self.settings["property"]])))
+        return f"{names} in {counted(len(rows['logit']), 'sentence')}"
+
+    def _without_text(self) -> Self:
+        kept = ("sentence_number", "property", "part", "contribution", "removal", "logit", "agreement", *PROPERTIES)
+        tables = {name: {key: table[key] for key in kept if key in table} for name, table in self.tables.items()}
+        warnings = tuple(
+            warning.partition(" was skipped.")[0] + " was skipped." if " was skipped." in warning else warning
+            for warning in self.warnings
+        )
+        return replace(self, tables=tables, warnings=warnings, settings={**self.settings, "sentence": None})
 
     def examples(self) -> pd.DataFrame:
         """A row for each word, with the user's own columns."""
         return self.to_frame()
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame("probabilities")[["sentence", "argument", self.settings["property"], "agreement"]]
+        rows = self.to_frame("probabilities")
+        names = dict.fromkeys(rows.get("property", [self.settings["property"]]))
+        return rows.filter(["sentence", "argument", *names, "agreement"])
 
     def findings(self) -> list[str]:
         agreement = self.to_frame("probabilities")["agreement"].astype(float).mean()

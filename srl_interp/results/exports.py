@@ -1,13 +1,15 @@
-"""A table as a file for a paper or a spreadsheet. Whatever its cells hold stays text."""
+"""A table as a file for a paper or a spreadsheet. Text stays text, and numbers stay numbers."""
 
 import re
 from pathlib import Path
 
 import pandas as pd
 
+from srl_interp.data.items import MISSING
 from srl_interp.support.files import PathLike, atomic, write_text
 from srl_interp.support.text import printable, spreadsheet_cell
 
+_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
@@ -18,14 +20,26 @@ _LATEX = {
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Each cell as it is printed: numbers rounded, and text on one line."""
+    """Each cell as it is printed: a column's numbers to one precision, and text on one line."""
 
-    def cell(value: object) -> str:
-        if isinstance(value, float):
-            return "" if value != value else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
-        return "" if value is None else " ".join(printable(value).split())
+    def column(values: pd.Series) -> pd.Series:
+        digits = 3 if all(abs(value) < 10 for value in values if isinstance(value, float) and value == value) else 1
 
-    return table.map(cell)
+        def cell(value: object) -> str:
+            if isinstance(value, float):
+                return "" if value != value else f"{round(value, digits) + 0.0:.{digits}f}"
+            return "" if value is None else " ".join(printable(value).split())
+
+        return values.map(cell)
+
+    return table.apply(column)
+
+
+def _with_numbers(values: pd.Series) -> pd.Series:
+    """A column that came from a text file as numbers, if all its cells are. A code such as 007 stays text."""
+    texts = [value for value in values.dropna() if value not in MISSING]
+    numeric = all(isinstance(text, str) and _NUMBER.fullmatch(text) for text in texts)
+    return pd.to_numeric(values, errors="coerce") if texts and numeric else values
 
 
 def latex(text: object) -> str:
@@ -75,7 +89,7 @@ def write_workbook(path: PathLike, sheets: dict[str, pd.DataFrame]) -> Path:
     book = openpyxl.Workbook()
     del book["Sheet"]
     for name, table in sheets.items():
-        sheet = book.create_sheet(name)
+        sheet, table = book.create_sheet(name), table.assign(**{str(key): _with_numbers(table[key]) for key in table})
         for line, row in enumerate((table.columns, *table.astype(object).where(table.notna(), None).to_numpy()), 1):
             for column, value in enumerate(row, 1):
                 is_text = not (value is None or isinstance(value, int | float))

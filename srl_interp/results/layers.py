@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.layers import TWIN, draw_along_run, draw_patching, draw_probes, draw_similarity
 
 from .base import Result
-from .wording import bracket, signed
+from .wording import bracket, signed, with_interval
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -151,7 +151,11 @@ class Patching(Result):
         return f"Patching the {self.role} answer, read at layer {self.layer}"
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame().pivot_table("shift", "layer", "region", sort=False).reset_index()
+        rows = self.to_frame()
+        rows = rows[rows["shift"].abs() >= 0.005]  # at most places nothing moves
+        shifts = [with_interval(*row, 2) for row in rows[["shift", "low", "high"]].to_numpy()]
+        shares = ["" if pd.isna(share) else f"{round(share)}" for share in rows["recovered"]]
+        return rows[["layer", "region"]].assign(**{"shift (nats)": shifts, "recovered (%)": shares})
 
     def findings(self) -> list[str]:
         rows = self.to_frame()
@@ -163,7 +167,8 @@ class Patching(Result):
             tops = rows.loc[rows.groupby("layer")["shift"].idxmax()]
             places = "; ".join(f"layer {top.layer}, {top.region} ({top.recovered:.0f}%)" for top in tops.itertuples())
             lines.append(f"The region that carries most of it: {places}.")
-        return [*lines, *self.readout_lines(), f"Intervals are 95%, over items, corrected for {len(rows)} cells."]
+        note = f"Intervals are 95%, over items, corrected for {len(rows)} cells. Those that do not move are not shown."
+        return [*lines, *self.readout_lines(), note]
 
     def figures(self) -> dict[str, go.Figure]:
         return {"patching": draw_patching(self.to_frame(), self.title, self.source)}

@@ -84,7 +84,7 @@ def _removal(settings: Mapping[str, Any], protocol: Mapping[str, Any]) -> Iterat
         )
 
 
-def describe_methods(kind: str, title: str, settings: Mapping[str, Any]) -> str:
+def describe_methods(kind: str, title: str, settings: Mapping[str, Any], masked: bool) -> str:
     """What was run, on what, and by whose methods."""
     versions, protocol = settings.get("versions", {}), settings.get("protocol")
     models = " and ".join(_model(settings[key]) for key in ("model", "other_model") if settings.get(key))
@@ -107,13 +107,17 @@ def describe_methods(kind: str, title: str, settings: Mapping[str, Any]) -> str:
             if settings.get("retrain")
             else _removal(settings, protocol)
         )
+    if settings.get("revisions") or settings.get("checkpoints"):
+        lines.append(f"These states of the model were probed: {', '.join(settings['models'])}.")
     if settings.get("rule") in _RULES:
         lines.append(f"Contributions were computed by {_RULES[settings['rule']]}.")
     if kind == "surprisal":
-        lines.append(
-            f"A word's surprisal, in {settings['unit']}, is the sum over its tokens; a masked model's is its "
-            "pseudo-log-likelihood with the rest of the word masked (Kauf and Ivanova, 2023)."
+        measure = (
+            "pseudo-log-likelihoods, each with the rest of its word masked (Kauf and Ivanova, 2023)"
+            if masked
+            else f"surprisals, each given the tokens before it{' and a BOS' if settings['bos'] else ''}"
         )
+        lines.append(f"A word's value, in {settings['unit']}, is the sum of its tokens' {measure}.")
         lines += (
             ["Leading spaces were corrected for (Oh and Schuler, 2024; Pimentel and Meister, 2024)."]
             if settings["correct_spaces"]
@@ -122,6 +126,10 @@ def describe_methods(kind: str, title: str, settings: Mapping[str, Any]) -> str:
     lines += {
         "interchange": [
             "Subspaces were learned on training pairs by distributed alignment search (Geiger et al., 2024)."
+        ],
+        "patching": [
+            "The residual stream of one sentence of each pair was copied into the other, at one layer and one region "
+            "of words at a time (activation patching; Vig et al., 2020)."
         ],
         "similarity": ["Layers were compared by linear centred kernel alignment (Kornblith et al., 2019)."],
     }.get(kind, [])

@@ -8,13 +8,14 @@ from typing import Any
 
 from srl_interp.data import constructions
 from srl_interp.data.catalogue import SOURCES
+from srl_interp.data.crossing import check_functions
 from srl_interp.data.examples import Corpus
 from srl_interp.data.identity import text_key
 from srl_interp.data.loading import load_data
 from srl_interp.data.roles import canonical_role
-from srl_interp.data.stimuli import Stimuli
-from srl_interp.data.stimulus_loading import load_either
-from srl_interp.data.stimulus_pairs import PairCorpus, pair_corpus
+from srl_interp.data.stimuli.loading import load_either
+from srl_interp.data.stimuli.pairs import PairCorpus, pair_corpus
+from srl_interp.data.stimuli.sets import Stimuli
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
 from srl_interp.methods.experiment import Experiment
@@ -128,6 +129,10 @@ def start_experiment(
     samples = Samples(
         loaded, corpus, split=split, score_on=target, limit=limit, seed=seed, folds=folds, imply_predicates=needs_verb
     )
+    if protocol.crossed:
+        samples.notes += check_functions(
+            e for own in (corpus, target) if own and not own.published for e in own.examples
+        )
     if protocol.crossed and corpus.published and corpus.name != constructions.NAME:
         samples.add_companion(_companion(), split)
     protocol = _fall_back_to_linear(samples, protocol) if needs_verb else protocol

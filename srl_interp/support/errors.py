@@ -39,25 +39,21 @@ class SrlInterpWarning(UserWarning):
     """Something that limits how far a result can be trusted."""
 
 
-class Caveat(SrlInterpWarning):
-    """A warning that the result also carries in its `warnings`."""
-
-
-def warn(message: str, category: type[SrlInterpWarning] = SrlInterpWarning) -> None:
+def warn(message: str) -> None:
     """Warn at the user's own line."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(
         ("srl_interp.", "torch.", "functools", "contextlib")
     ):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, SrlInterpWarning, stacklevel=level)
 
 
 def caveats(messages: Iterable[str]) -> tuple[str, ...]:
     """Raise each as a Python warning, and give them back for the result."""
     unique = tuple(dict.fromkeys(messages))
     for message in unique:
-        warn(message, Caveat)
+        warn(message)
     return unique
 
 

@@ -1,6 +1,8 @@
 """Content hashes, and random streams that depend on names rather than on the order of calls."""
 
+import datetime
 import json
+import os
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,14 @@ import xxhash
 
 
 def _plain(value: Any) -> Any:
-    """A NumPy number hashes as the Python number of the same value."""
-    return value.item() if isinstance(value, np.generic) else str(value)
+    """What JSON cannot hold. Any other object is refused: its text may leave out what tells two of them apart."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        return digest(value)
+    if isinstance(value, os.PathLike | datetime.date | datetime.time):
+        return str(value)
+    raise TypeError(f"A {type(value).__name__} cannot be hashed. Use JSON values and NumPy arrays.")
 
 
 def digest(*parts: Any) -> str:

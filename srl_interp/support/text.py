@@ -6,6 +6,7 @@ import textwrap
 from typing import Any
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NUMERAL = re.compile(r"[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?%?")
 
 
 def printable(text: object) -> str:
@@ -21,7 +22,11 @@ def label(text: object, width: int | None = None) -> str:
 
 
 def spreadsheet_cell(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+    """A leading apostrophe keeps a spreadsheet from running text as a formula. A signed number needs none."""
+    if (
+        isinstance(value, str)
+        and not _NUMERAL.fullmatch(value)
+        and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    ):
         return f"'{value}"
     return value

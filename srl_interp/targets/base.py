@@ -8,6 +8,7 @@ from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Encoded
 from srl_interp.methods.contrast import Contrast
 from srl_interp.methods.experiment import Experiment
+from srl_interp.models.model import Model
 from srl_interp.results.removal import Removal
 from srl_interp.stats.verdicts import Pool
 from srl_interp.support.errors import OptionError
@@ -34,6 +35,10 @@ class Target(ABC):
     def lowest_layer(self) -> int:
         """The lowest layer at which the whole removal can have an effect."""
         return max(self.places(), default=0) + 1
+
+    def suited(self, model: Model) -> Model:
+        """The model as it has to be run for this target."""
+        return model
 
     def prepare(self, experiment: Experiment) -> None:  # noqa: B027
         """Record what selection and the edit will need, during the pass that fits the readout."""

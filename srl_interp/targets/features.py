@@ -1,8 +1,8 @@
 """A sparse dictionary's features as a target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -11,12 +11,13 @@ from torch import Tensor
 
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay
-from srl_interp.hooks.directions import decode_site, encode_site, replace_features
+from srl_interp.hooks.dictionaries import Dictionary, replace_features
 from srl_interp.hooks.sites import bind
 from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.interventions import Intervention
 from srl_interp.methods.recording import Profile
 from srl_interp.models.model import Hook, Model
+from srl_interp.models.names import SHORT_NAMES
 from srl_interp.options.choices import Site
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, check_choice, check_count
@@ -27,6 +28,9 @@ from .rivals import Margins, margins_of
 from .units import UnitTarget
 
 DEFAULT_COUNT = 10
+_AS_TRAINED: Any = None
+MISFIT, POOR_FIT = 0.25, 0.5
+"""The shares of a site's variance below which a trained dictionary is refused, and any dictionary is doubted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +38,11 @@ class Features:
     """A sparse dictionary of one site, to pass as `target=`. Its error is kept, so removing nothing changes nothing.
 
     Attributes:
-        dictionary: Any object with `encode` and `decode`, from [token, width] to [token, feature] and back.
+        dictionary: A dictionary of SAELens or sparsify, or any object with `encode` and `decode`, from [token, width]
+            to [token, feature] and back. One of SAELens is run as its metadata says that it was trained.
         site: What it was trained on: "residual" (after the block), "input" (before it), "mlp", "attention",
-            "neurons" or "heads".
-        block: The block, from 0.
+            "neurons" or "heads". By default what it names itself, or else "residual".
+        block: The block, from 0. By default the one that it names itself.
         features: The features to remove, or a saved result's `target`. By default they are selected.
 
     Examples:
@@ -49,15 +54,32 @@ class Features:
     """
 
     dictionary: Any
-    site: Site = field(default="residual", kw_only=True)
-    block: int = field(kw_only=True)
+    site: Site = field(default=_AS_TRAINED, kw_only=True)
+    block: int = field(default=_AS_TRAINED, kw_only=True)
     features: Sequence[int] | Removal | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not all(callable(getattr(self.dictionary, name, None)) for name in ("encode", "decode")):
-            raise OptionError(f"A dictionary needs encode and decode, which a {type(self.dictionary).__name__} lacks.")
+        trained = Dictionary(self.dictionary).place
+        if trained is None and self.block is None:
+            raise OptionError("This dictionary does not say where it was trained. Pass block=, and perhaps site=.")
+        site, block = trained or ("residual", 0)
+        object.__setattr__(self, "site", self.site or site)
+        object.__setattr__(self, "block", check_count("block", block if self.block is None else self.block, 0))
         check_choice("site", self.site, get_args(Site))
-        check_count("block", self.block, 0)
+        if trained and _in_stream(self.site, self.block) != _in_stream(*trained):
+            raise OptionError(
+                f"The dictionary was trained at the site {site!r} of block {block}, not at {self.site!r} of block "
+                f"{self.block}. Leave out site= and block=."
+            )
+
+
+def _in_stream(site: str, block: int) -> tuple[str, int]:
+    """One name for each place: the stream after a block is the input of the next."""
+    return ("input", block + 1) if site == "residual" else (site, block)
+
+
+def _bare_name(name: str) -> str:
+    return SHORT_NAMES.get(name.lower(), name).rstrip("/").rpartition("/")[2].lower()
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +100,9 @@ class FeatureEdit(Intervention):
 
     def tracking_hooks(self, model: Model, store: dict[int, tuple[Tensor, Tensor]]) -> list[Hook]:
         def track(value: Tensor) -> Tensor:
-            features = encode_site(self.dictionary, value.detach()).detach()
+            features = self.dictionary.encode(self.site, value.detach()).detach()
             store[self.first_block] = features, torch.zeros_like(features, requires_grad=True)
-            decoded = decode_site(self.dictionary, features + store[self.first_block][1])
+            decoded = self.dictionary.decode(features + store[self.first_block][1])
             return value + (decoded - decoded.detach()).to(value.dtype).view(value.shape)
 
         return [bind(model, self.site, self.first_block, track)]
@@ -101,32 +123,72 @@ class FeatureTarget(UnitTarget):
     def lowest_layer(self) -> int:
         return self.source.block + 1
 
+    @cached_property
+    def dictionary(self) -> Dictionary:
+        """The user's dictionary, ready to run."""
+        return self.shared.setdefault("dictionary", Dictionary(self.source.dictionary))
+
+    def suited(self, model: Model) -> Model:
+        """The model with the BOS that the dictionary was trained with. Another published model's is refused."""
+        model.backend.site_name(self.source.site, self.source.block)
+        if (name := self.dictionary.model_name) and model.revision and _bare_name(name) != _bare_name(model.name):
+            raise OptionError(f"The dictionary was trained on {name}, and this model is {model.name}.")
+        return replace(model, bos_first=True) if self.dictionary.needs_bos else model
+
     def _profile(self, experiment: Experiment, on: str = "train") -> Profile:
-        source = self.source
-        experiment.model.backend.site_name(source.site, source.block)
-        encode = self.shared.setdefault("encode", partial(encode_site, source.dictionary))
-        return experiment.profiles.of_transformed(source.site, on, source.block, encode)
+        encode = self.shared.setdefault("encode", partial(self.dictionary.encode, self.source.site))
+        return experiment.profiles.of_transformed(self.source.site, on, self.source.block, encode)
 
     def width(self, experiment: Experiment) -> int:
         return len(self._profile(experiment).mean)
+
+    def _tokens(self, experiment: Experiment) -> Tensor:
+        """Some training tokens' values at the site, shaped as a hook gets them."""
+        model, site, block = experiment.model, self.source.site, self.source.block
+        tokens = torch.from_numpy(experiment.profiles.of(site, "train", [block])[block].bank).to(model.device)[None]
+        return tokens.unflatten(2, (model.n_heads, -1)) if site == "heads" else tokens
+
+    @torch.no_grad()
+    def explained(self, experiment: Experiment) -> float:
+        """The share of the site's variance over training tokens that the dictionary reconstructs."""
+        tokens, site = self._tokens(experiment), self.source.site
+        states, rebuilt = (
+            self.dictionary.as_trained(site, tokens),
+            self.dictionary.decode(self.dictionary.encode(site, tokens)),
+        )
+        return float(1 - (states - rebuilt).square().sum() / (states - states.mean(1)).square().sum())
 
     @torch.no_grad()
     def _norms(self, experiment: Experiment) -> np.ndarray:
         """The norm of what each feature decodes to."""
         if "norms" not in self.shared:
-            model, dictionary, count, norms = experiment.model, self.source.dictionary, self.width(experiment), []
-            widths = {"neurons": model.d_mlp, "heads": model.n_heads * model.hooked.cfg.d_head}
-            ramp = torch.linspace(
-                -1, 1, widths.get(self.source.site, model.d_model), device=model.device, dtype=model.dtype
-            )
-            for rows in torch.arange(count, device=model.device).split(512):
-                features = torch.zeros_like(encode_site(dictionary, ramp.repeat(1, len(rows) + 1, 1)))
-                features[0, torch.arange(len(rows)) + 1, rows] = 1
-                decoded = decode_site(dictionary, features)[0].float()
+            token, norms = self._tokens(experiment)[:, :1], []
+            for rows in torch.arange(self.width(experiment), device=token.device).split(512):
+                codes = torch.zeros_like(
+                    self.dictionary.encode(self.source.site, token.repeat_interleave(len(rows) + 1, 1))
+                )
+                codes[0, torch.arange(len(rows)) + 1, rows] = 1
+                decoded = self.dictionary.decode(codes)[0].float()
                 norms.append((decoded[1:] - decoded[0]).norm(dim=1))
             self.shared["norms"] = torch.cat(norms).cpu().numpy()
-        found: np.ndarray = self.shared["norms"]
-        return found
+        return self.shared["norms"]
+
+    def prepare(self, experiment: Experiment) -> None:
+        if (share := self.explained(experiment)) < MISFIT and self.dictionary.from_library:
+            raise OptionError(
+                f"The dictionary explains {share:.0%} of the variance at the site {self.source.site!r} of block "
+                f"{self.source.block}, so it does not fit. Was it trained on this model, at this place?"
+            )
+
+    def warnings(self, experiment: Experiment, controls: Sequence[Self]) -> list[str]:
+        notes, name, share = (
+            super().warnings(experiment, controls),
+            self.dictionary.model_name,
+            self.explained(experiment),
+        )
+        if name and _bare_name(name) != _bare_name(experiment.model.name):
+            notes.append(f"The dictionary was trained on {name}. Its features mean nothing in another model.")
+        return notes + [f"The dictionary explains only {share:.0%} of its site's variance."] * (share < POOR_FIT)
 
     def traits(self, experiment: Experiment) -> dict[int, np.ndarray]:
         profile = self._profile(experiment)
@@ -169,7 +231,7 @@ class FeatureTarget(UnitTarget):
             positions,
             profiles,
             experiment.seed,
-            dictionary=source.dictionary,
+            dictionary=self.dictionary,
         )
 
     def edit(self, experiment: Experiment, positions: str) -> FeatureEdit:
@@ -177,7 +239,8 @@ class FeatureTarget(UnitTarget):
 
     def tables(self, experiment: Experiment, role: str) -> dict[str, list[dict[str, Any]]]:
         profiles = {self.source.block: self._profile(experiment, experiment.protocol.select_on)}
-        return {"contexts": list(context_rows(experiment, self.chosen, profiles))}
+        fit = {"site": self.source.site, "block": self.source.block, "variance_explained": self.explained(experiment)}
+        return {"contexts": list(context_rows(experiment, self.chosen, profiles)), "dictionary": [fit]}
 
     def saved(self, experiment: Experiment, **parts: Any) -> Removal:
         return super().saved(experiment, dictionary=self.source.dictionary)

@@ -43,6 +43,10 @@ class Erasure(TokenEdit):
     def blocks(self) -> list[int]:
         return list(self.erasers)
 
+    @property
+    def ignores_examples(self) -> bool:
+        return self.positions in ("all", "after-first")
+
     def key(self) -> Any:
         return ["erasure", self.positions, {layer: digest(own) for layer, own in self.erasers.items()}]
 

@@ -57,7 +57,6 @@ for name in ("standard", "paper"):
     }
 
 
-
 def _crossed(verb, family, **options):
     protocol = {"name": "crossed", "controls": 3, **SECOND_CROSSED}
     return lambda: getattr(si, verb)(tiny.load(family), data="minimal-pairs", protocol=protocol, limit=60, **options)

@@ -11,7 +11,7 @@ from tests import ratings, tiny
 from tests.release import surface
 from tests.results.kinds import build
 
-# A later default, and what it was in earlier releases. Each change is in the changelog, and the old value can be passed.
+# A later default, and what it was in earlier releases. The old value can still be passed.
 EARLIER_DEFAULTS = {
     ("rule", "None"): "'stable'",
     ("rules", "('stable', 'paper', 'secant', 'anchored')"): "('stable', 'paper', 'secant')",

@@ -146,6 +146,9 @@ def read_gold(table: Table, neighbours: Sequence[Document]) -> Iterator[Example 
         if not values["answerrange"] or values["answerrange"] == "NO_RANGE":
             yield Skip("no answer", document.name, line)
             continue
+        if values.get("isverbal", "").casefold() == "false":
+            yield Skip("the noun is not verbal", document.name, line)
+            continue
         if not values["question"]:
             yield Skip("no question", document.name, line)
             continue

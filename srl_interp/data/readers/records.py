@@ -4,10 +4,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 from srl_interp.data.examples import SPLIT_NAMES, Example, Note, Skip, Span
-from srl_interp.data.items import fill_items, item_hints
+from srl_interp.data.items import MISSING, fill_items, item_hints, item_name
 from srl_interp.data.layouts import Layout
 from srl_interp.data.roles import canonical_role
 from srl_interp.data.spans import clean_offset, clean_text, find_phrase, locate_answers
@@ -34,7 +35,6 @@ _SPELLINGS = {
 MAPPABLE = (*_SPELLINGS, "function", "construction", "order", "condition")
 """What `columns=` may name."""
 _FREE_TEXT = ("sentence", "question", "answer")
-_MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")  # as R, spreadsheets and databases write an empty cell
 _EDGE_PUNCTUATION = ".,;:!?\"'"
 
 
@@ -89,25 +89,22 @@ def _span_at(raw: str, sentence: str, phrase: str, offset: int) -> Span | None:
     return next((span for start in (*starts, offset) for span in places if span[0] == start), None)
 
 
-def _answer_texts(value: Any, offset: Any) -> tuple[list[str], Any]:
+def _answer_texts(value: Any, offsets: Any) -> list[tuple[str, int | None]]:
+    """Each answer's text, and its offset if it has one."""
     if isinstance(value, tuple) and value and all(isinstance(part, Mapping) and "text" in part for part in value):
-        value, offset = tuple(part["text"] for part in value), value[0].get("answer_start")  # as in SQuAD's files
-    elif isinstance(value, Mapping) and "text" in value:  # as in its Hugging Face dataset
-        value, offset = value["text"], value.get("answer_start")
+        value, offsets = (tuple(part.get(key) for part in value) for key in ("text", "answer_start"))  # SQuAD's files
+    elif isinstance(value, Mapping) and "text" in value:  # its Hugging Face dataset
+        value, offsets = value["text"], value.get("answer_start")
     parts = value if isinstance(value, tuple) else _text(value, "answer").split(" ### ")
-    offset = (offset[0] if offset else None) if isinstance(offset, tuple) else offset
-    return [text for part in parts if (text := _text(part, "answer"))], offset
-
-
-def item_name(value: Any) -> str | None:
-    """An item's name as text, or None for an empty cell. A spreadsheet may have turned 7 into 7.0."""
-    text = "" if str(value).strip() in _MISSING else clean_text(str(value if value is not None else ""))
-    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) or None
+    starts = chain(offsets if isinstance(offsets, tuple) else [offsets], repeat(None))
+    texts = zip((_text(part, "answer") for part in parts), starts, strict=False)
+    return [(text, _offset(start, "answer_start")) for text, start in texts if text]
 
 
 def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str:
     text = {field: _text(fields.get(field), field) for field in _SPELLINGS if not field.startswith("answer")}
-    answers, start = _answer_texts(fields.get("answer"), fields.get("answer_start"))
+    given = _answer_texts(fields.get("answer"), fields.get("answer_start"))
+    answers, starts = [answer for answer, _ in given], [start for _, start in given]
     if empty := [field for field in REQUIRED if not (answers if field == "answer" else text[field])]:
         return f"no {empty[0]}"
     if all(column_key(text[field]) in _SPELLINGS[field] for field in ("sentence", "question", "role")):
@@ -115,15 +112,21 @@ def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str
     sentence, raw = text["sentence"], str(fields["sentence"])
     *answers, text["predicate"] = (
         phrase
-        if find_phrase(sentence, phrase) or (not is_blank(start) and phrase in sentence)
+        if find_phrase(sentence, phrase) or (starts[0] is not None and phrase in sentence)
         else phrase.strip(_EDGE_PUNCTUATION)
         for phrase in (*answers, text["predicate"])
     )
     spans: tuple[Span, ...] | str
-    if (offset := _offset(start, "answer_start")) is None:
+    if starts[0] is None:
         spans = locate_answers(sentence, answers)
-    elif first := _span_at(raw, sentence, answers[0], offset):
-        spans = tuple(dict.fromkeys([first, *(s for a in answers[1:] for s in find_phrase(sentence, a))]))
+    elif _span_at(raw, sentence, answers[0], starts[0]):
+        places = [
+            span
+            for answer, start in zip(answers, starts, strict=True)
+            for span in (find_phrase(sentence, answer) if start is None else [_span_at(raw, sentence, answer, start)])
+            if span
+        ]
+        spans = tuple(dict.fromkeys(places))
     else:
         spans = "answer not at its offset"
     if isinstance(spans, str):
@@ -169,7 +172,7 @@ def _fields(
             columns = known[tuple(values)] = _map_columns(tuple(values), place)
             names |= dict.fromkeys(given)
         fields = {field: values.pop(column) for field, column in columns.items()}
-        fields = {field: v for field, v in fields.items() if field in _FREE_TEXT or str(v).strip() not in _MISSING}
+        fields = {field: v for field, v in fields.items() if field in _FREE_TEXT or str(v).strip() not in MISSING}
         rows.append((number, fields | ({"role": layout.role} if is_blank(fields.get("role")) else {}), values))
     if rows:
         check_columns(names, name, layout)

@@ -2,17 +2,17 @@
 
 English has CoNLL-U's ten columns and then the sense. The other languages have eight, a Y for a predicate, and the
 sense. A question is only its predicate's word, since any wording would be in one language. The role says which answer
-is
-meant.
+is meant.
 """
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from srl_interp.data.documents import Document
 from srl_interp.data.examples import Example, Note, Skip
 from srl_interp.data.roles import canonical_role
-from srl_interp.data.spans import clean_text, join_tokens
+from srl_interp.data.spans import clean_text, is_unspaced, join_tokens
 from srl_interp.data.treebank import Tree
 from srl_interp.support.errors import DataError
 from srl_interp.support.frozen import FrozenDict
@@ -73,8 +73,16 @@ def _surface(block: Rows, tree: Tree) -> tuple[str, list[tuple[int, int]]]:
         end, text = ranges.get(word, (word + 1, tree.words[word]))
         owners += [len(tokens)] * max(1, min(end, len(tree.words)) - word)
         tokens.append(clean_text(text) or "_")
-    sentence, places = join_tokens(tokens)
+    glued = [n for n, (left, right) in enumerate(pairwise(tokens)) if is_unspaced(left[-1]) or is_unspaced(right[0])]
+    sentence, places = join_tokens(tokens, glued)
     return sentence, [places[owner] for owner in owners]
+
+
+def _function(tree: Tree, head: int, predicate: int) -> str | None:
+    """An argument's grammatical function toward this predicate. One that hangs from another word has none."""
+    if tree.heads[head] != predicate:
+        return None
+    return _FUNCTIONS.get(tree.relations[head].partition(":")[0].removesuffix("pass"), "oblique")
 
 
 def _questions(
@@ -83,13 +91,13 @@ def _questions(
     sentence, places = _surface(block, tree)
     core = sorted(head for head, label in labels.items() if _CORE.fullmatch(label))
     passive = any("pass" in tree.relations[child] for child in tree.children(predicate))
+    passive |= any(cells[0] == str(predicate + 1) and "Voice=Pass" in cells[5].split("|") for _, cells in block)
     for head, label in labels.items():
         role = canonical_role(label)
         if label.startswith(("R-", "C-")) or (role == "Other" and head not in core) or role == label:
             yield Skip("label has no question (a modal, a negation, a reference, ...)", *origin)
             continue
         words, verb = phrase_of(tree, head, predicate, set(labels) - {head}), sentence[slice(*places[predicate])]
-        function = _FUNCTIONS.get(tree.relations[head].partition(":")[0].removesuffix("pass"), "oblique")
         order = _ORDERS[min(core.index(head), 2)] if head in core else None
         yield Example(
             sentence=sentence,
@@ -102,7 +110,9 @@ def _questions(
             predicate=verb,
             predicate_span=places[predicate],
             voice="passive" if passive else "active",
-            extra=FrozenDict(function=function, order=order, predicate_class=tree.classes[predicate]),
+            extra=FrozenDict(
+                function=_function(tree, head, predicate), order=order, predicate_class=tree.classes[predicate]
+            ),
             origin=origin,
         )
 

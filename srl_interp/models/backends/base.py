@@ -71,6 +71,11 @@ class Backend(ABC):
         """The soft cap on the logits, which comes after the unembedding."""
         return cap if (cap := getattr(self.hooked.cfg, "output_logits_soft_cap", None) or 0) > 0 else None
 
+    @property
+    def config(self) -> Any:
+        """The `transformers` config, if there is one."""
+        return getattr(self.plain, "config", None)
+
     @abstractmethod
     def unembedding(self) -> tuple[Float[Tensor, "vocabulary width"], Float[Tensor, " vocabulary"] | None]:
         """The weight and bias of the last linear map to the logits."""

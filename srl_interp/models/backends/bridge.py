@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from srl_interp.models.activations import fuse_activations
-from srl_interp.models.families import Family, context_length, family_of_config
+from srl_interp.models.families import Family, context_length, family_of_config, rotation_switch
 from srl_interp.models.fused import FusedModel, fuse, rotation_kinds
 from srl_interp.models.identity import describe_config
 from srl_interp.models.initialisation import reinitialise
+from srl_interp.models.torch_state import cast, exact_buffers
 from srl_interp.models.wiring import Bias, Gated, Nonlinear, Norm, Shared, Step, Wiring, activation_function
 from srl_interp.support.errors import ModelError, first_line
 
@@ -61,14 +62,16 @@ class BridgeBackend(Backend):
         return weight
 
     def fused(self) -> FusedModel | None:
-        return fuse(self.hooked, self.family) if self.family.verified and self.processing == "none" else None
+        known = self.family.verified and self.processing == "none" and not rotation_switch(self.config)
+        return fuse(self.hooked, self.family) if known else None
 
     def unembedding(self) -> tuple[Tensor, Tensor | None]:
         linear = self.hooked.unembed.original_component
         return linear.weight, linear.bias
 
     def move(self, target: torch.device | torch.dtype) -> None:
-        self.hooked.to(target)
+        with exact_buffers(self.plain):
+            self.hooked.to(target)
 
     def give_tokenizer(self, tokenizer: Any) -> None:
         # The bridge takes its first tokenizer to have been set up already, and would cut off a BOS that is not there.
@@ -81,7 +84,7 @@ class BridgeBackend(Backend):
 
     def untrained(self, seed: int) -> Any:
         weight = next(self.hooked.blocks[0].mlp.parameters())
-        return build_bridge(reinitialise(self.plain, seed).to(weight.device, weight.dtype))
+        return build_bridge(cast(reinitialise(self.plain, seed), weight.dtype).to(weight.device))
 
     def _steps(self, index: int) -> Iterator[Step]:
         block, name = self.hooked.blocks[index], f"blocks.{index}"

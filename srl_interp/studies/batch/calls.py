@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from srl_interp.data.catalogue import SOURCES
-from srl_interp.data.stimulus_loading import load_either
+from srl_interp.data.stimuli.loading import load_either
 from srl_interp.options.declarations import Option, borrowed_options, declaration_of, list_verbs
 from srl_interp.support.errors import OptionError, suggest
 
@@ -63,7 +63,7 @@ def fold_options(verb: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     if reading := take("load_data") | stimuli:
         data = options.get("data", own["data"].default)
         # Only a table of the user's has columns to map. If the data is a named corpus, that is the one to be scored.
-        layout = {key: reading[key] for key in ("columns", "contrast") if key in reading}
+        layout = {key: reading[key] for key in ("columns", "contrast", "sheet") if key in reading}
         if layout and "score_on" in options and options["score_on"] not in SOURCES:
             options["score_on"] = load_either(options["score_on"], **layout)
             spent = layout if data in ("auto", *SOURCES) else stimuli

@@ -8,7 +8,7 @@ from typing import Any
 
 from srl_interp.data.loading import load_data
 from srl_interp.data.rating_corpus import load_ratings
-from srl_interp.data.stimulus_loading import load_stimuli
+from srl_interp.data.stimuli.loading import load_stimuli
 from srl_interp.models.loading import choose_device, load_model
 from srl_interp.models.names import is_folder
 from srl_interp.results.base import Result

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from srl_interp.data.stimulus_pairs import PairCorpus
+from srl_interp.data.stimuli.pairs import PairCorpus
 from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.groups import role_mask
 from srl_interp.methods.neuron_sets import list_neurons
@@ -86,7 +86,7 @@ def dose_curve(
     wanted = choose_target(loaded, protocol, target, on_stimuli=isinstance(corpus, PairCorpus), select=select)
     shared: dict[str, Any] = {"split": split, "score_on": score_on, "limit": limit, "seed": seed, "cache": cache}
     experiment = start_experiment(
-        loaded, corpus, protocol, lowest=wanted.lowest_layer, own_readout=True, role=role, **shared
+        wanted.suited(loaded), corpus, protocol, lowest=wanted.lowest_layer, own_readout=True, role=role, **shared
     )
     items = experiment.samples.of_role(role)
     wanted.prepare(experiment.selector)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from srl_interp.data.roles import UNKNOWN
-from srl_interp.data.stimulus_pairs import PairCorpus
+from srl_interp.data.stimuli.pairs import PairCorpus
 from srl_interp.methods.baselines import readout_table
 from srl_interp.methods.groups import role_mask
 from srl_interp.models.loading import load_model
@@ -88,7 +88,7 @@ def ablation_matrix(
     named = [corpus.find_role(role) for role in ([roles] if isinstance(roles, str) else roles or ())]
     shared: dict[str, Any] = {"split": split, "score_on": score_on, "limit": limit, "seed": seed, "cache": cache}
     experiment = start_experiment(
-        loaded, corpus, protocol, lowest=wanted.lowest_layer, own_readout=True, role=STIMULI, **shared
+        wanted.suited(loaded), corpus, protocol, lowest=wanted.lowest_layer, own_readout=True, role=STIMULI, **shared
     )
     samples, selector = experiment.samples, experiment.selector
     for role in named:

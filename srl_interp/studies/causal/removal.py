@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from srl_interp.data.stimulus_pairs import PairCorpus
+from srl_interp.data.stimuli.pairs import PairCorpus
 from srl_interp.methods.design import plan
 from srl_interp.methods.experiment import Experiment
 from srl_interp.methods.neuron_sets import list_neurons
@@ -178,7 +178,14 @@ def ablate(
     wanted = choose_target(loaded, protocol, target, on_stimuli=isinstance(corpus, PairCorpus), **choice)
     shared: dict[str, Any] = {"split": split, "score_on": score_on, "limit": limit, "seed": seed, "cache": cache}
     base = start_experiment(
-        loaded, corpus, protocol, folds=folds, lowest=wanted.lowest_layer, own_readout=not trains, role=role, **shared
+        wanted.suited(loaded),
+        corpus,
+        protocol,
+        folds=folds,
+        lowest=wanted.lowest_layer,
+        own_readout=not trains,
+        role=role,
+        **shared,
     )
     if base.kind.needs_lead and (trains or refit):
         raise OptionError("retrain=, train_embeddings= and refit= fit a readout, and stimuli are scored without one.")

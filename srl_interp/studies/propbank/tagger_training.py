@@ -88,7 +88,9 @@ def train_tagger(
     splits = read_frames(data, predicates, None if limit is None else check_count("limit", limit), seed)
     labels = sorted({label for s in splits["train"] for frame in s.frames for label, _, _ in frame.arguments})
     plain = load_plain(model, tokenizer=tokenizer, headless=True)
-    content = digest(*((split, s.words, s.frames) for split, sentences in splits.items() for s in sentences))[:16]
+    content = digest(
+        *((split, s.words, [*map(str, s.frames)]) for split, sentences in splits.items() for s in sentences)
+    )[:16]
     settings = {
         "title": "PropBank tagger",
         "model": describe_plain(plain),

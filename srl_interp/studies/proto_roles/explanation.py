@@ -80,7 +80,8 @@ def _explain_one(
     (verb,), (phrase,), name = located["predicate"], located["argument"], PROPERTIES[index]
     asked = classifier.readout.ask(classifier.model, sentence, verb, phrase)
     words = asked.sentence.require_fit(classifier.model).words()
-    masks, health, tables = np.stack([asked.sentence.positions([span]) for span in words]), Health(rule), {}
+    masks, health, tables = asked.sentence.word_masks(), Health(rule), {}
+    seen = asked.reaching(masks, classifier.model.causal)
     without = classifier.without_words(asked, np.vstack([masks[:1] & False, masks])).double().numpy()
     columns = {"removal": contrast(without[0] - without[1:])[:, index]}
     if rule == "shapley":
@@ -96,10 +97,10 @@ def _explain_one(
     ]
     rows = (
         {"word": sentence[start:end], "start": start, "end": end, "part": parts[n], "contribution": scores[n]}
-        | {"per_token": scores[n] / masks[n].sum(), **{key: own[n] for key, own in columns.items()}}
+        | {"per_token": scores[n] / masks[n].sum(), **{key: own[n] for key, own in columns.items()}, "seen": seen[n]}
         for n, (start, end) in enumerate(words)
     )
-    seen, warnings = asked.reaching(masks, classifier.model.causal), health.warnings()
+    warnings = health.warnings()
     agreement = rank_agreement(scores[seen], columns["removal"][seen])
     if agreement is not None and agreement < POOR:
         cure = "" if rule == "shapley" else " Trust the column removal, or use rule='shapley'."
@@ -130,7 +131,7 @@ def _explain_one(
 
 
 def _explain_table(
-    classifier: Classifier, records: Sequence[Record], index: int, rule: str, seed: int
+    classifier: Classifier, records: Sequence[Record], default: int, rule: str, seed: int
 ) -> tuple[dict[str, Any], list[str]]:
     """A long table of all rows' words and one of their probabilities, each with the user's other columns."""
     words, probabilities, notes = [], [], Counter[str]()
@@ -138,13 +139,19 @@ def _explain_table(
         cells = {column_key(key): None if is_blank(value := freeze(cell)) else value for key, cell in record.items()}
         phrases = {key: cells.get(key) for key in _PHRASES}
         try:
+            index = find_property(str(cells["property"])) if cells.get("property") else default
             found, _, warnings = _explain_one(classifier, cells.get("sentence"), phrases, index, rule, seed)
         except (OptionError, DataError) as error:
             notes[f"Row {line} was skipped. {error}"] += 1
             continue
         notes.update(re.sub(r" \(Spearman[^)]*\)", "", warning) for warning in warnings)
         about = {"sentence_number": number, **{key: found[key] for key in ("sentence", "predicate", "argument")}}
-        extra = {key: freeze(value) for key, value in record.items() if column_key(key) not in ("sentence", *_PHRASES)}
+        about["property"] = PROPERTIES[index]
+        extra = {
+            key: freeze(value)
+            for key, value in record.items()
+            if column_key(key) not in ("sentence", "property", *_PHRASES)
+        }
         rows = [about | row for row in pd.DataFrame(found["tables"]["main"]).to_dict("records")]
         rows.append(about | found["properties"] | {key: found[key] for key in ("logit", "agreement")})
         *own, last = (
@@ -179,14 +186,14 @@ def explain(
 
     Args:
         model: gpt2 or roberta-base, which have bundled heads, or a run of `train_proto_roles`.
-        sentence: The sentence; or a table or file with the columns sentence, predicate and argument.
+        sentence: The sentence; or a table or file with the columns sentence, predicate and argument, and perhaps
+            others and property.
         predicate: The verb, as a substring or a character span. In a passive, include its auxiliary and "by".
         argument: The noun phrase, likewise.
         others: The verb's other arguments, for a group of their own among the Shapley values.
         property: One of the ten proto-role properties.
         rule: The rules of the decomposition, as in `decompose`; or shapley, which measures by replacing words.
-            By default anchored for a fine-tuned classifier, and stable for a frozen one. With the bundled heads,
-            anchored is the more faithful.
+            By default anchored, and stable for a frozen head of your own.
         head: A frozen-backbone run, for a `model` that is its backbone.
         seed: Fixes what shapley draws.
         device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
@@ -203,8 +210,12 @@ def explain(
     index, phrases = find_property(property), dict(zip(_PHRASES, (predicate, argument, others), strict=True))
     if rule is not None:
         check_choice("rule", rule, get_args(WordRule))
-    is_table = not isinstance(sentence, str) or (predicate is None and argument is None and os.path.isfile(sentence))
+    is_table = not isinstance(sentence, str) or os.path.isfile(sentence)
     records = read_records(sentence, ("sentence", "predicate", "argument")) if is_table else []
+    columns = {column_key(key) for _, record in records for key in record}
+    unused = [name for name, phrase in phrases.items() if is_table and phrase is not None]
+    if unused := unused + ["property"] * ("property" in columns and index != find_property("instigation")):
+        raise OptionError(f"{unused[0]}= does not apply to this table, whose columns say that for each row.")
     classifier = Classifier.open(model, head, rule, device, dtype)
     rule = rule or classifier.default_rule
     settings = {

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from srl_interp.data.examples import Corpus, Example
+from srl_interp.data.sampling import partition
 from srl_interp.support.errors import DataError
 from srl_interp.support.frozen import FrozenDict
 
-from .examples import Corpus, Example
-from .sampling import partition
-from .stimuli import Stimuli, Stimulus
+from .sets import Stimuli, Stimulus
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

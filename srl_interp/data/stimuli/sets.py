@@ -1,15 +1,14 @@
 """Stimuli: sentences with an item, a condition and perhaps a critical region."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from srl_interp.data.examples import Skip, Span, count_skips
 from srl_interp.support.frozen import FrozenDict
 from srl_interp.support.hashing import digest
-
-from .examples import Skip, Span, count_skips
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,6 +18,7 @@ class Stimulus:
     Attributes:
         within: Its level of a second factor, such as the voice, within which an item's conditions are compared.
         region: The characters of its critical region.
+        numbered: For a sentence that came in numbered regions, each number → its characters. An empty one is absent.
         extra: Its other columns.
         origin: The file and line that it came from.
     """
@@ -28,6 +28,7 @@ class Stimulus:
     condition: str | None = None
     within: str | None = None
     region: Span | None = None
+    numbered: Mapping[int, Span] = field(default=FrozenDict())
     extra: Mapping[str, Any] = field(default=FrozenDict())
     origin: tuple[str, int] = field(default=("", 0), compare=False, repr=False)
 
@@ -48,6 +49,8 @@ class Stimuli:
 
     Attributes:
         contrast: The condition that should be the likelier, and the one that it is compared with.
+        unordered: In place of a contrast, the two conditions of a file that does not say which should be likelier.
+        predictions: A SyntaxGym suite's formulas.
         compares: What a contrast is judged on: the "region", or the whole "sentence".
         skips: The rows that were left out, each with its reason and line.
         notes: Doubts about how it was read, which every result repeats.
@@ -61,6 +64,8 @@ class Stimuli:
     name: str
     rows: tuple[Stimulus, ...]
     contrast: tuple[str, str] | None = None
+    unordered: tuple[str, str] | None = None
+    predictions: tuple[str, ...] = ()
     compares: str = "sentence"
     skips: tuple[Skip, ...] = ()
     notes: tuple[str, ...] = ()
@@ -79,14 +84,18 @@ class Stimuli:
         """Reason → number of rows left out."""
         return count_skips(self.skips)
 
+    def sets_of(self, conditions: Sequence[str]) -> list[tuple[Stimulus, ...]]:
+        """The sentences in these conditions, for each item that has them all. The rows' order changes nothing."""
+        items: dict[tuple[str, str], dict[str | None, Stimulus]] = defaultdict(dict)
+        for row in self.rows:
+            items[row.item or "", row.within or ""][row.condition] = row
+        whole = (items[key] for key in sorted(items) if conditions and items[key].keys() >= set(conditions))
+        return [tuple(rows[condition] for condition in conditions) for rows in whole]
+
     @cached_property
     def pairs(self) -> tuple[tuple[Stimulus, Stimulus], ...]:
-        """Each item's two sentences of the contrast, in an order that does not depend on the rows'."""
-        sets: dict[tuple[str, str], dict[str | None, Stimulus]] = defaultdict(dict)
-        for row in self.rows:
-            sets[row.item or "", row.within or ""][row.condition] = row
-        contrast = self.contrast
-        return tuple((sets[key][contrast[0]], sets[key][contrast[1]]) for key in sorted(sets)) if contrast else ()
+        """Each item's two sentences that are compared."""
+        return tuple((first, second) for first, second in self.sets_of(self.contrast or self.unordered or ()))
 
     @cached_property
     def hash(self) -> str:

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from srl_interp.data.examples import Skip
+from srl_interp.data.identity import text_key
+from srl_interp.data.tables import column_key
 from srl_interp.support.errors import DataError, OptionError, suggest
 
-from .examples import Skip
-from .identity import text_key
-from .readers.records import item_name
-from .readers.stimuli import OPPOSITES
-from .stimuli import Stimulus
-from .tables import column_key
+from .columns import label
+from .sentences import OPPOSITES
+from .sets import Stimulus
 
 DOUBLED, MISSING = "its item has a condition twice", "its item lacks a condition"
 
@@ -60,15 +60,15 @@ def tidy(rows: Sequence[Stimulus], name: str) -> tuple[list[Stimulus], list[str]
 
 
 def usual_conditions(rows: Sequence[Stimulus]) -> list[str]:
-    """The conditions that at least half of the items have. Any other is a slip, or varies between items."""
-    sets = _sets(rows)
-    counts = Counter(condition for own in sets for condition in {row.condition or "" for row in own})
+    """The conditions that at least half of the items have, not counting fillers, which have one sentence each."""
+    sets = [sentences for sentences in _sets(rows) if len({row.condition for row in sentences}) > 1]
+    counts = Counter(condition for sentences in sets for condition in {row.condition or "" for row in sentences})
     return sorted(condition for condition, count in counts.items() if 2 * count >= len(sets))
 
 
 def _find_condition(given: str, conditions: Sequence[str], name: str) -> str:
     """By its name in any letter case, or by the header of its column. "-1" is not "1"."""
-    found = [own for own in conditions if own.casefold() == (item_name(given) or "").casefold()]
+    found = [own for own in conditions if own.casefold() == label(given).casefold()]
     found = found or [
         own for own in conditions if own[:1].isalpha() and column_key(own) == column_key(given).removeprefix("sentence")
     ]
@@ -77,34 +77,29 @@ def _find_condition(given: str, conditions: Sequence[str], name: str) -> str:
     return found[0]
 
 
-def choose_contrast(
-    rows: Sequence[Stimulus], asked: Sequence[str], name: str
-) -> tuple[tuple[str, str] | None, list[str]]:
-    """The two conditions that are compared, the one that should be likelier first, and notes on that choice."""
+def choose_contrast(rows: Sequence[Stimulus], asked: Sequence[str], name: str) -> tuple[str, str] | None:
+    """The condition that should be the likelier and the other, if the caller or their names say so."""
     known = {(row.condition or "").casefold(): row.condition or "" for row in rows}
     if asked:
         first, second = (_find_condition(given, list(known.values()), name) for given in asked)
         if first == second:
             raise OptionError(f"contrast= names two different conditions, not {first!r} twice.")
-        return (first, second), []
-    usual = usual_conditions(rows)
-    if len(usual) != 2 or max(len({row.condition for row in own}) for own in _sets(rows)) < 2:
-        return None, [
-            f"{name} leaves open which conditions to compare: it has {', '.join(sorted(known.values())[:12])}. "
-            "Pass contrast=(the likelier one, the other)."
-        ]
-    for pair in (*OPPOSITES, ("a", "b")):
-        if set(pair) == set(map(str.casefold, usual)):
-            return (known[pair[0]], known[pair[1]]), []
-    note = f"{name} does not say which condition should be likelier, so {usual[0]} was taken. contrast= chooses."
-    return (usual[0], usual[1]), [note]
+        return first, second
+    usual = set(map(str.casefold, usual_conditions(rows)))
+    return next(((known[a], known[b]) for a, b in (*OPPOSITES, ("a", "b")) if {a, b} == usual), None)
 
 
-def whole_items(rows: Sequence[Stimulus], needed: Sequence[str]) -> tuple[list[Stimulus], list[Skip]]:
-    """The rows of the items that have each needed condition, and no condition twice; and the others as skips."""
+def whole_items(rows: Sequence[Stimulus], needed: Sequence[str]) -> tuple[list[Stimulus], list[Skip], list[str]]:
+    """The rows to keep, the rows of broken items as skips, and the stray labels in those items.
+
+    An item is broken if it has some of the needed conditions but not each just once. One that has none of them is a
+    filler, or belongs to another experiment.
+    """
     faults: dict[int, str] = {}
-    for own in _sets(rows):
-        if _is_doubled(own) or not set(needed) <= {row.condition for row in own}:
-            faults |= dict.fromkeys(map(id, own), DOUBLED if _is_doubled(own) else MISSING)
-    skips = [Skip(faults[id(row)], *row.origin) for row in rows if id(row) in faults]
-    return [row for row in rows if id(row) not in faults], skips
+    for sentences in _sets(rows):
+        compared = [row for row in sentences if row.condition in needed]
+        if compared and (_is_doubled(compared) or len(compared) < len(set(needed))):
+            faults |= dict.fromkeys(map(id, sentences), DOUBLED if _is_doubled(compared) else MISSING)
+    kept, broken = ([row for row in rows if (id(row) in faults) == fault] for fault in (False, True))
+    strays = {row.condition or "" for row in broken} - {row.condition for row in kept} - set(needed)
+    return kept, [Skip(faults[id(row)], *row.origin) for row in broken], sorted(strays)

@@ -1,0 +1,1 @@
+"""Stimuli: sentences in items and conditions, whose evidence is the probability that a model gives them."""

@@ -1,0 +1,106 @@
+"""A table of stimuli under our names for its columns, with merged cells filled down."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from srl_interp.data.items import fill_items, item_name
+from srl_interp.data.layouts import Layout
+from srl_interp.data.spans import clean_text
+from srl_interp.data.tables import Record, column_key
+from srl_interp.support.frozen import FrozenDict, freeze
+
+from .text import cell_text
+
+SPELLINGS = {
+    "item": ("item", "itemid", "itemnum", "itemnumber", "itemno", "pairid"),
+    "condition": ("condition", "cond", "conditionname"),
+    "sentence": ("sentence", "stimulus", "text", "content"),
+    "region": ("region", "criticalregion", "criticalword", "critical"),
+    "context": ("context", "preamble"),
+    "prefix": ("prefix",),
+    "target": ("target",),
+    "suffix": ("suffix", "continuation", "spillover"),
+    "within": ("within",),
+}
+"""Our name for a column → the headers that stand for it, in order of preference."""
+
+
+def label(value: Any) -> str:
+    """A condition or a level, however it was typed. "null" and "none" are names like any other."""
+    text = clean_text(value) if str(value).strip().casefold() == "null" else item_name(cell_text(value)) or ""
+    return unicodedata.normalize("NFKC", text).rstrip(".")
+
+
+class StimulusTable:
+    """The rows of one file.
+
+    Attributes:
+        headers: The file's own headers.
+        rows: Each row's cells, by header, after `columns=` has renamed them.
+        found: Our name for a column → its header, for those that the table has.
+        notes: What was done to read it.
+    """
+
+    def __init__(self, records: Sequence[Record], name: str, layout: Layout) -> None:
+        given = [{str(key).strip(): freeze(value) for key, value in record.items()} for _, record in records]
+        self.name, self.layout, self.lines = name, layout, [line for line, _ in records]
+        self.headers = list(dict.fromkeys(key for record in given for key in record))
+        layout.require(self.headers, name)
+        self.rows = [layout.rename(record) for record in given]
+        self.by_key = {column_key(key): key for row in self.rows for key in row}
+        spelled = {field: [self.by_key[key] for key in keys if key in self.by_key] for field, keys in SPELLINGS.items()}
+        self.found = {field: headers[0] for field, headers in spelled.items() if headers}
+        self.items, notes = fill_items([label(item_name(text)) or None for text in self.texts("item")], name)
+        self.notes = notes if all(self.items) else []
+
+    def texts(self, field: str) -> list[str]:
+        """Each row's text in one of our columns."""
+        return [cell_text(row.get(self.found.get(field, ""))) for row in self.rows]
+
+    def labels(self, field: str) -> list[str]:
+        """Each row's label in one of our columns."""
+        return [label(row.get(self.found.get(field, ""))) for row in self.rows]
+
+    def origin(self, row: int) -> tuple[str, int]:
+        """A row's file and line."""
+        return self.name, self.lines[row]
+
+    def extra(self, row: int, spent: Collection[str]) -> Mapping[str, Any]:
+        """A row's cells in the columns that were not `spent` on its text, item or condition."""
+        kept = {key: value for key, value in self.rows[row].items() if key not in spent}
+        return FrozenDict({key: (v.strip() or None) if isinstance(v, str) else v for key, v in kept.items()})
+
+    def fill_down(self, fields: Sequence[str]) -> None:
+        """Fill each of these columns that has a value on every item's first row alone, as merged cells leave it.
+
+        A column is left alone if it is all that an item's rows differ in, as when a context is set against none.
+        """
+        by_item = defaultdict(list)
+        for row, item in enumerate(self.items):
+            by_item[item].append(row)
+        groups = [rows for item, rows in by_item.items() if item and rows[1:]]
+        columns = {field: self.texts(field) for field in fields if field in self.found}
+        for field, texts in columns.items():
+            others = [column for name, column in columns.items() if name != field]
+            merged = any(texts[rows[0]] for rows in groups) and not any(texts[row] for g in groups for row in g[1:])
+            if merged and all(
+                any(column[row] not in ("", column[g[0]]) for column in others for row in g) for g in groups
+            ):
+                for first, *rest in groups:
+                    for row in rest:
+                        self.rows[row][self.found[field]] = texts[first]
+                self.notes.append(
+                    f"{self.name}: {self.found[field]!r} is given only on each item's first row, as merged cells "
+                    "leave it, so it was filled down."
+                )
+
+    def split_item_and_condition(self) -> list[str] | None:
+        """The conditions, if items such as ROLE-88's "61-a" hold them. They are then taken off the items."""
+        parts = [re.fullmatch(r"([0-9]+)[-_. ]?([A-Za-z])", item or "") for item in self.items]
+        if 2 * sum(map(bool, parts)) <= len(parts):
+            return None
+        self.items = [part[1] if part else None for part in parts]
+        return [part[2] if part else "" for part in parts]
