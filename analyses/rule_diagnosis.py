@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 import srl_interp as si
-from srl_interp.data.ratings import PROPERTIES
+from srl_interp.data.ratings.items import PROPERTIES
 from srl_interp.hooks.rules import unstack
-from srl_interp.methods.classifier import Classifier, ask_items
-from srl_interp.methods.decomposition import Health, run_decomposition
+from srl_interp.methods.proto_roles.classifier import Classifier, ask_items
+from srl_interp.methods.proto_roles.passes import Health, run_decomposition
 from srl_interp.models.wiring import Shared
 from srl_interp.readouts.properties import collate, contrast, pool
 from srl_interp.stats.agreement import rank_agreement

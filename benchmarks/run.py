@@ -18,7 +18,7 @@ from timing import isolated, race
 
 import srl_interp as si
 from srl_interp.hooks.overwriting import head_coordinates
-from srl_interp.methods.samples import subsample
+from srl_interp.methods.tasks.samples import subsample
 from srl_interp.models.plain import load_module
 from srl_interp.readouts.kinds import find_readout
 from srl_interp.studies.setup import start_experiment

@@ -81,3 +81,9 @@ def planted():
 @pytest.fixture(scope="session")
 def planted_data():
     return si.load_data(tiny.planted_rows())
+
+
+@pytest.fixture(scope="session")
+def pythia():
+    """The real Pythia-70M."""
+    return si.load_model("pythia-70m")

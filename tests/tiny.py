@@ -10,6 +10,9 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 import srl_interp as si
+from srl_interp.engine.cache import Cache
+from srl_interp.engine.runner import Runner
+from srl_interp.methods.tasks.opening import open_questions
 from srl_interp.models.conversion import has_hooked_transformer
 
 FAMILIES = ("gpt2", "pythia", "roberta", "custom")
@@ -238,3 +241,25 @@ def crossed_rows(marks, count=400):
                 {**row, "predicate": _VERBS[voice], "split": "train" if index % 4 else "dev", "list": index % 3}
             )
     return rows
+
+
+def fitted_task(model, corpus, protocol, cache, **options):
+    """The task behind a study of questions, with its layer chosen and its readout fitted."""
+    task = open_questions(Runner(model, Cache.open(cache)), protocol, corpus, **options)
+    task.choose_layer()
+    task.fit()
+    return task
+
+
+class Dictionary(torch.nn.Module):
+    """Random features of the residual stream."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(WIDTH, 48, generator=torch.Generator().manual_seed(0)) / 6)
+
+    def encode(self, states):
+        return (states @ self.weight).relu()
+
+    def decode(self, features):
+        return features @ self.weight.T

@@ -30,7 +30,7 @@ def _fetch(name: str) -> tuple[Any, list[str]]:
 
 def _describe(source: str, reading: dict[str, Any], skipped: bool, rows: bool) -> tuple[Any, list[str]]:
     from srl_interp.data.examples import SPLITS
-    from srl_interp.data.loading import load_data
+    from srl_interp.data.questions.loading import load_data
 
     corpus = load_data(source, **reading)
     roles = {split: Counter(example.role for example in corpus.split(split)) for split in SPLITS}

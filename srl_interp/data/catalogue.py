@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import constructions, minimal_pairs
-from .archives import read_archive
-from .documents import Document
-from .downloads import Download, fetch, find_local
-from .formats import Row, read_documents
+from srl_interp.data.files.archives import read_archive
+from srl_interp.data.files.documents import Document
+from srl_interp.data.files.downloads import Download, fetch, find_local
+from srl_interp.data.questions.formats import Row, read_documents
+
+from .bundled import constructions, minimal_pairs
 
 _QASRL = "https://dada.cs.washington.edu/qasrl/data"
 _UD = "https://github.com/UniversalDependencies/UD_English-EWT/archive"

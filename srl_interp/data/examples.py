@@ -93,6 +93,17 @@ class Note:
     text: str
 
 
+def with_user_columns(row: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """A row of a result, then the user's own columns under names that do not clash."""
+    return {**row, **{f"user_{name}" if name in row else name: value for name, value in extra.items()}}
+
+
+def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:
+    """A question's columns, then the measures, then the user's columns."""
+    names = ("id", "sentence_id", "item", "sentence", "question", "answer", "role", "predicate", "voice")
+    return with_user_columns({**{name: getattr(example, name) for name in names}, **measures}, example.extra)
+
+
 def respell_roles(examples: Iterable[Example], known: Iterable[str] = ()) -> tuple[Example, ...]:
     """ "experiencer" and "Experiencer" are one role. It is spelled as in `known`, or else as it first comes."""
     spellings = {role.casefold(): role for role in known}

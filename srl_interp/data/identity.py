@@ -3,14 +3,28 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from typing import Protocol
+
+from srl_interp.support.hashing import digest
 
 from .examples import Example
 from .spans import clean_text
 
 _TREEBANK = {"``": '"', "''": '"', "-lrb-": "(", "-rrb-": ")", "…": "...", "–": "-", "—": "-"}
 _RESPELLED = re.compile("|".join(map(re.escape, _TREEBANK)))
+
+
+class Sampled(Protocol):
+    """What sampling, splitting and resampling need to know of a question, a pair of sentences or a prompt."""
+
+    @property
+    def item(self) -> str | None: ...
+    @property
+    def sentence(self) -> str: ...
+    @property
+    def role(self) -> str: ...
 
 
 def _squeezed(text: str) -> str:
@@ -71,6 +85,17 @@ def link_units(rows: Iterable[tuple[str | None, str]]) -> list[str]:
     return [root(unit) for unit, _ in named]
 
 
-def units_of(examples: Iterable[Example]) -> list[str]:
+def units_of(examples: Iterable[Sampled]) -> list[str]:
     """`link_units` of these examples."""
     return link_units((example.item, example.sentence) for example in examples)
+
+
+def sentence_marks(sentences: Iterable[str]) -> str:
+    """Eight characters for each distinct sentence, by which it can be known again without its text."""
+    return "".join(sorted({digest(text_key(sentence))[:8] for sentence in sentences}))
+
+
+def among_marks(marks: str) -> Callable[[str], bool]:
+    """A test of whether a sentence is one of those that `sentence_marks` was given."""
+    known = {marks[start : start + 8] for start in range(0, len(marks), 8)}
+    return lambda sentence: sentence_marks([sentence]) in known

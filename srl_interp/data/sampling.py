@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from srl_interp.support.hashing import generator
 
-from .examples import Example
-from .identity import units_of
+from .identity import Sampled, units_of
+
+T = TypeVar("T", bound=Sampled)
 
 
-def shuffled_groups(examples: Iterable[Example], *seed: object) -> list[list[Example]]:
+def shuffled_groups(examples: Iterable[T], *seed: object) -> list[list[T]]:
     """Examples grouped by unit, with the groups in an order that does not depend on the order of the rows."""
     examples, groups = list(examples), defaultdict(list)
     for example, unit in zip(examples, units_of(examples), strict=True):
@@ -18,10 +20,10 @@ def shuffled_groups(examples: Iterable[Example], *seed: object) -> list[list[Exa
     return [groups[names[index]] for index in generator(*seed).permutation(len(names))]
 
 
-def sample(examples: Sequence[Example], limit: int | None, *seed: object, per_role: int = 0) -> tuple[Example, ...]:
+def sample(examples: Sequence[T], limit: int | None, *seed: object, per_role: int = 0) -> list[T]:
     """About `limit` examples in their original order. Rare roles are topped up to `per_role`."""
     if limit is None or limit >= len(examples):
-        return tuple(examples)
+        return list(examples)
     chosen: set[int] = set()
     counts: Counter[str] = Counter()
     for group in shuffled_groups(examples, *seed):
@@ -31,13 +33,13 @@ def sample(examples: Sequence[Example], limit: int | None, *seed: object, per_ro
             if index < room or counts[example.role] < per_role:
                 chosen.add(id(example))
                 counts[example.role] += 1
-    return tuple(example for example in examples if id(example) in chosen)
+    return [example for example in examples if id(example) in chosen]
 
 
-def partition(examples: Sequence[Example], shares: Sequence[float], *seed: object) -> list[tuple[Example, ...]]:
+def partition(examples: Sequence[T], shares: Sequence[float], *seed: object) -> list[list[T]]:
     """Split by unit into parts of about these shares. No part is empty if there are enough units."""
     groups = shuffled_groups(examples, *seed)
     sizes = [max(1, round(share * len(groups))) for share in shares[1:]]
     places = [part for part, size in enumerate(sizes, 1) for _ in range(size)][: max(0, len(groups) - 1)]
     place = {id(example): part for group, part in zip(groups, places, strict=False) for example in group}
-    return [tuple(e for e in examples if place.get(id(e), 0) == part) for part in range(len(shares))]
+    return [[e for e in examples if place.get(id(e), 0) == part] for part in range(len(shares))]

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from srl_interp.data.files.documents import MAX_LINE
 from srl_interp.support.errors import DataError, first_line
-
-from .documents import MAX_LINE
 
 WIKITEXT = "wikitext-103"
 _HUB_NAME = ("Salesforce/wikitext", "wikitext-103-raw-v1")

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import conllu
 
+from srl_interp.data.files.documents import Document
 from srl_interp.support.errors import DataError, first_line
-
-from .documents import Document
 
 _CORE = ("det", "det:predet", "name", "mwe", "goeswith", "conj", "cc")
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from srl_interp.models.torch_state import is_out_of_memory
 from srl_interp.support.errors import ModelError, OptionError
 from srl_interp.support.progress import progress
 
-from .encoding import Encoded
+from .encoding import Input
 
 TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
 MOST_TOKENS = 1 << 16
@@ -39,9 +39,9 @@ def pad(
 
 @dataclass(frozen=True)
 class Batch:
-    """Encoded examples, padded on the right to one length."""
+    """Inputs, padded on the right to one length."""
 
-    items: Sequence[Encoded]
+    items: Sequence[Input]
     tokens: Tokens
     mask: Mask
     sums: dict[int, Tensor] = field(default_factory=dict, init=False, repr=False)
@@ -49,7 +49,7 @@ class Batch:
     _placed: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, items: Sequence[Encoded], padding: int, device: torch.device | str = "cpu") -> "Batch":
+    def of(cls, items: Sequence[Input], padding: int, device: torch.device | str = "cpu") -> "Batch":
         return cls(items, *pad([item.ids for item in items], padding, device))
 
     def placed(self, name: Hashable, compute: Callable[[], np.ndarray]) -> Tensor:
@@ -66,7 +66,7 @@ class Batch:
         """For each row, the positions from a first to a last, both included."""
         return torch.from_numpy(self._between(bounds)).to(self.tokens.device)
 
-    def numbered(self, name: Hashable, number: Callable[[Encoded], int]) -> Int[Tensor, " batch"]:
+    def numbered(self, name: Hashable, number: Callable[[Any], int]) -> Int[Tensor, " batch"]:
         """A number for each example, on the device."""
         return self.placed(("number", name), lambda: np.array([number(item) for item in self.items], np.int64))
 
@@ -104,7 +104,7 @@ class Batch:
         return mask
 
 
-def _bounds(item: Encoded, name: str) -> tuple[int, int]:
+def _bounds(item: Input, name: str) -> tuple[int, int]:
     if name == "all":
         return 0, len(item) - 1
     if name == "sentence":

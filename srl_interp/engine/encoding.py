@@ -1,13 +1,13 @@
 """Questions as tokens: question, separator, sentence, with the gold span in token positions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
-from srl_interp.data.examples import Example, Span
+from srl_interp.data.examples import Example, Span, example_row
 from srl_interp.models.tokenizers import Tokenizer
 from srl_interp.support.hashing import digest
 
@@ -33,19 +33,27 @@ def cover(offsets: Int[np.ndarray, "token 2"], span: Span) -> tuple[int, int] | 
     return (int(inside[0]), int(inside[-1])) if len(inside) else None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Encoded:
-    """`offsets` and `gold` (first and last token) count from the sentence's first token, at position `start`.
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Input:
+    """One row of tokens for the model. `offsets` and `gold` count from its sentence's first token.
 
-    `predicts` holds positions, and the token whose probability is wanted from the model's output at each.
+    Attributes:
+        start: The position of the sentence's first token.
+        offsets: Each of the sentence's tokens' characters.
+        gold: The first and last token of the answer or the region.
+        predicts: Positions, and the token whose probability is wanted from the model's output at each.
+        signs: What each of those log-probabilities is multiplied by, in the evidence.
+        item: What it belongs to. The inputs of one item are kept in one batch if they can share work.
     """
 
-    example: Example
     ids: Int[np.ndarray, " position"]
     start: int
     offsets: Int[np.ndarray, "token 2"]
     gold: tuple[int, int]
+    sentence: str = ""
+    item: str | None = None
     predicts: tuple[Int[np.ndarray, " wanted"], Int[np.ndarray, " wanted"]] | None = None
+    signs: Float[np.ndarray, " wanted"] | float = 1.0
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -56,12 +64,44 @@ class Encoded:
         return len(self.offsets)
 
     @property
+    def role(self) -> str:
+        """The role that it asks about, if it is a question."""
+        return ""
+
+    @property
     def verb(self) -> tuple[int, int] | None:
         """The predicate's first and last token in the sentence, if it is known."""
-        return cover(self.offsets, span) if (span := self.example.verb_span) else None
+        return None
 
     def characters(self, first: int, last: int) -> Span:
+        """The characters of the sentence that these tokens cover."""
         return int(self.offsets[first, 0]), int(self.offsets[last, 1])
+
+    def labels(self) -> tuple[object, ...]:
+        """What a cached value can depend on, beside the tokens."""
+        return self.item, self.gold, self.signs
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Encoded(Input):
+    """A question about a sentence, as the model reads it."""
+
+    example: Example
+
+    @property
+    def role(self) -> str:
+        return self.example.role
+
+    @property
+    def verb(self) -> tuple[int, int] | None:
+        return cover(self.offsets, span) if (span := self.example.verb_span) else None
+
+    def labels(self) -> tuple[object, ...]:
+        return self.example.id, self.example.answers, self.role, self.item, self.example.implied_predicate
+
+    def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
+        """Its row in a result's table of examples."""
+        return example_row(self.example, measures)
 
 
 def encode(model: Reader, examples: Sequence[Example]) -> tuple[list[Encoded], list[str]]:
@@ -83,20 +123,17 @@ def encode(model: Reader, examples: Sequence[Example]) -> tuple[list[Encoded], l
             elif (gold := cover(offsets, example.answers[0])) is None:
                 skipped.append(NO_TOKENS)
             else:
-                items.append(Encoded(example, np.array(prefix + ids + closing, np.int32), len(prefix), offsets, gold))
+                tokens = np.array(prefix + ids + closing, np.int32)
+                about: dict[str, Any] = {"example": example, "sentence": example.sentence, "item": example.item}
+                items.append(Encoded(ids=tokens, start=len(prefix), offsets=offsets, gold=gold, **about))
     return items, skipped
 
 
-def hash_items(items: Iterable[Encoded]) -> str:
-    """Everything about these questions that a cached value can depend on."""
-    return digest(*(digest(i.ids, i.offsets, *(i.predicts or ()), _labels(i.example)) for i in items))
+def hash_items(items: Iterable[Input]) -> str:
+    """Everything about these inputs that a cached value can depend on."""
+    return digest(*(digest(i.ids, i.offsets, *(i.predicts or ()), i.labels()) for i in items))
 
 
-def _labels(example: Example) -> tuple[object, ...]:
-    return example.id, example.answers, example.role, example.item, example.implied_predicate
-
-
-def bare_tokens(ids: Sequence[int] | np.ndarray) -> Encoded:
-    """Tokens that stand for no question, so that they can be batched like one."""
-    example = Example(sentence="", question="", answers=((0, 0),), role="", sentence_id="")
-    return Encoded(example, np.asarray(ids, np.int32), 0, np.zeros((len(ids), 2), np.int32), (0, 0))
+def bare_tokens(ids: Sequence[int] | np.ndarray) -> Input:
+    """Tokens that stand for no sentence, so that they can be batched like one."""
+    return Input(ids=np.asarray(ids, np.int32), start=0, offsets=np.zeros((len(ids), 2), np.int32), gold=(0, 0))

@@ -14,7 +14,7 @@ from srl_interp.support.errors import ModelError
 
 from .batching import Batch, map_rows, model_budget
 from .edits import Edit, TokenEdit
-from .encoding import Encoded
+from .encoding import Input
 from .fused_passes import FusedPass, fused_parts
 
 T = TypeVar("T")
@@ -37,17 +37,17 @@ def checked(model: Model, state: States, layer: int) -> States:
     return state
 
 
-def _batching_lengths(items: Sequence[Encoded]) -> list[range]:
+def _batching_lengths(items: Sequence[Input]) -> list[range]:
     """An item's sentences count as long as its longest when their own tokens are scored, to share a batch."""
     longest: dict[object, int] = {}
-    kin = [item.example.item if item.predicts and item.example.item else index for index, item in enumerate(items)]
+    kin = [item.item if item.predicts and item.item else index for index, item in enumerate(items)]
     for name, item in zip(kin, items, strict=True):
         longest[name] = max(len(item), longest.get(name, 0))
     return [range(longest[name]) for name in kin]
 
 
 def map_batches(
-    model: Model, items: Sequence[Encoded], work: Callable[[Batch], T], label: str, *, weight: int = 1
+    model: Model, items: Sequence[Input], work: Callable[[Batch], T], label: str, *, weight: int = 1
 ) -> Iterator[tuple[list[int], T]]:
     """Run `work` on batches, without gradients, and yield its values with the batches' row numbers.
 

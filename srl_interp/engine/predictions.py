@@ -8,12 +8,12 @@ from torch import Tensor
 from srl_interp.models.model import Model, States
 
 from .batching import Batch
-from .encoding import Encoded
+from .encoding import Input
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 23}
 
 
-def count_predicted(item: Encoded) -> int:
+def count_predicted(item: Input) -> int:
     """How many tokens' probabilities the example asks for."""
     return len(item.predicts[0]) if item.predicts else 0
 
@@ -43,3 +43,16 @@ def predicted_log_probs(
         parts.append(chosen - logits.logsumexp(1))
     values = batch.watched(torch.cat(parts), model.n_layers)
     return final.new_zeros(len(counts), max(counts)).index_put((row, slot), values)
+
+
+def summed_log_probs(model: Model, final: States, batch: Batch) -> Float[Tensor, " batch"]:
+    """The sum of each input's log-probabilities, each times its sign."""
+    values = predicted_log_probs(model, final, batch)
+
+    def signs() -> np.ndarray:
+        padded = np.zeros(values.shape, np.float32)
+        for row, item in zip(padded, batch.items, strict=True):
+            row[: count_predicted(item)] = item.signs
+        return padded
+
+    return (values * batch.placed("signs", signs)).sum(1)

@@ -16,7 +16,7 @@ from srl_interp.support.hashing import digest
 from .batching import Batch
 from .cache import Arrays, Cache
 from .edits import Edit
-from .encoding import Encoded, hash_items
+from .encoding import Input, hash_items
 from .passes import map_batches, read_layers, run_edits
 
 Evidence = Mapping[str, Tensor]
@@ -33,13 +33,13 @@ class Runner:
         self.model, self.identity = model, model.describe()
         self.cache = Cache(None) if self.identity["user_hooks"] else cache
 
-    def key(self, items: Sequence[Encoded], *parts: Any) -> list[Any]:
+    def key(self, items: Sequence[Input], *parts: Any) -> list[Any]:
         """A cache key for something that this model computes from these examples."""
         return [self.identity["fingerprint"], hash_items(items), *parts]
 
     def run(
         self,
-        items: Sequence[Encoded],
+        items: Sequence[Input],
         layer: int,
         edits: Sequence[Edit | None],
         read: Read,
@@ -65,7 +65,7 @@ class Runner:
         return [found[twins.get(index, index)] for index in range(len(edits))]
 
     def _run(
-        self, items: Sequence[Encoded], layer: int, edits: Sequence[Edit | None], read: Read, label: str, reads: str
+        self, items: Sequence[Input], layer: int, edits: Sequence[Edit | None], read: Read, label: str, reads: str
     ) -> list[Arrays]:
         def work(batch: Batch) -> list[Evidence]:
             return [read(state, batch) for state in run_edits(self.model, batch, layer, edits, reads)]
@@ -73,7 +73,7 @@ class Runner:
         return gather(map_batches(self.model, items, work, label))
 
     def run_layers(
-        self, items: Sequence[Encoded], reads: Sequence[tuple[int, Read]], label: str, edit: Edit | None = None
+        self, items: Sequence[Input], reads: Sequence[tuple[int, Read]], label: str, edit: Edit | None = None
     ) -> list[Arrays]:
         """What each function makes of the state at its layer, from one pass."""
 

@@ -1,17 +1,18 @@
 """A sentence as the inputs from which a model's own log-probabilities of its tokens are read."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from srl_interp.data.examples import Example, Span
+from srl_interp.data.examples import Span
 from srl_interp.models.model import Model
 from srl_interp.support.errors import ModelError
 
-from .encoding import Encoded, cover
+from .encoding import Input, cover
 
 
-def frame_sentence(model: Model, example: Example, text: str, region: Span | None, bos: bool = True) -> Encoded | None:
+def frame_sentence(model: Model, text: str, region: Span | None, item: str | None, bos: bool = True) -> Input | None:
     """The sentence alone, with its region or all of it as the gold span. It is None if it does not fit the model.
 
     A decoder gets one BOS, so that its first word has a value. Framing tokens that the text has already count once,
@@ -29,17 +30,18 @@ def frame_sentence(model: Model, example: Example, text: str, region: Span | Non
         return None
     places = np.array(offsets, np.int32)
     gold = cover(places, region) if region else (0, len(ids) - 1)
-    return gold and Encoded(example, np.array([*before, *ids, *after], np.int32), len(before), places, gold)
+    tokens = np.array([*before, *ids, *after], np.int32)
+    return gold and Input(ids=tokens, start=len(before), offsets=places, gold=gold, sentence=text, item=item)
 
 
-def cut_warnings(sentences: Iterable[tuple[Encoded, Span | None]]) -> list[str]:
+def cut_warnings(sentences: Iterable[tuple[Input, Span | None]]) -> list[str]:
     """A warning if some regions begin or end inside a token, so that more than the region is scored."""
     widths = ((framed.characters(*framed.gold), region) for framed, region in sentences if region)
     count = sum(scored[0] < region[0] or scored[1] > region[1] for scored, region in widths)
     return [f"In {count} sentences the region cuts a token, so it was widened to the whole token."] * bool(count)
 
 
-def scoring_rows(model: Model, framed: Encoded, text: str, tokens: Sequence[int]) -> list[Encoded]:
+def scoring_rows(model: Model, framed: Input, tokens: Sequence[int], sign: float = 1.0) -> list[Input]:
     """The inputs that give these tokens of a sentence their log-probabilities, in order.
 
     A decoder needs one. An encoder needs one for each token, in which it and the rest of its word are masked: the
@@ -47,15 +49,15 @@ def scoring_rows(model: Model, framed: Encoded, text: str, tokens: Sequence[int]
     """
     places = framed.start + np.asarray(tokens, np.int64)
 
-    def asking(ids: np.ndarray, positions: np.ndarray, wanted: np.ndarray) -> Encoded:
-        return Encoded(framed.example, ids, framed.start, framed.offsets, framed.gold, (positions, wanted))
+    def asking(ids: np.ndarray, positions: np.ndarray, wanted: np.ndarray) -> Input:
+        return replace(framed, ids=ids, predicts=(positions, wanted), signs=sign)
 
     if model.causal:
         return [asking(framed.ids, places - 1, framed.ids[places])] if len(places) else []
     if model.tokenizer.mask is None:
         raise ModelError("An encoder's own predictions need a tokenizer with a mask token.")
-    written = model.tokenizer.encode_as_written(text)
-    words, rows = np.array(written.words[written.ids[0] == framed.ids[0] :][: framed.size]), []
+    written = model.tokenizer.encode_as_written(framed.sentence)
+    words, rows = np.array(written.words[int(written.ids[0] == framed.ids[0]) :][: framed.size]), []
     for token, place in zip(tokens, places[:, None], strict=True):
         ids = framed.ids.copy()
         ids[place[0] + np.flatnonzero(words[token:] == words[token])] = model.tokenizer.mask

@@ -10,9 +10,9 @@ A `block` is numbered from 0. A `layer` is a state, and counts the blocks before
 
 from .attribution import track_gradients
 from .collection import collect
-from .decomposition import decompose_states, linearise
 from .overwriting import ablate_heads, ablate_neurons, ablate_site
-from .removal import ablate_target
+from .saved_targets import ablate_target
+from .splitting import decompose_states, linearise
 
 __all__ = [
     "ablate_heads",

@@ -8,32 +8,31 @@ from typing import Any
 import numpy as np
 import torch
 
-from srl_interp.data.columns import column_value, filled_columns
+from srl_interp.data.questions.columns import column_value, filled_columns
 from srl_interp.engine.cache import Arrays
 from srl_interp.engine.encoding import Encoded, hash_items
+from srl_interp.methods.sites.recording import read_states
+from srl_interp.methods.tasks.base import MIN_ITEMS, role_mask
+from srl_interp.methods.tasks.samples import Samples
+from srl_interp.methods.tasks.spans import QuestionTask
 from srl_interp.readouts.base import Readout
 from srl_interp.readouts.states import SentenceStates
 from srl_interp.support.errors import DataError, OptionError, suggest
 from srl_interp.support.progress import progress
-
-from .experiment import Experiment
-from .groups import role_mask
-from .recording import read_states
-from .samples import MIN_QUESTIONS, Samples
 
 MOST_VALUES = 50
 
 
 def samples_with(samples: Samples, column: str) -> Samples:
     """The samples whose scored questions have the column: the corpus's own, else its companion's."""
-    candidates = [own for own in (samples, samples.companion) if own]
-    for own in candidates:
-        values = {column_value(example, column) for example in own.pool} - {None}
+    candidates = [source for source in (samples, samples.companion) if source]
+    for source in candidates:
+        values = {column_value(example, column) for example in source.pool} - {None}
         if len(values) > MOST_VALUES:
             raise OptionError(f"hold_out={column!r} has {len(values)} values, each a fit. The most is {MOST_VALUES}.")
         if values:
-            return own
-    known = filled_columns(example for own in candidates for example in own.pool)
+            return source
+    known = filled_columns(example for source in candidates for example in source.pool)
     raise OptionError(f"No scored question has a value in the column {column!r}. {suggest(column, known)}")
 
 
@@ -43,49 +42,49 @@ def _some_of(states: SentenceStates, items: Sequence[Encoded]) -> SentenceStates
     return SentenceStates(items, states.values[torch.from_numpy(tokens).to(states.values.device)])
 
 
-def transfer_rows(experiment: Experiment, column: str) -> Iterator[dict[str, Any]]:
+def transfer_rows(task: QuestionTask, column: str) -> Iterator[dict[str, Any]]:
     """A row for each held-out value, layer and role.
 
     Only the corpus that has the column is fitted on, since another could hold the same constructions unlabelled.
     """
-    samples, shown = samples_with(experiment.samples, column), experiment.kind.shown.name
-    layers = range(experiment.model.n_layers + 1)
-    stored = cache(lambda: read_states(experiment.model, samples.train, layers))
+    samples, shown = samples_with(task.samples, column), task.kind.shown.name
+    layers = range(task.model.n_layers + 1)
+    stored = cache(lambda: read_states(task.model, samples.train, layers))
     values = list(dict.fromkeys(column_value(item.example, column) for item in samples.scorable))
     for value in progress("Holding out", sorted((value for value in values if value is not None), key=str)):
         train = [item for item in samples.train if column_value(item.example, column) != value]
-        roles = experiment.fitted_roles(train)
-        own = [item for item in samples.scorable if column_value(item.example, column) == value]
-        own = [item for item in own if item.example.role in roles or not experiment.kind.by_role]
-        if not train or not own:
+        roles = task.fitter.roles_of(train)
+        scored = [item for item in samples.scorable if column_value(item.example, column) == value]
+        scored = [item for item in scored if item.role in roles or not task.kind.traits.by_role]
+        if not train or not scored:
             raise DataError(
                 f"Without {column} = {value!r}, too few training questions of its roles are left to fit on."
             )
-        own = samples.pick(own, samples.limit, "transfer")
+        scored = samples.pick(scored, samples.limit, "transfer")
 
-        def compute(train: list[Encoded] = train, own: list[Encoded] = own, roles: Any = roles) -> Arrays:
+        def compute(train: list[Encoded] = train, scored: list[Encoded] = scored, roles: Any = roles) -> Arrays:
             readouts: dict[int, Readout] = {}
             for layer in layers:  # one at a time, since each needs a copy of the states
 
                 def read(items: Sequence[Encoded], label: str, layer: int = layer) -> dict[int, SentenceStates]:
                     return {layer: _some_of(stored()[layer], items)}
 
-                readouts |= experiment.kind.fit(replace(experiment.fitting(train, [], roles, [layer]), read=read))
-            scores = np.array([part[shown].mean(0) for part in experiment.score_layers(own, readouts).values()])
+                readouts |= task.kind.fit(replace(task.fitter.fitting(train, [], roles, [layer]), read=read))
+            scores = np.array([part[shown].mean(0) for part in task.fitter.score_layers(scored, readouts).values()])
             return {
                 "scores": scores,
-                "floors": np.array([*readouts[0].floors(train, own).values()]).reshape(-1, len(own)),
+                "floors": np.array([*readouts[0].floors(train, scored).values()]).reshape(-1, len(scored)),
             }
 
-        key = experiment.runner.key(own, hash_items(train), vars(experiment.protocol), experiment.seed)
-        found, bootstrap = experiment.cache.fetch("transfer", key, compute), samples.bootstrap(own)
-        unseen_voice = not {item.example.voice for item in own} <= {item.example.voice for item in train}
-        for role in ("all", *sorted({item.example.role for item in own})):
-            if (among := role_mask(own, role)).sum() < MIN_QUESTIONS and role != "all":
+        key = task.runner.key(scored, hash_items(train), vars(task.protocol), task.seed)
+        found, bootstrap = task.runner.cache.fetch("transfer", key, compute), task.bootstrap(scored)
+        unseen_voice = not {item.example.voice for item in scored} <= {item.example.voice for item in train}
+        for role in ("all", *sorted({item.role for item in scored})):
+            if (among := role_mask(scored, role)).sum() < MIN_ITEMS and role != "all":
                 continue
             floor = max(found["floors"][:, among].mean(1), default=None)
             for layer, scores in zip(layers, found["scores"], strict=True):
-                low, high = experiment.kind.shown.within(bootstrap.interval(scores, among))
+                low, high = task.kind.shown.within(bootstrap.interval(scores, among))
                 row = {"held_out": value, "layer": layer, "role": role, "n": among.sum(), shown: scores[among].mean()}
                 row |= {"low": low, "high": high, "floor": floor, "unseen_voice": unseen_voice}
                 yield {column: value, **row, "corpus": samples.target.name}

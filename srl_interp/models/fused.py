@@ -12,7 +12,6 @@ from einops import rearrange, repeat
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from .activations import TanhGELU
 from .families import Family
 
 Function = Callable[[Tensor], Tensor]
@@ -147,7 +146,7 @@ def fuse(bridge: Any, family: Family) -> FusedModel:
     from transformers.activations import ACT2FN
 
     config, name = bridge.original_model.config, bridge.cfg.act_fn
-    activation = TanhGELU() if name in ("gelu_new", "gelu_pytorch_tanh") else ACT2FN[name]
+    activation = torch.nn.GELU("tanh") if name in ("gelu_new", "gelu_pytorch_tanh") else ACT2FN[name]
     blocks = tuple(
         FusedBlock(
             attention_norm=_inner(block, "ln1"),

@@ -9,8 +9,6 @@ from torch import Tensor
 
 from srl_interp.support.errors import ModelError
 
-from .activations import TanhGELU
-
 Function = Callable[[Tensor], Tensor]
 
 
@@ -91,7 +89,7 @@ def activation_function(name: str) -> Function:
     from transformers.activations import ACT2FN
 
     if name in ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"):
-        return TanhGELU().forward
+        return torch.nn.GELU("tanh").forward
     if name not in ("gelu", "relu", "silu"):
         raise ModelError(f"The decomposition rules do not cover the activation {name!r}.")
     function: Function = ACT2FN[name]

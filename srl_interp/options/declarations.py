@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Literal
 
 import docstring_parser
@@ -17,7 +16,7 @@ from . import choices, kinds
 
 _PACKAGE = Path(__file__).parents[1]
 _NAMES = {**vars(choices), **vars(kinds), "Literal": Literal, "Mapping": Mapping, "Sequence": Sequence}
-_NAMES["torch"] = SimpleNamespace(device=Any, dtype=Any)
+_NAMES |= {kind.__name__: kind for kind in (str, int, float, bool)}
 _SCORE_STIMULI = ("ablate", "ablation_matrix", "circuit", "dose_curve", "patch")
 _NOT_LENT = ("source", "role")
 """A verb's `role` is the one studied, so that of `load_data` is never offered beside it."""
@@ -42,11 +41,18 @@ class Declaration:
     options: Mapping[str, Option]
 
 
-class _Types(dict[str, Any]):
-    """A type that is defined next to torch is given on a command line by name or path, so here it is `Any`."""
-
-    def __missing__(self, name: str) -> Any:
-        return {kind.__name__: kind for kind in (str, int, float, bool)}.get(name, Any)
+def _type_of(node: ast.expr) -> Any:
+    """The type that an annotation names. One that is defined next to torch is given by name or path, so is `Any`."""
+    match node:
+        case ast.BinOp(left, ast.BitOr(), right):
+            return _type_of(left) | _type_of(right)
+        case ast.Subscript(value, inside):
+            return _type_of(value)[_type_of(inside)]
+        case ast.Tuple(parts):
+            return tuple(map(_type_of, parts))
+        case ast.Constant(constant):
+            return constant
+    return _NAMES.get(ast.unparse(node), Any)
 
 
 @cache
@@ -59,7 +65,9 @@ def public_modules() -> dict[str, str]:
 def list_verbs() -> list[str]:
     """The public functions that run one study."""
     studies = {name: module for name, module in public_modules().items() if module.startswith("studies.")}
-    return [name for name, module in studies.items() if not module.startswith(("studies.batch.", "studies.arrays"))]
+    return [
+        name for name, module in studies.items() if not module.startswith(("studies.batch.", "studies.activations"))
+    ]
 
 
 @cache
@@ -73,10 +81,8 @@ def declaration_of(name: str) -> Declaration:
     defaults = [*[None] * (len(arguments.args) - len(arguments.defaults)), *arguments.defaults, *arguments.kw_defaults]
     for argument, default in zip([*arguments.args, *arguments.kwonlyargs], defaults, strict=True):
         assert argument.annotation is not None
-        annotation = eval(ast.unparse(argument.annotation), {}, _Types(_NAMES))
-        options[argument.arg] = Option(
-            argument.arg, annotation, ast.unparse(default) if default else None, helps[argument.arg]
-        )
+        text = ast.unparse(default) if default else None
+        options[argument.arg] = Option(argument.arg, _type_of(argument.annotation), text, helps[argument.arg])
     return Declaration(name, docstring.short_description or "", options)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from jaxtyping import Float
 
 from srl_interp.engine.batching import Batch
@@ -34,6 +35,7 @@ class Fitting:
         roles: The roles that have enough examples, if the readout is fitted `by_role`.
         layers: The layers at which a readout is wanted.
         read: Runs the model on some examples, under a label for the progress bar, and gives their states by layer.
+        dtype: The dtype of those states.
     """
 
     model: Model
@@ -44,6 +46,26 @@ class Fitting:
     protocol: Protocol
     seed: int
     read: Callable[[Sequence[Encoded], str], dict[int, SentenceStates]]
+    dtype: torch.dtype = torch.float32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """How a kind of readout differs from a plain one.
+
+    Attributes:
+        by_role: It has parts for each role, and so cannot score a role that it was not fitted on.
+        trained: It came with the model. It reads the final layer, and fitting only loads it.
+        needs_verb: It must be told the predicate. On a corpus without any, a linear readout takes its place.
+        needs_twin: It is so strong that results must also give its score on an untrained model.
+        compact: Its fit is so noisy by design that a large set of states may be stored in bfloat16.
+    """
+
+    by_role: bool = False
+    trained: bool = False
+    needs_verb: bool = False
+    needs_twin: bool = False
+    compact: bool = False
 
 
 class Readout(ABC):
@@ -54,12 +76,7 @@ class Readout(ABC):
         judged: The measure that verdicts rest on. `evidence` must give it, with its gradient.
         also: Names of further scores, which the table of seeds reports.
         reads: The positions whose states `evidence` uses, such as "sentence". The others may not be computed.
-        by_role: Whether it has parts for each role, and so cannot score a role that it was not fitted on.
-        trained: Whether it came with the model. It then reads the final layer, and fitting only loads it.
-        needs_verb: Whether it must be told the predicate. On a corpus without any, a linear readout takes its place.
-        compact: Whether its fit is so noisy by design that a large set of states may be stored in bfloat16.
-        needs_lead: Whether an effect means nothing unless the intact model's judged measure is clearly above zero.
-        needs_twin: Whether it is so strong that results must also give its score on an untrained model.
+        traits: What it needs and offers.
     """
 
     name: ClassVar[str]
@@ -67,12 +84,7 @@ class Readout(ABC):
     judged: ClassVar[Measure]
     also: ClassVar[tuple[str, ...]] = ()
     reads: ClassVar[str] = "all"
-    by_role: ClassVar[bool] = False
-    trained: ClassVar[bool] = False
-    needs_verb: ClassVar[bool] = False
-    compact: ClassVar[bool] = False
-    needs_lead: ClassVar[bool] = False
-    needs_twin: ClassVar[bool] = False
+    traits: ClassVar[Traits] = Traits()
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -106,7 +118,8 @@ class Readout(ABC):
         """What each rule that uses no model scores on each example, in the shown measure."""
         return {}
 
-    def answers(self, items: Sequence[Encoded], scores: Scores) -> list[str] | None:
+    @classmethod
+    def answers(cls, items: Sequence[Encoded], scores: Scores) -> list[str] | None:
         """What the first seed's readout answered for each example, if that can be put in words."""
         return None
 

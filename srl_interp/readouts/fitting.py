@@ -1,7 +1,7 @@
 """Fitting linear span heads on stored states: to convergence, or by the paper's AdamW schedule."""
 
-from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,13 +18,7 @@ PRIOR = 200.0
 
 On held-out QA-SRL training sentences, Pythia-70M's Agent head did best from 100 to 300.
 """
-LEARNING_RATE, PATIENCE = 1e-3, 8
-
-
-_MEMORY = 12
-_CHECKS = (12, 20, 30, 45, 70, 120, 250, 500)
-"""The steps of L-BFGS at which the host asks whether it has converged. It waits for the device at no other."""
-_STEP_SIZES = (0, 1 / 16, 1 / 4, 1, 4)
+LEARNING_RATE, PATIENCE, MOST_STEPS = 1e-3, 8, 500
 
 Weights = Float[Tensor, "2 width"]
 """A row for a span's start, and one for its end."""
@@ -39,54 +33,20 @@ def _whitening(states: SentenceStates) -> Float[Tensor, "width width"]:
     return torch.linalg.solve_triangular(factor, identity, upper=False).to(states.values.dtype).to(some.device)
 
 
-def _dot(left: Tensor, right: Tensor) -> Tensor:
-    return (left * right).sum(-1, keepdim=True)
-
-
-def _direction(gradient: Weights, history: Sequence[tuple[Weights, Weights]]) -> Weights:
-    """L-BFGS's two loops, from recent steps and the changes in the gradient that they made."""
-    direction, shares = -gradient, []
-    curvatures = [_dot(step, change) for step, change in history]
-    inverses = [torch.where(curvature > 1e-30, 1 / curvature, 0) for curvature in curvatures]
-    for (step, change), inverse in zip(reversed(history), reversed(inverses), strict=True):
-        shares.append(inverse * _dot(step, direction))
-        direction = direction - shares[-1] * change
-    if history:
-        direction = direction * torch.where(inverses[-1] > 0, curvatures[-1] / _dot(*[history[-1][1]] * 2), 1)
-    for (step, change), inverse, share in zip(history, inverses, reversed(shares), strict=True):
-        direction = direction + (share - inverse * _dot(change, direction)) * step
-    return direction
-
-
-def _zero_crossing(sizes: Float[Tensor, "size 1 1"], slopes: Float[Tensor, "size 2 1"]) -> Float[Tensor, "2 1"]:
-    """The step size at which a rising slope reaches zero, by interpolation between the sizes tried."""
-    crossed = (-slopes[:-1] / slopes.diff(dim=0).clamp(min=1e-30)).clamp(0, 1)
-    return (crossed * sizes.diff(dim=0)).sum(0)
-
-
 def fit_converged(states: SentenceStates) -> Float[Tensor, "width 2"]:
     """Minimise the convex, regularised loss by L-BFGS, on the states' device. This standardises `states` in place."""
     values, scale, basis = states.values, states.standardise()[1], _whitening(states)
-    sizes = values.new_tensor(_STEP_SIZES)[:, None, None]
-    weight, logits = values.new_zeros(2, len(basis)), values.new_zeros(2, len(values))
-    history: deque[tuple[Weights, Weights]] = deque(maxlen=_MEMORY)
+    whitened, exact = values.new_zeros(2, len(basis)), torch.float32 if values.is_mps else torch.float64
+    options: dict[str, Any] = {"history_size": 12, "tolerance_grad": 3e-4, "line_search_fn": "strong_wolfe"}
 
-    def whitened_gradient() -> Weights:
-        return ((states.log_probs(logits).exp_() - states.gold) @ values + PRIOR * weight) @ basis.T
+    def loss() -> Tensor:
+        weight = whitened @ basis
+        log_probs = states.log_probs(weight @ values.T)
+        whitened.grad = ((log_probs.exp() - states.gold) @ values + PRIOR * weight) @ basis.T
+        return PRIOR / 2 * weight.square().sum(dtype=exact) - (log_probs * states.gold).sum(dtype=exact)
 
-    gradient = whitened_gradient()
-    for iteration in range(1, _CHECKS[-1] + 1):
-        direction = _direction(gradient, history)
-        move = direction @ basis
-        shift = move @ values.T  # the logits are linear in the step, so trying a size costs no pass over the states
-        errors = states.log_probs(logits + sizes * shift).exp_() - states.gold
-        size = _zero_crossing(sizes, _dot(errors, shift) + PRIOR * _dot(weight + sizes * move, move))
-        weight, logits, before = weight + size * move, logits + size * shift, gradient
-        gradient = whitened_gradient()
-        history.append((size * direction, gradient - before))
-        if iteration in _CHECKS and gradient.abs().max() < 3e-4:
-            break
-    return (weight / scale).T.float().contiguous()
+    torch.optim.LBFGS([whitened], max_iter=MOST_STEPS, **options).step(loss)
+    return (whitened @ basis / scale).T.float().contiguous()
 
 
 def draw_weights(width: int, seed: int) -> Weights:

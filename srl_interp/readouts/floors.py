@@ -27,7 +27,7 @@ class Window:
     last: int
 
     def score(self, item: Encoded, metric: str) -> float:
-        words = word_spans(item.example.sentence)
+        words = word_spans(item.sentence)
         origin = _origin(item, self.anchor)
         chosen = words[max(0, origin + self.first) : max(0, origin + self.last)]
         return score_span(item, (chosen[0][0], chosen[-1][1]), metric) if chosen else 0.0
@@ -44,8 +44,8 @@ def _fit_window(items: Sequence[Encoded], anchors: Sequence[str]) -> Window:
     """The window with the best word F1 against these questions' first answers."""
     first, last = np.triu_indices(2 * _REACH + 1, 1)
     first, last = first - _REACH, last - _REACH
-    gold = np.array([word_range(item.example.sentence, item.example.answers[0]) for item in items])
-    length = np.array([len(word_spans(item.example.sentence)) for item in items])[:, None]
+    gold = np.array([word_range(item.sentence, item.example.answers[0]) for item in items])
+    length = np.array([len(word_spans(item.sentence)) for item in items])[:, None]
     candidates = []
     for anchor in anchors:
         origin = np.array([_origin(item, anchor) for item in items])[:, None]
@@ -66,17 +66,17 @@ def score_floors(
     - best position: the window from the verb, the start or the end that did best on the role's training questions.
     """
     verbs = all(item.example.verb_span for item in scored)
-    floors = {"whole sentence": [score_span(item, (0, len(item.example.sentence)), metric) for item in scored]}
+    floors = {"whole sentence": [score_span(item, (0, len(item.sentence)), metric) for item in scored]}
     if verbs:
         before, after = Window("verb", -5, 0), Window("verb", 1, 9)
-        floors["verb window"] = [(before if i.example.role == "Agent" else after).score(i, metric) for i in scored]
+        floors["verb window"] = [(before if i.role == "Agent" else after).score(i, metric) for i in scored]
     windows = {}
-    for role in {item.example.role for item in scored}:
-        own = [item for item in train if item.example.role == role] or list(train)
+    for role in {item.role for item in scored}:
+        own = [item for item in train if item.role == role] or list(train)
         own = own[:: 1 + len(own) // _FIT_ON]
         usable = verbs and all(item.example.verb_span for item in own)
         windows[role] = _fit_window(own, ["start", "end", "verb"] if usable else ["start", "end"])
-    floors["best position"] = [windows[item.example.role].score(item, metric) for item in scored]
+    floors["best position"] = [windows[item.role].score(item, metric) for item in scored]
     return {name: np.array(values) for name, values in floors.items()}
 
 
@@ -92,7 +92,7 @@ def _phrases(item: Encoded) -> tuple[dict[int, Span], list[tuple[str, ...]]]:
 
     The second comes as ever shorter descriptions, for a wording that the training questions did not have.
     """
-    sentence, verb = item.example.sentence, item.example.verb_span or (0, 0)
+    sentence, verb = item.sentence, item.example.verb_span or (0, 0)
     found: list[Span] = []
     before, after = list[str](), list[str]()
     for start, end in word_spans(sentence):
@@ -127,12 +127,12 @@ def score_wording_rule(
         start, end = item.example.answers[0]
         overlaps = {n: (min(end, b) - max(start, a)) / (end - start + b - a) for n, (a, b) in phrases.items()}
         for wording in wordings:
-            seen[item.example.role, *wording] += 1
-            credit[item.example.role, *wording].update({n: share for n, share in overlaps.items() if share > 0})
+            seen[item.role, *wording] += 1
+            credit[item.role, *wording].update({n: share for n, share in overlaps.items() if share > 0})
     scores = []
     for item in scored:
         phrases, wordings = _phrases(item)
-        keys = [(item.example.role, *wording) for wording in wordings]
+        keys = [(item.role, *wording) for wording in wordings]
         known = credit[next((key for key in keys if seen[key] >= _SEEN_ENOUGH), keys[-1])]
         best = max(phrases, key=lambda number: round(known[number], 6), default=None)
         scores.append(0.0 if best is None else score_span(item, phrases[best], metric))

@@ -13,7 +13,7 @@ from srl_interp.options.protocols import seed_series
 from srl_interp.support.errors import ModelError, OptionError
 from srl_interp.support.hashing import generator
 
-from .base import Fitting
+from .base import Fitting, Traits
 from .fitting import fit_adamw, fit_converged
 from .spans import SpanReadout
 from .tensor_files import load_tensors, tensor_path
@@ -41,18 +41,18 @@ class LinearReadout(SpanReadout):
         if fitting.protocol.fit == "converged" and fitting.protocol.seeds > 1:
             raise OptionError("A converged readout is the same for every seed. Use seeds=1, or fit='adamw'.")
         by_role = [_fit_role(fitting, role) for role in fitting.roles or (None,)]
-        stacked = {layer: torch.stack([own[layer] for own in by_role], 1) for layer in fitting.layers}
+        stacked = {layer: torch.stack([weights[layer] for weights in by_role], 1) for layer in fitting.layers}
         return {layer: cls.fitted({"weight": weight}, fitting) for layer, weight in stacked.items()}
 
 
 def _fit_role(fitting: Fitting, role: str | None) -> dict[int, Float[Tensor, "seed width 2"]]:
-    own, label = [item for item in fitting.items if role in (None, item.example.role)], f"Fitting {role or 'spans'}"
+    items, label = [item for item in fitting.items if role in (None, item.role)], f"Fitting {role or 'spans'}"
     if fitting.protocol.fit == "converged":
-        states = fitting.read(own, label)
+        states = fitting.read(items, label)
         return {layer: fit_converged(states.pop(layer))[None] for layer in fitting.layers}
-    own = [own[index] for index in generator("order", fitting.seed).permutation(len(own))]
-    stopping = [item for item in fitting.held_out if role in (None, item.example.role)] or own
-    states, checks = fitting.read(own, label), fitting.read(stopping, label)
+    items = [items[index] for index in generator("order", fitting.seed).permutation(len(items))]
+    stopping = [item for item in fitting.held_out if role in (None, item.role)] or items
+    states, checks = fitting.read(items, label), fitting.read(stopping, label)
     seeds = seed_series(fitting.seed, fitting.protocol.seeds)
     return {layer: fit_adamw(states.pop(layer), checks.pop(layer), seeds) for layer in fitting.layers}
 
@@ -60,13 +60,13 @@ def _fit_role(fitting: Fitting, role: str | None) -> dict[int, Float[Tensor, "se
 class PerRoleReadout(LinearReadout):
     """A start and an end direction for each role."""
 
-    name, by_role = "per-role", True
+    name, traits = "per-role", Traits(by_role=True)
 
 
 class OwnReadout(LinearReadout):
     """The directions that `finetune` trained together with the model."""
 
-    name, trained = "own", True
+    name, traits = "own", Traits(trained=True)
 
     @classmethod
     def load(cls, model: Model, metric: str = "words") -> Self:

@@ -32,7 +32,7 @@ def word_range(sentence: str, span: Span) -> Span:
 
 def _units(item: Encoded, metric: str) -> tuple[tuple[list[int], list[int]], Sequence[Span]]:
     """The starts and ends of the units that are counted, and the answers that are compared."""
-    edges, answers = _word_edges(item.example.sentence), item.example.answers
+    edges, answers = _word_edges(item.sentence), item.example.answers
     first, last = _touched(edges, answers[0])
     if metric == "subwords" or first >= last:  # an answer such as "%" holds no word
         return (item.offsets[:, 0].tolist(), item.offsets[:, 1].tolist()), answers[:1]

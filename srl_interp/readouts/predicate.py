@@ -23,7 +23,7 @@ from srl_interp.models.model import States
 from srl_interp.options.protocols import seed_series
 from srl_interp.support.hashing import generator
 
-from .base import Fitting
+from .base import Fitting, Traits
 from .floors import score_wording_rule
 from .spans import SpanReadout
 from .states import SentenceStates
@@ -53,7 +53,7 @@ class PredicateReadout(SpanReadout):
     A question whose verb is not known gets the mean state in its place, and so a linear readout.
     """
 
-    name, by_role, needs_verb, needs_twin, compact = "predicate", True, True, True, True
+    name, traits = "predicate", Traits(by_role=True, needs_verb=True, needs_twin=True, compact=True)
 
     def logits(self, states: States, batch: Batch) -> Float[Tensor, "seed batch position 2"]:
         place = batch.numbered("verb", lambda item: item.start + item.verb[1] if item.verb else -1)
@@ -72,13 +72,10 @@ class PredicateReadout(SpanReadout):
 
     @classmethod
     def fit(cls, fitting: Fitting) -> dict[int, Self]:
-        fitted, held = (
-            [i for i in own if i.example.role in fitting.roles] for own in (fitting.items, fitting.held_out)
-        )
+        fitted, held = ([i for i in own if i.role in fitting.roles] for own in (fitting.items, fitting.held_out))
         if not held:
             share = min(HELD_OUT, MOST_HELD_OUT / len(fitted))
-            left_out = set(map(id, partition([i.example for i in fitted], (1 - share, share), "stop", fitting.seed)[1]))
-            fitted, held = ([i for i in fitted if (id(i.example) in left_out) == out] for out in (False, True))
+            fitted, held = partition(fitted, (1 - share, share), "stop", fitting.seed)
         by_layer, readouts = fitting.read([*fitted, *held], "Reading states for the readout"), {}
         for layer in fitting.layers:
             problem = _Problem(by_layer.pop(layer), fitting.roles, len(fitted))
@@ -94,7 +91,7 @@ class _Problem:
         self.states, self.count, self.role_count = states, count, len(roles)
         self.mean, self.scale = states.standardise()
         self.sizes, items = np.diff(states.edges), states.items
-        facts = [(roles.index(i.example.role), i.verb[1] if i.verb else -1, *i.gold) for i in items]
+        facts = [(roles.index(i.role), i.verb[1] if i.verb else -1, *i.gold) for i in items]
         self.roles, verb, *gold = torch.tensor(facts, device=states.values.device).T
         self.gold = torch.stack(gold, 1)[:, None]
         self.verbs = states.values[states.tokens[:, 0] + verb.clamp(min=0)].float() * (verb >= 0)[:, None]

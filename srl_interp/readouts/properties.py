@@ -12,12 +12,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from srl_interp.data.examples import Span
-from srl_interp.data.ratings import PROPERTIES
+from srl_interp.data.ratings.items import PROPERTIES
 from srl_interp.engine.batching import pad
 from srl_interp.engine.encoding import Reader
 from srl_interp.engine.sentences import Sentence
-from srl_interp.hooks.decomposition import apply_linearised
 from srl_interp.hooks.rules import Stack, project, split
+from srl_interp.hooks.splitting import apply_linearised
 from srl_interp.models.model import Mask, Tokens
 
 from .tensor_files import load_tensors, save_tensors

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from srl_interp.data.ratings import POSITIVE, PROPERTIES, Item
+from srl_interp.data.ratings.items import POSITIVE, PROPERTIES, Item
 from srl_interp.stats.agreement import agreement
 from srl_interp.stats.bootstrap import Bootstrap
 

@@ -59,7 +59,7 @@ def span_scores(evidence: Arrays, items: Sequence[Encoded], metric: str) -> Scor
 def span_texts(items: Sequence[Encoded], scores: Scores) -> list[str]:
     """The words of the first seed's best spans."""
     spans = zip(items, scores["first"][0], scores["last"][0], strict=True)
-    return [item.example.sentence[slice(*item.characters(first, last))] for item, first, last in spans]
+    return [item.sentence[slice(*item.characters(first, last))] for item, first, last in spans]
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class SpanReadout(Readout):
 
     def role_numbers(self, batch: Batch) -> Int[Tensor, " batch"]:
         """Which role's weights answer each question."""
-        return batch.numbered(self.roles, lambda item: self.roles.index(item.example.role) if self.roles else 0)
+        return batch.numbered(self.roles, lambda item: self.roles.index(item.role) if self.roles else 0)
 
     def log_probs(self, states: States, batch: Batch) -> Float[Tensor, "seed batch position 2"]:
         """Each sentence token's log-probability of being the span's start, and its end."""
@@ -116,5 +116,6 @@ class SpanReadout(Readout):
     def floors(self, train: Sequence[Encoded], scored: Sequence[Encoded]) -> dict[str, np.ndarray]:
         return score_floors(train, scored, self.metric)
 
-    def answers(self, items: Sequence[Encoded], scores: Scores) -> list[str]:
+    @classmethod
+    def answers(cls, items: Sequence[Encoded], scores: Scores) -> list[str]:
         return span_texts(items, scores)

@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from srl_interp.data.propositions import Argument, tags_to_arguments
+from srl_interp.data.propbank.propositions import Argument, tags_to_arguments
 from srl_interp.engine.batching import map_rows, pad
 from srl_interp.models.names import split_revision
 from srl_interp.models.plain import Plain, load_plain

@@ -1,14 +1,15 @@
 """The result of `ablate`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.figures.removal import Captions, draw_ablation, draw_groups
+from srl_interp.data.identity import sentence_marks
+from srl_interp.figures.ablation import Captions, draw_ablation, draw_groups
 from srl_interp.stats.verdicts import Finding
 
 from .base import Result
@@ -133,6 +134,13 @@ class Ablation(Result):
     target: Removal | None = None
     twin: float | None = None
     stability: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        selected = self.settings.get("folds") and self.settings.get("select") and "examples" in self.tables
+        if selected and self.target and not self.target.chosen_on:
+            marks = sentence_marks(self.tables["examples"]["sentence"])  # version 2 did not record them
+            object.__setattr__(self, "target", replace(self.target, chosen_on=marks))
 
     @property
     def places(self) -> Mapping[int, tuple[int, ...]]:

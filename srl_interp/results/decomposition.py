@@ -10,7 +10,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from rich.text import Text
 
-from srl_interp.data.ratings import PROPERTIES
+from srl_interp.data.ratings.items import PROPERTIES
 from srl_interp.figures.contributions import draw_shares, draw_words, shade_words
 from srl_interp.support.text import printable
 

@@ -10,6 +10,7 @@ from srl_interp.figures.effects import draw_circuit, draw_differences, draw_dose
 
 from .base import Result
 from .provenance import resampled
+from .removal import Removal
 from .wording import bracket, signed, with_interval
 
 _COMPONENTS_SHOWN = 12
@@ -143,11 +144,12 @@ class DoseCurve(Result):
 class Circuit(Result):
     """What `circuit` returns: the effect of removing each component.
 
-    "main" has a row for each component. Its `importance` is the role's loss of F1, at least 0.
+    "main" has a row for each component. Its `importance` is the role's loss of F1, or 0 if that loss is not clear of
+    zero. Under `paper` every loss counts, so that noise alone gives a concentration of about 25%.
 
     `components_for_80` hold 80% of the importance, and `concentration` is their share of all components; both are None
-    if no component has any. Noise counts as importance too, so the ratio is biased, and `interval` is its spread over
-    resampled sentences, not a confidence interval. `critical_layers` gives, for each role, the block whose MLP costs it
+    if no component has any. `interval` is the ratio's spread over resampled sentences.
+    `critical_layers` gives, for each role, the block whose MLP costs it
     most F1; the table "critical" adds how often the bootstrap picks that block.
     """
 
@@ -178,19 +180,18 @@ class Circuit(Result):
             *([f"The table has the {_COMPONENTS_SHOWN} most harmful."] if len(ranked) > _COMPONENTS_SHOWN else []),
             *(self.readout_lines() or [f"The intact {self.role} F1 is {self.baseline:.1f}."]),
         ]
+        label, paper = self.measures[0].label, self.settings["protocol"]["name"] == "paper"
         if self.concentration is None:
-            lines.append(f"No component's removal lowers {self.measures[0].label}.")
+            lines.append(f"No component's removal {'' if paper else 'clearly '}lowers {label}.")
         else:
             low, high = ("n/a" if bound is None else f"{bound:.0%}" for bound in self.interval)
-            rows = self.to_frame()
-            clear = rows[rows["high"].astype(float) < 0]["importance"]
-            lines += [
-                f"{self.components_for_80:.3g} of {len(rows)} components hold 80% of the importance: a concentration "
-                f"ratio of {self.concentration:.0%} ({low} to {high} in 95% of resamples). Noise pulls the ratio "
-                "toward about 25%, so that range need not hold the true value.",
-                f"Components whose own interval lies below zero: {len(clear)}, with "
-                f"{clear.sum() / (rows['importance'].sum() or 1):.0%} of the importance.",
-            ]
+            noisy = (ranked["importance"] > 0) & ~(ranked["high"].astype(float) < 0)
+            lines.append(
+                f"{self.components_for_80:.3g} of {len(ranked)} components hold 80% of the loss of {label}: a "
+                f"concentration ratio of {self.concentration:.0%} ({low} to {high} in 95% of resamples)."
+                + f" It counts {noisy.sum()} whose loss may be noise, which pulls it toward 25%."
+                * bool(noisy.any())
+            )
         if self.critical_layers:
             rows = self.to_frame("critical")
             critical = (f"{r.role} {r.layer} ({r.stability:.0%}, {r.n} questions)" for r in rows.itertuples())
@@ -208,6 +209,7 @@ class Comparison(Result):
     """Two ablations on their shared questions. `difference` is a's change in F1 less b's.
 
     `shared_neurons` and `jaccard` are None unless both ran on the same model, since indices mean nothing across models.
+    `targets` are the two targets, where they were given, so that `rerun` can give them again.
     """
 
     kind = "comparison"
@@ -217,6 +219,7 @@ class Comparison(Result):
     interval: tuple[float | None, float | None]
     shared_neurons: int | None
     jaccard: float | None
+    targets: tuple[Removal | None, Removal | None] = (None, None)
 
     @property
     def title(self) -> str:

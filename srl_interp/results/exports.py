@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from srl_interp.data.items import MISSING
+from srl_interp.data.files.item_column import MISSING
 from srl_interp.support.files import PathLike, atomic, write_text
 from srl_interp.support.text import printable, spreadsheet_cell
 

@@ -153,7 +153,7 @@ class Patching(Result):
     def summary(self) -> pd.DataFrame:
         rows = self.to_frame()
         rows = rows[rows["shift"].abs() >= 0.005]  # at most places nothing moves
-        shifts = [with_interval(*row, 2) for row in rows[["shift", "low", "high"]].to_numpy()]
+        shifts = [with_interval(mean, low, high, 2) for mean, low, high in rows[["shift", "low", "high"]].to_numpy()]
         shares = ["" if pd.isna(share) else f"{round(share)}" for share in rows["recovered"]]
         return rows[["layer", "region"]].assign(**{"shift (nats)": shifts, "recovered (%)": shares})
 

@@ -14,7 +14,7 @@ from .decomposition import Decomposition, Explanation, Explanations
 from .effects import AblationMatrix, Circuit, Comparison, DoseCurve
 from .interchange import Interchange
 from .layers import LayerProbes, Patching, Similarity
-from .neurons import NeuronMap
+from .neuron_map import NeuronMap
 from .property_studies import Contributions, Faithfulness, ProtoRoleTraining
 from .surprisal import Surprisal
 from .sweep import Sweep

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from srl_interp.support.frozen import FrozenDict
@@ -22,6 +21,7 @@ class Removal:
         values: Block → the replacements, [row, coordinate]. There is one row, or under `resample` one for each donor.
         erasers: Layer → a subspace's centre, then the directions that it reads, then those that it writes.
         model: The name, revision and fingerprint of the model in which it was selected.
+        chosen_on: Short hashes of the sentences that chose it, so that no later study scores it on them.
         dictionary: The features' dictionary. It is the user's own object, and is not saved.
 
     Examples:
@@ -39,6 +39,7 @@ class Removal:
     model: Mapping[str, str | None]
     values: Mapping[int, Array] = field(default_factory=dict, repr=False)
     erasers: Mapping[int, Array] = field(default_factory=dict, repr=False)
+    chosen_on: str = field(default="", repr=False)
     dictionary: Annotated[Any, Field(exclude=True)] = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -48,9 +49,7 @@ class Removal:
             array.flags.writeable = False
 
     def _content(self) -> tuple[Any, ...]:
-        arrays = [
-            {block: np.asarray(own).tobytes() for block, own in part.items()} for part in (self.values, self.erasers)
-        ]
+        arrays = [{block: array.tobytes() for block, array in part.items()} for part in (self.values, self.erasers)]
         return self.kind, self.site, self.places, self.method, self.positions, self.seed, self.model, arrays
 
     def __eq__(self, other: object) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.data.labels import write_table
+from srl_interp.data.propbank.labels import write_table
 from srl_interp.figures.tagging import draw_confusion
 from srl_interp.support.files import PathLike
 

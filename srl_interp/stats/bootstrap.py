@@ -1,7 +1,7 @@
 """A paired bootstrap that resamples whole sentences or items."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,14 @@ Interval = tuple[float, float]
 DRAWS = 2000
 
 
+@lru_cache(maxsize=16)
+def _draws(count: int, seed: int) -> list[np.ndarray]:
+    """How often each of so many units is drawn: [unit, draw] in bytes, and in parts, to keep the memory small."""
+    random, shift = generator("bootstrap", seed), count * np.arange(100)[:, None]
+    picks = (random.integers(count, size=(100, count)) + shift for _ in range(DRAWS // 100))
+    return [np.bincount(p.ravel(), minlength=p.size).reshape(100, -1).T.astype(np.uint8) for p in picks]
+
+
 class Bootstrap:
     """Every call uses the same draws, so differences between calls are paired.
 
@@ -27,13 +35,6 @@ class Bootstrap:
         self.units = np.array([numbers.setdefault(unit, len(numbers)) for unit in units])
         self.count = len(numbers)
         self.seed = seed
-
-    @cached_property
-    def _draws(self) -> list[np.ndarray]:
-        """How often each unit is drawn: [unit, draw] in bytes, and in parts, to keep the memory small."""
-        random, shift = generator("bootstrap", self.seed), self.count * np.arange(100)[:, None]
-        picks = (random.integers(self.count, size=(100, self.count)) + shift for _ in range(DRAWS // 100))
-        return [np.bincount(p.ravel(), minlength=p.size).reshape(100, -1).T.astype(np.uint8) for p in picks]
 
     @classmethod
     def of_rows(cls, rows: Any, seed: int, *, by_name: bool = True) -> "Bootstrap":
@@ -48,7 +49,7 @@ class Bootstrap:
         weights = np.ones(len(self.units)) if among is None else among.astype(float)
         series = np.vstack([np.reshape(values, (-1, len(self.units))) * weights, weights])
         totals = np.stack([np.bincount(self.units, row, self.count) for row in series])
-        sums = [totals @ counts for counts in self._draws]
+        sums = [totals @ counts for counts in _draws(self.count, self.seed)]
         *rows, sizes = np.hstack(sums)
         return np.reshape(np.array(rows) / np.where(sizes > 0, sizes, np.nan), (*np.shape(values)[:-1], DRAWS))
 

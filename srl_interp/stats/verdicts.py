@@ -34,7 +34,12 @@ class Finding:
 
 @dataclass(frozen=True)
 class Pool:
-    """The units that control sets share: how many sets without overlap they would make, and a set's size."""
+    """The heads or features that control sets are drawn from.
+
+    Attributes:
+        sets: How many sets they would make without overlap.
+        size: How many are in a set.
+    """
 
     sets: float
     size: int

@@ -2,35 +2,34 @@
 
 import functools
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from srl_interp.data import constructions
-from srl_interp.data.catalogue import SOURCES
-from srl_interp.data.crossing import check_functions
 from srl_interp.data.examples import Corpus
-from srl_interp.data.identity import text_key
-from srl_interp.data.loading import load_data
+from srl_interp.data.identity import among_marks, sentence_marks
 from srl_interp.data.roles import canonical_role
-from srl_interp.data.stimuli.loading import load_either
-from srl_interp.data.stimuli.pairs import PairCorpus, pair_corpus
-from srl_interp.data.stimuli.sets import Stimuli
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.preferences import PairSamples, PreferenceExperiment
-from srl_interp.methods.samples import Samples
+from srl_interp.methods.tasks.base import Task
+from srl_interp.methods.tasks.opening import (
+    open_task,
+    questions_from_options,
+    resolve_data,
+    task_kind,
+    with_own_readout,
+)
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
-from srl_interp.options.kinds import CacheOption
+from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
-from srl_interp.readouts.kinds import find_readout
-from srl_interp.readouts.linear import has_own_readout
+from srl_interp.results.provenance import same_model
+from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, caveats
+from srl_interp.targets.base import Target
+from srl_interp.targets.choice import choose_target, origin_of
 
-MOST_WITHOUT_VERB = 0.25
-"""The share of questions that may lack a predicate before a readout that needs one is given up."""
 SELECTED_ON_SCORED = "Neurons were chosen on the scored split, as in the paper. That can inflate their effect."
 
 
@@ -38,120 +37,6 @@ SELECTED_ON_SCORED = "Neurons were chosen on the scored split, as in the paper. 
 def versions() -> Mapping[str, str]:
     packages = ("srl-interp", "transformer-lens", "transformers", "torch", "numpy", "scikit-learn")
     return {"python": platform.python_version(), **{name: version(name) for name in packages}}
-
-
-def resolve_data(data: Any, protocol: Protocol) -> Corpus:
-    """Under `paper`, QA-SRL by name has PropBank labels, as in the paper. A `Corpus` keeps its own."""
-    if protocol.name != "paper" or not isinstance(data, str) or data not in ("qasrl", "auto"):
-        return load_data(data)
-    if data == "auto" and (corpus := load_data(data)).name != "qasrl":
-        return corpus
-    return load_data("qasrl", labels="propbank")
-
-
-def resolve_either(data: Any, role: str, protocol: Protocol) -> Corpus:
-    """For a verb that takes questions or stimuli. The pairs of stimuli become examples of `role`."""
-    if not isinstance(data, str) or data not in ("auto", *SOURCES):
-        data = load_either(data)
-    return pair_corpus(data, canonical_role(str(role))) if isinstance(data, Stimuli) else resolve_data(data, protocol)
-
-
-def resolve_study(data: Any, role: str, protocol: Protocol) -> tuple[Corpus, str]:
-    """The same, with the corpus's spelling of the role."""
-    corpus = resolve_either(data, role, protocol)
-    return corpus, corpus.find_role(role)
-
-
-def _use_own_readout(model: Model, protocol: Protocol) -> Protocol:
-    """A fine-tuned model is scored with its own head, unless the caller asked for another readout or layer."""
-    if not has_own_readout(model) or protocol.changes.keys() & {"readout", "fit"} or isinstance(protocol.layer, int):
-        return protocol
-    return Protocol.named(protocol, readout="own", layer="final", seeds=1, uncertainty="bootstrap")
-
-
-def _fall_back_to_linear(samples: Samples, protocol: Protocol) -> Protocol:
-    """The protocol as it is, or with a linear readout if too few questions have a known verb."""
-    unknown = [sum(not item.verb for item in items) / len(items) for items in (samples.train, samples.scorable)]
-    if max(unknown) > MOST_WITHOUT_VERB:
-        samples.notes.append(
-            "The questions' predicates are neither given nor clear from their wording, so the readout is linear. It "
-            "cannot know which verb is asked about, and in a decoder it mostly reads position. Add a predicate column."
-        )
-        return Protocol.named(protocol, readout="per-role", fit="adamw" if protocol.seeds > 1 else None)
-    everything = [item.example for item in (*samples.train, *samples.scorable)]
-    if implied := sum(example.implied_predicate is not None for example in everything):
-        samples.notes.append(f"The predicates of {implied} questions were taken from their wording.")
-    if missing := sum(example.verb_span is None for example in everything):
-        samples.notes.append(f"{missing} questions have no clear predicate, and were read without one.")
-    return protocol
-
-
-def start_experiment(
-    model: Any,
-    corpus: Corpus,
-    protocol: Protocol,
-    *,
-    split: str,
-    limit: int | None,
-    seed: int,
-    cache: CacheOption,
-    score_on: Any = None,
-    folds: int | None = None,
-    lowest: int = 1,
-    own_readout: bool = False,
-    role: str | None = None,
-) -> Experiment:
-    """Load the model, and set it beside its questions. With `own_readout`, a fine-tuned model keeps its own.
-
-    A verb that can score stimuli gives the `role` that their contrast stands for.
-    """
-    if role and score_on is not None and (not isinstance(score_on, str) or score_on not in ("auto", *SOURCES)):
-        score_on = load_either(score_on)
-    loaded = load_model(model)
-    if isinstance(corpus, PairCorpus) or (role and isinstance(score_on, Stimuli)):
-        options: dict[str, Any] = {"split": split, "limit": limit, "seed": seed}
-        if score_on is None:
-            pairs = PairSamples(loaded, corpus, score_on=None, folds=folds, **options)
-            return PreferenceExperiment(Runner(loaded, Cache.open(cache)), pairs, protocol, lowest=lowest)
-        if folds or not role or not isinstance(score_on, Stimuli):
-            raise OptionError("Stimuli as data= are scored on stimuli, and folds= divides data= alone.")
-        selector = start_experiment(
-            loaded, corpus, protocol, cache=cache, lowest=lowest, own_readout=own_readout, **options
-        )
-        scored = pair_corpus(score_on, role)
-        pairs = PairSamples(loaded, scored, score_on=scored, **options)
-        pairs.notes += _seen_in_selection(selector, scored)
-        return PreferenceExperiment(selector.runner, pairs, protocol, selector=selector)
-    target = None if score_on is None else resolve_data(score_on, protocol)
-    protocol = _use_own_readout(loaded, protocol) if own_readout else protocol
-    # A result records the linear readout that took the predicate's place, and running it again has to say why again.
-    needs_verb = find_readout(protocol.readout).needs_verb or (protocol.crossed and protocol.readout == "per-role")
-    samples = Samples(
-        loaded, corpus, split=split, score_on=target, limit=limit, seed=seed, folds=folds, imply_predicates=needs_verb
-    )
-    if protocol.crossed:
-        samples.notes += check_functions(
-            e for own in (corpus, target) if own and not own.published for e in own.examples
-        )
-    if protocol.crossed and corpus.published and corpus.name != constructions.NAME:
-        samples.add_companion(_companion(), split)
-    protocol = _fall_back_to_linear(samples, protocol) if needs_verb else protocol
-    return Experiment(Runner(loaded, Cache.open(cache)), samples, protocol, lowest=lowest)
-
-
-def _seen_in_selection(selector: Experiment, scored: Corpus) -> list[str]:
-    seen = {text_key(example.sentence) for example in selector.samples.unseen}
-    count = sum(text_key(example.sentence) in seen for example in scored.examples)
-    return (
-        [f"{count} scored sentences are also in the data that selection saw, so they are not held out."]
-        if count
-        else []
-    )
-
-
-@functools.cache
-def _companion() -> Corpus:
-    return load_data(constructions.NAME)
 
 
 def describe_protocol(protocol: Protocol) -> dict[str, Any]:
@@ -168,24 +53,112 @@ def processing_warnings(model: Model) -> list[str]:
     ]
 
 
-def conclude(
-    experiment: Experiment, warnings: Iterable[str] = (), *, selects: bool = False, **options: Any
-) -> dict[str, Any]:
-    """The `settings` and `warnings` of an experiment's result. Each warning is also raised as a Python warning."""
-    notes = [
-        *warnings,
-        *experiment.selector.samples.warnings(),
-        *experiment.samples.warnings(),
-        *processing_warnings(experiment.model),
-    ]
-    if selects and experiment.protocol.select_on == "scored":
-        notes.append(SELECTED_ON_SCORED)
-    settings = {
-        "model": experiment.runner.identity,
-        **experiment.describe(),
-        **describe_protocol(experiment.protocol),
-        "readout": experiment.kind.describe(),
-        **options,
-        "versions": versions(),
-    }
-    return {"settings": settings, "warnings": caveats(dict.fromkeys(notes))}
+@dataclass(frozen=True)
+class Study:
+    """A role, the task on which a target is selected for it, and the task on which that is scored. They may be one.
+
+    Attributes:
+        origin: The model in which a given target was selected, and `chosen_on` marks the sentences that chose it.
+    """
+
+    selector: Task
+    task: Task
+    role: str = ""
+    origin: Mapping[str, Any] | None = None
+    chosen_on: str = ""
+
+    def conclude(self, warnings: Iterable[str] = (), *, selects: bool = False, **options: Any) -> dict[str, Any]:
+        """The `settings` and `warnings` of its result. Each warning is also raised as a Python warning."""
+        selector, task, about = self.selector, self.task, self.task.describe()
+        notes = [*warnings, *selector.warnings(), *task.warnings(), *processing_warnings(task.model)]
+        notes += [SELECTED_ON_SCORED] * (selects and selector.protocol.select_on == "scored")
+        if self.origin and not same_model(self.origin, task.runner.identity):
+            notes.append(
+                f"What is edited was selected in another model, {self.origin['name']}. Its numbers mean nothing here, "
+                "unless one model was trained from the other."
+            )
+        if selector is not task:
+            about = (
+                selector.describe()
+                | {"score_on": about["data"]}
+                | {k: about[k] for k in ("split", "skipped", "readout")}
+            )
+        settings = {"model": task.runner.identity, **about, **describe_protocol(task.protocol), **options}
+        return {"settings": settings | {"versions": versions()}, "warnings": caveats(notes)}
+
+    def hold_out(self, marks: str) -> None:
+        """Leave the sentences that chose the target unscored, unless the caller asked to score what selection sees."""
+        task, was_seen = self.task, among_marks(marks)
+        if task.protocol.select_on == "scored" or task.split == "train":
+            task.notes += [SELECTED_ON_SCORED] * any(was_seen(text.sentence) for text in task.scorable_texts())
+        elif lost := task.leave_out(was_seen):
+            task.notes.append(f"{lost} {task.noun} were left out, since their sentences helped to choose the target.")
+
+
+def protocol_of(options: Options, **defaults: Any) -> Protocol:
+    """The protocol with the options that stand for its fields. A result's target brings its way of being removed."""
+    if isinstance(target := options.peek("target"), Removal):
+        defaults |= {"method": target.method, "positions": target.positions}
+    changes = {name: options.peek(name) for name in ("method", "layer", "positions", "controls")}
+    return Protocol.named(Protocol.named(options["protocol"], **defaults), **changes)
+
+
+def _open(options: Options, protocol: Protocol, *, selects: bool, own_head: bool) -> tuple[Study, Any]:
+    data = resolve_data(options["data"], protocol)
+    score_on = None if options["score_on"] is None else resolve_data(options["score_on"], protocol)
+    asked = options.peek("role")
+    role = (
+        "stimuli"
+        if asked is None
+        else data.find_role(asked)
+        if isinstance(data, Corpus)
+        else canonical_role(str(asked))
+    )
+    options.use(*["role"] * task_kind(data).takes_role(role))
+    model, target = load_model(options["model"], tokenizer=options["tokenizer"]), None
+    if selects:
+        target = choose_target(model, role, options, task_kind(data).default_selection(protocol))
+        model, selects = target.suited(model), not target.places()
+        options.use(*target.uses)
+    runner, apart = Runner(model, Cache.open(options["cache"])), not isinstance(score_on, Corpus | None)
+    if score_on is not None and (options.peek("folds") or not (apart or isinstance(data, Corpus))):
+        raise OptionError("Stimuli as data= are scored on stimuli, and folds= divides data= alone.")
+    # A task that only selects has no scored split, and no use for the options that concern one.
+    selecting = options.without("split", "refit") if apart else options
+    if isinstance(data, Corpus):
+        fitted = with_own_readout(runner, protocol) if own_head else protocol
+        selector: Task = questions_from_options(runner, fitted, data, None if apart else score_on, selecting)
+    else:
+        selector = open_task(runner, protocol, data, role, selecting, selects=selects)
+    task = open_task(runner, protocol, score_on, role, options, selects=False) if apart else selector
+    study = Study(selector, task, role, *origin_of(options))
+    if marks := study.chosen_on or (sentence_marks(selector.seen()) if apart and selects else ""):
+        study.hold_out(marks)
+    return study, target
+
+
+def _refuse_unused(options: Options, study: Study, target: Target | None) -> None:
+    edited = f"{'given ' * bool(target.places())}{target.noun} and " if target else ""
+    options.refuse_unused(f"a study of {edited}{study.task.noun}{' in folds' * bool(options.peek('folds'))}")
+
+
+def open_study(options: Options, protocol: Protocol, uses: Sequence[str] = ()) -> Study:
+    """Resolve the model and the data of a verb that has no target. Nothing costly has happened when it returns.
+
+    Args:
+        uses: The options that the verb itself applies. Any other that nothing here reads is refused.
+    """
+    study, _ = _open(options, protocol, selects=False, own_head=True)
+    options.use(*uses)
+    _refuse_unused(options, study, None)
+    return study
+
+
+def open_removal(
+    options: Options, protocol: Protocol, uses: Sequence[str] = (), *, own_head: bool = True
+) -> tuple[Study, Target]:
+    """The same, with the target as it was asked for. With `own_head`, a fine-tuned model is read by its own head."""
+    study, target = _open(options, protocol, selects=True, own_head=own_head)
+    options.use("controls", *uses)
+    _refuse_unused(options, study, target)
+    return study, target

@@ -1,33 +1,17 @@
-"""An array that is built a piece at a time and, if it is large, takes memory only where it is read."""
+"""Large arrays that take memory only where they are used."""
 
-import io
+import math
 import tempfile
-from typing import IO
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-IN_MEMORY = 1 << 25
+IN_MEMORY = 1 << 28
 
 
-class Spill:
-    """Collects pieces along the first axis. Beyond `IN_MEMORY` bytes they go to a temporary file."""
-
-    def __init__(self) -> None:
-        self.file: IO[bytes] = io.BytesIO()
-        self.count = 0
-
-    def append(self, piece: np.ndarray) -> None:
-        """Add rows."""
-        self.count, self.shape, self.dtype = self.count + len(piece), piece.shape[1:], piece.dtype
-        if isinstance(held := self.file, io.BytesIO) and held.tell() + piece.nbytes > IN_MEMORY:
-            self.file = tempfile.TemporaryFile()  # noqa: SIM115
-            self.file.write(held.getbuffer())
-        self.file.write(np.ascontiguousarray(piece).data)
-
-    def array(self) -> np.ndarray:
-        """All the rows, read-only. A file lasts as long as the array."""
-        with self.file as file:
-            if isinstance(file, io.BytesIO):
-                return np.frombuffer(file.getvalue(), self.dtype).reshape(self.count, *self.shape)
-            file.flush()
-            return np.asarray(np.memmap(file, self.dtype, "r", shape=(self.count, *self.shape)))
+def empty_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Beyond `IN_MEMORY` bytes it lies in a temporary file, which lasts as long as the array."""
+    if math.prod(shape) * np.dtype(dtype).itemsize <= IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))

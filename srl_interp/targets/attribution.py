@@ -1,7 +1,7 @@
-"""Selection by attribution: a first-order estimate of each neuron's effect, then a real ablation of the best."""
+"""Selection by attribution: a first-order estimate of each unit's effect, then a real ablation of the best."""
 
 from collections.abc import Sequence
-from itertools import compress
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,40 +9,30 @@ from einops import reduce
 from jaxtyping import Float
 from torch import Tensor
 
-from srl_interp.data.crossing import FUNCTIONS
+from srl_interp.data.sampling import sample
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.edits import Edit
-from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.passes import map_batches
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.interventions import Intervention
-from srl_interp.methods.samples import subsample
-
-from .rivals import cell_masks
+from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.methods.tasks.base import Task
 
 ESTIMATE_ON = 400
 CONFIRM_ON = 48
 
 
-def _questions(experiment: Experiment, role: str, limit: int) -> list[Encoded]:
-    own = [item for item in experiment.profiles.questions(experiment.protocol.select_on) if item.example.role == role]
-    return subsample(own, limit, "attribution", experiment.seed)
-
-
 def estimate_effects(
-    experiment: Experiment, items: Sequence[Encoded], everything: Intervention
+    task: Task, items: Sequence[Any], everything: Intervention
 ) -> Float[np.ndarray, "block coordinate"]:
     """Gradient × (replacement − activation): how each coordinate of an edit would change the judged measure."""
-    model, readout, layer = experiment.model, experiment.readout, experiment.layer
-    inputs = [row for own in experiment.inputs(items) for row in own]
+    model, layer, inputs = task.model, task.layer, [row for item in items for row in task.inputs(item)]
 
     @torch.enable_grad()
     def work(batch: Batch) -> Tensor:
         store: dict[int, tuple[Tensor, Tensor]] = {}
         hooks = everything.tracking_hooks(model, store)
         state = batch.watched(model.run(batch.tokens, batch.mask, hooks=hooks, layer=layer), layer)
-        score = readout.evidence(state, batch)[readout.judged.name].mean(0).sum()
+        score = task.evidence(state, batch)[task.judged.name].mean(0).sum()
         gradients = torch.autograd.grad(score, [store[block][1] for block in everything.blocks])
         where, effects = batch.positions(everything.positions)[..., None], []
         for block, gradient in zip(everything.blocks, gradients, strict=True):
@@ -54,34 +44,25 @@ def estimate_effects(
         parts = [part for _, part in map_batches(model, inputs, work, "Attributing", weight=2)]
         return {"effects": torch.stack(parts).cpu().double().sum(0).numpy() / len(items)}
 
-    cache = Cache(None) if everything.key() is None else experiment.cache
-    return cache.fetch("attribution", experiment.runner.key(inputs, everything.key(), readout.key()), compute)[
-        "effects"
-    ]
+    cache = task.runner.cache if everything.key() and task.key() else Cache(None)
+    return cache.fetch("attribution", task.runner.key(inputs, everything.key(), task.key()), compute)["effects"]
 
 
-def rank_by_attribution(
-    experiment: Experiment, role: str, everything: Intervention, part: int = 1
-) -> list[tuple[int, int]]:
+def rank_by_attribution(task: Task, role: str, everything: Intervention, part: int = 1) -> list[tuple[int, int]]:
     """Every (block, unit) of an edit, the most harmful to remove first. A unit, such as a head, is `part` coordinates.
 
-    Under `crossed`, each counts with the lesser of its harms to the role as subject and to the role elsewhere.
+    Each counts with the least of its harms to the task's samples, such as the role as subject and elsewhere.
     """
-    questions = experiment.profiles.questions(experiment.protocol.select_on)
-    samples = [_questions(experiment, role, ESTIMATE_ON)]
-    if experiment.protocol.crossed and (crossed := cell_masks(questions, role)):
-        cells = (list(compress(questions, crossed[1][role, function])) for function in FUNCTIONS)
-        samples = [subsample(cell, ESTIMATE_ON // 2, "attribution", experiment.seed) for cell in cells]
-    estimates = np.stack([estimate_effects(experiment, items, everything) for items in samples])
+    estimates = np.stack(
+        [estimate_effects(task, items, everything) for items in task.selection_samples(role, ESTIMATE_ON)]
+    )
     effects = reduce(estimates, "cell block (unit part) -> cell block unit", "sum", part=part).max(0)
     rows, units = np.unravel_index(np.argsort(effects, axis=None, kind="stable"), effects.shape)
     return [(everything.blocks[row], unit) for row, unit in zip(rows.tolist(), units.tolist(), strict=True)]
 
 
-def confirm(
-    experiment: Experiment, role: str, edits: Sequence[Edit], size: int = CONFIRM_ON
-) -> Float[np.ndarray, " edit"]:
-    """What each edit really does to the judged measure, on some of the role's questions that selection may see."""
-    base, *ablated = experiment.score(_questions(experiment, role, size), [None, *edits], "Confirming the selection")
-    judged = experiment.kind.judged.name
+def confirm(task: Task, role: str, edits: Sequence[Edit], size: int = CONFIRM_ON) -> Float[np.ndarray, " edit"]:
+    """What each edit really does to the judged measure, on some of the role's items that selection may see."""
+    items, judged = sample(task.training(role), size, "attribution", task.seed), task.judged.name
+    base, *ablated = task.score(items, [None, *edits], "Confirming the selection")
     return np.array([scores[judged].mean() - base[judged].mean() for scores in ablated])

@@ -1,13 +1,11 @@
-"""The target seam, and the comparison of any target with its controls."""
+"""The target seam: something in a model that can be selected, matched with controls and removed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from srl_interp.engine.edits import Edit
-from srl_interp.engine.encoding import Encoded
-from srl_interp.methods.contrast import Contrast
-from srl_interp.methods.experiment import Experiment
+from srl_interp.methods.tasks.base import Task
 from srl_interp.models.model import Model
 from srl_interp.results.removal import Removal
 from srl_interp.stats.verdicts import Pool
@@ -22,9 +20,13 @@ class Target(ABC):
 
     Attributes:
         noun: What results call it, in the plural.
+        sites: The sites whose statistics it needs. They are recorded in the pass that fits the readout.
+        uses: The options of a verb that bear on its edit.
     """
 
     noun: ClassVar[str]
+    sites: ClassVar[tuple[str, ...]] = ()
+    uses: ClassVar[tuple[str, ...]] = ("method", "positions")
 
     @property
     def kind(self) -> str:
@@ -40,31 +42,28 @@ class Target(ABC):
         """The model as it has to be run for this target."""
         return model
 
-    def prepare(self, experiment: Experiment) -> None:  # noqa: B027
-        """Record what selection and the edit will need, during the pass that fits the readout."""
-
     @abstractmethod
-    def select(self, experiment: Experiment, role: str) -> Self:
-        """The target that carries the role, chosen on the protocol's split. One that was given returns itself."""
+    def select(self, task: Task, role: str) -> Self:
+        """The target that carries the role, chosen on the task's training items. One that was given returns itself."""
 
     @abstractmethod
     def places(self) -> Places:
         """What is removed. It is empty before selection."""
 
     @abstractmethod
-    def controls(self, experiment: Experiment) -> list[Self]:
+    def controls(self, task: Task) -> list[Self]:
         """The protocol's number of random targets that match this one, or none if there are none."""
 
     @classmethod
-    def shared_controls(cls, experiments: Sequence[Experiment], targets: Sequence[Self]) -> list[list[Self]]:
+    def shared_controls(cls, tasks: Sequence[Task], targets: Sequence[Self]) -> list[list[Self]]:
         """The controls of each fold's target. The nth controls of all folds count as one set."""
-        return [target.controls(experiment) for experiment, target in zip(experiments, targets, strict=True)]
+        return [target.controls(task) for task, target in zip(tasks, targets, strict=True)]
 
     @abstractmethod
-    def edit(self, experiment: Experiment, positions: str) -> Edit:
+    def edit(self, task: Task, positions: str) -> Edit:
         """The edit that removes the target at these positions."""
 
-    def warnings(self, experiment: Experiment, controls: Sequence[Self]) -> list[str]:
+    def warnings(self, task: Task, controls: Sequence[Self]) -> list[str]:
         """What limits the selection, or the controls' match."""
         return []
 
@@ -72,47 +71,36 @@ class Target(ABC):
         """What the controls were drawn from, if that is so little that they are far from independent."""
         return None
 
-    def tables(self, experiment: Experiment, role: str) -> dict[str, list[dict[str, Any]]]:
+    def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
         """Further tables about the removal, by name."""
         return {}
 
-    def saved(self, experiment: Experiment) -> Removal | None:
+    def settings(self) -> dict[str, Any]:
+        """What a result's settings say of the target as it was asked for."""
+        return {"target": self.kind, "select": None}
+
+    def saved(self, task: Task) -> Removal | None:
         """The removal as a value for the result, if it has such a form."""
         return None
 
-    def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
+    def removal(self, task: Task, **parts: Any) -> Removal:
+        """For `saved`: a `Removal` of these parts, with the protocol's way of removing it and the task's model."""
+        model = {key: task.runner.identity[key] for key in ("name", "revision", "fingerprint")}
+        how: dict[str, Any] = {"kind": self.kind, "method": task.protocol.method, "positions": task.protocol.positions}
+        return Removal(places=self.places(), seed=task.seed, model=model, **how, **parts)
+
+    def agreed(self, pairs: Sequence[tuple[int, int]]) -> Self:
+        """For folds: the target that stands for these (block, unit), which most folds selected."""
+        return self
+
+    dose_unit: ClassVar[str | None] = None
+    """For a dose curve: what a dose counts, if not the `noun`."""
+    doses: ClassVar[tuple[int, ...]] = (1, 2, 4, 8, 16)
+
+    def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
         """For a dose curve: every (block, unit) that could be removed, the likeliest to carry the role first."""
         raise OptionError(f"These {self.noun} have no ranking, so they give no dose curve.")
 
     def holding(self, pairs: Sequence[tuple[int, int]]) -> Self:
         """For a dose curve: the target that removes these (block, unit)."""
         raise NotImplementedError
-
-
-def edits_of(experiment: Experiment, targets: Sequence[Target]) -> list[Edit]:
-    """Each target's edit, at the protocol's positions."""
-    return [target.edit(experiment, experiment.protocol.positions) for target in targets]
-
-
-def contrast_target(
-    experiment: Experiment,
-    items: Sequence[Encoded],
-    target: Target,
-    controls: Sequence[Target],
-    label: str,
-    comparisons: int = 1,
-) -> Contrast:
-    """Score the examples intact, without the target, and without each of its controls."""
-    baseline, ablated, *rest = experiment.score(items, [None, *edits_of(experiment, [target, *controls])], label)
-    bootstrap = experiment.samples.bootstrap(items)
-    return Contrast(
-        items,
-        baseline,
-        ablated,
-        rest,
-        experiment.readout,
-        experiment.protocol,
-        bootstrap,
-        comparisons,
-        target.pool(controls),
-    )

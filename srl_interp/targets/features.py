@@ -13,12 +13,13 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay
 from srl_interp.hooks.dictionaries import Dictionary, replace_features
 from srl_interp.hooks.sites import bind
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.interventions import Intervention
-from srl_interp.methods.recording import Profile
+from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.methods.sites.recording import Profile
+from srl_interp.methods.tasks.base import Task
 from srl_interp.models.model import Hook, Model
 from srl_interp.models.names import SHORT_NAMES
 from srl_interp.options.choices import Site
+from srl_interp.options.ledger import Options
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, check_choice, check_count
 
@@ -112,12 +113,38 @@ class FeatureEdit(Intervention):
 class FeatureTarget(UnitTarget):
     """Features of one block's dictionary. Controls match in how often they fire and in how much they then write."""
 
-    noun, trait = "features", "size"
+    noun, trait, selections, doses = "features", "size", ("contrast", "attribution"), (1, 3, 10, 30, 100, 300)
 
     source: Features
-    selection: str = "contrast"
     shared: dict[str, Any] = field(default_factory=dict, compare=False)
     """What is worked out once for the dictionary, and handed on to the controls."""
+
+    @classmethod
+    def from_options(cls, source: Features, options: Options, selection: str) -> Self:
+        """The features that were given with a dictionary, or those to be selected from it."""
+        return cls.to_select(options, selection, source=source) if source.features is None else cls._given(source)
+
+    @classmethod
+    def from_saved(cls, model: Model, saved: Removal) -> Self:
+        if saved.dictionary is None:
+            raise OptionError(
+                "A saved result does not hold its dictionary. Pass Features(dictionary, ..., features=target)."
+            )
+        site: Any = saved.site
+        return cls._given(Features(saved.dictionary, site=site, block=next(iter(saved.places)), features=saved))
+
+    @classmethod
+    def _given(cls, source: Features) -> Self:
+        given: Any = source.features
+        if isinstance(given, Removal):
+            if (given.kind, given.site, list(given.places)) != ("features", source.site, [source.block]):
+                raise OptionError(
+                    f"That target holds {given.kind} of the site {given.site!r} in block {min(given.places)}."
+                )
+            given = given.places[source.block]
+        if not (numbers := sorted({check_count("A feature", number, 0) for number in given})):
+            raise OptionError("features= is empty. Name at least one, or leave it out to have them selected.")
+        return cls(source=source, chosen={source.block: tuple(numbers)})
 
     @property
     def lowest_layer(self) -> int:
@@ -135,23 +162,23 @@ class FeatureTarget(UnitTarget):
             raise OptionError(f"The dictionary was trained on {name}, and this model is {model.name}.")
         return replace(model, bos_first=True) if self.dictionary.needs_bos else model
 
-    def _profile(self, experiment: Experiment, on: str = "train") -> Profile:
+    def _profile(self, task: Task, on: str = "train") -> Profile:
         encode = self.shared.setdefault("encode", partial(self.dictionary.encode, self.source.site))
-        return experiment.profiles.of_transformed(self.source.site, on, self.source.block, encode)
+        return task.profiles.of_transformed(self.source.site, on, self.source.block, encode)
 
-    def width(self, experiment: Experiment) -> int:
-        return len(self._profile(experiment).mean)
+    def width(self, task: Task) -> int:
+        return len(self._profile(task).mean)
 
-    def _tokens(self, experiment: Experiment) -> Tensor:
+    def _tokens(self, task: Task) -> Tensor:
         """Some training tokens' values at the site, shaped as a hook gets them."""
-        model, site, block = experiment.model, self.source.site, self.source.block
-        tokens = torch.from_numpy(experiment.profiles.of(site, "train", [block])[block].bank).to(model.device)[None]
+        model, site, block = task.model, self.source.site, self.source.block
+        tokens = torch.from_numpy(task.profiles.of(site, "train", [block])[block].bank).to(model.device)[None]
         return tokens.unflatten(2, (model.n_heads, -1)) if site == "heads" else tokens
 
     @torch.no_grad()
-    def explained(self, experiment: Experiment) -> float:
+    def explained(self, task: Task) -> float:
         """The share of the site's variance over training tokens that the dictionary reconstructs."""
-        tokens, site = self._tokens(experiment), self.source.site
+        tokens, site = self._tokens(task), self.source.site
         states, rebuilt = (
             self.dictionary.as_trained(site, tokens),
             self.dictionary.decode(self.dictionary.encode(site, tokens)),
@@ -159,11 +186,11 @@ class FeatureTarget(UnitTarget):
         return float(1 - (states - rebuilt).square().sum() / (states - states.mean(1)).square().sum())
 
     @torch.no_grad()
-    def _norms(self, experiment: Experiment) -> np.ndarray:
+    def _norms(self, task: Task) -> np.ndarray:
         """The norm of what each feature decodes to."""
         if "norms" not in self.shared:
-            token, norms = self._tokens(experiment)[:, :1], []
-            for rows in torch.arange(self.width(experiment), device=token.device).split(512):
+            token, norms = self._tokens(task)[:, :1], []
+            for rows in torch.arange(self.width(task), device=token.device).split(512):
                 codes = torch.zeros_like(
                     self.dictionary.encode(self.source.site, token.repeat_interleave(len(rows) + 1, 1))
                 )
@@ -173,74 +200,64 @@ class FeatureTarget(UnitTarget):
             self.shared["norms"] = torch.cat(norms).cpu().numpy()
         return self.shared["norms"]
 
-    def prepare(self, experiment: Experiment) -> None:
-        if (share := self.explained(experiment)) < MISFIT and self.dictionary.from_library:
+    def _check_fit(self, task: Task) -> None:
+        if self.dictionary.from_library and (share := self.explained(task)) < MISFIT:
             raise OptionError(
                 f"The dictionary explains {share:.0%} of the variance at the site {self.source.site!r} of block "
                 f"{self.source.block}, so it does not fit. Was it trained on this model, at this place?"
             )
 
-    def warnings(self, experiment: Experiment, controls: Sequence[Self]) -> list[str]:
-        notes, name, share = (
-            super().warnings(experiment, controls),
-            self.dictionary.model_name,
-            self.explained(experiment),
-        )
-        if name and _bare_name(name) != _bare_name(experiment.model.name):
+    def warnings(self, task: Task, controls: Sequence[Self]) -> list[str]:
+        notes, share = super().warnings(task, controls), self.explained(task)
+        if (name := self.dictionary.model_name) and _bare_name(name) != _bare_name(task.model.name):
             notes.append(f"The dictionary was trained on {name}. Its features mean nothing in another model.")
         return notes + [f"The dictionary explains only {share:.0%} of its site's variance."] * (share < POOR_FIT)
 
-    def traits(self, experiment: Experiment) -> dict[int, np.ndarray]:
-        profile = self._profile(experiment)
-        size = np.sqrt((profile.variance + profile.mean**2) / profile.rate.clip(1e-12)) * self._norms(experiment)
+    def traits(self, task: Task) -> dict[int, np.ndarray]:
+        profile = self._profile(task)
+        size = np.sqrt((profile.variance + profile.mean**2) / profile.rate.clip(1e-12)) * self._norms(task)
         return {self.source.block: np.stack([profile.rate, size])}
 
-    def _margins(self, experiment: Experiment, role: str) -> Margins:
-        return margins_of(
-            experiment, role, [self._profile(experiment, experiment.protocol.select_on)], [self._norms(experiment)]
-        )
+    def _margins(self, task: Task, role: str) -> Margins:
+        return margins_of(task, role, [self._profile(task, task.protocol.select_on)], [self._norms(task)])
 
-    def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
+    def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
+        self._check_fit(task)
         if self.selection == "attribution":
-            return rank_by_attribution(experiment, role, self._edit(experiment, None, experiment.protocol.positions))
-        return self._in_block(self._margins(experiment, role))
+            return rank_by_attribution(task, role, self._edit(task, None, task.protocol.positions))
+        return self._in_block(self._margins(task, role))
 
     def _in_block(self, margins: Margins) -> list[tuple[int, int]]:
         return [(self.source.block, index) for _, index in margins.ranking()]
 
-    def select(self, experiment: Experiment, role: str) -> Self:
-        count, width = self.count or DEFAULT_COUNT, self.width(experiment)
+    def select(self, task: Task, role: str) -> Self:
+        self._check_fit(task)
+        count, width = self.count or DEFAULT_COUNT, self.width(task)
         if self.chosen:
             if (highest := max(self.chosen[self.source.block])) >= width:
                 raise OptionError(f"There is no feature {highest}: the dictionary has features 0 to {width - 1}.")
             return self
         if self.selection == "attribution":
-            if not (pairs := self.confirmed(experiment, role, count)):
-                raise self.none_found(experiment, role, self.selection, "a larger limit")
+            if not (pairs := self.confirmed(task, role, count)):
+                raise self.none_found(task, role, self.selection, "a larger limit")
             return self.holding(pairs)
-        margins = self._margins(experiment, role)
+        margins = self._margins(task, role)
         return self.clearest(role, self._in_block(margins), int(margins.clear.sum()), count)
 
-    def _edit(self, experiment: Experiment, indices: Sequence[int] | None, positions: str) -> FeatureEdit:
-        source, method = self.source, experiment.protocol.method
-        profiles = {source.block: self._profile(experiment)}
+    def _edit(self, task: Task, indices: Sequence[int] | None, positions: str) -> FeatureEdit:
+        source, method = self.source, task.protocol.method
+        profiles = {source.block: self._profile(task)}
         return FeatureEdit(
-            source.site,
-            {source.block: indices},
-            method,
-            positions,
-            profiles,
-            experiment.seed,
-            dictionary=self.dictionary,
+            source.site, {source.block: indices}, method, positions, profiles, task.seed, dictionary=self.dictionary
         )
 
-    def edit(self, experiment: Experiment, positions: str) -> FeatureEdit:
-        return self._edit(experiment, self.chosen[self.source.block], positions)
+    def edit(self, task: Task, positions: str) -> FeatureEdit:
+        return self._edit(task, self.chosen[self.source.block], positions)
 
-    def tables(self, experiment: Experiment, role: str) -> dict[str, list[dict[str, Any]]]:
-        profiles = {self.source.block: self._profile(experiment, experiment.protocol.select_on)}
-        fit = {"site": self.source.site, "block": self.source.block, "variance_explained": self.explained(experiment)}
-        return {"contexts": list(context_rows(experiment, self.chosen, profiles)), "dictionary": [fit]}
+    def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
+        profiles = {self.source.block: self._profile(task, task.protocol.select_on)}
+        fit = {"site": self.source.site, "block": self.source.block, "variance_explained": self.explained(task)}
+        return {"contexts": list(context_rows(task, role, self.chosen, profiles)), "dictionary": [fit]}
 
-    def saved(self, experiment: Experiment, **parts: Any) -> Removal:
-        return super().saved(experiment, dictionary=self.source.dictionary)
+    def saved(self, task: Task, **parts: Any) -> Removal:
+        return super().saved(task, dictionary=self.source.dictionary)

@@ -1,15 +1,17 @@
 """Attention heads as a target."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from einops import einsum
 
 from srl_interp.hooks.overwriting import head_coordinates
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.interventions import Intervention
+from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.methods.sites.unit_sets import check_units
+from srl_interp.methods.tasks.base import Task
+from srl_interp.models.model import Model
 
 from .attribution import rank_by_attribution
 from .units import UnitTarget
@@ -22,51 +24,56 @@ CONFIRM_ON = 96
 class HeadTarget(UnitTarget):
     """Each head's output z, before the output projection. With grouped queries, a head is a query head."""
 
-    noun, trait, selection = "heads", "output norm", "attribution"
+    noun, trait, sites, selections = "heads", "output norm", ("heads",), ("attribution",)
 
-    def width(self, experiment: Experiment) -> int:
-        return experiment.model.n_heads
+    @classmethod
+    def given(cls, model: Model, places: Any) -> Self:
+        return cls(chosen=check_units(places, "head", model.n_layers, model.n_heads))
 
-    def neighbours(self, experiment: Experiment) -> int:
-        return max(3, experiment.model.n_heads // 2)
+    def suited(self, model: Model) -> Model:
+        model.family.require("components")
+        return model
 
-    def prepare(self, experiment: Experiment) -> None:
-        experiment.model.family.require("components")
-        experiment.prepare(["heads"])
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"heads": self.chosen or None}
 
-    def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
-        everything = experiment.intervention(dict.fromkeys(range(experiment.layer)), "heads")
-        return rank_by_attribution(experiment, role, everything, experiment.model.hooked.cfg.d_head)
+    def width(self, task: Task) -> int:
+        return task.model.n_heads
 
-    def select(self, experiment: Experiment, role: str) -> Self:
+    def neighbours(self, task: Task) -> int:
+        return max(3, task.model.n_heads // 2)
+
+    def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
+        everything = task.intervention(dict.fromkeys(range(task.layer)), "heads")
+        return rank_by_attribution(task, role, everything, task.model.hooked.cfg.d_head)
+
+    def select(self, task: Task, role: str) -> Self:
         """Gradients give the candidates, and really removing each one orders them.
 
         No block gives more than a third of its heads, so that the rest make controls that do not all overlap.
         """
         if self.chosen:
             return self
-        count, most = self.count or DEFAULT_COUNT, max(1, experiment.model.n_heads // 3)
-        candidates, kept = self.rank(experiment, role)[: 3 * count], list[tuple[int, int]]()
-        for change, pair in sorted(
-            zip(self.harms(experiment, role, candidates, size=CONFIRM_ON), candidates, strict=True)
-        ):
+        count, most = self.count or DEFAULT_COUNT, max(1, task.model.n_heads // 3)
+        candidates, kept = self.rank(task, role)[: 3 * count], list[tuple[int, int]]()
+        for change, pair in sorted(zip(self.harms(task, role, candidates, size=CONFIRM_ON), candidates, strict=True)):
             if change < 0 and len(kept) < count and sum(block == pair[0] for block, _ in kept) < most:
                 kept.append(pair)
         if not kept:
-            raise self.none_found(experiment, role, self.selection, "a larger limit")
+            raise self.none_found(task, role, self.selection, "a larger limit")
         return self.holding(kept)
 
-    def traits(self, experiment: Experiment) -> dict[int, np.ndarray]:
+    def traits(self, task: Task) -> dict[int, np.ndarray]:
         """The typical norm of what removing each head takes from attention's output."""
-        model, norms = experiment.model, {}
-        for block, profile in experiment.profiles.of("heads", "train", list(self.chosen)).items():
+        model, norms = task.model, {}
+        for block, profile in task.profiles.of("heads", "train", list(self.chosen)).items():
             weights = model.backend.writing_weights("heads", block).detach().float().unflatten(0, (model.n_heads, -1))
-            removed = torch.tensor(profile.bank - profile.mean * (experiment.protocol.method != "zero")).to(weights)
+            removed = torch.tensor(profile.bank - profile.mean * (task.protocol.method != "zero")).to(weights)
             pattern = "token head part, head part width -> head token width"
             outputs = einsum(removed.unflatten(1, (model.n_heads, -1)), weights, pattern)
             norms[block] = outputs.square().sum(-1).mean(-1).sqrt().cpu().numpy()
         return norms
 
-    def edit(self, experiment: Experiment, positions: str) -> Intervention:
-        coordinates = {block: head_coordinates(experiment.model, heads) for block, heads in self.chosen.items()}
-        return experiment.intervention(coordinates, "heads", positions)
+    def edit(self, task: Task, positions: str) -> Intervention:
+        coordinates = {block: head_coordinates(task.model, heads) for block, heads in self.chosen.items()}
+        return task.intervention(coordinates, "heads", positions)

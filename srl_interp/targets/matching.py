@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from srl_interp.methods.neuron_sets import Neurons
+from srl_interp.methods.sites.unit_sets import Neurons
 from srl_interp.support.hashing import generator
 
 NEIGHBOURS = 20
@@ -35,7 +35,7 @@ def draw_partners(
                 pick = random.choice(near)
                 chosen[target] = int(free[pick])
                 free = np.delete(free, pick)
-        partners |= {(block, own): (block, other) for own, other in chosen.items()}
+        partners |= {(block, unit): (block, other) for unit, other in chosen.items()}
     return partners
 
 

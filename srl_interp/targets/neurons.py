@@ -6,10 +6,11 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.interventions import Intervention
+from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.methods.sites.unit_sets import check_neurons
+from srl_interp.methods.tasks.base import Task
+from srl_interp.models.model import Model
 from srl_interp.options.choices import Selection
-from srl_interp.support.errors import OptionError, check_choice
 
 from .attribution import rank_by_attribution
 from .contexts import context_rows
@@ -22,59 +23,50 @@ DEFAULT_COUNT = 20
 
 @dataclass(frozen=True, kw_only=True)
 class NeuronTarget(UnitTarget):
-    """Coordinates of the MLPs' activations after the nonlinearity. `selection` is how they are selected."""
+    """Coordinates of the MLPs' activations after the nonlinearity."""
 
-    noun, trait = "neurons", "variance"
+    noun, trait, sites, selections = "neurons", "variance", ("neurons",), get_args(Selection)
+    doses = (1, 3, 10, 30, 100, 300)
 
-    selection: str = "pca"
+    @classmethod
+    def given(cls, model: Model, places: Any) -> Self:
+        return cls(chosen=check_neurons(places, model))
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("select", self.selection, get_args(Selection))
-        if self.count is not None and self.selection == "pca":
-            raise OptionError(
-                "count= applies to select='contrast' and 'attribution'. PCA selection decides its own number."
-            )
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"neurons": self.chosen or None}
 
-    def width(self, experiment: Experiment) -> int:
-        return experiment.model.d_mlp
+    def width(self, task: Task) -> int:
+        return task.model.d_mlp
 
-    def prepare(self, experiment: Experiment) -> None:
-        experiment.prepare(["neurons"], experiment.protocol.select_on)
-
-    def select(self, experiment: Experiment, role: str) -> Self:
+    def select(self, task: Task, role: str) -> Self:
         if self.chosen:
             return self
         count = self.count or DEFAULT_COUNT
         if self.selection == "contrast":
-            margins = measure_margins(experiment, role, range(experiment.layer))
+            margins = measure_margins(task, role, range(task.layer))
             return self.clearest(role, margins.ranking(), int(margins.clear.sum()), count)
         by_gradient = self.selection == "attribution"
-        if not (pairs := self.confirmed(experiment, role, count) if by_gradient else choose_by_pca(experiment, role)):
+        if not (pairs := self.confirmed(task, role, count) if by_gradient else choose_by_pca(task, role)):
             cure = "a larger limit" if by_gradient else "select='attribution', a larger limit"
-            raise self.none_found(experiment, role, self.selection, cure)
+            raise self.none_found(task, role, self.selection, cure)
         return self.holding(pairs)
 
-    def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
+    def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
         if self.selection == "contrast":
-            return measure_margins(experiment, role, range(experiment.layer)).ranking()
+            return measure_margins(task, role, range(task.layer)).ranking()
         if self.selection == "attribution":
-            return rank_by_attribution(
-                experiment, role, experiment.intervention(dict.fromkeys(range(experiment.layer)))
-            )
-        return rank_by_pca(experiment, role)
+            return rank_by_attribution(task, role, task.intervention(dict.fromkeys(range(task.layer))))
+        return rank_by_pca(task, role)
 
-    def traits(self, experiment: Experiment) -> dict[int, np.ndarray]:
-        return {
-            block: own.variance for block, own in experiment.profiles.of("neurons", "train", list(self.chosen)).items()
-        }
+    def traits(self, task: Task) -> dict[int, np.ndarray]:
+        return {block: p.variance for block, p in task.profiles.of("neurons", "train", list(self.chosen)).items()}
 
-    def tables(self, experiment: Experiment, role: str) -> dict[str, list[dict[str, Any]]]:
-        profiles = experiment.profiles.of("neurons", experiment.protocol.select_on, list(self.chosen))
-        return {"contexts": list(context_rows(experiment, self.chosen, profiles))}
+    def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
+        profiles = task.profiles.of("neurons", task.protocol.select_on, list(self.chosen))
+        return {"contexts": list(context_rows(task, role, self.chosen, profiles))}
 
     def pool(self, controls: Sequence[Self]) -> None:
         """A block has so many neurons that the sets hardly overlap."""
 
-    def edit(self, experiment: Experiment, positions: str) -> Intervention:
-        return experiment.intervention(self.chosen, "neurons", positions)
+    def edit(self, task: Task, positions: str) -> Intervention:
+        return task.intervention(self.chosen, "neurons", positions)

@@ -47,8 +47,8 @@ def effect_sizes(pooled: Pooled, roles: Sequence[str], role: str) -> Float[np.nd
     return cohens_d(pooled[inside], pooled[~inside])
 
 
-def cohens_d(own: Pooled, rest: Pooled) -> Float[np.ndarray, " neuron"]:
+def cohens_d(group: Pooled, rest: Pooled) -> Float[np.ndarray, " neuron"]:
     """The difference between two groups' means, in their pooled standard deviation."""
-    spread = np.sqrt((own.var(0) * len(own) + rest.var(0) * len(rest)) / (len(own) + len(rest) - 2))
-    sizes: np.ndarray = (own.mean(0) - rest.mean(0)) / spread.clip(1e-12)
+    spread = np.sqrt((group.var(0) * len(group) + rest.var(0) * len(rest)) / (len(group) + len(rest) - 2))
+    sizes: np.ndarray = (group.mean(0) - rest.mean(0)) / spread.clip(1e-12)
     return sizes

@@ -11,12 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from srl_interp.data.crossing import FUNCTIONS, Crossing, find_crossing
-from srl_interp.engine.encoding import Encoded
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.groups import SMALL_CELL, Among, role_mask
-from srl_interp.methods.recording import Profile
-from srl_interp.methods.samples import MIN_QUESTIONS
+from srl_interp.methods.sites.recording import Profile
+from srl_interp.methods.tasks.base import SMALL_GROUP, Among, Task
 from srl_interp.support.errors import NoNeuronsError
 
 from .pca import Pooled, cohens_d
@@ -47,26 +43,17 @@ class Margins:
         return [divmod(int(index), self.sizes.shape[1]) for index in order]
 
 
-def cell_masks(items: Sequence[Encoded], role: str) -> tuple[Crossing, dict[tuple[str, str], Among]] | None:
-    """The role's crossing among these questions, and each cell's questions."""
-    if not (crossing := find_crossing([item.example for item in items], role, MIN_QUESTIONS)):
-        return None
-    homes = [crossing.cell_of(item.example) for item in items]
-    return crossing, {cell: np.array([home == cell for home in homes]) for cell in crossing.cells}
-
-
-def _comparisons(experiment: Experiment, role: str) -> list[tuple[Among, Among]]:
+def _comparisons(task: Task, role: str) -> list[tuple[Among, Among]]:
     """The role against each other role that is common enough, and against its nearest rival within each function."""
-    items, counts = experiment.profiles.questions(experiment.protocol.select_on), Counter(labelled_rows(experiment)[1])
+    labelled, counts = task.labelled(role), Counter(labelled_rows(task, role)[1])
     if role not in counts:
         raise NoNeuronsError(f"{role} has too few questions to take part in selection. Try select='attribution'.")
     others = [name for name in counts if name != role]
-    others = [name for name in others if counts[name] >= SMALL_CELL] or others
-    comparisons = [(role_mask(items, role), role_mask(items, name)) for name in others]
-    if crossed := cell_masks(items, role):
-        crossing, masks = crossed
-        comparisons += [(masks[role, function], masks[crossing.rival, function]) for function in FUNCTIONS]
-    return comparisons
+    others = [name for name in others if counts[name] >= SMALL_GROUP] or others
+    cells = list(labelled.cells.values())
+    return [(labelled.mask(role), labelled.mask(name)) for name in others] + list(
+        zip(cells[:2], cells[2:], strict=True)
+    )
 
 
 def _views(pooled: Float[np.ndarray, "pooling question neuron"]) -> list[Pooled]:
@@ -78,17 +65,17 @@ def _views(pooled: Float[np.ndarray, "pooling question neuron"]) -> list[Pooled]
     return [pooled[0], *(pooled[0] - sentence for sentence in pooled[1:])]
 
 
-def measure_margins(experiment: Experiment, role: str, blocks: Sequence[int]) -> Margins:
+def measure_margins(task: Task, role: str, blocks: Sequence[int]) -> Margins:
     """How well each neuron of these blocks sets the role apart from all its rivals."""
-    profiles = experiment.profiles.of("neurons", experiment.protocol.select_on, blocks).values()
-    weights = (experiment.model.backend.writing_weights("neurons", block).detach() for block in blocks)
-    return margins_of(experiment, role, list(profiles), [own.float().norm(dim=1).cpu().numpy() for own in weights])
+    profiles = task.profiles.of("neurons", task.protocol.select_on, blocks).values()
+    weights = (task.model.backend.writing_weights("neurons", block).detach() for block in blocks)
+    return margins_of(task, role, list(profiles), [rows.float().norm(dim=1).cpu().numpy() for rows in weights])
 
 
-def margins_of(experiment: Experiment, role: str, profiles: Sequence[Profile], norms: Sequence[np.ndarray]) -> Margins:
+def margins_of(task: Task, role: str, profiles: Sequence[Profile], norms: Sequence[np.ndarray]) -> Margins:
     """The same for any units, from each block's profile and the norms of what its units write."""
-    comparisons = _comparisons(experiment, role)
-    weights = np.array([(own.sum() * other.sum() / (own.sum() + other.sum())) ** 0.5 for own, other in comparisons])
+    comparisons = _comparisons(task, role)
+    weights = np.array([(a.sum() * b.sum() / (a.sum() + b.sum())) ** 0.5 for a, b in comparisons])
     sizes, clear, writes = [], [], []
     for profile, norm in zip(profiles, norms, strict=True):
         found = np.array([[cohens_d(view[a], view[b]) for a, b in comparisons] for view in _views(profile.pooled)])

@@ -12,18 +12,17 @@ from jaxtyping import Float
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.hooks.directions import erase_subspace
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.groups import role_mask
-from srl_interp.methods.recovery import recovery_rows
+from srl_interp.methods.judging.recovery import recovery_rows
+from srl_interp.methods.tasks.base import Task
+from srl_interp.methods.tasks.spans import QuestionTask
 from srl_interp.models.model import Hook, Model
+from srl_interp.options.ledger import Options
 from srl_interp.results.removal import Removal
-from srl_interp.support.errors import DataError, OptionError
+from srl_interp.support.errors import DataError, OptionError, check_count
 from srl_interp.support.hashing import digest, generator
 
 from .attribution import confirm
 from .base import Places, Target
-from .rivals import cell_masks
-from .units import removal_of
 
 Eraser = Float[np.ndarray, "row width"]
 """The centre, the directions that are read, and as many that are written."""
@@ -48,38 +47,38 @@ class Erasure(TokenEdit):
         return self.positions in ("all", "after-first")
 
     def key(self) -> Any:
-        return ["erasure", self.positions, {layer: digest(own) for layer, own in self.erasers.items()}]
+        return ["erasure", self.positions, {layer: digest(eraser) for layer, eraser in self.erasers.items()}]
 
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
         return erase_subspace(model, block, torch.tensor(self.erasers[block]), lay(batch.positions(self.positions)))
 
 
-def _concept(experiment: Experiment, role: str) -> Float[np.ndarray, "question column"]:
+def _concept(task: Task, role: str) -> Float[np.ndarray, "question column"]:
     """Whether each question has the role; and under `crossed`, the role against its rival with function balanced."""
-    questions = experiment.profiles.questions(experiment.protocol.select_on)
-    columns = [role_mask(questions, role).astype(float)]
+    labelled = task.labelled(role)
+    columns = [labelled.mask(role).astype(float)]
     if columns[0].all():
         raise DataError(f"Erasing {role} needs questions of another role to tell it from. Add some.")
-    if experiment.protocol.crossed and (crossed := cell_masks(questions, role)):
-        cells = [(1 if own == role else -1) * mask / mask.mean() for (own, _), mask in crossed[1].items()]
+    if task.protocol.crossed and labelled.cells:
+        cells = [(1 if name == role else -1) * mask / mask.mean() for (name, _), mask in labelled.cells.items()]
         columns.append(np.sum(cells, 0))
     return np.stack(columns, 1)
 
 
-def _fitter(experiment: Experiment, layer: int, concept: np.ndarray) -> LeaceFitter:
+def _fitter(task: Task, layer: int, concept: np.ndarray) -> LeaceFitter:
     """The answers' mean states carry the concept. Single tokens join them at its mean, which leaves the same to erase.
 
     LEACE then changes those tokens as little as it can too, and it is to tokens that the eraser is applied.
     """
-    profile = experiment.profiles.of("input", experiment.protocol.select_on, [layer])[layer]
+    profile = task.profiles.of("input", task.protocol.select_on, [layer])[layer]
     tokens = np.tile(profile.bank, (max(1, len(concept) // len(profile.bank)), 1))
     labels = np.vstack([concept, np.tile(concept.mean(0), (len(tokens), 1))])
     states = torch.tensor(np.vstack([profile.pooled[0], tokens])).double()
     return LeaceFitter.fit(states, torch.tensor(labels), constrain_cov_trace=False, svd_tol=1e-6)
 
 
-def _fit_eraser(experiment: Experiment, role: str, layer: int) -> Eraser:
-    fitted = _fitter(experiment, layer, _concept(experiment, role)).eraser
+def _fit_eraser(task: Task, role: str, layer: int) -> Eraser:
+    fitted = _fitter(task, layer, _concept(task, role)).eraser
     kept = fitted.proj_left.norm(dim=0) > 0  # a column that the states say nothing about has no direction
     kept[0] = True
     return np.vstack([fitted.bias, fitted.proj_right[kept], fitted.proj_left.T[kept]]).astype(np.float32)
@@ -101,11 +100,26 @@ class SubspaceTarget(Target):
         fitted: The erasers of every layer that `rank` tried, kept so that `holding` need not fit them again.
     """
 
-    noun, kind = "directions", "subspace"
+    noun, kind, sites, uses, dose_unit = "directions", "subspace", ("input",), ("positions",), "layers"
 
     layer: int | None = None
     erasers: Mapping[int, Eraser] = field(default_factory=dict)
     fitted: dict[int, Eraser] = field(default_factory=dict)
+
+    @classmethod
+    def from_options(cls, model: Model, options: Options) -> Self:
+        """A subspace that is still to be fitted, at the layer `erase_at`."""
+        return cls(None if options["erase_at"] is None else check_count("erase_at", options["erase_at"], 0))
+
+    @classmethod
+    def from_saved(cls, model: Model, saved: Removal) -> Self:
+        """The target of an earlier result."""
+        if wrong := {eraser.shape[1] for eraser in saved.erasers.values()} - {model.d_model}:
+            raise OptionError(f"The subspace has width {wrong.pop()}, and this model {model.d_model}.")
+        return cls(erasers=saved.erasers)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"erase_at": self.layer}
 
     @property
     def lowest_layer(self) -> int:
@@ -113,57 +127,50 @@ class SubspaceTarget(Target):
         return 1 if given is None else given + 1
 
     def places(self) -> Places:
-        return {layer: tuple(range(len(own) // 2)) for layer, own in self.erasers.items()}
+        return {layer: tuple(range(len(eraser) // 2)) for layer, eraser in self.erasers.items()}
 
-    def prepare(self, experiment: Experiment) -> None:
-        experiment.prepare(["input"], experiment.protocol.select_on)
-
-    def rank(self, experiment: Experiment, role: str) -> list[tuple[int, int]]:
+    def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
         """A dose is a number of layers, each with the eraser that was fitted on the intact model."""
-        layers = list(self.erasers) or (range(experiment.layer) if self.layer is None else [self.layer])
+        layers = list(self.erasers) or (range(task.layer) if self.layer is None else [self.layer])
         self.fitted.clear()
-        self.fitted.update(self.erasers or {layer: _fit_eraser(experiment, role, layer) for layer in layers})
-        edits = [Erasure({layer: own}, experiment.protocol.positions) for layer, own in self.fitted.items()]
-        changes = confirm(experiment, role, edits, CONFIRM_ON) if edits[1:] else [0]
+        self.fitted.update(self.erasers or {layer: _fit_eraser(task, role, layer) for layer in layers})
+        edits = [Erasure({layer: eraser}, task.protocol.positions) for layer, eraser in self.fitted.items()]
+        changes = confirm(task, role, edits, CONFIRM_ON) if edits[1:] else [0]
         return [(layer, 0) for _, layer in sorted(zip(changes, layers, strict=True))]
 
     def holding(self, pairs: Sequence[tuple[int, int]]) -> Self:
         return replace(self, erasers={layer: self.fitted[layer] for layer, _ in sorted(pairs)})
 
-    def select(self, experiment: Experiment, role: str) -> Self:
-        if wrong := [own.shape[1] for own in self.erasers.values() if own.shape[1] != experiment.model.d_model]:
-            raise OptionError(f"The subspace has width {wrong[0]}, and this model {experiment.model.d_model}.")
-        return self if self.erasers else self.holding(self.rank(experiment, role)[:1])
+    def select(self, task: Task, role: str) -> Self:
+        return self if self.erasers else self.holding(self.rank(task, role)[:1])
 
-    def controls(self, experiment: Experiment) -> list[Self]:
+    def controls(self, task: Task) -> list[Self]:
         """What LEACE erases for a concept that means nothing: directions that are random in the whitened space.
 
         Each set has the target's rank, and is scaled to change the training tokens' states by as much.
         """
-        drawn: list[dict[int, Eraser]] = [{} for _ in range(experiment.protocol.controls)]
-        for layer, own in self.erasers.items() if drawn else ():
-            profile = experiment.profiles.of("input", experiment.protocol.select_on, [layer])[layer]
-            sizes, axes = torch.linalg.eigh(_fitter(experiment, layer, np.zeros((len(profile.pooled[0]), 1))).sigma_xx)
+        drawn: list[dict[int, Eraser]] = [{} for _ in range(task.protocol.controls)]
+        for layer, eraser in self.erasers.items() if drawn else ():
+            profile = task.profiles.of("input", task.protocol.select_on, [layer])[layer]
+            sizes, axes = torch.linalg.eigh(_fitter(task, layer, np.zeros((len(profile.pooled[0]), 1))).sigma_xx)
             spread = sizes.clamp(min=1e-12 * sizes.max()).sqrt().numpy()
-            wanted = _change(own, profile.bank)
+            wanted = _change(eraser, profile.bank)
             for index, erasers in enumerate(drawn):
-                noise = generator("control", experiment.seed, index, layer).normal(size=(len(spread), len(own) // 2))
+                noise = generator("control", task.seed, index, layer).normal(size=(len(spread), len(eraser) // 2))
                 basis = np.linalg.qr(axes.numpy().T @ noise)[0].T
-                eraser = np.vstack([own[0], basis / spread @ axes.numpy().T, basis * spread @ axes.numpy().T])
-                eraser[1 + len(basis) :] *= wanted / max(_change(eraser, profile.bank), 1e-30)
-                erasers[layer] = eraser.astype(np.float32)
+                control = np.vstack([eraser[0], basis / spread @ axes.numpy().T, basis * spread @ axes.numpy().T])
+                control[1 + len(basis) :] *= wanted / max(_change(control, profile.bank), 1e-30)
+                erasers[layer] = control.astype(np.float32)
         return [replace(self, erasers=erasers) for erasers in drawn]
 
-    def edit(self, experiment: Experiment, positions: str) -> Erasure:
+    def edit(self, task: Task, positions: str) -> Erasure:
         return Erasure(self.erasers, positions)
 
-    def tables(self, experiment: Experiment, role: str) -> dict[str, list[dict[str, Any]]]:
-        if experiment.kind.trained:
+    def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
+        if not isinstance(task, QuestionTask) or task.kind.traits.trained:
             return {}
-        layers = range(max(self.erasers) + 1, experiment.model.n_layers + 1)
-        return {
-            "recovery": recovery_rows(experiment, role, self.edit(experiment, experiment.protocol.positions), layers)
-        }
+        layers = range(max(self.erasers) + 1, task.model.n_layers + 1)
+        return {"recovery": recovery_rows(task, role, self.edit(task, task.protocol.positions), layers)}
 
-    def saved(self, experiment: Experiment) -> Removal:
-        return removal_of(experiment, self, site="input", erasers=self.erasers)
+    def saved(self, task: Task) -> Removal:
+        return self.removal(task, site="input", erasers=self.erasers)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from srl_interp.data.ratings import POSITIVE, Item
+from srl_interp.data.ratings.items import POSITIVE, Item
 from srl_interp.models.parts import blocks_of, final_norm_of, only_blocks
 from srl_interp.models.plain import Plain
 from srl_interp.readouts.properties import KIND, Asked, Logits, PropertyReadout, collate, is_predicted, lead, pool

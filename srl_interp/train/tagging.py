@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from srl_interp.data.propositions import Argument, Framed, arguments_to_tags
+from srl_interp.data.propbank.propositions import Argument, Framed, arguments_to_tags
 from srl_interp.readouts.tagger import Query, Tagger, count_matches, span_f1
 
 from .tasks import Rows, Task, bucketed_batches, evaluation_batches

@@ -85,3 +85,10 @@ def test_data_lists_skipped_rows_and_cache_clears(cli, folder):
         > 0
         == json.loads(cli("cache", "clear", "--json")[1])["entries"]
     )
+
+
+def test_advice_uses_the_commands_own_flags_and_each_warning_comes_once(cli, folder):
+    Path("a.csv").write_text("item,condition,sentence\n1,x,A b.\n1,y,A c.\n2,x,D e.\n2,y,D f.\n")
+    _, printed, warned = cli("surprisal", folder, "a.csv")
+    assert (printed + warned).count("leaves open") == 1 and "--contrast" in printed + warned
+    assert "--sheet" in cli("surprisal", "--help")[1]

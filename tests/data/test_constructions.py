@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 import srl_interp as si
-from srl_interp.data.crossing import Crossing, find_crossing, function_of
-from srl_interp.data.predicates import with_implied_predicate
+from srl_interp.data.questions.crossing import Crossing, find_crossing, function_of
+from srl_interp.data.questions.predicates import with_implied_predicate
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,9 @@ def test_words_differ_between_splits_and_an_items_question_stays_the_same(corpus
         ({"voice": "Passive"}, "Theme", "subject"),
         ({"voice": "passive", "predicate": "told"}, "Theme", "elsewhere"),
         ({"construction": "passive relative"}, "Agent", "elsewhere"),
-        ({"construction": "cleft"}, "Agent", "subject"),
+        ({"construction": "cleft"}, "Agent", None),
+        ({"construction": "non-passive"}, "Agent", "subject"),
+        *(({"function": name}, "Agent", "elsewhere") for name in ("non-subject", "nonsubj", "not subject")),
         ({"voice": "active"}, "Time", None),
         ({}, "Agent", None),
     ],

@@ -9,7 +9,7 @@ import pytest
 
 import srl_interp as si
 from srl_interp.data.catalogue import SOURCES
-from srl_interp.data.downloads import Download, fetch
+from srl_interp.data.files.downloads import Download, fetch
 
 CONTENT = (Path(__file__).parents[1] / "fixtures" / "formats" / "sample.qa").read_bytes()
 

@@ -82,5 +82,32 @@ def test_universal_propositions_load_as_downloaded(data_folder, name, label, cou
 
 def test_qanom_and_xquad_load_as_downloaded(data_folder):
     nouns = si.load_data(data_folder / "qanom" / "qanom_dataset.zip")
-    assert len(nouns.dev) == 5577 and nouns.train and nouns.test
+    assert len(nouns.dev) == 5577 - 112 and nouns.train and nouns.test  # 112 are no verbal nouns
     assert len(si.load_data(data_folder / "squad" / "xquad.en.json", role="Other").examples) == 1190
+
+
+def test_a_function_is_that_toward_the_predicate_itself():
+    found = si.load_data(
+        saved(
+            "1 I I PRON PRP _ 2 nsubj _ _ _ _\n2 met meet VERB VBD _ 0 root _ _ _ _\n3 someone someone NOUN NN _ 2 dobj _ _ _ ARG0\n4 who who PRON WP _ 5 nsubj _ _ _ R-ARG0\n5 sang sing VERB VBD _ 3 acl:relcl _ _ sing.01 V\n"
+        )
+    )
+    assert [example.extra["function"] for example in found.examples] in (["subject"], [None])
+
+
+def test_voice_comes_from_features_and_chinese_gets_no_spaces():
+    (finnish,) = si.load_data(
+        saved("1 Talo talo NOUN N _ 2 dobj _ _ A1\n2 myytiin myydä VERB V Voice=Pass 0 root Y sell.01 _\n")
+    ).examples
+    (chinese,) = si.load_data(
+        saved("1 厨师 厨师 NOUN N _ 2 nsubj _ _ A0\n2 吃 吃 VERB V _ 0 root Y eat.01 _\n")
+    ).examples
+    assert (finnish.voice, chinese.sentence) == ("passive", "厨师吃")
+
+
+def test_a_later_squad_answer_keeps_its_own_place():
+    answers = {"text": ["left", "Ann"], "answer_start": [13, 9]}
+    (example,) = si.load_data(
+        [{"context": "Ann said Ann left.", "question": "Who?", "answers": answers}], role="Agent"
+    ).examples
+    assert example.answers == ((13, 17), (9, 12))

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import srl_interp as si
-from srl_interp.data.documents import Document
-from srl_interp.data.passives import passivise
-from srl_interp.data.ratings import PROPERTIES
-from srl_interp.data.readers.spr import read_v1
+from srl_interp.data.files.documents import Document
+from srl_interp.data.ratings.items import PROPERTIES
+from srl_interp.data.ratings.passives import passivise
+from srl_interp.data.ratings.spr import read_v1
 from srl_interp.data.spans import join_tokens
 from srl_interp.data.treebank import Tree
 from srl_interp.readouts.property_scores import evaluate_humans

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import srl_interp as si
-from srl_interp.data import minimal_pairs
+from srl_interp.data.bundled import minimal_pairs
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "formats" / "sample.csv"
 TEXT = SAMPLE.read_text("utf-8")

@@ -12,8 +12,8 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.encoding import encode
 from srl_interp.engine.fused_passes import FusedPass, fused_parts
 from srl_interp.engine.passes import read_layers, run_edits
-from srl_interp.methods.interventions import Intervention
-from srl_interp.methods.recording import Recorder
+from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.methods.sites.recording import Recorder
 from tests import tiny
 
 pytestmark = tiny.needs_bridge

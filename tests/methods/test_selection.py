@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from srl_interp.methods.neuron_sets import group_neurons
+from srl_interp.methods.sites.unit_sets import group_neurons
 from srl_interp.targets.matching import draw_partners
 from srl_interp.targets.pca import effect_sizes, select_by_pca
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import srl_interp as si
 from srl_interp.engine.encoding import encode
-from srl_interp.methods.recording import read_states
+from srl_interp.methods.sites.recording import read_states
 from srl_interp.readouts.fitting import PRIOR, fit_adamw, fit_converged
 from srl_interp.readouts.floors import score_floors
 from srl_interp.readouts.metrics import score_span, score_spans

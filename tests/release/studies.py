@@ -85,8 +85,13 @@ def figures(result):
     """All that was measured, apart from the verdict's width and its words, which a better test may change."""
     content = result.to_dict()
     tables = {name: content["tables"][name] for name in ("main", "controls", "floors") if name in content["tables"]}
-    rows = 5 if result.kind == "faithfulness" else 60  # later rankings follow the released five
-    tables["main"] = {name: values[:rows] for name, values in tables["main"].items() if name != "answer"}
+    rows = range(60)
+    if result.kind == "faithfulness":  # the rankings that the first release had
+        rows = [row for row, name in enumerate(tables["main"]["method"]) if name not in ("anchored", "shapley")][:5]
+    columns = {name: values for name, values in tables["main"].items() if name != "answer"}
+    tables["main"] = {
+        name: [value for row, value in enumerate(values) if row in rows] for name, values in columns.items()
+    }
     left_out = ("settings", "warnings", "tables", "format", "version", "beta", "gamma", "hidden", "verdict")
     fields = {key: value for key, value in content.items() if key not in left_out and not isinstance(value, str)}
     if verdict := content.get("verdict"):

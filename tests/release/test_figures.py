@@ -12,6 +12,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = {
     name: pinned for path in FIXTURES.glob("v*/figures.json") for name, pinned in json.loads(path.read_text()).items()
 }
+CORRECTED = ("components_for_80", "concentration", "interval")
 
 
 def without_noise(content):
@@ -30,4 +31,7 @@ def test_a_study_gives_the_released_figures(name):
     now, released = json.loads(json.dumps(figures((STUDIES | SECOND_STUDIES)[name]()))), RELEASED[name]
     if name == "contributions":
         now, released = without_noise(now), without_noise(released)
+    if name in ("circuit standard", "heads standard"):  # these counted noise as importance: see CHANGELOG.md
+        released = {key: value for key, value in released.items() if key not in CORRECTED}
+        del released["tables"]["main"]["importance"]
     assert_holds(now, released, name)

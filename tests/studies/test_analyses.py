@@ -8,8 +8,7 @@ import sklearn.decomposition
 
 import srl_interp as si
 from srl_interp.engine.encoding import encode
-from srl_interp.methods.patching import find_pairs
-from srl_interp.studies.setup import start_experiment
+from srl_interp.methods.exchange.patching import find_pairs
 from tests import tiny
 
 _planted = cache(tiny.planted_model)
@@ -40,7 +39,7 @@ def test_probes_follow_a_runs_checkpoints_and_its_result(folder, pairs):
 def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
     asked = []
     monkeypatch.setattr(
-        "srl_interp.studies.representations.layers.load_model", lambda source, **_: asked.append(source) or gpt2
+        "srl_interp.studies.representations.probe_layers.load_model", lambda source, **_: asked.append(source) or gpt2
     )
     result = si.probe_layers("org/name", revisions=["step1", "main"], data=pairs, limit=30, twin=False)
     assert asked == ["org/name@step1", "org/name@main"] and set(result.to_frame()["checkpoint"]) == {"step1", "main"}
@@ -48,9 +47,9 @@ def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
 
 def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
     result = si.find_neurons(planted, data=planted_data, layer=0, points=30, protocol="standard")
-    experiment = start_experiment(planted, planted_data, si.Protocol(), split="dev", limit=None, seed=42, cache=True)
-    pooled, rows = experiment.profiles.of("neurons", "train", [0])[0].pooled[0], result.to_frame().query("layer == 0")
-    agents = np.array([item.example.role == "Agent" for item in experiment.profiles.questions("train")])
+    task = tiny.fitted_task(planted, planted_data, si.Protocol(), split="dev", limit=None, seed=42, cache=True)
+    pooled, rows = task.profiles.of("neurons", "train", [0])[0].pooled[0], result.to_frame().query("layer == 0")
+    agents = np.array([item.example.role == "Agent" for item in task.profiles.inputs("train")])
     assert all(set(own) <= set(result.neurons[role][0]) for role, own in tiny.PLANTED.items())
     assert rows.set_index("neuron")["selectivity"][5] == pytest.approx(
         pooled[agents, 5].mean() / pooled[:, 5].mean(), rel=1e-4
@@ -126,15 +125,14 @@ def test_the_circuit_is_the_planted_mlp(planted, planted_data):
 )
 def test_a_components_effect_equals_torch_hooks(family, model, pairs, unit, name, site, indices):
     result = si.circuit(model, data=pairs, unit=unit, method="zero", positions="all", limit=12, protocol="standard")
-    experiment = start_experiment(model, pairs, si.Protocol(layer="final"), split="dev", limit=12, seed=42, cache=True)
+    task = tiny.fitted_task(model, pairs, si.Protocol(layer="final"), split="dev", limit=12, seed=42, cache=True)
     plain, weight = (
         tiny.module(family),
-        experiment.readout.weights["weight"][0, experiment.readout.roles.index("Agent")],
+        task.readout.weights["weight"][0, task.readout.roles.index("Agent")],
     )
     with tiny.torch_edits(plain, site, {1: tiny.setter(indices)}):
         expected = [
-            tiny.gold_log_prob(tiny.hidden_states(plain, i.ids)[-1], i, weight)
-            for i in experiment.samples.of_role("Agent")
+            tiny.gold_log_prob(tiny.hidden_states(plain, i.ids)[-1], i, weight) for i in task.samples.of_role("Agent")
         ]
     assert result.to_frame().set_index("component")["log_prob_ablated"][name] == pytest.approx(
         np.mean(expected), abs=1e-4

@@ -5,8 +5,7 @@ import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.methods.samples import Samples
-from srl_interp.studies.setup import start_experiment
+from srl_interp.methods.tasks.samples import Samples
 from tests import tiny
 
 MARKED = {0: tiny.PLANTED["Agent"]}
@@ -56,15 +55,15 @@ def test_attribution_finds_the_role_neurons_too(planted):
 
 def test_the_readout_is_the_formula_on_the_plain_models_states(pairs):
     protocol, model = si.Protocol.named("crossed", layer=2), tiny.load("gpt2")
-    experiment = start_experiment(model, pairs, protocol, split="dev", limit=30, seed=0, cache=False)
-    items, weights = experiment.samples.of_role("Agent"), {k: v[0] for k, v in experiment.readout.weights.items()}
-    role, expected, plain = experiment.readout.roles.index("Agent"), [], tiny.module("gpt2")
+    task = tiny.fitted_task(model, pairs, protocol, split="dev", limit=30, seed=0, cache=False)
+    items, weights = task.samples.of_role("Agent"), {k: v[0] for k, v in task.readout.weights.items()}
+    role, expected, plain = task.readout.roles.index("Agent"), [], tiny.module("gpt2")
     for item in items:
         states = (tiny.hidden_states(plain, item.ids)[2, item.start :] - weights["mean"]) / weights["scale"]
         product = (states @ weights["token"].T) * (weights["verb"] @ states[item.verb[1]] + weights["offset"])
         log_probs = (states @ weights["linear"][role].T + product @ weights["gate"][role].T).log_softmax(0)
         expected.append(log_probs[item.gold[0], 0] + log_probs[item.gold[1], 1])
-    np.testing.assert_allclose(experiment.score(items, [None])[0]["log_prob"][0], torch.stack(expected), atol=1e-4)
+    np.testing.assert_allclose(task.score(items, [None])[0]["log_prob"][0], torch.stack(expected), atol=1e-4)
 
 
 def test_a_named_corpus_keeps_the_headline_and_constructions_gives_the_cells(gpt2, pairs):

@@ -12,10 +12,10 @@ import sklearn.metrics
 import torch
 
 import srl_interp as si
-from srl_interp.data.ratings import PROPERTIES, PROTO_PATIENT
-from srl_interp.methods.claims import judge_claims
-from srl_interp.methods.classifier import Classifier, ask_items
-from srl_interp.methods.decomposition import Health
+from srl_interp.data.ratings.items import PROPERTIES, PROTO_PATIENT
+from srl_interp.methods.proto_roles.claims import judge_claims
+from srl_interp.methods.proto_roles.classifier import Classifier, ask_items
+from srl_interp.methods.proto_roles.passes import Health
 from srl_interp.models.names import SHORT_NAMES
 from srl_interp.models.plain import load_plain
 from srl_interp.readouts.properties import PropertyReadout, collate, contrast, pool
@@ -197,7 +197,7 @@ def test_gradient_times_input_is_the_slope_of_removing_a_token(family, trained):
 def test_an_item_whose_parts_do_not_add_up_is_dropped_and_counted(trained, data, monkeypatch):
     run = trained("gpt2", "frozen")
     whole = si.contributions(run, data=data)
-    monkeypatch.setattr("srl_interp.methods.decomposition.ERROR_LIMIT", 0.999 * whole.completeness_error)
+    monkeypatch.setattr("srl_interp.methods.proto_roles.passes.ERROR_LIMIT", 0.999 * whole.completeness_error)
     rest = si.contributions(run, data=data)
     lost = (len(whole.examples()) - len(rest.examples())) // 2
     assert 0 < lost < 10 and f"{lost} items were dropped" in rest.warnings[0]

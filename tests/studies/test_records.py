@@ -47,7 +47,7 @@ def test_a_change_keeps_the_papers_three_seeds_for_a_circuit(folder):
 
 
 def test_a_sweep_over_a_changed_file_warns_and_shows_the_declared_measure(folder, monkeypatch):
-    monkeypatch.setattr("srl_interp.studies.batch.sweeps.run_locally", in_process)
+    monkeypatch.setattr("srl_interp.studies.batch.sweep.run_locally", in_process)
     options = "options = { data = 'rows.csv', layer = 1, protocol = 'standard', controls = 2, select = 'attribution' }"
     for rows, roles in ((ROWS, ["Agent"]), (ROWS[8:], ["Agent", "Theme"])):
         pd.DataFrame(rows).to_csv("rows.csv", index=False)
@@ -77,7 +77,9 @@ def test_the_precision_that_ran_is_recorded(folder, monkeypatch):
 
 
 def test_a_readout_that_given_neurons_push_up_says_why(planted, planted_data, monkeypatch):
-    monkeypatch.setattr("srl_interp.methods.experiment.Experiment.layer_quality", torch.tensor([-1, -2]).numpy())
+    monkeypatch.setattr(
+        "srl_interp.methods.tasks.fitter.Fitter.layer_quality", lambda _: torch.tensor([-1, -2]).numpy()
+    )
     result = si.ablate(planted, data=planted_data, neurons={1: [3]}, controls=0, protocol=si.Protocol())
     assert result.layer == 2 and any("not at its best layer, 1" in warning for warning in result.warnings)
 

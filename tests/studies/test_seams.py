@@ -1,98 +1,39 @@
-"""A readout and a target that the package has never seen, each with nothing but its seam's base class."""
+"""Any task or readout works with any target."""
 
-from dataclasses import dataclass, replace
-
-import numpy as np
 import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.engine.edits import Edit
-from srl_interp.readouts.base import Readout
-from srl_interp.results.measures import Measure
-from srl_interp.targets.base import Target
 from tests import tiny
+from tests.studies.seams import Channels, LastWord
 
 
-@dataclass
-class MeanDifference(Readout):
-    """How far the answer stands out from its sentence, along the direction in which its role's answers do."""
-
-    name, by_role = "mean-difference", True
-    shown = judged = Measure("lead", "lead of the answer", "units")
-
-    directions: dict
-
-    @classmethod
-    def fit(cls, fitting):
-        def direction(states, role):
-            parts = zip(states.items, states.values.split([item.size for item in states.items]), strict=True)
-            return sum(part[item.gold[0]] - part.mean(0) for item, part in parts if item.example.role == role)
-
-        by_layer = fitting.read(fitting.items, "Reading")
-        return {
-            layer: cls({role: torch.nn.functional.normalize(direction(states, role), dim=0) for role in fitting.roles})
-            for layer, states in by_layer.items()
-        }
-
-    def state(self):
-        return {role: direction.numpy() for role, direction in self.directions.items()}
-
-    @classmethod
-    def restore(cls, state, fitting):
-        return cls({role: torch.from_numpy(values) for role, values in state.items()})
-
-    def evidence(self, states, batch):
-        along = (states * torch.stack([self.directions[item.example.role] for item in batch.items])[:, None]).sum(-1)
-        answer, sentence = ((along * at).sum(1) / at.sum(1) for at in (batch.positions("answer"), batch.sentence))
-        return {"lead": (answer - sentence)[None]}
-
-
-@dataclass
-class Zero(Edit):
-    coordinates: tuple
-    positions: str
-    first_block = 0
-
-    def hooks(self, model, batch):
-        return si.hooks.ablate_site(model, "mlp", 0, indices=self.coordinates, where=batch.positions(self.positions))
-
-
-@dataclass
-class Channels(Target):
-    """The two coordinates of the first MLP's output whose removal costs the role most on training questions."""
-
-    noun = "channels"
-
-    chosen: tuple = ()
-
-    def select(self, experiment, role):
-        own = [item for item in experiment.samples.train if item.example.role == role]
-        scores = experiment.score(own, [Zero((index,), "all") for index in range(experiment.model.d_model)])
-        left = [each[experiment.kind.judged.name].mean() for each in scores]
-        return replace(self, chosen=tuple(sorted(np.argsort(left)[:2].tolist())))
-
-    def places(self):
-        return {0: self.chosen} if self.chosen else {}
-
-    def controls(self, experiment):
-        draw, free = np.random.default_rng(experiment.seed), np.setdiff1d(range(experiment.model.d_model), self.chosen)
-        return [Channels(tuple(draw.choice(free, 2, replace=False))) for _ in range(experiment.protocol.controls)]
-
-    def edit(self, experiment, positions):
-        return Zero(self.chosen, positions)
+@pytest.mark.parametrize(
+    "target",
+    ["neurons", "heads", "subspace", si.Features(tiny.Dictionary(), block=0), Channels()],
+    ids=lambda t: str(t)[:8],
+)
+def test_a_new_task_gets_a_verdict_with_each_kind_of_target(gpt2, target):
+    result = si.ablate(gpt2, data=LastWord, target=target, controls=6)
+    assert result.verdict.matter.estimate is not None and result.verdict.specific.estimate is not None
+    assert list(result.to_frame()["group"]) == ["Agent", "passives"] and "F1" not in str(result)
+    row = result.examples().iloc[0]
+    ids = torch.tensor([[gpt2.bos, *tiny.tokenizer("gpt2").encode(row["sentence"])]])
+    expected = tiny.module("gpt2")(ids).logits[0, -2].log_softmax(0)[ids[0, -1]].item()
+    assert row["baseline_ending"] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("readout", ["per-role", "mean-difference"])
 @pytest.mark.parametrize("target", ["neurons", Channels()], ids=["neurons", "channels"])
 def test_any_readout_gives_a_verdict_on_any_target(planted, planted_data, readout, target):
     options = {"data": planted_data, "protocol": si.Protocol(readout=readout, layer=1), "target": target}
-    result = si.ablate(planted, select="attribution", count=2, **options)
+    options |= {"select": "attribution", "count": 2} if target == "neurons" else {}
+    result = si.ablate(planted, **options)
     assert result.places == {0: tiny.PLANTED["Agent"] if target == "neurons" else (2, 3)}
     assert (result.verdict.matter.answer, result.verdict.specific.answer) == ("harms", "harms")
     assert f"Do the {getattr(target, 'noun', target)} matter? Yes." in str(result)
     assert ("F1" in str(result) + result.plot().to_json()) == (readout == "per-role")
-    assert si.load_result(result.save("saved.json")) == si.ablate(planted, select="attribution", count=2, **options)
+    assert si.load_result(result.save("saved.json")) == si.ablate(planted, **options)
 
 
 @pytest.mark.parametrize("verb", [si.circuit, si.dose_curve, si.ablation_matrix, si.probe_layers])

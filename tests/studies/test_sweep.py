@@ -10,7 +10,7 @@ import pytest
 import srl_interp as si
 from srl_interp.studies.batch.cells import Cell, run_cell
 from srl_interp.studies.batch.executors import worker_environments
-from srl_interp.studies.batch.reporting import gather_results
+from srl_interp.studies.batch.report import gather_results
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,10 +9,9 @@ import srl_interp as si
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.encoding import encode
 from srl_interp.engine.runner import Runner
-from srl_interp.methods.interchange import follows_source, learn_bases, random_basis
-from srl_interp.methods.patching import Pair
+from srl_interp.methods.exchange.patching import Pair
+from srl_interp.methods.exchange.subspace_search import follows_source, learn_bases, random_basis
 from srl_interp.models.parts import blocks_of
-from srl_interp.studies.setup import start_experiment
 from srl_interp.targets.subspaces import SubspaceTarget
 from tests import tiny
 
@@ -105,8 +104,8 @@ def test_each_edit_equals_torch_hooks_and_its_own_plain_hooks(family, model, pai
     with edited, torch.no_grad():
         found = model.run(tokens, tokens > 0, hooks=si.hooks.ablate_target(model, target))
         torch.testing.assert_close(found[0], tiny.hidden_states(plain, tokens[0])[-1], atol=2e-4, rtol=0)
-    experiment = start_experiment(model, pairs, si.Protocol(layer=3), split="dev", limit=30, seed=42, cache=True)
-    items, readout = experiment.samples.of_role("Agent"), experiment.readout
+    task = tiny.fitted_task(model, pairs, si.Protocol(layer=3), split="dev", limit=30, seed=42, cache=True)
+    items, readout = task.samples.of_role("Agent"), task.readout
     with model.hooked.hooks(fwd_hooks=si.hooks.ablate_target(model, target)):
         (scores,) = Runner(model, Cache(None)).run(items, 3, [None], readout.evidence, "")
     assert result.log_prob.ablated == pytest.approx(scores["log_prob"].mean(), abs=1e-4) and result.log_prob.delta != 0
@@ -134,12 +133,12 @@ def test_erasing_at_the_layer_read_is_refused(gpt2, pairs):
 
 
 def test_subspace_controls_change_the_states_by_as_much(gpt2, pairs):
-    experiment = start_experiment(
+    task = tiny.fitted_task(
         gpt2, pairs, si.Protocol.named("crossed", layer=3, controls=3), split="dev", limit=200, seed=0, cache=False
     )
-    target = SubspaceTarget(1).select(experiment, "Agent")
+    target = SubspaceTarget(1).select(task, "Agent")
     states, sizes = si.activations(gpt2, pairs, layers=1, pooling="tokens", limit=200).arrays[1], []
-    for own in (target, *target.controls(experiment)):
+    for own in (target, *target.controls(task)):
         reads, writes = np.split(own.erasers[1][1:], 2)
         sizes.append(np.linalg.norm((states - own.erasers[1][0]) @ reads.T @ writes))
         assert len(reads) == 2
@@ -179,16 +178,13 @@ def test_the_learned_subspace_swaps_a_planted_role(planted):
                 {**row, "sentence": sentence, "answer": "actor", "predicate": "helps", "item": n, "voice": None}
             )
     corpus = si.load_data(rows)
-    experiment = start_experiment(planted, corpus, si.Protocol(layer=2), split="dev", limit=None, seed=0, cache=False)
+    task = tiny.fitted_task(planted, corpus, si.Protocol(layer=2), split="dev", limit=None, seed=0, cache=False)
     train, scored = (
         [Pair(*own[n : n + 2]) for n in range(0, len(own), 2)]
-        for own in (
-            sorted(part, key=lambda i: i.example.item)
-            for part in (experiment.samples.train, experiment.samples.scorable)
-        )
+        for own in (sorted(part, key=lambda i: i.example.item) for part in (task.samples.train, task.samples.scorable))
     )
-    basis = learn_bases(experiment, train, [1])[1, 1]
-    intact, learned, random = follows_source(experiment, scored, [(1, basis), (1, random_basis(planted, 1))]).mean(1)
+    basis = learn_bases(task, train, [1])[1, 1]
+    intact, learned, random = follows_source(task, scored, [(1, basis), (1, random_basis(planted, 1))]).mean(1)
     assert learned > 0.9 and max(intact, random) < 0.1
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srl_interp as si
-from srl_interp.data.frames import read_frames
+from srl_interp.data.propbank.frames import read_frames
 from srl_interp.readouts.tagger import count_matches, decode, span_f1
 from tests import tiny
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from srl_interp.data.items import fill_items, item_name
-from srl_interp.data.layouts import Layout
+from srl_interp.data.files.item_column import fill_items, item_name
+from srl_interp.data.files.layouts import Layout
+from srl_interp.data.files.tables import Record, column_key
 from srl_interp.data.spans import clean_text
-from srl_interp.data.tables import Record, column_key
 from srl_interp.support.frozen import FrozenDict, freeze
 
 from .text import cell_text

@@ -52,7 +52,7 @@ class Formula:
                 return combine(self._value(left, surprisals), self._value(right, surprisals))
             case ast.BoolOp(op=link, values=parts):
                 values = np.array([self._value(part, surprisals) for part in parts])
-                return values.all(0) if isinstance(link, ast.And) else values.any(0)
+                return np.asarray(values.all(0) if isinstance(link, ast.And) else values.any(0))
             case ast.Compare(ops=[ast.Gt() | ast.Lt() | ast.Eq() as relation]):
                 lead = self._lead(node, surprisals)
                 return np.abs(lead) <= 1e-3 if isinstance(relation, ast.Eq) else lead > 0

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from srl_interp.data.examples import Skip
+from srl_interp.data.files.tables import column_key
 from srl_interp.data.identity import text_key
-from srl_interp.data.tables import column_key
 from srl_interp.support.errors import DataError, OptionError, suggest
 
 from .columns import label

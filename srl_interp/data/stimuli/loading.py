@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from srl_interp.data import reversals
+from srl_interp.data.bundled import reversals
 from srl_interp.data.examples import Corpus, Note, Skip
-from srl_interp.data.formats import open_documents
-from srl_interp.data.layouts import Layout, MissingColumnsError
-from srl_interp.data.loading import load_data
-from srl_interp.data.readers.records import MAPPABLE
-from srl_interp.data.record_sources import file_records, memory_records
-from srl_interp.data.tables import Record
+from srl_interp.data.files.layouts import Layout, MissingColumnsError
+from srl_interp.data.files.records import file_records, memory_records
+from srl_interp.data.files.tables import Record
+from srl_interp.data.questions.formats import open_documents
+from srl_interp.data.questions.loading import load_data
+from srl_interp.data.questions.table import MAPPABLE
 from srl_interp.support.errors import DataError, OptionError, suggest, warn
 from srl_interp.support.frozen import freeze
 

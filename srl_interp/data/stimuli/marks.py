@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from srl_interp.data.examples import Span
+from srl_interp.data.files.tables import column_key
 from srl_interp.data.spans import find_phrase
-from srl_interp.data.tables import column_key
 
 from .text import cell_text
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from srl_interp.data.examples import Note, Skip
-from srl_interp.data.tables import column_key
+from srl_interp.data.files.tables import column_key
 from srl_interp.support.errors import DataError
 
 from .columns import SPELLINGS, StimulusTable

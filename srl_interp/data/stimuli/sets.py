@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from srl_interp.data.examples import Skip, Span, count_skips
+from srl_interp.data.examples import Skip, Span, count_skips, with_user_columns
 from srl_interp.support.frozen import FrozenDict
 from srl_interp.support.hashing import digest
 
@@ -39,8 +39,7 @@ class Stimulus:
     def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
         """Its own columns, then the measures, then the user's columns under names that do not clash."""
         row = {"item": self.item, "condition": self.condition, "sentence": self.sentence, "region": self.region_text}
-        row |= measures
-        return row | {f"user_{name}" if name in row else name: value for name, value in self.extra.items()}
+        return with_user_columns({**row, **measures}, self.extra)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

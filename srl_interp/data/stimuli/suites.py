@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from srl_interp.data.documents import Document
 from srl_interp.data.examples import Note, Skip
-from srl_interp.data.readers.shapes import parse
-from srl_interp.data.tables import Record, column_key
+from srl_interp.data.files.documents import Document
+from srl_interp.data.files.shapes import parse
+from srl_interp.data.files.tables import Record, column_key
 from srl_interp.support.errors import DataError
 from srl_interp.support.frozen import FrozenDict
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from srl_interp.data.documents import Document
+from srl_interp.data.files.documents import Document
 from srl_interp.results.base import Result
 from srl_interp.support.errors import OptionError
 from srl_interp.support.files import PathLike

@@ -9,7 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from srl_interp.data.loading import load_data
+from srl_interp.data.questions.loading import load_data
 from srl_interp.results.base import Result
 from srl_interp.support.errors import SrlInterpError
 

@@ -1,37 +1,34 @@
-"""The fine-tuning runs behind the two kinds of ablation that train the backbone."""
+"""`ablate(retrain=)` and `ablate(train_embeddings=)`: the two kinds of ablation that train the backbone."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 from srl_interp.data.examples import Example
 from srl_interp.data.identity import text_key
-from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.runner import Runner
-from srl_interp.methods.contrast import Contrast
-from srl_interp.methods.experiment import Experiment, join_seeds
-from srl_interp.methods.samples import Samples
+from srl_interp.methods.judging.outcome import Outcome
+from srl_interp.methods.tasks.base import join_seeds
+from srl_interp.methods.tasks.samples import Samples
+from srl_interp.methods.tasks.spans import QuestionTask
 from srl_interp.models.loading import load_model
+from srl_interp.models.plain import refuse_wrapped
 from srl_interp.options.choices import Regime, Split
-from srl_interp.options.protocols import Protocol, seed_series
-from srl_interp.readouts.base import Scores
-from srl_interp.studies.learning.finetuning import finetune
-from srl_interp.support.errors import check_choice
+from srl_interp.options.ledger import Options
+from srl_interp.options.protocols import Protocol, is_preset_value, seed_series
+from srl_interp.readouts.floors import score_floors
+from srl_interp.results.ablation import Ablation
+from srl_interp.studies.learning.finetune import finetune
+from srl_interp.studies.setup import Study, open_removal, protocol_of
+from srl_interp.support.errors import OptionError, check_choice
 from srl_interp.support.hashing import digest
 from srl_interp.targets.base import Places
 from srl_interp.train.runs import seed_folder
 
-TRAINING_OPTIONS = (
-    "out",
-    "epochs",
-    "patience",
-    "batch_size",
-    "learning_rate",
-    "max_steps",
-    "accumulation",
-    "precision",
-    "device",
-)
+from .steps import Run, edits_of, judge, plan
+
+TRAINING_OPTIONS = "out epochs patience batch_size learning_rate max_steps accumulation precision device".split()
+TRAINED_CONTROLS = 5
+"""The default number of random sets where each can cost a training run."""
 
 
 def _unseen_in_order(samples: Samples) -> tuple[Example, ...]:
@@ -40,49 +37,82 @@ def _unseen_in_order(samples: Samples) -> tuple[Example, ...]:
     return tuple(example for example in samples.corpus.train if text_key(example.sentence) not in scored)
 
 
-class Retraining:
-    """Fine-tunes a plain model once for each seed, and scores the results with their own heads.
+def _training_protocol(options: Options) -> Protocol:
+    """The protocol of an ablation that trains, once it is clear that the other options allow one."""
+    zeroed = {"method": "zero", "positions": "all"} if options["retrain"] else {}
+    allowed = {"layer": "final", "refit": False, "lm_loss": False, "target": "neurons", "folds": None, "heads": None}
+    allowed |= {**zeroed, "train_embeddings": not options["retrain"]}
+    if any(options[name] not in (None, value) for name, value in allowed.items()):
+        raise OptionError(
+            "retrain= and train_embeddings= remove neurons and read the final layer with a trained head, and retrain= "
+            "zeroes them everywhere. Use one of them, without target=, layer=, folds=, refit= or lm_loss=, or another "
+            "method or positions."
+        )
+    for name in options["training"] or ():
+        check_choice("training option", name, TRAINING_OPTIONS)
+    protocol = protocol_of(
+        options, controls=TRAINED_CONTROLS if is_preset_value(options["protocol"], "controls") else None
+    )
+    name = "standard" if protocol.crossed else protocol.name  # a trained head is fitted on the corpus alone
+    return Protocol.named(protocol, name=name, layer="final", readout="single", fit="adamw", **zeroed)
+
+
+def _trained(
+    base: QuestionTask, options: Options, regime: Regime, seed: int, silence: Places | None = None
+) -> QuestionTask:
+    """The task in the model that this regime and seed give, with that model's own head.
 
     Runs have the folders that `emergence` gives them, so that its `out` can be given here and its runs are used again.
     """
+    samples, training = base.samples, options["training"] or {}
+    name, apart = f"{regime}-without-{digest(silence)[:8]}" if silence else regime, samples.target is not samples.corpus
+    run = finetune(
+        options["model"],
+        regime,
+        data=replace(samples.corpus, train=_unseen_in_order(samples)) if apart else samples.corpus,
+        protocol=base.protocol,
+        silence=silence,
+        split="dev" if apart else cast("Split", samples.split),
+        limit=samples.limit,
+        seed=seed,
+        sample_seed=samples.seed,
+        tokenizer=options["tokenizer"],
+        **{**training, "out": training.get("out") and seed_folder(training["out"], name, seed)},
+    )
+    runner = Runner(load_model(run, device=base.model.device), base.runner.cache)
+    task = QuestionTask(runner, samples, Protocol.named(base.protocol, readout="own", layer="final"))
+    task.fit()
+    return task
 
-    def __init__(self, source: Any, tokenizer: Any, base: Experiment, options: Mapping[str, Any]) -> None:
-        for name in options:
-            check_choice("training option", name, TRAINING_OPTIONS)
-        self.source, self.tokenizer, self.base, self.options = source, tokenizer, base, options
-        self.protocol = base.protocol
-        self.seeds = seed_series(base.seed, base.protocol.seeds)
 
-    def trained(self, regime: Regime, seed: int, silence: Places | None = None) -> Experiment:
-        """The experiment on the model that this regime and seed give, with its own readout."""
-        samples, out = self.base.samples, self.options.get("out")
-        name = f"{regime}-without-{digest(silence)[:8]}" if silence else regime
-        run = finetune(
-            self.source,
-            regime,
-            data=samples.corpus
-            if samples.target is samples.corpus
-            else replace(samples.corpus, train=_unseen_in_order(samples)),
-            protocol=self.protocol,
-            silence=silence,
-            split=cast("Split", samples.split) if samples.target is samples.corpus else "dev",
-            limit=samples.limit,
-            seed=seed,
-            sample_seed=samples.seed,
-            tokenizer=self.tokenizer,
-            **{**self.options, "out": out and seed_folder(out, name, seed)},
-        )
-        runner = Runner(load_model(run, device=self.base.model.device), self.base.cache)
-        experiment = Experiment(runner, samples, Protocol.named(self.protocol, readout="own", layer="final"))
-        self.readout = experiment.readout
-        return experiment
+def ablate_with_training(options: Options) -> Ablation:
+    """Compare each seed's trained model with and without the neurons.
 
-    def score(self, items: Sequence[Encoded], seed: int, silence: Places | None) -> Scores:
-        """The scores of the model that is fully fine-tuned with these neurons silent."""
-        return self.trained("full", seed, silence).score(items, [None])[0]
-
-    def contrast(self, items: Sequence[Encoded], by_seed: Sequence[Sequence[Scores]]) -> Contrast:
-        """One contrast from each seed's scores: intact, without the target, and without each control."""
-        baseline, ablated, *controls = map(join_seeds, zip(*by_seed, strict=True))
-        bootstrap = self.base.samples.bootstrap(items)
-        return Contrast(items, baseline, ablated, controls, self.readout, self.protocol, bootstrap)
+    Under `retrain` they are silenced before a full fine-tuning. Otherwise the embeddings and the head are trained
+    first, and the first seed's model selects them.
+    """
+    refuse_wrapped(options["model"])
+    study, wanted = open_removal(options, _training_protocol(options), ["by"], own_head=False)
+    if not isinstance(base := study.task, QuestionTask):
+        raise OptionError("retrain= and train_embeddings= fit a readout, and stimuli are scored without one.")
+    design, (first, *later) = plan(study, options), seed_series(base.seed, base.protocol.seeds)
+    if not options["retrain"]:
+        base = _trained(base, options, "frozen", first)
+    elif wanted.settings()["select"] == "attribution":
+        base.fit()
+    target = wanted.select(base, study.role)
+    controls, items, by_seed = target.controls(base), design.items, []
+    for seed in (first, *later):
+        if options["retrain"]:
+            silenced = (None, *(part.places() for part in (target, *controls)))
+            by_seed.append(
+                [_trained(base, options, "full", seed, places).score(items, [None])[0] for places in silenced]
+            )
+        else:
+            task = base if seed == first else _trained(base, options, "frozen", seed)
+            by_seed.append(task.score(items, [None, *edits_of(Study(task, task), [target, *controls])]))
+    baseline, ablated, *rest = map(join_seeds, zip(*by_seed, strict=True))
+    outcome = Outcome(
+        base, items, baseline, ablated, rest, floors=score_floors(base.samples.train, items, base.protocol.metric)
+    )
+    return judge(study, design, wanted, Run(Study(base, base), target, controls, [outcome], {"target": None}), options)

@@ -3,26 +3,31 @@
 from collections.abc import Sequence
 from typing import Any
 
-from srl_interp.data.columns import column_value
-from srl_interp.methods.baselines import readout_table
-from srl_interp.methods.experiment import Experiment
-from srl_interp.methods.interchange import follows_source, in_other_constructions, learn_bases, random_basis
-from srl_interp.methods.patching import Pair, find_pairs
-from srl_interp.methods.rows import example_row
+from srl_interp.data.examples import example_row
+from srl_interp.data.questions.columns import column_value
+from srl_interp.methods.exchange.patching import Pair, find_pairs
+from srl_interp.methods.exchange.subspace_search import (
+    follows_source,
+    in_other_constructions,
+    learn_bases,
+    random_basis,
+)
+from srl_interp.methods.judging.baselines import measure_baselines
+from srl_interp.methods.tasks.spans import QuestionTask
 from srl_interp.results.interchange import Interchange
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import share_interval
-from srl_interp.studies.setup import conclude
+from srl_interp.studies.setup import Study
 from srl_interp.support.errors import DataError, OptionError, check_count
 
 DEFAULT_RANKS = (1, 8)
 
 
-def _held_out(experiment: Experiment, train: Sequence[Pair], scored: Sequence[Pair]) -> dict[str, Sequence[Pair]]:
+def _held_out(task: QuestionTask, train: Sequence[Pair], scored: Sequence[Pair]) -> dict[str, Sequence[Pair]]:
     """The scored pairs in constructions that training had, and in others."""
-    corpus = experiment.samples.target
+    corpus = task.samples.target
     if corpus.as_published and corpus.name == "minimal-pairs":
-        return {"words": scored, "constructions": in_other_constructions(experiment.model, scored)}
+        return {"words": scored, "constructions": in_other_constructions(task.model, scored)}
     seen = {column_value(pair.base.example, "construction") for pair in train}
     parts: dict[str, list[Pair]] = {"words": [], "constructions": []}
     for pair in scored:
@@ -30,28 +35,26 @@ def _held_out(experiment: Experiment, train: Sequence[Pair], scored: Sequence[Pa
     return dict(parts)
 
 
-def swap_roles(
-    experiment: Experiment, role: str, scored: Sequence[Pair], rank: int | Sequence[int] | None
-) -> Interchange:
+def swap_roles(task: QuestionTask, role: str, scored: Sequence[Pair], rank: int | Sequence[int] | None) -> Interchange:
     """Search at each layer and rank, in the model and in its untrained twin."""
-    model, samples = experiment.model, experiment.samples
+    model, samples = task.model, task.samples
     asked = DEFAULT_RANKS if rank is None else rank if isinstance(rank, Sequence) else [rank]
-    if not (ranks := sorted({check_count("rank", own) for own in asked})) or ranks[-1] > model.d_model:
+    if not (ranks := sorted({check_count("rank", size) for size in asked})) or ranks[-1] > model.d_model:
         raise OptionError(f"rank must be from 1 to the model's width, {model.d_model}.")
     if not (train := find_pairs([item for item in samples.train if item.example.role == role])):
         raise DataError(f"The training split of {samples.corpus.name} has no {role} pairs. Try data='minimal-pairs'.")
-    sets = {name: pairs for name, pairs in _held_out(experiment, train, scored).items() if pairs}
-    twin = experiment.twin()
-    twin.layer = experiment.layer
-    learned, in_twin = (learn_bases(own, train, ranks) for own in (experiment, twin))
-    random = [(layer, random_basis(model, size, experiment.seed, "control", layer)) for layer, size in learned]
+    sets = {name: pairs for name, pairs in _held_out(task, train, scored).items() if pairs}
+    twin = task.twin()
+    twin.fit()
+    learned, in_twin = (learn_bases(one, train, ranks) for one in (task, twin))
+    random = [(layer, random_basis(model, size, task.seed, "control", layer)) for layer, size in learned]
     rows: list[dict[str, Any]] = []
     examples = []
     for name, pairs in sets.items():
         exchanges = [*((layer, basis) for (layer, _), basis in learned.items()), *random]
-        intact, *found = follows_source(experiment, pairs, exchanges)
+        intact, *found = follows_source(task, pairs, exchanges)
         twin_intact, *untrained = follows_source(twin, pairs, [(layer, basis) for (layer, _), basis in in_twin.items()])
-        bootstrap = samples.bootstrap([pair.base for pair in pairs])
+        bootstrap = task.bootstrap([pair.base for pair in pairs])
         for index, (layer, size) in enumerate(learned):
             place, (low, high) = (
                 {"held_out": name, "layer": layer, "rank": size},
@@ -66,15 +69,15 @@ def swap_roles(
                 example_row(pair.base.example, {"source": pair.source.example.sentence, **place, "swapped": swapped})
                 for pair, swapped in zip(pairs, found[index], strict=True)
             ]
-    own = samples.of_role(role)
-    checked, warnings = readout_table(experiment, own, experiment.score(own, [None])[0], [role])
+    items = samples.of_role(role)
+    checked, warnings = measure_baselines(task, items, task.score(items, [None])[0], [role])
     if "constructions" not in sets:
         warnings.append(
             "No scored pair has a value of the column construction that training lacked, so only words are held out."
         )
     return Interchange(
         role=role,
-        layer=experiment.layer,
+        layer=task.layer,
         tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
-        **conclude(experiment, warnings, role=role, target="subspace", rank=ranks),
+        **Study(task, task).conclude(warnings, role=role, target="subspace", rank=ranks),
     )

@@ -1,0 +1,1 @@
+"""From a user's bytes to text, tables and records, and checked downloads."""

@@ -1,0 +1,1 @@
+"""PropBank's frames: their formats, and label tables."""

@@ -1,0 +1,104 @@
+"""Crossing role with grammatical function: which questions fall in which of the four cells."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from srl_interp.data.examples import Example
+from srl_interp.data.files.tables import column_key
+from srl_interp.support.errors import DataError
+
+from .columns import column_value
+
+SUBJECT, ELSEWHERE = FUNCTIONS = ("subject", "elsewhere")
+_FUNCTION_NAMES = {
+    SUBJECT: "subject subj sbj su s nsubj csubj nsubjpass nsubj:pass csubjpass csubj:pass passivesubject",
+    ELSEWHERE: """elsewhere other nonsubject nonsubj notsubject object obj o do dobj directobject io iobj indirectobject
+        oblique obl obl:agent nmod nmod:agent pobj byphrase byobject prepositionalobject adjunct complement""",
+}
+_FUNCTION_OF = {name: function for function, names in _FUNCTION_NAMES.items() for name in names.split()}
+_SUBJECT_IN = dict.fromkeys("active act a nonpassive notpassive causative transitive unergative".split(), "Agent")
+_SUBJECT_IN |= dict.fromkeys(
+    "passive pass p getpassive longpassive shortpassive inchoative unaccusative".split(), "Theme"
+)
+"""A voice or a construction → the role that its subject has."""
+_RIVALS = {"Agent": "Theme", "Theme": "Agent"}
+
+
+def named_function(value: object) -> str:
+    """The function that a value of the column `function` names. Whole values count, and an unknown one is refused."""
+    if (function := _FUNCTION_OF.get(column_key(value))) is None:
+        raise DataError(
+            f"The column function has the values {value!r:.200}, which do not say whether the answer is the subject. "
+            "Write subject, or one of non-subject, object, oblique and elsewhere; or rename the column."
+        )
+    return function
+
+
+def _subject_in(wording: object) -> str | None:
+    """The subject's role in a voice or a construction, such as "passive cleft". It is None if the name does not say."""
+    words = re.split(r"[\s_/,-]+", str(wording).casefold())
+    if (whole := _SUBJECT_IN.get(column_key(wording))) or {"non", "not", "no", "un"} & set(words):
+        return whole
+    roles = {_SUBJECT_IN[word] for word in words if word in _SUBJECT_IN and len(word) > 1}
+    return roles.pop() if len(roles) == 1 else None
+
+
+def function_of(example: Example) -> str | None:
+    """Whether the answer is its verb's subject, from the column `function`, else `voice`, else `construction`."""
+    if (function := column_value(example, "function")) is not None:
+        return named_function(function)
+    # QA-SRL records the voice of the question, which need not be that of the sentence.
+    wording = (example.role_source == "given" and example.voice) or column_value(example, "construction")
+    if wording is None or example.role not in _RIVALS or (subject := _subject_in(wording)) is None:
+        return None
+    # In "she was given a book" the Theme follows the verb, and is no subject.
+    follows = example.verb_span is not None and example.answers[0][0] > example.verb_span[0]
+    return SUBJECT if example.role == subject and not (follows and subject == "Theme") else ELSEWHERE
+
+
+def check_functions(examples: Iterable[Example]) -> list[str]:
+    """Refuse unknown values of the column `function`. Gives a note on voices and constructions that say nothing."""
+    functions, wordings = set(), set()
+    for example in examples:
+        if (function := column_value(example, "function")) is not None:
+            functions.add(str(function))
+        elif example.role in _RIVALS and example.role_source == "given" and not function_of(example):
+            wordings.add(example.voice or column_value(example, "construction"))
+    if unknown := sorted(name for name in functions if column_key(name) not in _FUNCTION_OF):
+        named_function(", ".join(unknown[:12]))
+    listed = ", ".join(sorted(map(str, wordings - {None}))[:12])
+    note = "These voices or constructions do not say which role is the subject, so their questions are in no cell"
+    return [f"{note}: {listed}. Add a column function."] if listed else []
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """A role and its nearest rival: the role that it would be taken for by anything that reads only position."""
+
+    role: str
+    rival: str
+
+    @property
+    def cells(self) -> list[tuple[str, str]]:
+        """Each of the two roles in each function, the role's own first."""
+        return [(role, function) for role in (self.role, self.rival) for function in FUNCTIONS]
+
+    def cell_of(self, example: Example) -> tuple[str, str] | None:
+        """The example's role and function. With a column `rival`, only nouns that could be either role count."""
+        other = {self.role: self.rival, self.rival: self.role}.get(example.role)
+        if other is None or example.extra.get("rival", other) != other or not (function := function_of(example)):
+            return None
+        return example.role, function
+
+
+def find_crossing(examples: Sequence[Example], role: str, least: int) -> Crossing | None:
+    """The role's crossing in these examples, if some rival gives each cell at least `least` of them."""
+    commonest = [name for name, _ in Counter(sorted(example.role for example in examples)).most_common()]
+    for rival in sorted(commonest, key=lambda name: name != _RIVALS.get(role)):
+        crossing = Crossing(role, rival)
+        counts = Counter(map(crossing.cell_of, examples))
+        if rival != role and all(counts[cell] >= least for cell in crossing.cells):
+            return crossing
+    return None

@@ -1,0 +1,133 @@
+"""Recognising a file's format from its content, and reading files, archives and folders."""
+
+import glob
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from srl_interp.data.examples import SPLIT_NAMES, Example, Note, Skip
+from srl_interp.data.files.archives import is_archive, read_archive
+from srl_interp.data.files.documents import MAX_BYTES, Document, too_large
+from srl_interp.data.files.layouts import Layout
+from srl_interp.data.files.tables import check_sheet, find_table, is_spreadsheet, widest_row
+from srl_interp.data.propbank import allennlp, conll, universal
+from srl_interp.data.propbank.propositions import Framed
+from srl_interp.support.errors import DataError
+
+from . import bank, qa, squad
+from . import table as questions
+
+Row = Example | Skip | Framed | Note
+AS_NAMED = Layout()
+"""The layout of a table whose columns have our names."""
+_KNOWN = (
+    "CSV, TSV, .xlsx or JSON Lines with the columns sentence, question, answer and role; "
+    "or QA-SRL (.qa, Bank, gold CSV), QANom, SQuAD, CoNLL-2012 or Universal Propositions"
+)
+_NOT_DATA = re.compile(r"^[.~]|^__MACOSX$|^(readme|licen[cs]e)|\.(md|pdf|py|sh|ini|db)$", re.IGNORECASE)
+_JSON = re.compile(r"\s*(\[\s*)?\{\s*[\"'}]|\s*\[\s*[\[\]]")
+
+
+def open_documents(path: Path) -> list[Document]:
+    """A file, an archive's members, or everything in a folder."""
+    if not path.is_dir():
+        document = Document.open(path)
+        if not is_archive(document):
+            return [document]
+        members = read_archive(path, "")
+        return [member for member in members if not any(map(_NOT_DATA.search, member.path.relative_to(path).parts))]
+    documents, size = [], 0
+    for file in sorted(path.rglob("*")):
+        if file.is_file() and not any(map(_NOT_DATA.search, file.relative_to(path).parts)):
+            documents += (opened := open_documents(file))
+            if (size := size + sum(len(document.raw) for document in opened)) > MAX_BYTES:
+                raise too_large(path, MAX_BYTES)
+    return documents
+
+
+def is_json(document: Document) -> bool:
+    """Whether a text file begins as JSON Lines or a JSON array does."""
+    return bool(_JSON.match(document.text))
+
+
+def _beside(document: Document, pattern: str) -> list[Document]:
+    return [Document.open(file) for file in sorted(document.path.parent.glob(pattern)) if file.is_file()]
+
+
+def read_document(document: Document, neighbours: Sequence[Document] = (), layout: Layout = AS_NAMED) -> Iterable[Row]:
+    """The rows of one file, in whichever format it has."""
+    check_sheet(document, layout.sheet)
+    if not is_spreadsheet(document):
+        if not document.text.strip():
+            raise DataError(f"{document.name} is empty.")
+        if is_json(document):
+            keys = set(first := next(document.json_objects(), (0, {}))[1])
+            if squad.recognise(first):
+                return questions.read(squad.records(document), document.name, layout, "question")
+            if keys & bank.KEYS:
+                return bank.read(document)
+            if keys >= allennlp.KEYS:
+                return allennlp.read(document)
+            return questions.read(document.json_objects(), document.name, layout)
+        if universal.recognise(document):
+            return universal.read(document)
+        if qa.recognise(document):
+            return qa.read(document)
+        if conll.is_skeleton(document):
+            return conll.join_skeletons([document, *_beside(document, f"{glob.escape(document.path.stem)}.conllu")])
+        if conll.recognise(document):
+            return conll.read(document)
+    table = find_table(
+        document, lambda keys: bank.likeness(keys) or questions.likeness(layout.rename_keys(keys)), layout.sheet
+    )
+    if table is None and (header := widest_row(document, layout.sheet)):
+        questions.check_columns(header, document.name, layout)
+    if table is None:
+        raise DataError(f"{document.name} is in no known format. Use {_KNOWN}.")
+    if bank.is_gold(table.keys):
+        return bank.read_gold(table, neighbours or _beside(document, "*.full.*"))
+    if bank.holds_sentences(table):
+        if not neighbours:
+            raise DataError(f"{document.name} holds only sentences. Pass the .gold.csv file beside it.")
+        return ()
+    questions.check_columns(filter(None, table.header), document.name, layout)
+    return questions.read(table.records(), document.name, layout)
+
+
+def _named_split(path: Path, root: Path) -> str | None:
+    """The split in a file's name, as in `wiki1.dev.qa`, or else in its folders' below `root`."""
+    for part in reversed(path.relative_to(root).parts):
+        found = {SPLIT_NAMES[w] for w in re.findall("[a-z]+", part.lower()) if w in SPLIT_NAMES}
+        if len(found) == 1:
+            return found.pop()
+    return None
+
+
+def in_split(rows: Iterable[Row], split: str | None) -> Iterator[Row]:
+    """A row's own split outranks its file's."""
+    return (
+        row if isinstance(row, Skip | Note) or row.split or not split else replace(row, split=split) for row in rows
+    )
+
+
+def read_documents(documents: Sequence[Document], root: Path, layout: Layout = AS_NAMED) -> Iterator[Row]:
+    """Several files as one corpus. Their names give the splits, if they name more than one."""
+    if not documents:
+        raise DataError(f"{root} holds no data files.")
+    if len(documents) > 1 and any(not is_spreadsheet(d) and not is_json(d) and conll.is_skeleton(d) for d in documents):
+        yield from conll.join_skeletons(documents)
+        return
+    splits = [_named_split(document.path, root) for document in documents]
+    named = len(set(splits) - {None}) > 1
+    for document, split in zip(documents, splits, strict=True):
+        if named and not split:
+            raise DataError(f"{document.name} names no split, unlike the files beside it. Rename it or move it away.")
+        yield from in_split(
+            read_document(document, documents if documents[1:] else (), layout), split if named else None
+        )
+
+
+def read_path(path: Path, layout: Layout = AS_NAMED) -> Iterator[Row]:
+    """The rows of a file, an archive or a folder."""
+    return read_documents(open_documents(path), path, layout)

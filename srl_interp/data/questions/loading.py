@@ -1,0 +1,188 @@
+"""`load_data`: one way in for every corpus."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from srl_interp.data.catalogue import SOURCES
+from srl_interp.data.examples import SPLIT_NAMES, SPLITS, Corpus, Example, Note, Skip, count_skips, respell_roles
+from srl_interp.data.files.layouts import Layout
+from srl_interp.data.propbank.labels import open_labels
+from srl_interp.data.propbank.propositions import Framed, pose_questions
+from srl_interp.data.roles import canonical_role
+from srl_interp.data.sampling import partition
+from srl_interp.data.stimuli.sets import Stimuli
+from srl_interp.support.errors import DataError, OptionError, UnreachableError, suggest, warn
+from srl_interp.support.frozen import freeze
+
+from . import table as questions
+from .formats import AS_NAMED, Row, read_path
+
+SHARES = (0.7, 0.15, 0.15)
+
+
+def load_data(
+    source: Any = "auto",
+    *,
+    labels: Any = None,
+    columns: Mapping[str, str] | None = None,
+    role: str | None = None,
+    sheet: str | None = None,
+) -> Corpus:
+    """Read questions with their answers and roles.
+
+    Args:
+        source: A name from `srl-interp data`, a file or a folder of splits, a list of dicts, a DataFrame, a
+            `datasets.Dataset` or `DatasetDict`, or a `Corpus`. "auto" is QA-SRL; only if its source cannot be reached
+            does it warn and take the bundled minimal-pairs.
+        labels: Where roles come from: "slots" (the question's form), "propbank" (the bundled tagger's labels for QA-
+            SRL), or a label table or tagger's predictions. By default, the corpus's own.
+        columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
+        role: The role of the rows that name none, for a table that has no such column.
+        sheet: For a workbook, the sheet to read. It is needed only where several hold such a table.
+
+    Returns:
+        A `Corpus`. Rows with no split are split 70/15/15 by item, else by sentence.
+
+    Examples:
+        >>> row = {"sentence": "The cook left.", "question": "Who left?", "answer": "the cook", "role": "ARG0"}
+        >>> example = si.load_data([row]).examples[0]
+        >>> example.answer, example.role
+        ('The cook', 'Agent')
+    """
+    if isinstance(source, Stimuli):
+        raise DataError("Stimuli have no questions. They are for surprisal, ablate, dose_curve, circuit and patch.")
+    if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
+        raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
+    layout = Layout.checked(columns, questions.MAPPABLE, role, sheet)
+    if sheet and not isinstance(source, str | os.PathLike):
+        raise OptionError("sheet= names a workbook's sheet, and this data is in memory.")
+    if layout != AS_NAMED and (
+        isinstance(source, Corpus) or (isinstance(source, str) and source in ("auto", *SOURCES))
+    ):
+        raise OptionError(
+            "columns=, role= and sheet= say how to read a table of your own, not a named or loaded corpus."
+        )
+    corpus = _read(source, layout)
+    if isinstance(source, Corpus):
+        return source
+    corpus = corpus if labels is None else _relabel(corpus, labels)
+    reading = {
+        "labels": labels if isinstance(labels, str | os.PathLike) else None,
+        "columns": columns,
+        "role": role,
+        "sheet": sheet,
+    }
+    corpus = replace(corpus, reading=freeze({key: value for key, value in reading.items() if value}))
+    for note in corpus.notes:
+        warn(note)
+    is_named = isinstance(source, str) and corpus.name in SOURCES
+    return replace(corpus, published=corpus.hash) if is_named else corpus
+
+
+def _relabel(corpus: Corpus, labels: Any) -> Corpus:
+    if isinstance(labels, str) and labels == corpus.labels:
+        return corpus
+    if isinstance(labels, str) and labels == "slots":
+        raise DataError(f"{corpus.name} has no QA-SRL question slots. Leave out labels= to use its own roles.")
+    name, label = open_labels(labels)
+    splits: dict[str, list[Example]] = {split: [] for split in SPLITS}
+    missing = []
+    for split, kept in splits.items():
+        for example in corpus.split(split):
+            if (raw := label(example)) is None:
+                missing.append(Skip(f"not covered by the labels {name}", *example.origin))
+            else:
+                kept.append(replace(example, role=canonical_role(raw), raw_role=raw, role_source=name))
+    if len(missing) == len(corpus.examples):
+        raise DataError(
+            f"The labels {name!r} cover no question of {corpus.name}. The bundled ones are for 'qasrl' alone, and "
+            "predictions need the same sentences and a predicate for each question. Make a table with tag."
+        )
+    if missing:
+        warn(f"The labels {name!r} do not cover {len(missing)} questions of {corpus.name}, which were skipped.")
+    train, dev, test = map(tuple, splits.values())
+    return replace(corpus, train=train, dev=dev, test=test, labels=name, skips=(*corpus.skips, *missing))
+
+
+def read_source(source: str | os.PathLike[str], layout: Layout = AS_NAMED) -> Iterable[Row]:
+    """The rows of a named corpus or a path."""
+    if isinstance(source, str) and source in SOURCES:
+        if not SOURCES[source].questions:
+            raise DataError(f"{source} holds proto-role ratings, not questions. It is for train_proto_roles.")
+        return SOURCES[source].read()
+    if not os.fspath(source) or not os.path.exists(os.path.expanduser(source)):
+        names = [name for name, known in SOURCES.items() if known.questions]
+        raise DataError(f"There is no file or corpus named {os.fspath(source)!r:.200}. {suggest(source, names)}")
+    return read_path(Path(source).expanduser(), layout)
+
+
+def _read(source: Any, layout: Layout = AS_NAMED) -> Corpus:
+    if isinstance(source, Corpus):
+        return source
+    if isinstance(source, str) and source == "auto":
+        try:
+            return _read("qasrl")
+        except UnreachableError as error:
+            warn(f"Using the bundled minimal-pairs set in place of QA-SRL. {error}")
+            return _read("minimal-pairs")
+    if isinstance(source, str | os.PathLike):
+        return assemble(os.fspath(source), read_source(source, layout))
+    return assemble("in-memory data", _read_memory(source, layout))
+
+
+def _read_memory(source: Any, layout: Layout) -> Iterable[Row]:
+    if isinstance(source, Mapping):
+        if source and all(key in SPLIT_NAMES for key in source):
+            rows = ((row, SPLIT_NAMES[key]) for key in source for row in _read_memory(source[key], layout))
+            return [row if isinstance(row, Skip | Note) else replace(row, split=split) for row, split in rows]
+        raise DataError("A mapping must have splits as keys (train, dev, test). Pass columns as a DataFrame.")
+    if hasattr(source, "columns") and hasattr(source, "to_dict"):
+        questions.check_columns(source.columns, "The DataFrame", layout)
+        if not source.columns.is_unique:
+            raise DataError("The DataFrame has two columns of the same name. Rename or remove one.")
+        source = source.to_dict("records")
+    if not isinstance(source, Iterable) or isinstance(source, bytes):
+        raise DataError(f"Data is a name, a path, a Corpus or a table of questions, not {type(source).__name__}.")
+    listed = list(source)
+    if listed and all(isinstance(row, Example) for row in listed):
+        return listed
+    return questions.read(enumerate(listed, 1), "in-memory data", layout, "row")
+
+
+def assemble(name: str, rows: Iterable[Row]) -> Corpus:
+    examples, skips, notes = [], [], []
+    for row in (part for read in rows for part in (pose_questions(read) if isinstance(read, Framed) else [read])):
+        if isinstance(row, Skip):
+            skips.append(row)
+        elif isinstance(row, Note):
+            notes.append(row.text)
+        else:
+            examples.append(row)
+    if not examples:
+        reasons = "".join(f" {count} rows: {reason}." for reason, count in count_skips(skips).items())
+        raise DataError(f"{name} has no usable questions.{reasons}")
+    given = Counter(example.split is not None for example in examples)
+    if len(given) > 1:
+        stray = next(example for example in examples if example.split is None)
+        raise DataError(
+            f"{name}: {given[False]} rows have no split while the others do, first on line {stray.origin[1]}. "
+            "Fill in the column, or remove it."
+        )
+    spelled = respell_roles(examples)
+    by_name = (tuple(example for example in spelled if example.split == split) for split in SPLITS)
+    train, dev, test = map(tuple, partition(spelled, SHARES, "split")) if given[False] else by_name
+    labels = "+".join(sorted({example.role_source for example in examples}))
+    return Corpus(
+        name=name,
+        train=train,
+        dev=dev,
+        test=test,
+        skips=tuple(skips),
+        labels=labels,
+        split_given=not given[False],
+        notes=tuple(dict.fromkeys(notes)),
+    )

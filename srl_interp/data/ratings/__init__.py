@@ -1,0 +1,1 @@
+"""Proto-role ratings, and the passives that are made from them."""

@@ -1,1 +1,0 @@
-"""One reader per file format. Each yields an `Example` or a `Skip` for every question it meets."""

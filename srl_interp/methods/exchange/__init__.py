@@ -1,0 +1,1 @@
+"""Giving one input the activations of another."""

@@ -1,0 +1,1 @@
+"""From scores with and without a target to effects, tables and a verdict."""

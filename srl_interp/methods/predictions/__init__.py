@@ -1,0 +1,1 @@
+"""A model's own surprisal, word by word."""

@@ -1,0 +1,144 @@
+"""From each sentence's surprisals to means, contrasts, factorial effects and a suite's predictions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from srl_interp.data.identity import link_units, text_key
+from srl_interp.data.stimuli.factors import find_factors
+from srl_interp.data.stimuli.formulas import Formula
+from srl_interp.data.stimuli.sets import Stimuli, Stimulus
+from srl_interp.stats.bootstrap import Bootstrap, share_interval
+
+from .surprisal import Part, Scored
+
+Row = dict[str, Any]
+SIDES = ("before", "region", "after")
+_EFFECTS = np.array([[-0.5, -0.5, 0.5, 0.5], [-0.5, 0.5, -0.5, 0.5], [1, -1, -1, 1]])
+"""The weights of the four cells in the two main effects and in the interaction."""
+
+
+def _name(part: Part) -> str:
+    return f"region {part}" if isinstance(part, int) else part
+
+
+@dataclass
+class SurprisalTables:
+    """Makes the rows of each table. Values are in units of `scale` nats, and intervals are over items."""
+
+    stimuli: Stimuli
+    scored: Sequence[Scored]
+    causal: bool
+    scale: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._by_row = {id(one.stimulus): one for one in self.scored}
+        self._numbers: list[Part] = [*sorted({number for one in self.scored for number in one.stimulus.numbered})]
+        self.warnings: list[str] = []
+
+    def _whole(self, items: Sequence[Sequence[Stimulus]]) -> list[list[Scored]]:
+        """The items whose sentences all fit the model. One that repeats another counts once."""
+        fitting = (
+            [self._by_row[id(row)] for row in rows] for rows in items if all(id(r) in self._by_row for r in rows)
+        )
+        return list({tuple(text_key(one.stimulus.sentence) for one in item): item for item in fitting}.values())
+
+    def _totals(self, items: Sequence[Sequence[Scored]], part: Part) -> np.ndarray:
+        return np.array([[one.total(part) for one in item] for item in items]) / self.scale
+
+    def _estimate(self, items: Sequence[Sequence[Scored]], values: np.ndarray, right: np.ndarray | None = None) -> Row:
+        """The mean of a value for each item, and the share of items that are `right`. NaN is left out."""
+        known = np.isfinite(values)
+        units = np.array(link_units((item[0].stimulus.item, item[0].stimulus.sentence) for item in items))[known]
+        row: Row = {"items": len(set(units)), "pairs": int(known.sum())}
+        row |= dict.fromkeys(("accuracy", "accuracy_low", "accuracy_high", "difference", "low", "high"))
+        if known.any():
+            bootstrap = Bootstrap(units.tolist(), self.seed, by_name=True)
+            row["difference"], (row["low"], row["high"]) = values[known].mean(), bootstrap.interval(values[known])
+            if right is not None:
+                row["accuracy"] = right[known].mean()
+                row["accuracy_low"], row["accuracy_high"] = share_interval(right[known], bootstrap)
+        return row
+
+    def means(self) -> Iterator[Row]:
+        """Each condition's mean in each part of the sentence."""
+        for condition in self.stimuli.conditions or [None]:
+            items = [[one] for one in self.scored if one.stimulus.condition == condition]
+            for part in (*(self._numbers or SIDES), "sentence") if items else ():
+                if (found := self._estimate(items, self._totals(items, part)[:, 0]))["pairs"]:
+                    place = {"condition": condition, "part": _name(part), "n": found["pairs"]}
+                    yield place | {
+                        "surprisal": found["difference"],
+                        "low": np.maximum(found["low"], 0),
+                        "high": found["high"],
+                    }
+
+    def _cannot_differ(self, pair: Sequence[Scored], part: Part) -> bool:
+        """Whether a decoder has read the same tokens in both sentences by the end of this part."""
+        seen = [one.framed.ids[: one.framed.start + (one.tokens_of(part).stop or 0)].tolist() for one in pair]
+        return self.causal and part != "sentence" and seen[0] == seen[1]
+
+    def _compare(self, pairs: Sequence[Sequence[Scored]], part: Part) -> Row:
+        totals = self._totals(pairs, part)
+        gaps = np.where([self._cannot_differ(pair, part) for pair in pairs], np.nan, totals[:, 1] - totals[:, 0])
+        return {"compares": _name(part), **self._estimate(pairs, gaps, gaps > 1e-6 if self.stimuli.contrast else None)}
+
+    def contrasts(self) -> list[Row]:
+        """The second condition less the first: in the part that is compared, then in each numbered region."""
+        if not (pairs := self._whole(self.stimuli.pairs)):
+            return []
+        if same := sum(self._cannot_differ(pair, self.stimuli.compares) for pair in pairs):
+            self.warnings.append(
+                f"In {same} of {len(pairs)} pairs the region cannot differ, since it comes before the sentences' first "
+                "difference and a decoder reads from the left. They are left out of its contrast."
+            )
+        names = {"expected": pairs[0][0].stimulus.condition, "other": pairs[0][1].stimulus.condition}
+        return [names | self._compare(pairs, part) for part in (self.stimuli.compares, *self._numbers)]
+
+    def groups(self) -> Iterator[Row]:
+        """The contrast within each level of a second factor, and in the part that is not the one compared."""
+        pairs, part = self._whole(self.stimuli.pairs), self.stimuli.compares
+        for level in sorted({pair[0].stimulus.within or "" for pair in pairs} - {""}):
+            yield {"group": level, **self._compare([pair for pair in pairs if pair[0].stimulus.within == level], part)}
+        if any(pair[0].stimulus.region for pair in pairs):
+            yield {"group": "all", **self._compare(pairs, "sentence" if part == "region" else "region")}
+
+    def factorial(self) -> tuple[list[Row], list[Row]]:
+        """For a 2 × 2 design, the four cells' means; and both main effects and the interaction."""
+        if not (factors := find_factors(self.stimuli)) or not (items := self._whole(factors.items)):
+            return [], []
+        (a, b), cells, effects = (f"{high} − {low}" for low, high in factors.levels), [], []
+        names = [*zip(factors.names, (a, b), strict=True), ("interaction", f"({a}) × ({b})")]
+        for part in (self.stimuli.compares, *self._numbers):
+            totals = self._totals(items, part)
+            for (first, second), values in zip(factors.cells, totals.T, strict=True):
+                found = self._estimate(items, values)
+                place = {"compares": _name(part), "first": first, "second": second, "items": found["items"]}
+                cells.append(place | {"surprisal": found["difference"], "low": found["low"], "high": found["high"]})
+            for (effect, meaning), weights in zip(names, _EFFECTS, strict=True):
+                found = self._estimate(items, totals @ weights)
+                place = {"compares": _name(part), "effect": effect, "contrast": meaning}
+                effects.append(place | {key: found[key] for key in ("items", "difference", "low", "high")})
+        return cells, effects
+
+    def predictions(self) -> Iterator[Row]:
+        """How often each of a suite's predictions holds, and then each comparison in it."""
+        for number, formula in enumerate(map(Formula, self.stimuli.predictions), 1):
+            conditions = list(dict.fromkeys(condition for _, condition in formula.references))
+            if not (items := self._whole(self.stimuli.sets_of(conditions))):
+                continue
+
+            def bits(region: int | None, condition: str, items: Any = items, names: Any = conditions) -> np.ndarray:
+                part = "sentence" if region is None else region
+                return np.array([item[names.index(condition)].total(part) for item in items]) / np.log(2)
+
+            whole = self._estimate(items, np.zeros(len(items)), formula.holds(bits))
+            yield {"prediction": number, "formula": formula.text, "whole": True, **whole} | dict.fromkeys(
+                ("difference", "low", "high")
+            )
+            for text, holds, lead in formula.comparisons(bits):
+                found = self._estimate(items, lead * np.log(2) / self.scale, holds)
+                yield {"prediction": number, "formula": text, "whole": False, **found}

@@ -1,0 +1,162 @@
+"""Running a decomposition, and checking that it can be trusted."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from srl_interp.engine.batching import token_budget
+from srl_interp.engine.passes import checked
+from srl_interp.hooks.rules import BOUNDED, unstack
+from srl_interp.hooks.splitting import Focus, apply_linearised, decompose_states, linearise
+from srl_interp.models.backends import is_wrapped
+from srl_interp.models.loading import choose_device, load_model
+from srl_interp.models.model import Hook, Mask, Model, States, Tokens
+from srl_interp.support.errors import ModelError
+
+GROWTH_LIMIT = 10.0
+ERROR_LIMIT = 1e-3
+Stacks = Float[Tensor, "row batch position width"]
+
+
+def load_for_rule(source: Any, rule: str, device: str | None = None, dtype: str | None = None) -> Model:
+    """`paper` runs in float64, as its authors ran it, unless the model is already loaded or the device has none.
+
+    No rule runs in half precision, in which the parts would not add up.
+    """
+    unloaded = not isinstance(source, Model) and not is_wrapped(source)
+    if rule == "paper" and unloaded and choose_device(device).type != "mps":
+        dtype = dtype or "float64"
+    model = load_model(source, device=device, dtype=dtype)
+    if model.dtype.itemsize < 4:
+        model = load_model(model, dtype="float32")
+    model.backend.wiring()
+    return model
+
+
+@dataclass
+class Health:
+    """For each input, the worst over the layers seen so far.
+
+    An error is max |β + γ + δ − z| over max |z| in a layer, and a growth is ‖β‖ / ‖z‖. Unless `strict`, an input whose
+    parts do not add up raises nothing: it is not `sound`, and the caller drops it.
+    """
+
+    rule: str
+    strict: bool = True
+    errors: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
+    growths: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
+
+    @classmethod
+    def gather(cls, parts: Sequence[tuple[list[int], "Health"]]) -> "Health":
+        """One for all inputs, from each batch's row numbers and health."""
+        errors, growths = np.empty((2, sum(len(rows) for rows, _ in parts)))
+        for rows, part in parts:
+            errors[rows], growths[rows] = part.errors, part.growths
+        return cls(parts[0][1].rule, False, errors, growths)
+
+    @property
+    def sound(self) -> Bool[np.ndarray, " input"]:
+        return self.errors <= ERROR_LIMIT
+
+    @property
+    def error(self) -> float:
+        return float(self.errors[self.sound].max(initial=0))
+
+    @property
+    def growth(self) -> float:
+        return float(self.growths[self.sound].max(initial=0))
+
+    def observe(self, rows: Stacks, mask: Mask) -> None:
+        def worst(values: Float[Tensor, "batch position"]) -> np.ndarray:
+            return values.where(mask, 0).amax(1).cpu().double().numpy()
+
+        (z, delta, beta, gamma), norms = unstack(rows), torch.linalg.vector_norm
+        gaps = (beta + gamma + (delta - z)).abs().amax((0, 3))
+        self.errors = np.maximum(self.errors, worst(gaps) / worst(z.abs().amax(-1)))
+        self.growths = np.maximum(self.growths, worst(norms(beta, dim=-1).amax(0) / norms(z, dim=-1).clamp(min=1e-30)))
+        if self.strict:
+            self.require(self.sound.all())
+
+    def require(self, enough: bool | np.bool) -> None:
+        if not enough:
+            raise ModelError(
+                f"The parts do not add up: the completeness error is {self.errors.max():.1e}, with β up to "
+                f"{self.growths.max():.3g} times the state. Use "
+                + ("dtype='float64'." if self.rule in BOUNDED else "rule='anchored'.")
+            )
+
+    def warnings(self) -> list[str]:
+        notes, growths = [], self.growths[self.sound]
+        if count := int((growths > GROWTH_LIMIT).sum()):
+            place = f"in {count} of {len(growths)} items (median growth {np.median(growths):.3g})"
+            notes.append(
+                f"The rule {self.rule!r} diverges {place if len(self.growths) > 1 else 'here'}: β grows to "
+                f"{self.growth:.3g} times the state that it is part of, so contributions are large numbers that nearly "
+                "cancel. Do not interpret them" + ("." if self.rule in BOUNDED else "; use rule='anchored'.")
+            )
+        if dropped := int((~self.sound).sum()):
+            notes.append(f"Under the rule {self.rule!r}, {dropped} items were dropped: their parts do not add up.")
+        return notes
+
+
+@torch.no_grad()
+def run_decomposition(
+    model: Model, tokens: Tokens, mask: Mask, focus: Focus, health: Health, layer: int, to_bias: Mask | None = None
+) -> Iterator[dict[int, Stacks]]:
+    """The stacks of every layer up to `layer`, for as many focus sets at a time as the token budget allows."""
+    for part in focus.split(max(4, 2 * token_budget(model.device) // tokens.numel())):
+        store: dict[int, Tensor] = {}
+        hooks = decompose_states(model, part, store, rule=health.rule, to_bias=to_bias, layer=layer)
+        copies = 2 + 2 * len(part)
+        model.run(tokens.repeat(copies, 1), mask.repeat(copies, 1), hooks=hooks, layer=layer)
+        for index, rows in store.items():
+            checked(model, rows[0], index)
+            health.observe(rows, mask)
+        yield store
+
+
+def join_stacks(stacks: Sequence[Tensor]) -> Tensor:
+    """The stacks of several groups of focus sets, as one."""
+    parts = [unstack(rows) for rows in stacks]
+    return (
+        torch.cat([stacks[0][:2], *(part[2] for part in parts), *(part[3] for part in parts)])
+        if stacks[1:]
+        else stacks[0]
+    )
+
+
+def gradients_of(scores: Float[Tensor, "batch score"], leaf: Tensor) -> Float[Tensor, "score ..."]:
+    """Each score's gradient, from the one forward pass that made them all."""
+    return torch.stack([torch.autograd.grad(own, leaf, retain_graph=True)[0] for own in scores.sum(0)])
+
+
+def gradient_times_input(
+    model: Model, tokens: Tokens, mask: Mask, layer: int, score: Callable[[States], Tensor], *, secant: bool
+) -> Float[Tensor, "score batch position"]:
+    """Each token's embedding times the gradient of each score: the plain baseline, or with `secant` that rule's β.
+
+    The rule's input includes the position's embedding. The baseline's does not: RoBERTa's first norm ignores the scale
+    of the sum, which would make the product zero.
+    """
+    wiring, kept = model.backend.wiring(), []
+
+    def track(value: Tensor, hook: Any) -> Tensor:
+        kept.append(value.detach().requires_grad_())
+        return kept[0]
+
+    def keep(value: Tensor, hook: Any) -> None:
+        kept.append(value)
+
+    hooks: list[Hook] = [(wiring.embeddings, track), *(linearise(model, layer=layer) if secant else [])]
+    norm = wiring.final_norm if secant and layer == model.n_layers else None
+    hooks += [(model.backend.site_name("residual", layer - 1), keep)] if norm else []
+    with torch.enable_grad():
+        state = model.run(tokens, mask, hooks=hooks, layer=layer)
+        state = apply_linearised(kept[1], norm) if norm else state
+        gradient = gradients_of(score(checked(model, state, layer)), kept[0])
+    return (gradient * (kept[0] if secant else wiring.embed(tokens)).detach()).sum(-1)

@@ -1,0 +1,1 @@
+"""Recording a site's activations, and overwriting them."""

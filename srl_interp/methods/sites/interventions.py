@@ -1,0 +1,90 @@
+"""An intervention as a value: which coordinates of which site, replaced with what, and where."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from srl_interp.engine.batching import Batch
+from srl_interp.engine.edits import Lay, TokenEdit
+from srl_interp.hooks.attribution import track_gradients
+from srl_interp.hooks.overwriting import ablate_site
+from srl_interp.hooks.saved_targets import draw_donors
+from srl_interp.models.model import Hook, Model
+from srl_interp.support.hashing import digest
+
+from .recording import Profile
+
+
+@dataclass(frozen=True, eq=False)
+class Intervention(TokenEdit):
+    """An edit that overwrites activations. `coordinates` maps a block to some of `site`'s, or to None for all."""
+
+    site: str
+    coordinates: Mapping[int, Sequence[int] | None]
+    method: str
+    positions: str
+    profiles: Mapping[int, Profile]
+    seed: int
+    in_place: bool = False
+
+    @property
+    def blocks(self) -> list[int]:
+        return list(self.coordinates)
+
+    def columns(self, block: int) -> Sequence[int] | None:
+        return self.coordinates[block]
+
+    @property
+    def ignores_examples(self) -> bool:
+        return self.positions in ("all", "after-first") and self.method != "resample"
+
+    def values(self, block: int) -> np.ndarray:
+        """The rows that replacements are drawn from: a zero, the mean, or the bank of training tokens."""
+        if self.method == "zero":
+            return np.zeros((1, 1), np.float32)
+        profile, indices = self.profiles[block], self.coordinates[block]
+        rows = profile.mean[None].astype(np.float32) if self.method == "mean" else profile.bank
+        return rows if indices is None else rows[:, list(indices)]
+
+    def key(self) -> Any:
+        values = [digest(self.values(block)) for block in self.coordinates]
+        return [self.site, dict(self.coordinates), self.method, self.positions, self.seed, values]
+
+    @cached_property
+    def _placed(self) -> dict[tuple[int, torch.device], Tensor]:
+        return {}
+
+    def replacement(self, block: int, batch: Batch, lay: Lay = lambda same: same) -> Tensor:
+        """What the coordinates become: one value each, or under `resample` one for each token."""
+        if (place := (block, batch.tokens.device)) not in self._placed:
+            self._placed[place] = torch.from_numpy(self.values(block)).to(place[1])
+        values = self._placed[place]
+        if self.method != "resample":
+            return values[0]
+
+        def donors() -> np.ndarray:
+            return np.stack(
+                [draw_donors(item.ids, len(values), batch.tokens.shape[1], self.seed) for item in batch.items]
+            )
+
+        return values[lay(batch.placed(("donors", self.seed, len(values)), donors))]
+
+    def tracking_hooks(self, model: Model, store: dict[int, tuple[Tensor, Tensor]]) -> list[Hook]:
+        """Hooks that store each block's coordinates, with a handle whose gradient is theirs."""
+        return track_gradients(model, self.site, self.blocks, store)
+
+    def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
+        return ablate_site(
+            model,
+            self.site,
+            block,
+            indices=self.coordinates[block],
+            replacement=self.replacement(block, batch, lay),
+            where=lay(batch.positions(self.positions)),
+            in_place=self.in_place,
+        )

@@ -1,0 +1,1 @@
+"""The task seam: what a study measures, and on which items."""

@@ -1,0 +1,123 @@
+"""From a verb's `data` and options to a task."""
+
+import functools
+from typing import Any
+
+from srl_interp.data.bundled import constructions
+from srl_interp.data.catalogue import SOURCES
+from srl_interp.data.examples import Corpus
+from srl_interp.data.questions.crossing import check_functions
+from srl_interp.data.questions.loading import load_data
+from srl_interp.data.stimuli.loading import load_either
+from srl_interp.data.stimuli.sets import Stimuli
+from srl_interp.engine.runner import Runner
+from srl_interp.options.ledger import Options
+from srl_interp.options.protocols import Protocol
+from srl_interp.readouts.kinds import find_readout
+from srl_interp.readouts.linear import has_own_readout
+
+from .base import Task
+from .pairs import PairTask
+from .samples import Samples
+from .spans import QuestionTask
+
+MOST_WITHOUT_VERB = 0.25
+"""The share of questions that may lack a predicate before a readout that needs one is given up."""
+_STIMULUS_TASKS: dict[type, Any] = {Stimuli: PairTask}
+
+
+def resolve_corpus(data: Any, protocol: Protocol) -> Corpus:
+    """Under `paper`, QA-SRL by name has PropBank labels, as in the paper. A `Corpus` keeps its own."""
+    if protocol.name != "paper" or not isinstance(data, str) or data not in ("qasrl", "auto"):
+        return load_data(data)
+    if data == "auto" and (corpus := load_data(data)).name != "qasrl":
+        return corpus
+    return load_data("qasrl", labels="propbank")
+
+
+def resolve_data(data: Any, protocol: Protocol) -> Any:
+    """A `Corpus`, `Stimuli`, or a subclass of `Task` that brings its own items."""
+    if isinstance(data, type) and issubclass(data, Task):
+        return data
+    return resolve_corpus(data, protocol) if isinstance(data, str) and data in ("auto", *SOURCES) else load_either(data)
+
+
+def task_kind(data: Any) -> type[Task]:
+    """The class of the task that resolved data makes."""
+    return QuestionTask if isinstance(data, Corpus) else _STIMULUS_TASKS.get(type(data), data)
+
+
+def open_task(runner: Runner, protocol: Protocol, data: Any, role: str, options: Options, *, selects: bool) -> Task:
+    """The task of any data but a corpus. `selects` says whether a target will be selected on it."""
+    if isinstance(data, Stimuli):
+        return _STIMULUS_TASKS[type(data)](runner, protocol, data, role, options, selects=selects)
+    return data(runner, protocol, seed=options["seed"], limit=options["limit"])
+
+
+def with_own_readout(runner: Runner, protocol: Protocol) -> Protocol:
+    """A fine-tuned model is scored with its own head, unless the caller asked for another readout or layer."""
+    if (
+        not has_own_readout(runner.model)
+        or protocol.changes.keys() & {"readout", "fit"}
+        or isinstance(protocol.layer, int)
+    ):
+        return protocol
+    return Protocol.named(protocol, readout="own", layer="final", seeds=1, uncertainty="bootstrap")
+
+
+def _fall_back_to_linear(samples: Samples, protocol: Protocol) -> Protocol:
+    """The protocol as it is, or with a linear readout if too few questions have a known verb."""
+    unknown = [sum(not item.verb for item in items) / len(items) for items in (samples.train, samples.scorable)]
+    if max(unknown) > MOST_WITHOUT_VERB:
+        samples.notes.append(
+            "The questions' predicates are neither given nor clear from their wording, so the readout is linear. It "
+            "cannot know which verb is asked about, and in a decoder it mostly reads position. Add a predicate column."
+        )
+        return Protocol.named(protocol, readout="per-role", fit="adamw" if protocol.seeds > 1 else None)
+    everything = [item.example for item in (*samples.train, *samples.scorable)]
+    if implied := sum(example.implied_predicate is not None for example in everything):
+        samples.notes.append(f"The predicates of {implied} questions were taken from their wording.")
+    if missing := sum(example.verb_span is None for example in everything):
+        samples.notes.append(f"{missing} questions have no clear predicate, and were read without one.")
+    return protocol
+
+
+@functools.cache
+def _companion() -> Corpus:
+    return load_data(constructions.NAME)
+
+
+def open_questions(
+    runner: Runner,
+    protocol: Protocol,
+    corpus: Corpus,
+    *,
+    split: str = "dev",
+    score_on: Corpus | None = None,
+    limit: int | None = None,
+    seed: int = 42,
+    folds: int | None = None,
+) -> QuestionTask:
+    """The task of a corpus. Under `crossed`, a named one is joined by `constructions`."""
+    # A result records the linear readout that took the predicate's place, and running it again has to say why again.
+    needs_verb = find_readout(protocol.readout).traits.needs_verb or (
+        protocol.crossed and protocol.readout == "per-role"
+    )
+    drawn: dict[str, Any] = {"split": split, "limit": limit, "seed": seed, "folds": folds}
+    samples = Samples(runner.model, corpus, score_on=score_on, imply_predicates=needs_verb, **drawn)
+    if protocol.crossed:
+        users = (data for data in (corpus, score_on) if data and not data.published)
+        samples.notes += check_functions(example for data in users for example in data.examples)
+        if corpus.published and corpus.name != constructions.NAME:
+            samples.add_companion(_companion(), split)
+    return QuestionTask(runner, samples, _fall_back_to_linear(samples, protocol) if needs_verb else protocol)
+
+
+def questions_from_options(
+    runner: Runner, protocol: Protocol, corpus: Corpus, score_on: Corpus | None, options: Options
+) -> QuestionTask:
+    """The same from a verb's options, of which it counts those that it uses."""
+    drawn = {name: options[name] for name in ("limit", "seed", "folds")}
+    task = open_questions(runner, protocol, corpus, split=options.peek("split"), score_on=score_on, **drawn)
+    options.use("layer", "refit", *["split"] * (task.split != "all"))
+    return task

@@ -1,0 +1,115 @@
+"""The task of preferring one sentence of a pair to the other."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from srl_interp.data.identity import text_key
+from srl_interp.data.sampling import sample
+from srl_interp.data.stimuli.loading import load_stimuli
+from srl_interp.data.stimuli.sets import Stimuli
+from srl_interp.engine.encoding import TOO_LONG, Input
+from srl_interp.engine.runner import Runner
+from srl_interp.engine.scored_sentences import cut_warnings, frame_sentence, scoring_rows
+from srl_interp.options.ledger import Options
+from srl_interp.options.protocols import Protocol
+from srl_interp.support.errors import DataError, skip_warnings
+from srl_interp.support.hashing import digest
+
+from .base import MIN_ITEMS, Among
+from .choices import Choice, ChoiceTask
+from .samples import REPEATED
+
+
+class PairTask(ChoiceTask):
+    """The preference is the expected sentence's log-probability less the other's, over the region or over all."""
+
+    noun, others_name = "pairs", "number agreement"
+
+    def __init__(
+        self, runner: Runner, protocol: Protocol, stimuli: Stimuli, role: str, options: Options, *, selects: bool
+    ) -> None:
+        super().__init__(runner, protocol, seed=options["seed"], limit=options["limit"])
+        if not stimuli.contrast:
+            raise DataError(
+                f"{stimuli.name} leaves open which condition should be likelier. Pass contrast= to load_stimuli."
+            )
+        self.stimuli, self.name, self.role = stimuli, stimuli.name, role
+        self.contrast, pairs = "{} over {}".format(*stimuli.contrast), self._frame(stimuli, role)
+        distinct = list({tuple(text_key(text.sentence) for text in pair.texts): pair for pair in pairs}.values())
+        self.skipped = {TOO_LONG: len(stimuli.pairs) - len(pairs), REPEATED: len(pairs) - len(distinct)}
+        self.notes += stimuli.notes
+        self.notes += [note for reason, count in self.skipped.items() for note in skip_warnings(count, "pairs", reason)]
+        self.deal(distinct, options, selects=selects)
+
+    @staticmethod
+    def takes_role(role: str) -> bool:
+        """Pairs have a contrast and no roles, so only the default passes."""
+        return role == "Agent"
+
+    def scored_tokens(self, text: Input, stimuli: Stimuli | None = None) -> range:
+        """The tokens of one sentence of a pair on which the two are compared."""
+        by_region = (stimuli or self.stimuli).compares == "region"
+        return range(text.gold[0], text.gold[1] + 1) if by_region else range(text.size)
+
+    def _frame(self, stimuli: Stimuli, role: str) -> list[Choice]:
+        """The pairs that fit the model."""
+        choices, regions = [], []
+        for pair in stimuli.pairs:
+            texts = [text for row in pair if (text := frame_sentence(self.model, row.sentence, row.region, row.item))]
+            if len(texts) < 2:
+                continue
+            regions += [(text, row.region) for text, row in zip(texts, pair, strict=True)]
+            (right, wrong), signs = pair, zip(texts, (1.0, -1.0), strict=True)
+            inputs = [
+                row
+                for text, sign in signs
+                for row in scoring_rows(self.model, text, self.scored_tokens(text, stimuli), sign)
+            ]
+            span = right.region or (0, len(right.sentence))
+            columns = {
+                "condition": right.condition,
+                "region": right.region_text,
+                "id": digest(right.sentence, wrong.sentence, span, None)[:12],
+            }
+            columns |= {"other_sentence": wrong.sentence, "other_condition": wrong.condition}
+            choices.append(
+                Choice(
+                    item=right.item,
+                    sentence=right.sentence,
+                    role=role,
+                    inputs=inputs,
+                    texts=texts,
+                    columns=columns,
+                    extra=right.extra,
+                )
+            )
+        self.notes += cut_warnings(regions) * (stimuli.compares == "region")
+        return choices
+
+    @cached_property
+    def _agreement(self) -> list[Choice]:
+        pairs = self._frame(load_stimuli("number-agreement"), self.others_name)
+        return sample(pairs, self.limit and max(self.limit, MIN_ITEMS), "others", self.seed)
+
+    def others(self, role: str) -> Sequence[Choice]:
+        """Pairs that differ in something other than roles. General damage shrinks their preference too."""
+        return self._agreement if self.protocol.others else []
+
+    def name_of(self, role: str) -> str:
+        return self.contrast if role == self.role else role
+
+    def subgroups(self, items: Sequence[Choice]) -> dict[str, Among]:
+        voices = np.array([str(item.column("voice")).casefold() for item in items])
+        return {voice: voices == voice for voice in ("active", "passive")}
+
+    def describe(self) -> dict[str, Any]:
+        about = super().describe()
+        skipped = {reason: count for reason, count in self.skipped.items() if count}
+        return about | {
+            "data": self.stimuli.describe(),
+            "skipped": skipped,
+            "readout": about["readout"] | {"name": "preference"},
+        }

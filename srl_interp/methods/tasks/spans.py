@@ -1,0 +1,284 @@
+"""The task of finding a role's span in a sentence, through a readout that is fitted on the model's states."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+
+from srl_interp.data.identity import Sampled, units_of
+from srl_interp.data.questions.columns import column_value
+from srl_interp.data.questions.crossing import FUNCTIONS, Crossing, find_crossing, function_of
+from srl_interp.data.roles import UNKNOWN
+from srl_interp.data.sampling import sample
+from srl_interp.engine.batching import Batch
+from srl_interp.engine.cache import Arrays
+from srl_interp.engine.edits import Edit
+from srl_interp.engine.encoding import Encoded, hash_items
+from srl_interp.engine.runner import Evidence, Runner
+from srl_interp.models.loading import untrained_twin
+from srl_interp.models.memory import release_models
+from srl_interp.models.model import States
+from srl_interp.options.protocols import Protocol
+from srl_interp.readouts.base import Readout, Scores
+from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.support.errors import DataError, OptionError
+
+from .base import MIN_ITEMS, SMALL_GROUP, Among, Cell, Design, Labelled, Task, Values, role_mask
+from .fitter import Fitter
+from .samples import Samples
+
+PROFILE_SAMPLE = 8000
+"""The most questions whose activations are kept for means and selection."""
+CROSSED_SAMPLE = 2000
+"""The same under `crossed`, which keeps two rows for each question and adds as many of its companion's."""
+
+
+class QuestionTask(Task[Encoded]):
+    """Questions about who did what, each answered by a span. `readout` exists once `fit` has run."""
+
+    noun, others_name = "questions", "other roles"
+    readout: Readout
+
+    def __init__(self, runner: Runner, samples: Samples, protocol: Protocol) -> None:
+        super().__init__(runner, protocol, seed=samples.seed, limit=samples.limit)
+        self.samples, self.fitter, self.split = samples, Fitter(runner, samples, protocol), samples.split
+        self.kind = kind = self.fitter.kind
+        self.shown, self.judged, self.also, self.reads = kind.shown, kind.judged, kind.also, kind.reads
+        self.labelled = cache(self.labelled)  # type: ignore[method-assign]
+        if protocol.positions == "predicate" and not all(item.verb for item in (*samples.scorable, *samples.train)):
+            raise DataError("positions='predicate' needs the predicate's place in every training and scored sentence.")
+
+    @staticmethod
+    def default_selection(protocol: Protocol) -> str:
+        return "contrast" if protocol.crossed else "pca"
+
+    def choose_layer(self, lowest: int = 1) -> None:
+        """The best layer is the one whose readout does best on held-out training questions."""
+        super().choose_layer(lowest)
+        asked, top = self.protocol.layer, self.model.n_layers
+        if self.kind.traits.trained and asked not in ("best", "final", top):
+            raise OptionError("A fine-tuned model's own head reads the final layer. Drop layer=, or fit a new readout.")
+        if isinstance(asked, int):
+            if not lowest <= asked <= top:
+                raise OptionError(
+                    f"layer must be from {lowest} to {top}, not {asked}. It counts the blocks that run before "
+                    f"the readout, so block {lowest - 1} has no effect on any lower layer."
+                )
+            self.layer = asked
+        elif asked == "best" and not self.kind.traits.trained and top > 1:
+            quality = self.fitter.layer_quality()
+            self.layer, best = lowest + int(quality[lowest - 1 :].argmax()), 1 + int(quality.argmax())
+            if best < lowest:
+                self.notes.append(
+                    f"The readout is at layer {self.layer}, not at its best layer, {best}, because what was given "
+                    f"reaches block {lowest - 1} and can only affect later layers. Give only blocks below {best} to "
+                    "read there."
+                )
+
+    def fit(self, sites: Sequence[str] = ()) -> None:
+        """The sites are recorded in the same pass that reads the readout's states."""
+        recorders = [self.profiles.recorder(site, self.profiles.split_for(site), range(self.layer)) for site in sites]
+        self.readout = self.fitter.fit([self.layer], recorders=recorders)[self.layer]
+        for recorder in recorders:
+            self.profiles.keep(recorder, self.profiles.split_for(recorder.site))
+
+    def twin(self) -> Self:
+        """The same task at the same layer of an untrained model of the same architecture, not yet fitted."""
+        twin = type(self)(Runner(untrained_twin(self.model, self.seed), self.runner.cache), self.samples, self.protocol)
+        twin.layer = self.layer
+        return twin
+
+    def twin_scores(self, items: Sequence[Encoded]) -> Values | None:
+        if not self.kind.traits.needs_twin:
+            return None
+
+        def compute() -> Arrays:
+            twin = self.twin()
+            twin.fit()
+            return twin.score(items, [None], "Scoring the untrained twin")[0]
+
+        fit = [vars(self.protocol), hash_items(self.samples.fitted), self.layer, self.seed]
+        scores = self.runner.cache.fetch("twin", self.runner.key(items, fit), compute)
+        release_models()
+        return scores[self.shown.name].mean(0)
+
+    def refitted_scores(self, items: Sequence[Encoded], edit: Edit) -> Scores:
+        if self.kind.traits.trained:
+            raise OptionError("refit= needs a probe, not a model's own head. Give layer= as a number to fit one.")
+        return self.fitter.score_layers(items, self.fitter.fit([self.layer], edit=edit), edit)[self.layer]
+
+    def inputs(self, item: Encoded) -> Sequence[Encoded]:
+        return [item]
+
+    def evidence(self, states: States, batch: Batch) -> Evidence:
+        return self.readout.evidence(states, batch)
+
+    def key(self) -> Any:
+        return self.readout.key()
+
+    def measure(self, evidence: Arrays, items: Sequence[Encoded]) -> Scores:
+        return self.readout.score(evidence, items)
+
+    def _home(self, item: Encoded) -> Samples:
+        """The samples that a scored question comes from: the corpus's or its companion's."""
+        companion = self.samples.companion
+        return companion if companion and any(item is other for other in companion.scorable) else self.samples
+
+    def floors(self, items: Sequence[Encoded]) -> dict[str, Values]:
+        return self.readout.floors(self._home(items[0]).train, items)
+
+    def profiled(self, on: str) -> list[Encoded]:
+        samples, size = self.samples, CROSSED_SAMPLE if self.protocol.crossed else PROFILE_SAMPLE
+        items = samples.train if on == "train" else samples.in_order(samples.scored)
+        added = sample(samples.companion.train, size, "profile", self.seed) if samples.companion else []
+        return sample(items, size, "profile", self.seed, per_role=MIN_ITEMS) + added
+
+    @property
+    def selected_on(self) -> Sequence[Any]:
+        """The questions that selection may see."""
+        return self.profiles.inputs(self.protocol.select_on)
+
+    def labelled(self, role: str) -> Labelled:
+        examples = [item.example for item in self.selected_on]
+        crossing = find_crossing(examples, role, MIN_ITEMS)
+        homes = [crossing.cell_of(example) for example in examples] if crossing else []
+        cells = {cell: np.array([home == cell for home in homes]) for cell in (crossing.cells if crossing else ())}
+        return Labelled([example.role for example in examples], list(map(function_of, examples)), cells)
+
+    def training(self, role: str) -> list[Encoded]:
+        return list(compress(self.selected_on, role_mask(self.selected_on, role)))
+
+    def selection_samples(self, role: str, size: int) -> list[Sequence[Encoded]]:
+        """Under `crossed`, the role as subject and the role elsewhere."""
+        if not self.protocol.crossed or not (cells := self.labelled(role).cells):
+            return super().selection_samples(role, size)
+        groups = (list(compress(self.selected_on, cells[role, function])) for function in FUNCTIONS)
+        return [sample(items, size // 2, "attribution", self.seed) for items in groups]
+
+    def scorable_texts(self) -> Sequence[Encoded]:
+        return self.samples.in_order(self.samples.scorable)
+
+    def seen(self) -> list[str]:
+        samples = self.samples
+        scored = samples.pool if samples.folds else samples.scored if self.protocol.select_on == "scored" else ()
+        return [item.sentence for part in (samples.fitted, scored) for item in part]
+
+    def leave_out(self, was_seen: Callable[[str], bool]) -> int:
+        return sum(samples.leave_out(was_seen) for samples in (self.samples, self.samples.companion) if samples)
+
+    def scored(self, role: str) -> list[Encoded]:
+        return self.samples.of_role(role)
+
+    @cached_property
+    def _fitted_roles(self) -> tuple[str, ...]:
+        return self.fitter.roles_of(self.samples.fitted)
+
+    def can_score(self, item: Encoded) -> bool:
+        return not self.kind.traits.by_role or item.role in self._fitted_roles
+
+    def others(self, role: str) -> list[Encoded]:
+        """A sample of the other roles' scored questions. With folds, it is all of them."""
+        rest = [item for item in self.samples.scorable if item.role != role and self.can_score(item)]
+        most = len(rest) if self.samples.folds and self.protocol.others else self.protocol.others
+        size = min(most, self.limit or most)
+        return self.samples.pick(rest, size, "others") if size else []
+
+    def plan(self, role: str) -> Design[Encoded]:
+        samples, companion, design = self.samples, self.samples.companion, super().plan(role)
+        if not self.protocol.crossed:
+            return replace(design, obstacle=f"the {self.protocol.name} protocol does not cross role with function")
+        # A corpus that was chosen for scoring is crossed by its own columns if it has them.
+        for source in filter(
+            None, [samples, companion] if samples.target is not samples.corpus else [companion or samples]
+        ):
+            usable = list(filter(self.can_score, source.scorable))
+            if crossing := find_crossing([item.example for item in usable], role, MIN_ITEMS):
+                crossed = [item for item in usable if item.role in (role, crossing.rival)]
+                crossed = source.pick(crossed, self.limit and max(self.limit, 8 * MIN_ITEMS), "cells")
+                return replace(design, crossed=crossed, crossing=crossing)
+        if companion or any(map(function_of, samples.pool)):
+            need = f"{role} and a rival role do not each have {MIN_ITEMS} scored questions as subject and elsewhere"
+        else:
+            need = f"{samples.target.name} has no column function, voice or construction that says which is the subject"
+        return replace(design, obstacle=need)
+
+    def roles_to_score(self, role: str) -> tuple[Sequence[str], Sequence[Encoded]]:
+        return self.samples.roles, self.samples.of_all_roles()
+
+    def roles_to_select(self, role: str, named: Sequence[str]) -> Sequence[str]:
+        roles = [self.samples.corpus.find_role(name) for name in named]
+        for name in roles:
+            self.scored(name)  # refuses a role with too few questions
+        return [name for name in roles or self.samples.roles if name != UNKNOWN]
+
+    def divide(self) -> list[Self]:
+        return [type(self)(self.runner, part, self.protocol) for part in self.samples.divide()]
+
+    def held(self, items: Sequence[Encoded]) -> list[Encoded]:
+        sentences = {example.sentence for example in self.samples.pool}
+        return [item for item in items if item.sentence in sentences]
+
+    def bootstrap(self, items: Sequence[Sampled]) -> Bootstrap:
+        return Bootstrap(units_of(items), self.seed, by_name=not self.samples.target.as_published)
+
+    def column(self, item: Encoded, name: str) -> Any:
+        return column_value(item.example, name)
+
+    def _has_rivals(self, items: Sequence[Encoded]) -> Among:
+        """Whether the sentence has another answer of the same role, so that the readout has to heed the question."""
+        answers = defaultdict(set)
+        for example in self.samples.pool:
+            answers[example.sentence, example.role].add(example.answers[0])
+        return np.array([len(answers[item.sentence, item.role]) > 1 for item in items])
+
+    def subgroups(self, items: Sequence[Encoded]) -> dict[str, Among]:
+        rivals, voices = self._has_rivals(items), np.array([item.example.voice for item in items])
+        return {"several candidates": rivals, "one candidate": ~rivals} | {
+            v: voices == v for v in ("active", "passive")
+        }
+
+    def example_columns(self, items: Sequence[Encoded], intact: Scores, ablated: Scores) -> dict[str, list[Any]]:
+        answers = {
+            "baseline_answer": self.kind.answers(items, intact),
+            "ablated_answer": self.kind.answers(items, ablated),
+        }
+        return {"several_candidates": self._has_rivals(items).tolist()} | {k: v for k, v in answers.items() if v}
+
+    def doubts(self, role: str, items: Sequence[Encoded], intact: Scores, baselines: Mapping[str, Values]) -> list[str]:
+        values, among, label = intact[self.shown.name].mean(0), role_mask(items, role), self.shown.label
+        return [
+            f"The {role} readout ({values[among].mean():.1f} {label}) does not beat {name} ({theirs[among].mean():.1f} "
+            f"{label}) by a 95% interval. It may be reading position or the words themselves, not the role."
+            for name, theirs in baselines.items()
+            if not self.bootstrap(items).interval(values - theirs, among)[0] > 0
+        ]
+
+    def advice(self, design: Design[Encoded]) -> list[str]:
+        samples, items, notes = self.samples, [item for item in design.items if item.role == design.role], []
+        if self.protocol.crossed and not (design.crossing or samples.companion):
+            notes.append(f"Role and position cannot be told apart: {design.obstacle}.")
+        whole, units = (
+            len(items) == Counter(item.role for item in samples.scorable)[design.role],
+            len(set(units_of(items))),
+        )
+        if units < SMALL_GROUP and whole and samples.split != "all" and samples.target is samples.corpus:
+            notes.append(
+                f"The scored split has only {units} sentences or items of this role. folds=5 would score them all."
+            )
+        return notes
+
+    def cell_of(self, item: Encoded, crossing: Crossing) -> Cell | None:
+        return crossing.cell_of(item.example)
+
+    def corpus_name(self, item: Encoded) -> str:
+        return self._home(item).target.name
+
+    def warnings(self) -> list[str]:
+        return [*self.notes, *self.samples.warnings()]
+
+    def describe(self) -> dict[str, Any]:
+        return {**self.samples.describe(), "readout": self.kind.describe()}

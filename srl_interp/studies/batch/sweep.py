@@ -1,0 +1,107 @@
+"""`sweep`: a grid of models × revisions × verbs × roles × seeds, from a TOML file."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from srl_interp.options.choices import Executor
+from srl_interp.results.base import Result
+from srl_interp.results.loading import load_result
+from srl_interp.results.sweep import Sweep
+from srl_interp.results.tables import tabulate
+from srl_interp.support.errors import OptionError, StorageError, caveats, check_choice, check_count
+from srl_interp.support.files import PathLike
+from srl_interp.support.folders import result_file
+
+from .calls import find_verb, takes
+from .cells import Cell
+from .executors import run_locally
+from .grids import list_cells
+from .recipes import read_toml
+from .report import report
+from .slurm import run_on_slurm
+from .summaries import cell_row, list_columns, staleness_warnings
+
+_BEGUN_EARLIER = (
+    "An earlier release began this sweep. Cells that name no protocol keep its default, standard with 5 random sets, "
+    "and its own cells have wider verdict intervals. Choose another out folder to run all of them afresh."
+)
+
+
+def _finished(folder: Path) -> Result | None:
+    try:
+        return load_result(result_file(folder))
+    except StorageError:
+        return None
+
+
+def _is_of_first_release(folder: Path) -> bool:
+    return bool(_finished(folder)) and json.loads(result_file(folder).read_bytes())["version"] == 1
+
+
+def _as_first_released(cell: Cell) -> Cell:
+    """The cell with the default protocol of the first release, so that it matches the cells that were run then."""
+    if not takes(find_verb(cell.verb, "sweep"), "protocol") or "protocol" in cell.options:
+        return cell
+    return replace(cell, options={**cell.options, "protocol": {"name": "standard", "controls": 5}})
+
+
+def sweep(
+    path: PathLike, *, out: PathLike | None = None, executor: Executor | None = None, dry_run: bool = False
+) -> Sweep:
+    """Run the cells of a sweep file that have no result yet, and gather all into one table and one report.
+
+    A cell that fails does not stop the others, and is tried again by the next call.
+
+    Args:
+        path: The sweep's TOML file.
+        out: The sweep's folder, in place of the file's. By default `runs/` and the file's name.
+        executor: "local" or "slurm", in place of the file's.
+        dry_run: Only list the cells. Nothing is written.
+
+    Returns:
+        A `Sweep`, with a row for each cell.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("grid.toml").write_text('models = ["gpt2"]\\nverbs = ["ablate"]\\nseeds = [1, 2]')
+        >>> len(si.sweep("grid.toml", dry_run=True).to_frame())
+        2
+    """
+    content = read_toml(path)
+    cells, executor = list_cells(content, path), executor or content.get("executor", "local")
+    check_choice("executor", executor, ("local", "slurm"))
+    workers = check_count("workers", content["workers"]) if "workers" in content else None
+    if not isinstance(content.get("slurm", {}), dict) or not isinstance(content.get("out", ""), str):
+        raise OptionError(f"{path}: slurm must be a table, and out a path in quotes.")
+    root = Path(out or content.get("out") or Path("runs", Path(path).stem)).expanduser()
+    folders = {cell.name: root / "cells" / cell.name for cell in cells}
+    earlier = [cell for cell in cells if _is_of_first_release(folders[cell.name])]
+    for stage in [] if dry_run else sorted({cell.stage for cell in cells}):
+        waiting = [cell for cell in cells if cell.stage == stage and not _finished(folders[cell.name])]
+        for cell in waiting:
+            if (damaged := result_file(folders[cell.name])).exists():
+                damaged.replace(damaged.with_suffix(".unreadable"))
+            (_as_first_released(cell) if earlier else cell).write(folders[cell.name])
+        if waiting and executor == "slurm":
+            run_on_slurm([folders[cell.name] for cell in waiting], root / "slurm", content.get("slurm", {}))
+        elif waiting:
+            run_locally([folders[cell.name] for cell in waiting], workers)
+    results = [_finished(folders[cell.name]) for cell in cells]
+    columns = list_columns(cells)
+    rows = [cell_row(cell, columns, folders[cell.name], result) for cell, result in zip(cells, results, strict=True)]
+    warnings = list(staleness_warnings([result for result in results if result]))
+    if 0 < len(earlier) < len(cells):
+        warnings.append(_BEGUN_EARLIER)
+    summary = Sweep(
+        folder=str(root),
+        failed=sum(row["status"] == "failed" for row in rows),
+        settings={"file": str(path), "content": content, "dry_run": dry_run},
+        warnings=caveats(warnings),
+        tables={"main": tabulate(rows)},
+    )
+    if not dry_run:
+        summary.save(result_file(root))
+        summary.export(root / "table.csv")
+        report([summary, *filter(None, results)], root / "report.html")
+    return summary

@@ -1,0 +1,196 @@
+"""`emergence`: did the model learn roles in pre-training, or only from supervision?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from srl_interp.data.examples import find_split
+from srl_interp.models.plain import load_plain
+from srl_interp.models.torch_state import plain_torch
+from srl_interp.options.choices import Precision, Regime, Split
+from srl_interp.options.kinds import DataSource, PlainSource, Preset
+from srl_interp.options.protocols import Protocol, seed_series
+from srl_interp.results.measures import F1
+from srl_interp.results.tables import tabulate
+from srl_interp.results.training import Difference, Emergence, Training
+from srl_interp.stats.bootstrap import Bootstrap, seed_interval
+from srl_interp.stats.emergence import emergence_score, paired_interval, paired_p
+from srl_interp.studies.setup import describe_protocol, resolve_data, versions
+from srl_interp.support.errors import OptionError, caveats, check_choice, check_count
+from srl_interp.support.files import PathLike
+from srl_interp.train.hardware import processes
+from srl_interp.train.loop import main_process_holds
+from srl_interp.train.runs import Run, seed_folder
+from srl_interp.train.spans import REGIMES
+from srl_interp.train.tasks import Schedule
+
+from .finetune import finetune
+from .records import describe_plain
+
+_CORE: tuple[Regime, ...] = ("full", "frozen", "random")
+_TWINNED: tuple[Regime, ...] = ("sep-only", "head")
+_FIRST_FIELDS = (
+    "name readout layer fit metric pooling select_on method positions controls match seeds uncertainty others margin"
+).split()
+
+
+@plain_torch()
+def emergence(
+    model: PlainSource,
+    *,
+    data: DataSource = "auto",
+    protocol: Preset = "standard",
+    out: PathLike | None = None,
+    regimes: Sequence[Regime] = (*_CORE, "sep-only"),
+    seeds: int = 5,
+    epochs: int = 30,
+    patience: int | None = 8,
+    batch_size: int | None = None,
+    full_learning_rate: float | None = None,
+    accumulation: int = 1,
+    precision: Precision | None = None,
+    device: str | None = None,
+    split: Split = "dev",
+    limit: int | None = None,
+    seed: int = 42,
+    tokenizer: Any = None,
+) -> Emergence:
+    """Fine-tune in each regime with each seed, and compare them. A finished seed is not run again.
+
+    Args:
+        model: A hub id, a folder or a plain `transformers` module, which is copied. Not a wrapped model.
+        data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        out: The study's folder, with a run for each regime and seed, such as `full/seed-42`.
+        regimes: Must hold "full", "frozen" and "random". "sep-only" and "head" also run on an untrained model.
+        seeds: How many: `seed + 1000 k`. More seeds or regimes can be added to a folder later.
+        epochs: The most epochs. Each ends with an evaluation.
+        patience: Stop after this many epochs without a better held-out score.
+        batch_size: By default the paper's for the model's width: 64, 48 or 32.
+        full_learning_rate: The rate of the "full" regime. By default, the paper's for the model's width.
+        accumulation: Parts into which each process cuts its share of a batch, to save memory.
+        precision: Mixed precision. By default what `accelerate launch` was given, else bf16 on a GPU that has it.
+        device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
+        split: The scored split. Keep the test split for confirming a finding.
+        limit: Sample about this many examples for each job, such as fitting or scoring.
+        seed: Fixes everything that is drawn at random.
+        tokenizer: A tokenizer, or its name or folder, for a model that names none.
+
+    Returns:
+        An `Emergence`, with the score and a row for each regime.
+
+    Examples:
+        >>> small = {"data": "minimal-pairs", "limit": 40, "seeds": 1, "epochs": 1}
+        >>> len(si.emergence("pythia-70m", regimes=["full", "frozen", "random"], **small).to_frame())
+        3
+    """
+    for regime in regimes:
+        check_choice("regime", regime, REGIMES)
+    if not set(_CORE) <= set(regimes):
+        raise OptionError(f"The emergence score needs the regimes {', '.join(_CORE)}.")
+    series, protocol = seed_series(check_count("seed", seed, 0), check_count("seeds", seeds)), Protocol.named(protocol)
+    corpus = resolve_data(data, protocol)
+    # A mistake must surface before the folder is tied to these settings.
+    corpus.filled_split(split)
+    Schedule(
+        epochs=epochs,
+        patience=patience,
+        batch_size=1 if batch_size is None else batch_size,
+        learning_rate=1.0 if full_learning_rate is None else full_learning_rate,
+        accumulation=accumulation,
+        precision=precision,
+        device=device,
+    )
+    limit = None if limit is None else check_count("limit", limit)
+    about = describe_plain(plain := load_plain(model, tokenizer=tokenizer))
+    shared: dict[str, Any] = {"epochs": epochs, "patience": patience, "batch_size": batch_size, "precision": precision}
+    shared |= {"split": find_split(split), "limit": limit}
+    identity = {"model": [about["fingerprint"], about["tokenizer"]], "data": corpus.hash, "seed": seed, **shared}
+    identity["full_learning_rate"] = full_learning_rate
+    # Only two fields of the protocol bear on training. The first release knew a study by all that it had then.
+    used = {"metric": protocol.metric, "select_on": protocol.select_on}
+    whole = {name: getattr(protocol, name) for name in _FIRST_FIELDS}
+    former = [identity | {"protocol": fields} for fields in (whole, whole | {"controls": 5})]
+    study = Run.at(out, "emergence", identity | {"protocol": used}, former)
+    conditions = [(regime, False) for regime in REGIMES if regime in regimes]
+    conditions += [(regime, True) for regime in _TWINNED if regime in regimes]
+    runs: dict[str, list[Training]] = {}
+    with main_process_holds(study, device):
+        for number in series:
+            for regime, untrained in conditions:
+                name = f"{regime}-untrained" if untrained else regime
+                result = finetune(
+                    plain,
+                    regime,
+                    data=corpus,
+                    protocol=protocol,
+                    out=seed_folder(study.folder, name, number),
+                    untrained=untrained,
+                    learning_rate=full_learning_rate if regime == "full" else None,
+                    accumulation=accumulation,
+                    seed=number,
+                    sample_seed=seed,
+                    device=device,
+                    **shared,
+                )
+                runs.setdefault(name, []).append(result)
+    settings = {
+        **{key: runs["full"][0].settings[key] for key in ("model", "data", "skipped")},
+        **describe_protocol(protocol),
+        **shared,
+        "precision": runs["full"][0].settings["precision"],
+        "regimes": list(regimes),
+        "seeds": seeds,
+        "seed": seed,
+        "full_learning_rate": runs["full"][0].settings["learning_rate"],
+        "versions": versions(),
+    }
+    summary = _summarise(runs, settings, corpus.as_published)
+    if processes().is_main_process:
+        summary.save(study.result)
+    return summary
+
+
+def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any], as_published: bool) -> Emergence:
+    first = runs["full"][0]
+    bootstrap = Bootstrap.of_rows(first.tables["examples"], settings["seed"], by_name=not as_published)
+    f1 = {name: np.array([run.tables["examples"]["f1"] for run in group]) for name, group in runs.items()}
+
+    def difference(high: str, low: str) -> Difference:
+        gap = f1[high] - f1[low]
+        return Difference(float(gap.mean()), paired_interval(gap, bootstrap), paired_p(gap))
+
+    floors = {key.removeprefix("floor: "): v[0] for key, v in first.tables["roles"].items() if key.startswith("floor")}
+    warnings = list(first.warnings)
+    if below := [name for name in _CORE[:2] if f1[name].mean() <= max(floors.values())]:
+        warnings.append(f"The no-model floor of {max(floors.values()):.1f} F1 is not beaten by: {', '.join(below)}.")
+    if rising := [name for name, group in runs.items() if all(r.best_epoch == settings["epochs"] for r in group)]:
+        warnings.append(
+            f"Still improving at the last epoch, so more epochs may change the result: {', '.join(rising)}."
+        )
+    score, interval = emergence_score(f1["full"], f1["frozen"], f1["random"], bootstrap)
+    regimes = (
+        {"regime": name, "f1": values.mean(), "sd": values.mean(1).std(ddof=1) if len(values) > 1 else None}
+        | dict(zip(("low", "high"), F1.within(seed_interval(values.mean(1))), strict=True))
+        for name, values in f1.items()
+    )
+    by_seed = (
+        {"regime": name, "seed": run.settings["seed"], **run.metrics, "best_epoch": run.best_epoch}
+        for name, group in runs.items()
+        for run in group
+    )
+    sep_only, head = (difference(name, f"{name}-untrained") if name in f1 else None for name in _TWINNED)
+    return Emergence(
+        score=score,
+        interval=interval,
+        pretraining=difference("frozen", "random"),
+        finetuning=difference("full", "frozen"),
+        total=difference("full", "random"),
+        sep_only=sep_only,
+        head=head,
+        floors=floors,
+        settings=settings,
+        warnings=caveats(warnings),
+        tables={"main": tabulate(regimes), "runs": tabulate(by_seed)},
+    )

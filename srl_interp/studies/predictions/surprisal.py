@@ -1,0 +1,133 @@
+"""`surprisal`: how unexpected each word is to a model, and whether it tells two conditions apart."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from srl_interp.data.stimuli.loading import BUNDLED, load_stimuli
+from srl_interp.data.stimuli.sets import Stimuli, Stimulus
+from srl_interp.data.stimuli.text import oddity_notes
+from srl_interp.engine.cache import Cache
+from srl_interp.engine.runner import Runner
+from srl_interp.engine.scored_sentences import cut_warnings
+from srl_interp.methods.predictions.surprisal import Scored, score_sentences
+from srl_interp.methods.predictions.surprisal_tables import SIDES, SurprisalTables
+from srl_interp.models.loading import load_model
+from srl_interp.models.torch_state import plain_torch
+from srl_interp.options.choices import Unit
+from srl_interp.options.kinds import DataSource, ModelSource
+from srl_interp.results.surprisal import Surprisal
+from srl_interp.results.tables import tabulate
+from srl_interp.studies.setup import versions
+from srl_interp.support.errors import DataError, OptionError, caveats, check_choice, skip_warnings
+
+_NATS = {"bits": math.log(2), "nats": 1.0}
+_NAME_OR_PATH = re.compile(r"[-A-Za-z0-9_~./\\:]*[A-Za-z0-9/]|.*\.(?i:csv|tsv|txt|xlsx?|jsonl?|gz|zip)")
+
+
+def _plain_sentences(source: Any) -> list[str] | None:
+    """The texts, if the source is a sentence or a list of them and not a table or a path."""
+    if isinstance(source, str):
+        return None if source in BUNDLED or os.path.exists(source) or _NAME_OR_PATH.fullmatch(source) else [source]
+    if isinstance(source, Stimuli | Mapping) or hasattr(source, "columns") or not hasattr(source, "__len__"):
+        return None
+    return list(source) if len(source) and all(isinstance(text, str) for text in source) else None
+
+
+def _as_stimuli(texts: Sequence[str], reading: Mapping[str, Any]) -> Stimuli:
+    if unused := [name for name, value in reading.items() if value is not None]:
+        raise OptionError(f"{unused[0]}= says how to read a table, and these are plain sentences.")
+    if blank := [number for number, text in enumerate(texts, 1) if not text.strip()]:
+        raise DataError(f"Sentence {blank[0]} is empty.")
+    notes = oddity_notes([(text, number) for number, text in enumerate(texts, 1)], "The sentences")
+    return Stimuli(name="sentences", rows=tuple(Stimulus(sentence=text) for text in texts), notes=tuple(notes))
+
+
+def _word_rows(scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any]]:
+    for number, one in enumerate(scored):
+        region, numbered = one.stimulus.region, one.stimulus.numbered
+        for position, ((start, end), tokens) in enumerate(one.words(), 1):
+            row = {"sentence_number": number, "position": position, "word": one.stimulus.sentence[start:end]}
+            row["part"] = region and SIDES[(end > region[0]) + (start >= region[1])]
+            if numbered:
+                row["region_number"] = max((key for key, span in numbered.items() if span[0] <= start), default=None)
+            value = one.tokens[tokens].sum() / scale if len(tokens) else None
+            yield one.stimulus.row({**row, "tokens": len(tokens), "surprisal": value})
+
+
+def _sentence_rows(scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any]]:
+    numbers = sorted({number for one in scored for number in one.stimulus.numbered})
+    for number, one in enumerate(scored):
+        parts = {"surprisal": "sentence", "region_surprisal": "region", **{f"region_{n}": n for n in numbers}}
+        totals = {column: one.total(part) / scale for column, part in parts.items()}  # type: ignore[arg-type]
+        yield one.stimulus.row({"sentence_number": number, "tokens": one.framed.size, **totals})
+
+
+@plain_torch()
+def surprisal(
+    model: ModelSource,
+    stimuli: DataSource,
+    *,
+    unit: Unit = "bits",
+    correct_spaces: bool = False,
+    bos: bool = True,
+    columns: Mapping[str, str | None] | None = None,
+    contrast: Sequence[str] | None = None,
+    sheet: str | None = None,
+    seed: int = 42,
+) -> Surprisal:
+    """Measure how unexpected each word is to a model, and compare the conditions of some stimuli.
+
+    A word's surprisal is minus the log of its probability, summed over its tokens. A masked model sees the whole
+    sentence but for the token and the rest of its word, so its values are pseudo-log-likelihoods.
+
+    Args:
+        model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
+        stimuli: What `load_stimuli` reads or returns, or a list of sentences.
+        unit: The unit of surprisal.
+        correct_spaces: Count the probability that a word ends, in place of that of the space before it.
+        bos: Start a decoder's input with its BOS token. Without it the first word has no value.
+        columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
+        contrast: The condition that should be the likelier, and the one to compare it with.
+        sheet: For a workbook, the sheet to read.
+        seed: Fixes the bootstrap.
+
+    Returns:
+        A `Surprisal`, with the tables "words", "sentences" and "contrasts".
+
+    Examples:
+        >>> list(si.surprisal("pythia-70m", ["The cook left early."]).to_frame("words")["word"])
+        ['The', 'cook', 'left', 'early.']
+    """
+    check_choice("unit", unit, _NATS)
+    texts = _plain_sentences(stimuli)
+    reading: dict[str, Any] = {"columns": columns, "contrast": contrast, "sheet": sheet}
+    loaded = load_stimuli(stimuli, **reading) if texts is None else _as_stimuli(texts, reading)
+    runner, scale = Runner(load_model(model), Cache(None)), _NATS[unit]
+    if not bos and not runner.model.causal:
+        raise OptionError("bos= applies to decoders. A masked model's input always has its frame.")
+    if not (scored := score_sentences(runner, loaded.rows, bos=bos, correct_spaces=correct_spaces)):
+        raise DataError(f"No sentence fits the model's context of {runner.model.context} tokens. Use shorter ones.")
+    measured = SurprisalTables(loaded, scored, runner.model.causal, scale, seed)
+    tables = {"main": tabulate(measured.means()), "contrasts": tabulate(measured.contrasts())}
+    cells, factors = measured.factorial()
+    further = {"groups": measured.groups(), "cells": cells, "factors": factors, "predictions": measured.predictions()}
+    tables |= {name: table for name, rows in further.items() if (table := tabulate(rows))}
+    tables |= {"sentences": tabulate(_sentence_rows(scored, scale)), "words": tabulate(_word_rows(scored, scale))}
+    warnings = [
+        *loaded.notes,
+        *skip_warnings(len(loaded.rows) - len(scored), "sentences", "they are longer than the model's context"),
+        *cut_warnings([(one.framed, one.stimulus.region) for one in scored]),
+        *measured.warnings,
+        *["Without a BOS the first word has no value, and a sentence's sum leaves out its first token."] * (not bos),
+    ]
+    options = {"unit": unit, "correct_spaces": correct_spaces, "bos": bos, "seed": seed, "versions": versions()}
+    return Surprisal(
+        unit=unit,
+        masked=not runner.model.causal,
+        tables=tables,
+        settings={"model": runner.identity, "data": loaded.describe(), "sentences": texts, **options},
+        warnings=caveats(warnings),
+    )

@@ -1,0 +1,127 @@
+"""`cka`: how alike two models' layers are, or how far a training run moves them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from srl_interp.data.examples import Example, find_split
+from srl_interp.data.identity import content_order, drop_repeats
+from srl_interp.data.sampling import sample
+from srl_interp.engine.encoding import TOO_LONG, encode
+from srl_interp.methods.sites.recording import pool_layers
+from srl_interp.methods.tasks.opening import resolve_corpus
+from srl_interp.methods.tasks.samples import REPEATED
+from srl_interp.models.loading import load_model
+from srl_interp.models.model import Model
+from srl_interp.models.names import is_folder
+from srl_interp.models.torch_state import plain_torch
+from srl_interp.options.choices import Split
+from srl_interp.options.kinds import DataSource, Preset
+from srl_interp.options.protocols import Protocol
+from srl_interp.results.layers import Similarity
+from srl_interp.results.tables import tabulate
+from srl_interp.stats.similarity import linear_cka
+from srl_interp.studies.setup import describe_protocol, processing_warnings, versions
+from srl_interp.support.errors import DataError, OptionError, caveats, check_count, skip_warnings
+from srl_interp.train.runs import list_checkpoints
+
+
+def _fitting(model: Model, examples: Sequence[Example]) -> list[Example]:
+    return [item.example for item in encode(model, examples)[0]]
+
+
+def _pooled(model: Model, examples: Sequence[Example], protocol: Protocol) -> np.ndarray:
+    return pool_layers(model, encode(model, examples)[0], "all" if protocol.positions == "all" else "after-first")
+
+
+@plain_torch()
+def cka(
+    a: Any,
+    b: Any = None,
+    *,
+    data: DataSource = "auto",
+    protocol: Preset = "crossed",
+    debiased: bool | None = None,
+    split: Split = "dev",
+    limit: int | None = 500,
+    seed: int = 42,
+) -> Similarity:
+    """Measure how alike two models' layers are, or how far a training run moves them.
+
+    The measure is linear CKA of states that are averaged over each question's tokens. Only `paper` includes position 0,
+    whose state can be so large that the average mostly tells a question's length.
+
+    Args:
+        a: A model. Without `b`, a training run that kept checkpoints, each of which meets the run's start.
+        b: A second model, every layer of which meets every layer of `a`. Or a run, each checkpoint of which meets `a`.
+        data: The corpus whose questions are read.
+        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        debiased: Whether to use the debiased estimator. By default, yes except under `paper`.
+        split: The split that is read.
+        limit: Sample about this many examples for each job, such as fitting or scoring.
+        seed: Fixes everything that is drawn at random.
+
+    Returns:
+        A `Similarity`, with a row for each pair of layers, or each checkpoint and layer.
+
+    Examples:
+        >>> rows = si.cka("pythia-70m", "pythia-70m", data="minimal-pairs", limit=40).to_frame()
+        >>> round(float(rows["cka"].iloc[-1]), 3)
+        1.0
+    """
+    protocol = Protocol.named(protocol)
+    debiased = protocol.name != "paper" if debiased is None else debiased
+    run = a if b is None else b
+    along = b is None or (is_folder(run) and Path(run, "checkpoints").expanduser().is_dir())
+    steps = list_checkpoints(run) if along else {}
+    corpus = resolve_corpus(data, protocol)
+    distinct = drop_repeats(given := corpus.filled_split(split))
+    asked = sample(
+        distinct if corpus.as_published else sorted(distinct, key=content_order),
+        limit and check_count("limit", limit),
+        "cka",
+        seed,
+    )
+    first, second = load_model(steps[min(steps)] if b is None else a), load_model(steps[max(steps)] if along else b)
+    examples = _fitting(second, _fitting(first, asked))
+    if len(examples) < 4:
+        raise DataError(f"CKA needs at least 4 questions that fit both models; {corpus.name} gives {len(examples)}.")
+    if along and first.n_layers != second.n_layers:
+        raise OptionError(f"{first.name} and the run differ in depth. Pass the run's `model` folder as b for a matrix.")
+    reference = _pooled(first, examples, protocol)
+    if along:
+        rows = [
+            {"checkpoint": step, "layer": layer, "cka": linear_cka(reference[layer], states, debiased=debiased)}
+            for step, folder in steps.items()
+            for layer, states in enumerate(_pooled(load_model(folder), examples, protocol))
+        ]
+    else:
+        other = _pooled(second, examples, protocol)
+        rows = [
+            {"layer": i, "other_layer": j, "cka": linear_cka(x, y, debiased=debiased)}
+            for i, x in enumerate(reference)
+            for j, y in enumerate(other)
+        ]
+    warnings = list(skip_warnings(len(asked) - len(examples), "questions", TOO_LONG))
+    warnings += [*corpus.notes, *skip_warnings(len(given) - len(distinct), "questions", REPEATED)]
+    warnings += [note for model in (first, second) for note in processing_warnings(model)]
+    if not debiased and len(examples) < 2 * max(first.d_model, second.d_model):
+        warnings.append("Biased CKA is inflated when the examples are as few as this for the width.")
+    models = {"model": first.describe(), "other_model": second.describe()}
+    options: dict[str, Any] = {
+        "data": corpus.describe(),
+        "split": find_split(split),
+        "limit": limit,
+        "seed": seed,
+        "debiased": debiased,
+    }
+    options["along_run"] = along
+    return Similarity(
+        debiased=debiased,
+        along_run=along,
+        settings={**models, **options, **describe_protocol(protocol), "versions": versions()},
+        warnings=caveats(warnings),
+        tables={"main": tabulate(rows)},
+    )

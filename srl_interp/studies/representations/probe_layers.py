@@ -1,0 +1,168 @@
+"""`probe_layers`: where in the model's depth each role can be read."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from srl_interp.data.examples import example_row
+from srl_interp.engine.cache import Cache
+from srl_interp.engine.runner import Runner
+from srl_interp.figures.layers import TWIN
+from srl_interp.methods.tasks.base import role_mask
+from srl_interp.methods.tasks.opening import open_questions, resolve_corpus
+from srl_interp.methods.tasks.spans import QuestionTask
+from srl_interp.methods.transfer import transfer_rows
+from srl_interp.models.loading import load_model
+from srl_interp.models.names import is_folder
+from srl_interp.models.torch_state import plain_torch
+from srl_interp.options.choices import Split
+from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
+from srl_interp.options.protocols import Protocol
+from srl_interp.results.layers import LayerProbes
+from srl_interp.results.measures import Measure
+from srl_interp.results.tables import tabulate
+from srl_interp.studies.setup import Study
+from srl_interp.support.errors import OptionError
+from srl_interp.train.runs import list_checkpoints
+
+
+def _series(model: Any, checkpoints: bool, revisions: Sequence[str] | None, after: Any) -> list[tuple[str, Any, Any]]:
+    """Each model's label, its place along training if it has one, and its source."""
+    if sum((checkpoints, revisions is not None, after is not None)) > 1:
+        raise OptionError("Give only one of checkpoints=, revisions= and after=.")
+    if checkpoints:
+        return [(f"step {step}", step, folder) for step, folder in list_checkpoints(model).items()]
+    if revisions is not None:
+        if not isinstance(model, str) or isinstance(revisions, str) or not revisions or is_folder(model):
+            raise OptionError("revisions= is a list of a hub model's branches, such as ['step1000', 'step143000'].")
+        return [(revision, revision, f"{model}@{revision}") for revision in revisions]
+    return [("model", None, model)] if after is None else [("before", None, model), ("after", None, after)]
+
+
+def _floor_warnings(rows: Sequence[dict[str, Any]], floors: Sequence[dict[str, Any]], shown: Measure) -> list[str]:
+    """A warning for all roles together, and one that lists the single roles, if no layer beats the highest floor."""
+    highest = {row["role"]: row[shown.name] for row in sorted(floors, key=lambda row: row[shown.name])}
+    weak = [role for role in highest if not any(row["role"] == role and row["low"] > highest[role] for row in rows)]
+    warnings = []
+    if "all" in weak:
+        warnings.append(f"No layer's readout clearly beats the no-model floor of {highest['all']:.1f} {shown.label}.")
+    if roles := sorted(set(weak) - {"all"}):
+        warnings.append(f"No layer's readout clearly beats the no-model floor for: {', '.join(roles)}.")
+    return warnings
+
+
+@plain_torch()
+def probe_layers(
+    model: ModelSource,
+    *,
+    data: DataSource = "auto",
+    protocol: Preset = "crossed",
+    twin: bool = True,
+    hold_out: str | None = None,
+    checkpoints: bool = False,
+    revisions: Sequence[str] | None = None,
+    after: Any = None,
+    split: Split = "dev",
+    score_on: DataSource = None,
+    limit: int | None = None,
+    seed: int = 42,
+    cache: CacheOption = True,
+    device: str | None = None,
+    dtype: str | None = None,
+) -> LayerProbes:
+    """Fit and score a readout at every layer, from one pass over each question.
+
+    Args:
+        model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
+        data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
+        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        twin: Also probe an untrained model of the same architecture.
+        hold_out: A column, such as construction. The table "transfer" then has each of its values scored by a readout
+            that was fitted without it.
+        checkpoints: `model` is a training run's folder: probe each of its checkpoints.
+        revisions: `model` is a hub id: probe each of these branches.
+        after: A second model to set beside the first, such as the same one after `frozen` training.
+        split: The scored split. Keep the test split for confirming a finding.
+        score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        limit: Sample about this many examples for each job, such as fitting or scoring.
+        seed: Fixes everything that is drawn at random.
+        cache: Whether to use the cache of probes and scores. A folder holds it there.
+        device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
+        dtype: float32 by default; or bfloat16, float16 or float64.
+
+    Returns:
+        A `LayerProbes`, with a row for each model, layer and role.
+
+    Examples:
+        >>> list(si.probe_layers("pythia-70m", data="minimal-pairs", limit=40).to_frame()["model"].unique())
+        ['model', 'untrained twin']
+    """
+    protocol = Protocol.named(protocol)
+    corpus = resolve_corpus(data, protocol)
+    scored_on = None if score_on is None else resolve_corpus(score_on, protocol)
+
+    def tasks() -> Iterator[tuple[str, Any, QuestionTask]]:
+        for name, place, source in _series(model, checkpoints, revisions, after):
+            runner = Runner(load_model(source, device=device, dtype=dtype), Cache.open(cache))
+            last = open_questions(runner, protocol, corpus, split=split, score_on=scored_on, limit=limit, seed=seed)
+            yield name, place, last
+        if twin:
+            yield TWIN, None, last.twin()
+
+    rows, examples, transfer, probed = [], [], [], {}
+    for name, place, task in tasks():
+        samples = task.samples
+        items = samples.of_all_roles()
+        if hold_out is not None:
+            transfer += [{"model": name, **row} for row in transfer_rows(task, hold_out)]
+        readouts = task.fitter.fit(range(task.model.n_layers + 1))
+        scores, bootstrap = task.fitter.score_layers(items, readouts), task.bootstrap(items)
+        shown, judged = task.kind.shown, task.kind.judged
+        for role in ("all", *samples.roles):
+            among = role_mask(items, role)
+            for layer, scored in scores.items():
+                values = scored[shown.name].mean(0)
+                low, high = task.kind.shown.within(bootstrap.interval(values, among))
+                row = {"model": name, "checkpoint": place, "layer": layer, "role": role, "n": among.sum()}
+                row |= {shown.name: values[among].mean(), "low": low, "high": high}
+                rows.append(row | {judged.name: scored[judged.name][:, among].mean()})
+        for index, item in enumerate(items):
+            by_layer = {
+                f"{shown.name}_layer_{layer}": scored[shown.name][:, index].mean() for layer, scored in scores.items()
+            }
+            examples.append(example_row(item.example, {"model": name, **by_layer}))
+        if name != TWIN:
+            main, probed[name] = task, task.runner.identity
+    floors = readouts[0].floors(samples.train, items)
+    floor_rows = [
+        {"role": role, "floor": name, shown.name: values[role_mask(items, role)].mean()}
+        for role in ("all", *samples.roles)
+        for name, values in floors.items()
+    ]
+    best = max(
+        (row for row in rows if row["role"] == "all" and row["model"] == list(probed)[-1]), key=lambda r: r[shown.name]
+    )
+    warnings = _floor_warnings([row for row in rows if row["model"] == best["model"]], floor_rows, shown)
+    if alone := list(dict.fromkeys(str(row["held_out"]) for row in transfer if row["unseen_voice"])):
+        warnings.append(
+            f"Holding out {', '.join(alone)} removes a whole voice from the fit. A readout that has seen one voice "
+            "says nothing of the other, so a failure there is no evidence about the model."
+        )
+    options: dict[str, Any] = {
+        "twin": twin,
+        "hold_out": hold_out,
+        "checkpoints": checkpoints,
+        "revisions": revisions,
+        "models": probed,
+    }
+    return LayerProbes(
+        best_layer=best["layer"],
+        best_f1=best[shown.name],
+        depth=best["layer"] / main.model.n_layers,
+        tables={
+            "main": tabulate(rows),
+            "floors": tabulate(floor_rows) or dict.fromkeys(("role", "floor", shown.name), ()),
+            "examples": tabulate(examples),
+            **({"transfer": tabulate(transfer)} if transfer else {}),
+        },
+        **Study(main, main).conclude(warnings, **options),
+    )

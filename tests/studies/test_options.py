@@ -1,0 +1,120 @@
+"""An option changes the study or is refused, beside each kind of data and of target."""
+
+import inspect
+import random
+from functools import cache
+
+import pytest
+
+import srl_interp as si
+from tests import tiny
+
+NOUNS = ["doctor", "nurse", "teacher", "pilot", "lawyer", "farmer", "artist"]
+DATA = {
+    "questions": {"data": "minimal-pairs", "protocol": {"name": "standard", "others": 10, "controls": 2}, "limit": 12},
+    "pairs": {"data": "role-reversals", "protocol": {"name": "crossed", "others": 0, "controls": 2}, "limit": 10},
+}
+VALUES = {
+    "role": "Theme",
+    "roles": ["Theme"],
+    "method": "zero",
+    "select": "contrast",
+    "neurons": {0: [7]},
+    "heads": {0: [2]},
+    "erase_at": 1,
+    "count": 1,
+    "counts": [3],
+    "fractions": [0.4],
+    "layer": 3,
+    "positions": "all",
+    "controls": 3,
+    "split": "test",
+    "score_on": "number-agreement",
+    "by": "voice",
+    "folds": 2,
+    "refit": True,
+    "lm_loss": True,
+    "training": {"epochs": 1},
+    "limit": 25,
+    "seed": 7,
+    "unit": "head",
+    "rank": 2,
+}
+ALWAYS = {"model", "data", "protocol", "target", "cache", "tokenizer", "retrain", "train_embeddings"}
+"""What the cases themselves vary, what changes no figure by design, and what tests/train covers."""
+VERBS = (si.ablate, si.dose_curve, si.ablation_matrix, si.circuit, si.patch)
+
+
+@cache
+def model():
+    return tiny.load("gpt2")
+
+
+@cache
+def targets(verb):
+    if verb in (si.circuit, si.patch):
+        return {"whole": {}}
+    saved = si.ablate(model(), **DATA["questions"], neurons={0: [1, 2, 3, 4]}).target
+    named = {name: {"target": name} for name in ("neurons", "heads", "subspace")}
+    return named | {"features": {"target": si.Features(tiny.Dictionary(), block=0)}, "saved": {"target": saved}}
+
+
+def outcome(verb, data, target, **options):
+    """All that the study measured, or None if it was refused."""
+    try:
+        content = verb(model(), **DATA[data] | targets(verb)[target] | options).to_dict()
+    except si.SrlInterpError:
+        return None
+    return {key: value for key, value in content.items() if key not in ("settings", "warnings")}
+
+
+default = cache(outcome)
+
+
+@pytest.fixture(autouse=True)
+def _shared_cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("SRL_INTERP_CACHE", str(tmp_path_factory.getbasetemp() / "options"))
+    monkeypatch.setattr("srl_interp.targets.subspaces.recovery_rows", lambda *_: [])
+
+
+@pytest.mark.parametrize("data", DATA)
+@pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb.__name__)
+def test_an_option_changes_the_study_or_is_refused(verb, data):
+    """The options that name a target meet every kind, and each of the others a kind that is drawn."""
+    kinds = list(targets(verb))
+    for option in inspect.signature(verb).parameters.keys() - ALWAYS:
+        every = verb is si.ablate and option in ("method", "select", "neurons", "heads", "erase_at", "count")
+        for kind in kinds if every else [random.Random(f"{verb.__name__} {data} {option}").choice(kinds)]:
+            value = "attribution" if (option, data, kind) == ("select", "questions", "features") else VALUES[option]
+            changed = outcome(verb, data, kind, **{option: value})
+            assert changed is None or changed != default(verb, data, kind), (option, kind)
+
+
+@pytest.mark.parametrize(
+    ("options", "dropped"),
+    [
+        ({"neurons": {0: [1]}, "count": 3}, "count"),
+        ({"neurons": {0: [1]}, "select": "pca"}, "select"),
+        ({"target": "subspace", "method": "zero"}, "method"),
+        ({"folds": 2, "split": "test"}, "split"),
+        ({"data": "role-reversals", "layer": 1}, "layer"),
+    ],
+)
+def test_the_refusal_names_the_option(gpt2, options, dropped):
+    with pytest.raises(si.SrlInterpError, match=f"{dropped}= does not apply"):
+        si.ablate(gpt2, **{"data": "minimal-pairs"} | options)
+
+
+def test_a_stimulus_files_own_splits_are_kept(gpt2):
+    table = [
+        {"good": f"The {a} saw the {b}.", "bad": f"The {a} see the {b}.", "split": "dev" if a == "nurse" else "train"}
+        for a in NOUNS
+        for b in NOUNS
+    ]
+    scored = si.ablate(gpt2, data=table, count=2, protocol={"name": "crossed", "others": 0, "controls": 2}).examples()
+    assert list(scored["split"]) == ["dev"] * len(NOUNS)
+
+
+def test_find_neurons_has_no_scored_split(gpt2):
+    with pytest.raises(si.SrlInterpError, match="split= does not apply"):
+        si.find_neurons(gpt2, data="minimal-pairs", split="test")
