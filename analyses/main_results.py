@@ -12,8 +12,9 @@ import srl_interp as si
 # The paper does not score the other roles, and leaving them out saves a third of the time.
 PAPER, STANDARD = si.Protocol.named("paper", others=0), si.Protocol(controls=5)
 WHOLE = {"paper": PAPER, "standard": STANDARD}
-SHORT = {"paper": si.Protocol.named(PAPER, controls=1), "standard": si.Protocol(others=100, controls=5)}
+SHORT = {"paper": PAPER, "standard": si.Protocol(others=100, controls=5)}
 MODELS = {"pythia-70m": (WHOLE, None), "gpt2": (WHOLE, None), "pythia-160m": (SHORT, 600), "pythia-410m": (SHORT, 300)}
+MODELS["gpt2-medium"] = ({"paper": PAPER}, 300)
 EMBEDDINGS = {
     "protocol": si.Protocol.named(PAPER, seeds=2, controls=2),
     "training": {"epochs": 2, "out": "runs/pythia-70m"},
@@ -32,6 +33,7 @@ RUNS |= {
     "pythia-70m.paper.circuit": partial(si.circuit, protocol=PAPER),
     "pythia-70m.standard.circuit": partial(si.circuit, protocol=STANDARD, limit=1000),
     "gpt2.paper.circuit": partial(si.circuit, protocol=PAPER),
+    "gpt2-medium.paper.circuit": partial(si.circuit, protocol=PAPER, limit=100),
     "gpt2.standard.circuit": partial(si.circuit, protocol=si.Protocol(others=0), limit=500),
     "pythia-70m.paper.neurons": partial(si.find_neurons, protocol=PAPER, points=300),
     "pythia-70m.standard.neurons": partial(si.find_neurons, protocol=STANDARD, limit=2000, points=300),

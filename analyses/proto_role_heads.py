@@ -1,7 +1,11 @@
-"""Train the frozen heads that ship with the package, and put them in place with their test figures."""
+"""Train the frozen heads that ship with the package, and put them in place with their test figures.
+
+Give models' names to make only those.
+"""
 
 import json
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +16,11 @@ import srl_interp as si
 BUNDLED = Path(__file__).parents[1] / "srl_interp" / "readouts" / "bundled"
 ON_RECORD = ["set", "property", "n", "accuracy", "majority", "kappa", "human_kappa"]
 
-reliability = {}
-for name in ("gpt2", "roberta-base"):
+for name in sys.argv[1:] or ("gpt2", "roberta-base", "gpt2-medium", "roberta-large"):
     run = stored(f"{name}.proto-head", partial(si.run_recipe, f"training/proto-head-{name}.toml"))
     show(f"{name}.proto-head", run)
-    reliability[name] = run.to_frame("properties")[ON_RECORD].round(3).to_dict("records")
     if run.model.exists():
-        BUNDLED.mkdir(exist_ok=True)
         shutil.copy(run.model / "proto-role-head.safetensors", BUNDLED / f"{name}.safetensors")
-(BUNDLED / "reliability.json").write_text(json.dumps(reliability), "utf-8")
+    reliability = json.loads((BUNDLED / "reliability.json").read_text("utf-8"))
+    reliability[name] = run.to_frame("properties")[ON_RECORD].round(3).to_dict("records")
+    (BUNDLED / "reliability.json").write_text(json.dumps(reliability), "utf-8")
