@@ -5,7 +5,7 @@ The data is QA-SRL if it can be reached, and otherwise the bundled minimal-pairs
 
 import srl_interp as si
 
-result = si.ablate("pythia-70m", role="Agent", data="auto", limit=400)
+result = si.ablate("pythia-70m", role="Agent")
 print(result)
 result.save("out/quickstart/result.json")
 print("\nThe figure is in", result.export("out/quickstart/figure.html"))

@@ -13,7 +13,6 @@ from .models.model import Model as Model
 from .options.protocols import Protocol as Protocol
 from .results.ablation import Ablation as Ablation
 from .results.ablation import Effect as Effect
-from .results.ablation import Verdict as Verdict
 from .results.base import Result as Result
 from .results.decomposition import Decomposition as Decomposition
 from .results.decomposition import Explanation as Explanation
@@ -37,6 +36,7 @@ from .results.sweep import Sweep as Sweep
 from .results.tagging import Tagging as Tagging
 from .results.training import Emergence as Emergence
 from .results.training import Training as Training
+from .results.verdict import Verdict as Verdict
 from .stats.similarity import linear_cka as linear_cka
 from .stats.verdicts import Finding as Finding
 from .studies.activations import Activations as Activations

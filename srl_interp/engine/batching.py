@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -57,6 +57,17 @@ class Batch:
         if name not in self._placed:
             self._placed[name] = torch.from_numpy(compute()).to(self.tokens.device)
         return self._placed[name]
+
+    @cached_property
+    def distinct(self) -> "tuple[Batch, Callable[[Tensor], Tensor]]":
+        """The rows that need a pass of their own, and what turns a tensor over those into one over all rows."""
+        firsts: dict[object, int] = {}
+        owners = [firsts.setdefault(item.run_key, row) for row, item in enumerate(self.items)]
+        if len(firsts) == len(owners):
+            return replace(self), lambda same: same  # a copy, since a cycle would keep its tensors alive
+        kept, places = np.unique(owners, return_inverse=True)
+        rows, spread = (torch.from_numpy(array).to(self.tokens.device) for array in (kept, places))
+        return Batch([self.items[row] for row in kept], self.tokens[rows], self.mask[rows]), lambda value: value[spread]
 
     def _between(self, bounds: Sequence[tuple[int, int]]) -> HostMask:
         limits, position = np.array(bounds), np.arange(self.tokens.shape[1])

@@ -23,6 +23,11 @@ class Edit(ABC):
     def hooks(self, model: Model, batch: Batch) -> list[Hook]:
         """TransformerLens hook functions that make the edit in this batch."""
 
+    @property
+    def ignores_questions(self) -> bool:
+        """Whether inputs with the same tokens get the same edit, so that one pass serves them all."""
+        return False
+
     def key(self) -> Any:
         """JSON that differs whenever the edit does. With None, its scores are never cached."""
         return None

@@ -1,4 +1,4 @@
-"""Questions as tokens: question, separator, sentence, with the gold span in token positions."""
+"""Questions as tokens: perhaps the question, then a separator and the sentence, with the gold span's tokens."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from srl_interp.data.examples import Example, Span, example_row
+from srl_interp.data.questions.crossing import find_rivals
 from srl_interp.models.tokenizers import Tokenizer
+from srl_interp.support.errors import DataError
 from srl_interp.support.hashing import digest
 
 TOO_LONG = "longer than the model's context"
@@ -73,6 +75,11 @@ class Input:
         """The predicate's first and last token in the sentence, if it is known."""
         return None
 
+    @property
+    def run_key(self) -> tuple[object, ...]:
+        """The same for inputs that one pass serves, such as a sentence under each of its questions."""
+        return self.ids.tobytes(), self.start, self.predicts and frozenset(self.predicts[0].tolist())
+
     def characters(self, first: int, last: int) -> Span:
         """The characters of the sentence that these tokens cover."""
         return int(self.offsets[first, 0]), int(self.offsets[last, 1])
@@ -84,9 +91,10 @@ class Input:
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Encoded(Input):
-    """A question about a sentence, as the model reads it."""
+    """A question about a sentence, as the model reads it. `rival` has the tokens of the other participant."""
 
     example: Example
+    rival: tuple[int, int] | None = None
 
     @property
     def role(self) -> str:
@@ -97,17 +105,25 @@ class Encoded(Input):
         return cover(self.offsets, span) if (span := self.example.verb_span) else None
 
     def labels(self) -> tuple[object, ...]:
-        return self.example.id, self.example.answers, self.role, self.item, self.example.implied_predicate
+        return self.example.id, self.example.answers, self.role, self.item, self.example.implied_predicate, self.rival
 
     def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
         """Its row in a result's table of examples."""
         return example_row(self.example, measures)
 
 
-def encode(model: Reader, examples: Sequence[Example]) -> tuple[list[Encoded], list[str]]:
-    """The examples that fit the model, and a reason for each that does not. Nothing is truncated."""
-    tokenizer, items, skipped = model.tokenizer, [], []
-    closing = tokenizer.frame(model.causal)[1]
+def encode(model: Reader, examples: Sequence[Example], question: bool = True) -> tuple[list[Encoded], list[str]]:
+    """The examples that fit the model, and a reason for each that does not. Nothing is truncated.
+
+    Without the `question`, a decoder's input still opens with a special token, which takes the attention sink.
+    """
+    tokenizer, items, skipped, rivals = model.tokenizer, [], [], find_rivals(examples)
+    opening, closing = tokenizer.frame(model.causal)
+    if question and not all(example.question for example in examples):
+        raise DataError(
+            "This study puts each question before its sentence, and the data has none. Add a column question, or "
+            "use the crossed protocol with a column predicate."
+        )
     for begin in range(0, len(examples), _CHUNK):
         chunk = examples[begin : begin + _CHUNK]
         texts = list(dict.fromkeys(example.sentence for example in chunk))
@@ -115,8 +131,8 @@ def encode(model: Reader, examples: Sequence[Example]) -> tuple[list[Encoded], l
             text: (ids, np.array(offsets, dtype=np.int32).reshape(-1, 2))
             for text, (ids, offsets) in zip(texts, tokenizer.encode(texts), strict=True)
         }
-        for example, question in zip(chunk, tokenizer.encode_ids([e.question for e in chunk]), strict=True):
-            prefix = tokenizer.pair_prefix(question, model.causal)
+        for example, asked in zip(chunk, tokenizer.encode_ids([e.question * question for e in chunk]), strict=True):
+            prefix = tokenizer.pair_prefix(asked, model.causal) if question else opening or [tokenizer.separator]
             ids, offsets = sentences[example.sentence]
             if len(prefix) + len(ids) + len(closing) > model.context:
                 skipped.append(TOO_LONG)
@@ -125,6 +141,7 @@ def encode(model: Reader, examples: Sequence[Example]) -> tuple[list[Encoded], l
             else:
                 tokens = np.array(prefix + ids + closing, np.int32)
                 about: dict[str, Any] = {"example": example, "sentence": example.sentence, "item": example.item}
+                about["rival"] = cover(offsets, span) if (span := rivals.get(id(example))) else None
                 items.append(Encoded(ids=tokens, start=len(prefix), offsets=offsets, gold=gold, **about))
     return items, skipped
 

@@ -20,6 +20,7 @@ from .fused_passes import FusedPass, fused_parts
 T = TypeVar("T")
 Watch = tuple[str, Sequence[int], dict[int, Tensor]]
 """A site, some blocks, and the store that gets their activations."""
+_MOST_ALIKE = 16
 
 
 def _require_finite(model: Model, sums: Mapping[int, Tensor]) -> None:
@@ -51,24 +52,33 @@ def map_batches(
 ) -> Iterator[tuple[list[int], T]]:
     """Run `work` on batches, without gradients, and yield its values with the batches' row numbers.
 
-    The states that the batches watched are checked after the first batch and after the last.
+    Inputs with the same tokens share a batch, and count once toward its size. The states that the batches watched
+    are checked after the first batch and after the last.
     """
     sums: dict[int, Tensor] = {}
 
+    alike = defaultdict(list)
+    for row, item in enumerate(items):
+        alike[item.run_key].append(row)
+    groups = [rows[low : low + _MOST_ALIKE] for rows in alike.values() for low in range(0, len(rows), _MOST_ALIKE)]
+
+    def rows_of(numbers: list[int]) -> list[int]:
+        return [row for number in numbers for row in groups[number]]
+
     @torch.no_grad()
-    def run(rows: list[int]) -> T:
-        batch = Batch.of([items[row] for row in rows], model.tokenizer.padding, model.device)
+    def run(numbers: list[int]) -> T:
+        batch = Batch.of([items[row] for row in rows_of(numbers)], model.tokenizer.padding, model.device)
         value = work(batch)
         sums.update({layer: 0 * total + sums.get(layer, 0) for layer, total in batch.sums.items()})
         return value
 
-    apart = rotation_switch(model.backend.config)
-    rows = items if apart else _batching_lengths(items)
-    batches = map_rows(rows, run, model.device, label, weight=weight, budget=model_budget(model), apart=apart)
-    for number, done in enumerate(batches):
-        if not number:
+    apart, firsts = rotation_switch(model.backend.config), [items[rows[0]] for rows in groups]
+    lengths = firsts if apart else _batching_lengths(firsts)
+    batches = map_rows(lengths, run, model.device, label, weight=weight, budget=model_budget(model), apart=apart)
+    for count, (numbers, value) in enumerate(batches):
+        if not count:
             _require_finite(model, sums)
-        yield done
+        yield rows_of(numbers), value
     _require_finite(model, sums)
 
 
@@ -85,7 +95,12 @@ def read_layers(
 
     Only at the positions that `reads` names are they sure to mean something.
     """
-    top = max(layers)
+    top, (distinct, spread) = max(layers), batch.distinct
+    if not hooks and len(distinct.items) < len(batch.items):
+        states = read_layers(model, distinct, layers, watch=watch, reads=reads)
+        for _, blocks, store in watch:
+            store.update({block: spread(store[block]) for block in blocks})
+        return {layer: spread(batch.watched(state, layer)) for layer, state in states.items()}
     if not hooks and (parts := fused_parts(model)):
         stores = defaultdict(list)
         for site, blocks, store in watch:
@@ -97,7 +112,7 @@ def read_layers(
         before: dict[int, Tensor] = {}
         below = ("residual", [layer - 1 for layer in layers if 0 < layer < top], after)
         watch = [*watch, below, ("input", [0] if top and 0 in layers else [], before)]
-        readers = [hook for own in watch for hook in collect(model, *own)]
+        readers = [hook for watched in watch for hook in collect(model, *watched)]
         last = model.run(batch.tokens, batch.mask, hooks=[*hooks, *readers], layer=top)
         states = {**before, **{block + 1: state for block, state in after.items()}, top: last}
     return {layer: batch.watched(states[layer], layer) for layer in layers}
@@ -108,11 +123,19 @@ def run_edits(
 ) -> Iterator[States]:
     """The state at `layer` under each edit, at the positions that `reads` names. None is the unedited model."""
     simple = [edit for edit in edits if edit is None or (isinstance(edit, TokenEdit) and max(edit.blocks) < layer)]
+    run, spread = shared_rows(batch, edits)
     if layer and len(simple) == len(edits) and (parts := fused_parts(model)):
-        states = FusedPass(model, parts, batch, layer, reads, [edit for edit in simple if edit]).edited(simple)
+        states = FusedPass(model, parts, run, layer, reads, [edit for edit in simple if edit]).edited(simple)
     else:
-        states = _resume_each(model, batch, layer, edits)
-    return (batch.watched(state, layer) for state in states)
+        states = _resume_each(model, run, layer, edits)
+    return (spread(batch.watched(state, layer)) for state in states)
+
+
+def shared_rows(batch: Batch, edits: Sequence[Edit | None]) -> tuple[Batch, Callable[[Tensor], Tensor]]:
+    """`batch.distinct`, or all the rows if an edit tells a sentence's questions apart."""
+    return (
+        batch.distinct if all(edit is None or edit.ignores_questions for edit in edits) else (batch, lambda same: same)
+    )
 
 
 def _resume_each(model: Model, batch: Batch, layer: int, edits: Sequence[Edit | None]) -> Iterator[States]:

@@ -15,14 +15,16 @@ from .style import GREY, error_bars, finish, role_colour
 
 @dataclass(frozen=True)
 class Captions:
-    """What a figure calls things. `changes` has an axis title for each prefix of the effects' columns."""
+    """What a figure calls things. `level`, `change` and `beyond` are the titles of axes."""
 
     role: str
     noun: str
     level: str
-    changes: Mapping[str, str]
+    change: str
     beyond: str
-    others: str
+
+
+_LEGEND = {"orientation": "h", "y": 0, "yref": "container", "yanchor": "bottom", "x": 0.5, "xanchor": "center"}
 
 
 def _add_beyond(figure: go.Figure, rows: pd.DataFrame, names: list[str], colours: list[str], **cell: int) -> None:
@@ -41,20 +43,52 @@ def _add_beyond(figure: go.Figure, rows: pd.DataFrame, names: list[str], colours
     figure.update_yaxes(rangemode="tozero", zerolinecolor=GREY, zerolinewidth=1, **cell)
 
 
-def _add_cells(figure: go.Figure, cells: pd.DataFrame, captions: Captions) -> None:
+def draw_cells(cells: pd.DataFrame, captions: Captions, title: str, source: str) -> go.Figure:
+    """In each cell of role × function, the intact score beside its baselines, and the effect beyond the controls'."""
     names = [f"{label(row.role, 12)}<br>{row.function}" for row in cells.itertuples()]
-    colours, axis = [role_colour(role) for role in cells["role"]], label(f"Role and function, in {cells['corpus'][0]}")
-    figure.add_bar(
-        x=names, y=cells["baseline"], marker_color=colours, showlegend=False, yhoverformat=".1f", row=2, col=1
-    )
+    colours, figure = [role_colour(role) for role in cells["role"]], make_subplots(1, 2, horizontal_spacing=0.12)
+    figure.add_bar(x=names, y=cells["baseline"], marker_color=colours, showlegend=False, yhoverformat=".1f")
     for column, name, symbol in (("twin", "untrained model", "x"), ("floor", "no-model floor", "line-ew-open")):
         if cells[column].notna().all():
             marker = {"color": "#222", "symbol": symbol, "size": 9 if column == "twin" else 26}
-            figure.add_scatter(x=names, y=cells[column], mode="markers", marker=marker, name=name, row=2, col=1)
-    _add_beyond(figure, cells, names, colours, row=2, col=2)
-    figure.update_xaxes(title=axis, tickangle=0, row=2)
-    figure.update_yaxes(title=label(captions.level), row=2, col=1)
-    figure.update_yaxes(title=captions.beyond, row=2, col=2)
+            figure.add_scatter(x=names, y=cells[column], mode="markers", marker=marker, name=name)
+    _add_beyond(figure, cells, names, colours, row=1, col=2)
+    figure.update_xaxes(title=label(f"Role and function, in {cells['corpus'][0]}"), tickangle=0)
+    figure.update_yaxes(title=label(captions.level), col=1)
+    figure.update_yaxes(title=captions.beyond, col=2)
+    return finish(figure, title, source, legend=_LEGEND)
+
+
+def draw_margins(rows: pd.DataFrame, captions: Captions, title: str, source: str) -> go.Figure:
+    """The change in the margin in each function, and in the unrelated contrast, each as a share of what it was."""
+    scale, figure = 100 / rows["baseline"].where(rows["baseline"] > 0), make_subplots()
+    shares = rows[["beyond", "beyond_low", "beyond_high"]].astype(float).mul(scale, axis=0)
+    _add_beyond(
+        figure, shares, [label(name, 14) for name in rows["contrast"]], [role_colour(captions.role)] * 2 + [GREY]
+    )
+    figure.update_xaxes(title="Contrast")
+    figure.update_yaxes(title="Change beyond random sets (%)")
+    return finish(figure, title, source)
+
+
+def draw_baselines(
+    baselines: Mapping[str, float], intact: float, ablated: float, captions: Captions, title: str, source: str
+) -> go.Figure:
+    """The score with and without the target, beside those that need no trained model."""
+    figure, widths = make_subplots(), [*baselines.values(), intact, ablated]
+    figure.add_bar(
+        y=[*(label(name) for name in baselines), "intact", "ablated"],
+        x=widths,
+        orientation="h",
+        text=[f"{width:.1f}" for width in widths],
+        textposition="outside",
+        cliponaxis=False,
+        marker={"color": ["#C8C8C8"] * len(baselines) + [role_colour(captions.role)] * 2},
+        hovertemplate="%{x:.1f}<extra></extra>",
+    )
+    figure.update_xaxes(title=label(f"{captions.role}: {captions.level}"))
+    figure.update_yaxes(title="Scored by", autorange="reversed")
+    return finish(figure, title, source)
 
 
 def draw_groups(rows: pd.DataFrame, column: str, captions: Captions, title: str, source: str) -> go.Figure:
@@ -67,70 +101,27 @@ def draw_groups(rows: pd.DataFrame, column: str, captions: Captions, title: str,
 
 
 def draw_ablation(
-    groups: pd.DataFrame,
-    controls: pd.DataFrame,
-    cells: pd.DataFrame | None,
-    floors: Mapping[str, float],
-    captions: Captions,
-    title: str,
-    source: str,
+    groups: pd.DataFrame, controls: pd.DataFrame, captions: Captions, title: str, source: str
 ) -> go.Figure:
-    """The readout beside its baselines, and the effect beside the random sets'. Below, both for each of the cells."""
-    specs: list[Any] = [[{}, {}, {}], *([] if cells is None else [[{}, {"colspan": 2}, None]])]
-    widths, role = [0.44, 0.28, 0.28], captions.role
-    figure = make_subplots(
-        len(specs), 3, specs=specs, horizontal_spacing=0.09, vertical_spacing=0.2, column_widths=widths
+    """What the removal costs the role and the others, beside what each random set does."""
+    shown = groups[groups["group"].isin(controls["group"])] if len(controls) else groups[:1]
+    figure, places = make_subplots(), {name: index for index, name in enumerate(shown["group"])}
+    figure.add_scatter(
+        x=[place - 0.1 for place in places.values()],
+        y=shown["log_prob_delta"],
+        error_y=error_bars(shown, "log_prob_delta", "log_prob_low", "log_prob_high"),
+        marker={"color": role_colour(captions.role), "size": 12},
+        name=label(f"the {captions.role} {captions.noun}"),
     )
-    colour, own = role_colour(role), groups.iloc[0]
-    heights = [*floors.values(), own["baseline"], own["ablated"]]
-    figure.add_bar(
-        x=[*(label(name, 9) for name in floors), "intact", "ablated"],
-        y=heights,
-        text=[f"{height:.1f}" for height in heights],
-        textposition="outside",
-        cliponaxis=False,
-        marker={"color": ["#C8C8C8"] * len(floors) + [colour] * 2, "opacity": [1] * (len(floors) + 1) + [0.55]},
-        hovertemplate="%{y:.1f}<extra></extra>",
-        showlegend=False,
-    )
-    figure.update_yaxes(title=label(f"{role}: {captions.level}"), row=1, col=1)
-    figure.update_xaxes(title="Readout", tickangle=0, tickfont={"size": 10}, row=1, col=1)
-    shown = groups[groups["group"].isin([role, captions.others])]
-    places = {name: index for index, name in enumerate(shown["group"])}
-    for column, (prefix, axis) in enumerate(captions.changes.items(), 2):
-        cell = {"row": 1, "col": column, "showlegend": column == 2, "mode": "markers", "yhoverformat": ".3~f"}
+    if len(controls):
         figure.add_scatter(
-            x=[places[name] - 0.12 for name in shown["group"]],
-            y=shown[f"{prefix}delta"],
-            error_y=error_bars(shown, f"{prefix}delta", f"{prefix}low", f"{prefix}high"),
-            marker={"color": colour, "size": 11},
-            name=label(f"{role} {captions.noun}, with interval"),
-            hoverinfo="y",
-            **cell,
+            x=[places[name] + 0.1 for name in controls["group"]],
+            y=controls["log_prob_delta"],
+            marker={"color": GREY, "size": 7, "symbol": "circle-open"},
+            name="a random set",
         )
-        if len(controls):
-            figure.add_scatter(
-                x=[places[name] + 0.12 for name in controls["group"]],
-                y=controls[f"{prefix}delta"],
-                marker={"color": GREY, "size": 7, "symbol": "circle-open"},
-                name="a matched random set",
-                hoverinfo="y",
-                **cell,
-            )
-        figure.update_yaxes(
-            title=label(axis, 28), rangemode="tozero", zerolinecolor=GREY, zerolinewidth=1, row=1, col=column
-        )
-        figure.update_xaxes(
-            title="Questions scored",
-            tickvals=list(places.values()),
-            ticktext=[label(name) for name in places],
-            range=[-0.5, len(places) - 0.5],
-            showgrid=False,
-            zeroline=False,
-            row=1,
-            col=column,
-        )
-    if cells is not None:
-        _add_cells(figure, cells, captions)
-    legend = {"orientation": "h", "y": 0, "yref": "container", "yanchor": "bottom", "x": 0.5, "xanchor": "center"}
-    return finish(figure, title, source, height=520 if cells is None else 800, legend=legend)
+    figure.update_traces(mode="markers", hoverinfo="y", yhoverformat=".3~f")
+    figure.update_yaxes(title=label(captions.change, 28), rangemode="tozero", zerolinecolor=GREY, zerolinewidth=1)
+    ticks: dict[str, Any] = {"tickvals": list(places.values()), "ticktext": [label(name, 18) for name in places]}
+    figure.update_xaxes(title="Scored on", range=[-0.5, len(places) - 0.5], showgrid=False, zeroline=False, **ticks)
+    return finish(figure, title, source, showlegend=True, legend=_LEGEND).update_layout(margin_b=95)

@@ -24,6 +24,7 @@ def ablate_site(
     replacement: Replacement = 0.0,
     where: Mask | None = None,
     in_place: bool = False,
+    strength: float = 1.0,
 ) -> list[Hook]:
     """Overwrite some coordinates of a site, or all of them. With another run's activations this is patching.
 
@@ -35,6 +36,7 @@ def ablate_site(
         replacement: A number, or a tensor that broadcasts to [batch, position, chosen coordinates].
         where: The positions to edit. By default, all.
         in_place: Spare the copy. Only without gradients, and where no earlier hook keeps the activation.
+        strength: How far to move toward the replacement. Above 1 it is overshot.
 
     Returns:
         Hooks, as a list of `(name, function)`.
@@ -54,6 +56,8 @@ def ablate_site(
             raise OptionError(f"The site {site!r} of block {block} has coordinates 0 to {flat.shape[-1] - 1} only.")
         columns = slice(None) if indices is None else list(indices)
         new = torch.as_tensor(replacement, dtype=value.dtype, device=value.device)
+        if strength != 1:
+            new = flat[..., columns] + strength * (new - flat[..., columns])
         if where is not None:
             new = torch.where(where.to(value.device, torch.bool)[..., None], new, flat[..., columns])
         edited = flat if in_place else flat.clone()

@@ -6,10 +6,14 @@ from typing import Any, Literal, get_args, get_origin
 
 from srl_interp.support.errors import OptionError, check_choice, check_count
 
-from .choices import Fit, Layer, Match, Method, Metric, Pooling, Positions, PresetName, SelectOn, Uncertainty
+from .choices import Aim, Fit, Layer, Match, Method, Metric, Pooling, Positions, PresetName, SelectOn, Uncertainty
 
 READOUT_NAMES = ["predicate", "per-role", "single", "own"]
 """What `Protocol.readout` may be. Defining a subclass of `Readout` adds its name."""
+
+
+_BEFORE_VERSION_3 = {"question": True, "select_for": "answer"}
+"""What the studies did whose stored settings have every field but these."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,15 +28,20 @@ class Protocol:
             in the verdict. "paper" also sets QA-SRL's labels and CKA's estimator.
         readout: One that knows the predicate, a linear one for each role, a single linear one, or a fine-tuned
             model's own.
+        question: Whether the question is put before the sentence. Without it, each sentence is run once for all its
+            questions. `named` turns it on for a linear readout and for positions="question".
         layer: The layer read: "best" (chosen on training sentences), "final", or a number of blocks.
         fit: How a linear readout is fitted: regularised and to convergence, or by the paper's AdamW schedule.
         metric: F1 in words against the best gold answer, or in subwords against the first.
         pooling: A neuron's activation for a question is its mean over the answer, or over the sequence.
         select_on: The split on which neurons are chosen and AdamW stops early. "scored" is the paper's flaw.
+        select_for: What selection by effect goes by: the margin over the rival role where there is one, or the
+            role's own answer.
         method: What replaces an activation: zero, its training mean, or that of a random training token.
         positions: Where it is replaced. "after-first" spares position 0, an attention sink.
         controls: The number of random sets.
-        match: Whether they match in layer and count alone, or in activation variance too.
+        match: Whether they match in block and "count" alone, or in "variance" too, or are also rescaled to "change"
+            the stream by as much as the target does.
         seeds: The number of readouts fitted by AdamW, with seeds `seed + 1000 k`.
         uncertainty: A 95% bootstrap interval over sentences, or mean ± sd over seeds.
         others: About how many questions of other roles are scored, to judge specificity.
@@ -45,11 +54,13 @@ class Protocol:
 
     name: PresetName = "standard"
     readout: str = "per-role"
+    question: bool = True
     layer: Layer = "best"
     fit: Fit = "converged"
     metric: Metric = "words"
     pooling: Pooling = "answer"
     select_on: SelectOn = "train"
+    select_for: Aim = "answer"
     method: Method = "mean"
     positions: Positions = "after-first"
     controls: int = 20
@@ -72,6 +83,11 @@ class Protocol:
             object.__setattr__(self, "layer", "final" if self.layer == -1 else check_count("layer", self.layer, 0))
         if not isinstance(self.margin, int | float) or not 0 < self.margin < float("inf"):
             raise OptionError(f"margin must be a positive number of nats, not {self.margin!r}.")
+        if not isinstance(self.question, bool):
+            raise OptionError(f"question must be True or False, not {self.question!r:.40}.")
+        if not self.question and (self.positions == "question" or self.readout in ("single", "own")):
+            needy = "positions='question'" if self.positions == "question" else f"readout={self.readout!r}"
+            raise OptionError(f"{needy} needs the question in the input. Set question=True.")
         if self.uncertainty == "seeds" and self.seeds < 2:
             raise OptionError("uncertainty='seeds' needs at least 2 seeds. Raise seeds, or use 'bootstrap'.")
 
@@ -82,6 +98,8 @@ class Protocol:
         The preset may also be the mapping in a result's `settings["protocol"]`.
         """
         if isinstance(preset, Mapping):
+            if preset.keys() == {field.name for field in fields(cls)} - _BEFORE_VERSION_3.keys():
+                preset = {**preset, **_BEFORE_VERSION_3}
             changes = {**preset, **{key: value for key, value in changes.items() if value is not None}}
             preset = changes.pop("name", "standard")
         if not isinstance(preset, Protocol):
@@ -89,7 +107,12 @@ class Protocol:
             preset = PRESETS[preset]
         for option in changes:
             check_choice("protocol option", option, [field.name for field in fields(cls)])
-        return replace(preset, **{option: value for option, value in changes.items() if value is not None})
+        changes = {option: value for option, value in changes.items() if value is not None}
+        if preset.crossed and (
+            changes.get("readout", "predicate") != "predicate" or changes.get("positions") == "question"
+        ):
+            changes = {"question": True} | changes
+        return replace(preset, **changes)
 
     @property
     def crossed(self) -> bool:
@@ -104,7 +127,7 @@ class Protocol:
 
 
 PRESETS: dict[str, Protocol] = {
-    "crossed": Protocol(name="crossed", readout="predicate"),
+    "crossed": Protocol(name="crossed", readout="predicate", question=False, select_for="margin", match="change"),
     "standard": Protocol(),
     "paper": Protocol(
         name="paper",

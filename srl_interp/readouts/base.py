@@ -58,7 +58,7 @@ class Traits:
         trained: It came with the model. It reads the final layer, and fitting only loads it.
         needs_verb: It must be told the predicate. On a corpus without any, a linear readout takes its place.
         needs_twin: It is so strong that results must also give its score on an untrained model.
-        compact: Its fit is so noisy by design that a large set of states may be stored in bfloat16.
+        compact: Its fit can do with each input's states stored once, and in bfloat16 if they are many.
     """
 
     by_role: bool = False

@@ -15,7 +15,7 @@ from srl_interp.engine.cache import Arrays
 from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.runner import Evidence
 from srl_interp.models.model import States
-from srl_interp.results.measures import F1, LOG_PROB
+from srl_interp.results.measures import F1, LOG_PROB, MARGIN, UNRELATED
 
 from .base import Fitting, Readout, Scores
 from .floors import score_floors
@@ -48,6 +48,29 @@ def span_evidence(log_probs: Float[Tensor, "seed batch position 2"], batch: Batc
     """The gold span's log-probability, and the best span's first and last token, counted within the sentence."""
     first, last = (best_spans(log_probs.detach()) - batch.starts[:, None]).unbind(-1)
     return {"log_prob": gold_log_prob(log_probs, batch), "first": first, "last": last}
+
+
+def margin_evidence(log_probs: Float[Tensor, "seed batch position 2"], batch: Batch) -> Evidence:
+    """Two contrasts for the questions that have a rival phrase. Both are zero for the others.
+
+    The "margin" is the gold span's log-probability less the rival's. The "unrelated" one is the mean of those two less
+    that of the sentence's other tokens: finding a participant at all, whichever role it has.
+    """
+
+    def weights() -> np.ndarray:
+        found = np.zeros((2, *batch.tokens.shape, 2), np.float32)
+        for row, item in enumerate(batch.items):
+            if rival := getattr(item, "rival", None):
+                margin, unrelated = found[:, row, item.start : item.start + item.size]
+                for edge, (right, wrong) in enumerate(zip(item.gold, rival, strict=True)):
+                    np.add.at(margin[:, edge], [right, wrong], [1, -1])
+                    unrelated[:, edge] = -1 / max(1, item.size - 2)
+                    unrelated[[right, wrong], edge] = 0.5
+        return found
+
+    finite = log_probs.masked_fill(~batch.sentence[..., None], 0)
+    margin, unrelated = (batch.placed("margins", weights)[:, None] * finite).sum((-2, -1))
+    return {MARGIN.name: margin, UNRELATED: unrelated}
 
 
 def span_scores(evidence: Arrays, items: Sequence[Encoded], metric: str) -> Scores:
@@ -108,7 +131,8 @@ class SpanReadout(Readout):
         return [*super().key(), self.roles]
 
     def evidence(self, states: States, batch: Batch) -> Evidence:
-        return span_evidence(self.log_probs(states, batch), batch)
+        log_probs = self.log_probs(states, batch)
+        return {**span_evidence(log_probs, batch), **margin_evidence(log_probs, batch)}
 
     def score(self, evidence: Arrays, items: Sequence[Encoded]) -> Scores:
         return span_scores(evidence, items, self.metric)

@@ -14,10 +14,16 @@ from srl_interp.engine.encoding import Encoded
 
 @dataclass(frozen=True)
 class SentenceStates:
-    """The states of the questions' sentence tokens, end to end with no padding."""
+    """The states of the questions' sentence tokens, end to end with no padding.
+
+    Attributes:
+        starts: If questions with the same input share their rows, each one's first. `places`, `gold` and `log_probs`
+            then do not apply.
+    """
 
     items: Sequence[Encoded]
     values: Float[Tensor, "token width"]
+    starts: Int[np.ndarray, " question"] | None = None
 
     @cached_property
     def edges(self) -> Int[np.ndarray, " edge"]:
@@ -37,7 +43,8 @@ class SentenceStates:
     @cached_property
     def tokens(self) -> Int[Tensor, "question position"]:
         """The row of `values` at each place. Padding repeats the question's first token."""
-        rows = self.edges[:-1, None] + np.arange(self._inside.shape[1]) * self._inside
+        starts = self.edges[:-1] if self.starts is None else self.starts
+        rows = starts[:, None] + np.arange(self._inside.shape[1]) * self._inside
         return torch.from_numpy(rows).to(self.values.device)
 
     @cached_property

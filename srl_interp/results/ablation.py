@@ -3,37 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import pandas as pd
 import plotly.graph_objects as go
 
 from srl_interp.data.identity import sentence_marks
-from srl_interp.figures.ablation import Captions, draw_ablation, draw_groups
-from srl_interp.stats.verdicts import Finding
+from srl_interp.figures.ablation import Captions, draw_ablation, draw_baselines, draw_cells, draw_groups, draw_margins
+from srl_interp.support.text import printable
 
+from .ablation_text import brief, evidence, requested
 from .base import Result
 from .provenance import resampled
 from .removal import Removal
-from .wording import bracket, signed, with_interval
-
-_MATTER = {
-    "harms": "Yes. Removing them harms {role} more than removing matched random {noun} does",
-    "helps": "In reverse. Removing them helps {role}, compared with removing matched random {noun}",
-    "negligible": "No. Their effect on {role} is negligible: within {margin:g} {unit} of that of matched random {noun}",
-    "inconclusive": "Inconclusive. Their effect on {role} cannot be told from that of matched random {noun}",
-}
-_SPECIFIC = {
-    "harms": "Yes. Removing them harms {role} more than it harms {others}",
-    "helps": "No. Removing them costs {role} less than it costs {others}",
-    "negligible": "No. The difference between {role} and {others} is negligible: within {margin:g} {unit}",
-    "inconclusive": "Inconclusive. The loss on {role} cannot be told from the loss on {others}",
-}
-_READS = {
-    "role": "The role. The harm follows {role} in both grammatical functions",
-    "position": "Position. The harm follows the grammatical function, whichever role has it",
-    "inconclusive": "Inconclusive",
-}
+from .verdict import Verdict
+from .wording import bracket, scores_table, signed, with_interval
 
 
 @dataclass(frozen=True)
@@ -49,45 +32,6 @@ class Effect:
     delta: float
     interval: tuple[float, float] | None
     control_delta: float | None
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The answers to an ablation's three questions. `str()` gives them in plain words.
-
-    Attributes:
-        matter: Whether removing the `noun` costs the role more than removing matched random ones does.
-        specific: Whether it costs the role more than it costs the `others`.
-        reads: Whether the harm follows the role or the grammatical position, and `evidence` says why.
-    """
-
-    role: str
-    matter: Finding
-    specific: Finding
-    noun: str = "neurons"
-    unit: str = "nats"
-    reads: Literal["role", "position", "inconclusive"] = "inconclusive"
-    evidence: str = "this run did not cross role with function"
-    others: str = "other roles"
-
-    def _answer(self, finding: Finding, wording: Mapping[str, str]) -> str:
-        if finding.estimate is None:
-            return f"Inconclusive: {finding.reason}."
-        others = f"the {self.others}" if self.others.endswith("s") else self.others
-        rank = "" if finding.rank_p is None else f", rank p = {finding.rank_p:.3g}"
-        names = {"role": self.role, "noun": self.noun, "unit": self.unit, "others": others}
-        return (
-            f"{wording[finding.answer].format(margin=finding.margin, **names)} "
-            f"({signed(finding.estimate, 3)} {self.unit}, 95% interval {bracket(finding.interval, 3)}{rank}). "
-            f"This run could detect about {finding.detectable:.2g} {self.unit}."
-        )
-
-    def __str__(self) -> str:
-        return (
-            f"Do the {self.noun} matter? {self._answer(self.matter, _MATTER)}\n"
-            f"Are they specific to {self.role}? {self._answer(self.specific, _SPECIFIC)}\n"
-            f"Role or position? {_READS[self.reads].format(role=self.role)}: {self.evidence}."
-        )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -107,11 +51,15 @@ class Ablation(Result):
     With folds, `neurons` are those that most folds selected, `stability` is the mean overlap of two folds' selections
     (Jaccard's index), and `layer`, `controls` and `lm_loss` are those of the most typical fold.
 
-    Tables: "main" (a row for each group of questions), "controls", "seeds", "readout" and "examples"; "cells" where
-    role is crossed with function; "groups" with `by`; "folds" with `folds`; "contexts", the answers that excite each
-    neuron or feature most; and "recovery" for a subspace. Their columns `beyond`, `beyond_low` and `beyond_high` are
-    the change in log-probability beyond the controls', which
-    `answer` judges.
+    `print` gives the answer in five lines, and `details()` the figures and tables behind it.
+
+    Tables: "main" (a row for each group of questions), "controls", "seeds", "readout" and "examples"; "groups" with
+    `by`; "folds" with `folds`; "contexts", the answers that excite each neuron or feature most; "recovery" for a
+    subspace; and "wider", the effect of five times as many units, if the selected ones do not clearly matter. Their
+    columns `beyond`, `beyond_low` and `beyond_high` are the change beyond the controls', which `answer` judges.
+
+    Where role is crossed with function, "cells" has the four cells and "margins" the contrasts behind `verdict.reads`.
+    In "roles", `role_score` and `position_score` are the changes in those scores beyond the controls'.
     """
 
     kind = "ablation"
@@ -147,16 +95,31 @@ class Ablation(Result):
         """Block → the numbers of what was removed there, of whatever kind."""
         return self.removed or self.neurons
 
-    @property
-    def _amount(self) -> tuple[int, str]:
+    def _counted(self, kind: str = "") -> str:
         count, noun = sum(map(len, self.places.values())), self.verdict.noun
-        return count, noun.removesuffix("s") if count == 1 else noun
+        return f"{count} {kind}{noun.removesuffix('s') if count == 1 else noun}"
+
+    @property
+    def amount(self) -> str:
+        """How much was removed, as in "20 neurons"."""
+        return self._counted()
 
     @property
     def title(self) -> str:
-        count, noun = self._amount
         way = "Retrain ablation" if self.settings.get("retrain") else "Ablation"
-        return f"{way} of {count} {self.role} {noun}, read at layer {self.layer}"
+        return f"{way} of {self._counted(f'{self.role} ')}, read at layer {self.layer}"
+
+    def __str__(self) -> str:
+        grouped = [table for title, table in self.more_tables().items() if title.startswith("By ")]
+        notes = [*requested(self), *(f"Warning: {warning}" for warning in self.warnings)]
+        blocks = ["\n".join(brief(self)), *(table.to_string(index=False) for table in grouped), "\n".join(notes)]
+        return printable("\n\n".join(filter(None, blocks)))
+
+    __repr__ = __str__
+
+    def details(self) -> str:
+        """The verdict with its intervals, every baseline, and the main tables, as text to print."""
+        return super().__str__()
 
     def summary(self) -> pd.DataFrame:
         shown, judged = self.measures
@@ -203,7 +166,7 @@ class Ablation(Result):
         more += [f"on {Path(self.settings['score_on']['name']).name}"] if self.settings.get("score_on") else []
         return row | {
             "Study": ", ".join([row["Study"], *more]),
-            "Target": "{} {}".format(*self._amount),
+            "Target": self.amount,
             "Effect": effect,
             "Matter?": matter.answer,
             "Specific?": self.verdict.specific.answer,
@@ -229,53 +192,35 @@ class Ablation(Result):
                 tables[title] = shown_rows.assign(
                     **{f"beyond random ({judged.unit})": beyond, "answer": rows["answer"]}
                 )
+        if "roles" in self.tables:
+            tables[f"Change beyond random sets ({judged.unit})"] = scores_table(self.to_frame("roles"))
         if "recovery" in self.tables:
             tables["A quick readout, fitted afresh at each later layer"] = self.to_frame("recovery")
         return tables
 
     def findings(self) -> list[str]:
-        lines = str(self.verdict).split("\n")
-        twin = "" if self.twin is None else f" The same readout on an untrained model: {self.twin:.1f}."
-        lines.append(self.floors_line(self.floors, self.measures[0].label) + twin)
-        if self.tables.get("too_small"):
-            small = ", ".join(f"{row.group} ({row.n})" for row in self.to_frame("too_small").itertuples())
-            lines.append(f"Too few questions to show apart: {small}.")
-        if fit := self.tables.get("dictionary"):
-            lines.append(f"The dictionary explains {fit['variance_explained'][0]:.0%} of its site's variance.")
-        if self.stability is not None:
-            lines.append(
-                f"Each question was scored once, in one of {self.settings['folds']} folds. Two folds' selections "
-                f"overlap by {self.stability:.0%} on average (Jaccard's index)."
-            )
-        if refit := self.refit:
-            lines.append(
-                f"A probe fitted again after the ablation scores {refit.ablated:.1f} {self.measures[0].label}: "
-                f"{signed(refit.delta)} {bracket(refit.interval)} from the intact model's."
-            )
-        if loss := self.lm_loss:
-            lines.append(
-                f"Language-model loss goes from {loss.baseline:.3f} to {loss.ablated:.3f} nats a token: "
-                f"{signed(loss.delta, 3)} {bracket(loss.interval, 3)}; random sets {signed(loss.control_delta, 3)}."
-            )
-        by_seed = self.settings["protocol"]["uncertainty"] == "seeds"
-        lines.append(
+        intervals = (
             "The table's intervals are mean ± sd over seeds, and hold the questions and the selection fixed."
-            if by_seed
+            if self.settings["protocol"]["uncertainty"] == "seeds"
             else f"Intervals are 95%, over {resampled(self.settings)}, with the selection and training data fixed."
         )
-        return lines
+        return [*evidence(self), *requested(self), intervals]
 
     def figures(self) -> dict[str, go.Figure]:
-        (shown, judged), cells = self.measures, self.to_frame("cells") if "cells" in self.tables else None
+        (shown, judged), named = self.measures, (self.title, self.source)
+        captions = Captions(
+            self.role, self.verdict.noun, shown.axis, judged.change_axis, f"Beyond random ({judged.unit})"
+        )
         levels = {f"no model: {name}": value for name, value in self.floors.items()}
         levels |= {} if self.twin is None else {"untrained model": self.twin}
-        captions = Captions(
-            self.role, self.verdict.noun, shown.axis, self.axes, f"Beyond random ({judged.unit})", self.verdict.others
-        )
-        tables = self.to_frame(), self.to_frame("controls")
-        figures = {"ablation": draw_ablation(*tables, cells, levels, captions, self.title, self.source)}
+        figures = {
+            "ablation": draw_ablation(self.to_frame(), self.to_frame("controls"), captions, *named),
+            "readout": draw_baselines(levels, self.baseline, self.ablated, captions, *named),
+        }
+        if "margins" in self.tables:
+            figures["margins"] = draw_margins(self.to_frame("margins"), captions, *named)
+        if "cells" in self.tables:
+            figures["cells"] = draw_cells(self.to_frame("cells"), captions, *named)
         if "groups" in self.tables:
-            figures["groups"] = draw_groups(
-                self.to_frame("groups"), self.settings["by"], captions, self.title, self.source
-            )
+            figures["groups"] = draw_groups(self.to_frame("groups"), self.settings["by"], captions, *named)
         return figures

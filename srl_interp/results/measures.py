@@ -48,3 +48,6 @@ F1 = Measure("f1", "F1", "points", 1, (0, 100))
 LOG_PROB = Measure("log_prob", "gold-span log-probability", "nats")
 ACCURACY = Measure("accuracy", "accuracy", "points", 1, (0, 100))
 PREFERENCE = Measure("preference", "preference for the expected sentence", "nats")
+MARGIN = Measure("margin", "margin for the right answer", "nats")
+UNRELATED = "unrelated"
+"""The name of a readout's score on a contrast that does not depend on who has which role."""

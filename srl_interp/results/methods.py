@@ -72,11 +72,12 @@ def _removal(settings: Mapping[str, Any], protocol: Mapping[str, Any]) -> Iterat
         )
         yield f"The {target} {chosen}, and {where} their values were replaced by {_REPLACEMENTS[protocol['method']]}."
     if protocol["controls"]:
-        matched = (
-            "in block, number and size"
-            if protocol["match"] == "variance" or target == "subspace"
-            else "in block and number"
-        )
+        match = "change" if target == "subspace" else protocol["match"]
+        matched = {
+            "count": "in block and number",
+            "variance": "in block, number and size",
+            "change": "in block and number, and rescaled to change the residual stream by as much",
+        }[match]
         yield (
             f"The effect was compared with that of {protocol['controls']} random sets matched {matched}, by a 95% "
             "interval that covers both the variation between sets and a bootstrap over sentences or items. An effect "
@@ -101,6 +102,7 @@ def describe_methods(kind: str, title: str, settings: Mapping[str, Any], masked:
         lines.append(
             f"Under the {protocol['name']} protocol, answers were read from {read} by {_READOUTS[protocol['readout']]}."
         )
+        lines += ["The model read each sentence without its question."] * (not protocol.get("question", True))
     if protocol and kind in ("ablation", "ablation-matrix", "dose-curve"):
         lines += (
             ["The neurons were zeroed, and the model was then fine-tuned."]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import pandas as pd
+
 QUESTIONS = {
     "ablation": "Does the model need this part to tell the {role}?",
     "ablation-matrix": "Does removing what carries one role harm that role, and not the others?",
@@ -44,3 +46,15 @@ def with_interval(value: float | None, low: float | None, high: float | None, di
 def counted(count: int, noun: str) -> str:
     """As in "1 cell" and "2 cells"."""
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def scores_table(rows: pd.DataFrame) -> pd.DataFrame:
+    """A table "roles" for printing: each construction's scores with their intervals."""
+    names = [column.removesuffix("_low") for column in rows if column.endswith("_low")]
+    columns = {name: rows[[f"{name}_score", f"{name}_low", f"{name}_high"]].to_numpy() for name in names}
+    return rows[["construction", "n"]].assign(
+        **{
+            f"{name} score": [with_interval(mean, low, high, 2) for mean, low, high in values]
+            for name, values in columns.items()
+        }
+    )

@@ -1,6 +1,5 @@
 """Judging an effect against those of matched random sets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,13 +9,14 @@ from jaxtyping import Float
 
 from .bootstrap import Interval, half_width
 
+Reading = Literal["role", "position", "general", "inconclusive"]
 RANK_CONTROLS = 39
 """The fewest control sets at which a two-sided rank test can reach p = 0.05."""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """An effect beyond that of random sets, in nats of gold-span log-probability.
+    """An effect beyond that of random sets, in nats.
 
     `answer` is "harms", "helps", "negligible" (the interval lies within ± `margin`) or "inconclusive".
     `detectable` is the smallest effect that the run would have detected four times in five.
@@ -94,22 +94,20 @@ def judge(
     return Finding(classify(interval, margin), margin, estimate, interval, detectable, rank_p)
 
 
-def judge_reading(
-    cells: Sequence[Finding], subject_lead: Finding, elsewhere_lead: Finding
-) -> Literal["role", "position", "inconclusive"]:
-    """Whether the harm follows the role or the grammatical function.
+def judge_reading(subject: Finding, elsewhere: Finding, unrelated: Finding, lead: Finding, lopsided: bool) -> Reading:
+    """What a removal's effect on the margin follows. An answer needs all its parts, so they need no correction.
 
     Args:
-        cells: The effects on the role as subject and elsewhere, then on its rival as subject and elsewhere.
-        subject_lead: The effect on the role as subject, less that on the rival elsewhere.
-        elsewhere_lead: The effect on the role elsewhere, less that on the rival as subject.
-
-    In each lead, role and function both differ. If the role decides, it loses more in both. If the function decides,
-    the leads have opposite signs. An answer needs all its parts to hold, so they need no correction for their number.
+        subject: The effect on the margin with the role as subject, and `elsewhere` that with it elsewhere.
+        unrelated: The effect on a contrast that has nothing to do with the two roles.
+        lead: It lies below zero as far as the margin loses a larger share than that contrast.
+        lopsided: One function clearly loses only a small part of the share that the other does.
     """
-    harmed, leads = [cell.answer == "harms" for cell in cells], (subject_lead.answer, elsewhere_lead.answer)
-    if leads == ("harms", "harms") and harmed[0] and harmed[1]:
-        return "role"
-    if (leads == ("harms", "helps") and harmed[0]) or (leads == ("helps", "harms") and harmed[1]):
+    answers = {subject.answer, elsewhere.answer}
+    if "harms" in answers and ("helps" in answers or lopsided):
         return "position"
-    return "inconclusive"
+    if answers != {"harms"} or lead.interval is None:
+        return "inconclusive"
+    if lead.interval[1] < 0:
+        return "role"
+    return "general" if unrelated.answer == "harms" else "inconclusive"

@@ -49,11 +49,12 @@ def activations(
     site: Site = "residual",
     layers: int | Sequence[int] | None = None,
     pooling: Pooled | None = "answer",
+    question: bool = True,
     split: Split | None = None,
     limit: int | None = None,
     seed: int = 42,
 ) -> Activations:
-    """Read a site's activations on questions, given to the model as every other verb gives them.
+    """Read a site's activations on questions.
 
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory. Your hooks on it fire.
@@ -62,6 +63,7 @@ def activations(
         layers: For "residual", layers: 0 is the embeddings, and the last is the final state. For any other site,
             blocks from 0. By default, all.
         pooling: The tokens that are averaged for each question. "tokens" or None gives a row to each of the sentence's.
+        question: Put each question before its sentence, if the data has any. The `crossed` protocol does not.
         split: The split to read. By default all, which the column `split` tells apart.
         limit: Sample about this many questions.
         seed: Fixes that sample.
@@ -82,9 +84,8 @@ def activations(
     if not (places := sorted({check_count("layers", place, 0) for place in asked})) or places[-1] >= count:
         raise OptionError(f"layers must be from 0 to {count - 1} for the site {site!r}.")
     splits = {id(example): name for name in SPLITS for example in corpus.split(name)}
-    items, skipped = encode(
-        loaded, sample(corpus.filled_split(split) if split else corpus.examples, limit, "activations", seed)
-    )
+    examples = sample(corpus.filled_split(split) if split else corpus.examples, limit, "activations", seed)
+    items, skipped = encode(loaded, examples, question and any(example.question for example in examples))
     if pooling == "predicate":
         skipped += ["no predicate"] * sum(not item.verb for item in items)
         items = [item for item in items if item.verb]

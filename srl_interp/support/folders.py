@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-RESULT_VERSION = 2
+RESULT_VERSION = 3
 """Of a saved result. Version 2 adds fields, which a file of version 1 takes at their defaults."""
 
 

@@ -13,6 +13,8 @@ from srl_interp.support.errors import OptionError
 
 Places = Mapping[int, tuple[int, ...]]
 """Block → the numbers of what is removed there, such as neurons or heads."""
+WIDER = 5
+"""How many times as much is removed to show how strong a search was, when what it found does not matter."""
 
 
 class Target(ABC):
@@ -88,6 +90,10 @@ class Target(ABC):
         model = {key: task.runner.identity[key] for key in ("name", "revision", "fingerprint")}
         how: dict[str, Any] = {"kind": self.kind, "method": task.protocol.method, "positions": task.protocol.positions}
         return Removal(places=self.places(), seed=task.seed, model=model, **how, **parts)
+
+    def wider(self, task: Task, role: str) -> Self | None:
+        """After selection: `WIDER` times as much by the same ranking, if there is more."""
+        return None
 
     def agreed(self, pairs: Sequence[tuple[int, int]]) -> Self:
         """For folds: the target that stands for these (block, unit), which most folds selected."""

@@ -97,7 +97,8 @@ class FeatureEdit(Intervention):
 
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
         values, where = self.replacement(block, batch, lay), lay(batch.positions(self.positions))
-        return replace_features(model, self.dictionary, self.site, block, self.coordinates[block] or (), values, where)
+        features, strength = self.coordinates[block] or (), self.strengths.get(block, 1.0)
+        return replace_features(model, self.dictionary, self.site, block, features, values, where, strength)
 
     def tracking_hooks(self, model: Model, store: dict[int, tuple[Tensor, Tensor]]) -> list[Hook]:
         def track(value: Tensor) -> Tensor:
@@ -218,6 +219,12 @@ class FeatureTarget(UnitTarget):
         size = np.sqrt((profile.variance + profile.mean**2) / profile.rate.clip(1e-12)) * self._norms(task)
         return {self.source.block: np.stack([profile.rate, size])}
 
+    def push(self, task: Task, block: int) -> float:
+        """Features seldom fire together, so their squared changes add up."""
+        profile = self._profile(task)
+        squares = (profile.variance + profile.mean**2 * (task.protocol.method == "zero")) * self._norms(task) ** 2
+        return float(np.sqrt(squares[list(self.chosen[block])].sum()))
+
     def _margins(self, task: Task, role: str) -> Margins:
         return margins_of(task, role, [self._profile(task, task.protocol.select_on)], [self._norms(task)])
 
@@ -238,9 +245,7 @@ class FeatureTarget(UnitTarget):
                 raise OptionError(f"There is no feature {highest}: the dictionary has features 0 to {width - 1}.")
             return self
         if self.selection == "attribution":
-            if not (pairs := self.confirmed(task, role, count)):
-                raise self.none_found(task, role, self.selection, "a larger limit")
-            return self.holding(pairs)
+            return self.confirmed(task, role, count)
         margins = self._margins(task, role)
         return self.clearest(role, self._in_block(margins), int(margins.clear.sum()), count)
 
@@ -251,7 +256,7 @@ class FeatureTarget(UnitTarget):
             source.site, {source.block: indices}, method, positions, profiles, task.seed, dictionary=self.dictionary
         )
 
-    def edit(self, task: Task, positions: str) -> FeatureEdit:
+    def removing(self, task: Task, positions: str) -> FeatureEdit:
         return self._edit(task, self.chosen[self.source.block], positions)
 
     def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:

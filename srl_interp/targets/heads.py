@@ -1,6 +1,6 @@
 """Attention heads as a target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -41,7 +41,8 @@ class HeadTarget(UnitTarget):
         return task.model.n_heads
 
     def neighbours(self, task: Task) -> int:
-        return max(3, task.model.n_heads // 2)
+        """Once they are rescaled, any head of the block will do."""
+        return task.model.n_heads if task.protocol.match == "change" else max(3, task.model.n_heads // 2)
 
     def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
         everything = task.intervention(dict.fromkeys(range(task.layer)), "heads")
@@ -55,13 +56,13 @@ class HeadTarget(UnitTarget):
         if self.chosen:
             return self
         count, most = self.count or DEFAULT_COUNT, max(1, task.model.n_heads // 3)
-        candidates, kept = self.rank(task, role)[: 3 * count], list[tuple[int, int]]()
+        candidates, kept = (ranking := self.rank(task, role))[: 3 * count], list[tuple[int, int]]()
         for change, pair in sorted(zip(self.harms(task, role, candidates, size=CONFIRM_ON), candidates, strict=True)):
             if change < 0 and len(kept) < count and sum(block == pair[0] for block, _ in kept) < most:
                 kept.append(pair)
         if not kept:
             raise self.none_found(task, role, self.selection, "a larger limit")
-        return self.holding(kept)
+        return replace(self.holding(kept), ranking=ranking)
 
     def traits(self, task: Task) -> dict[int, np.ndarray]:
         """The typical norm of what removing each head takes from attention's output."""
@@ -74,6 +75,6 @@ class HeadTarget(UnitTarget):
             norms[block] = outputs.square().sum(-1).mean(-1).sqrt().cpu().numpy()
         return norms
 
-    def edit(self, task: Task, positions: str) -> Intervention:
+    def removing(self, task: Task, positions: str) -> Intervention:
         coordinates = {block: head_coordinates(task.model, heads) for block, heads in self.chosen.items()}
         return task.intervention(coordinates, "heads", positions)

@@ -45,10 +45,10 @@ class NeuronTarget(UnitTarget):
         if self.selection == "contrast":
             margins = measure_margins(task, role, range(task.layer))
             return self.clearest(role, margins.ranking(), int(margins.clear.sum()), count)
-        by_gradient = self.selection == "attribution"
-        if not (pairs := self.confirmed(task, role, count) if by_gradient else choose_by_pca(task, role)):
-            cure = "a larger limit" if by_gradient else "select='attribution', a larger limit"
-            raise self.none_found(task, role, self.selection, cure)
+        if self.selection == "attribution":
+            return self.confirmed(task, role, count)
+        if not (pairs := choose_by_pca(task, role)):
+            raise self.none_found(task, role, self.selection, "select='attribution', a larger limit")
         return self.holding(pairs)
 
     def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
@@ -68,5 +68,5 @@ class NeuronTarget(UnitTarget):
     def pool(self, controls: Sequence[Self]) -> None:
         """A block has so many neurons that the sets hardly overlap."""
 
-    def edit(self, task: Task, positions: str) -> Intervention:
+    def removing(self, task: Task, positions: str) -> Intervention:
         return task.intervention(self.chosen, "neurons", positions)

@@ -22,7 +22,7 @@ from srl_interp.support.errors import DataError, OptionError, check_count
 from srl_interp.support.hashing import digest, generator
 
 from .attribution import confirm
-from .base import Places, Target
+from .base import WIDER, Places, Target
 
 Eraser = Float[np.ndarray, "row width"]
 """The centre, the directions that are read, and as many that are written."""
@@ -41,6 +41,10 @@ class Erasure(TokenEdit):
     @property
     def blocks(self) -> list[int]:
         return list(self.erasers)
+
+    @property
+    def ignores_questions(self) -> bool:
+        return self.positions not in ("answer", "predicate")
 
     @property
     def ignores_examples(self) -> bool:
@@ -98,6 +102,7 @@ class SubspaceTarget(Target):
         layer: Where to erase. By default, at the layer below the readout at which that costs the role most.
         erasers: Layer → eraser. It is empty until one is fitted.
         fitted: The erasers of every layer that `rank` tried, kept so that `holding` need not fit them again.
+        further: Those of the layers that `wider` erases.
     """
 
     noun, kind, sites, uses, dose_unit = "directions", "subspace", ("input",), ("positions",), "layers"
@@ -105,6 +110,7 @@ class SubspaceTarget(Target):
     layer: int | None = None
     erasers: Mapping[int, Eraser] = field(default_factory=dict)
     fitted: dict[int, Eraser] = field(default_factory=dict)
+    further: Mapping[int, Eraser] = field(default_factory=dict)
 
     @classmethod
     def from_options(cls, model: Model, options: Options) -> Self:
@@ -142,7 +148,13 @@ class SubspaceTarget(Target):
         return replace(self, erasers={layer: self.fitted[layer] for layer, _ in sorted(pairs)})
 
     def select(self, task: Task, role: str) -> Self:
-        return self if self.erasers else self.holding(self.rank(task, role)[:1])
+        if self.erasers:
+            return self
+        ranking = self.rank(task, role)
+        return replace(self.holding(ranking[:1]), further=self.holding(ranking[:WIDER]).erasers)
+
+    def wider(self, task: Task, role: str) -> Self | None:
+        return replace(self, erasers=self.further) if len(self.further) > 1 else None
 
     def controls(self, task: Task) -> list[Self]:
         """What LEACE erases for a concept that means nothing: directions that are random in the whitened space.

@@ -18,7 +18,7 @@ from srl_interp.stats.verdicts import Pool
 from srl_interp.support.errors import NoNeuronsError, OptionError, check_choice, check_count
 
 from .attribution import confirm
-from .base import Target
+from .base import WIDER, Target
 from .matching import NEIGHBOURS, can_match, draw_partners, total_variance
 from .rivals import unclear_warning
 
@@ -32,6 +32,8 @@ class UnitTarget(Target):
         selection: How they are selected: one of the kind's `selections`.
         count: How many are wanted, where the selection does not decide that itself.
         notes: What limits the selection.
+        ranking: The units in the order in which the selection ranked them, if it did.
+        strengths: For a rescaled control, the factor on what it changes in each block.
         trait: What a warning calls the size in which controls are matched.
     """
 
@@ -42,6 +44,8 @@ class UnitTarget(Target):
     selection: str = "attribution"
     count: int | None = None
     notes: tuple[str, ...] = ()
+    ranking: Sequence[tuple[int, int]] = field(default=(), repr=False, compare=False)
+    strengths: Mapping[int, float] = field(default_factory=dict)
 
     @classmethod
     def to_select(cls, options: Options, selection: str, **parts: Any) -> Self:
@@ -74,7 +78,44 @@ class UnitTarget(Target):
         """For each chosen block, the units' size, or [trait, unit] with the size last."""
 
     @abstractmethod
-    def edit(self, task: Task, positions: str) -> Intervention: ...
+    def removing(self, task: Task, positions: str) -> Intervention:
+        """The edit that removes the units, at full strength."""
+
+    def edit(self, task: Task, positions: str) -> Intervention:
+        return replace(self.removing(task, positions), strengths=self.strengths)
+
+    def push(self, task: Task, block: int) -> float:
+        """The typical norm of what the removal adds to a token's stream in a block.
+
+        A few hundred tokens give the units' correlations. Their spreads come from all, since a unit may seldom fire.
+        """
+        edit = self.removing(task, task.protocol.positions)
+        profile, columns = task.profiles.of(edit.site, "train", [block])[block], list(edit.columns(block) or ())
+        bank = profile.bank[:, columns].astype(float) - profile.bank[:, columns].mean(0)
+        bank /= bank.std(0).clip(1e-12)
+        correlations, spreads = bank.T @ bank / len(bank), np.sqrt(profile.variance[columns])
+        np.fill_diagonal(correlations, 1)
+        offset = profile.mean[columns] * (edit.method == "zero")
+        moments = correlations * np.outer(spreads, spreads) + np.outer(offset, offset)
+        weights = task.model.backend.writing_weights(edit.site, block).detach()[columns].float().cpu().numpy()
+        return float(np.sqrt(max(0.0, (moments * (weights @ weights.T)).sum())))
+
+    def rescaled(self, task: Task, controls: Sequence[Self]) -> list[Self]:
+        """The controls, each made to change the stream by as much as this target does, block by block."""
+        if task.protocol.match != "change" or not controls:
+            return list(controls)
+        wanted = {block: self.push(task, block) for block in self.chosen}
+        pushes = ({block: control.push(task, block) for block in wanted} for control in controls)
+        return [
+            replace(
+                control, strengths={block: wanted[block] / push if push else 1.0 for block, push in by_block.items()}
+            )
+            for control, by_block in zip(controls, pushes, strict=True)
+        ]
+
+    def wider(self, task: Task, role: str) -> Self | None:
+        ranking, count = self.ranking or self.rank(task, role), len(list_neurons(self.chosen))
+        return self.holding(ranking[: WIDER * max(count, self.count or 0)]) if len(ranking) > count else None
 
     def neighbours(self, task: Task) -> int:
         """How many of the nearest units a control is drawn from."""
@@ -90,14 +131,16 @@ class UnitTarget(Target):
         return self.holding(pairs)
 
     def harms(self, task: Task, role: str, candidates: Sequence[tuple[int, int]], **options: int) -> np.ndarray:
-        """What removing each candidate alone really does to the judged measure, on the data of the selection."""
+        """What removing each candidate alone really does, on the data of the selection."""
         edits = [self.holding([pair]).edit(task, task.protocol.positions) for pair in candidates]
         return confirm(task, role, edits, **options)
 
-    def confirmed(self, task: Task, role: str, count: int) -> list[tuple[int, int]]:
-        """The first `count` of the ranking whose removal, one at a time, really lowers the judged measure."""
-        candidates = self.rank(task, role)[: count + (count + 1) // 2]
-        return list(compress(candidates, self.harms(task, role, candidates) < 0))[:count]
+    def confirmed(self, task: Task, role: str, count: int) -> Self:
+        """The first `count` of the ranking whose removal, one at a time, really lowers what selection goes by."""
+        candidates = (ranking := self.rank(task, role))[: count + (count + 1) // 2]
+        if not (pairs := list(compress(candidates, self.harms(task, role, candidates) < 0))[:count]):
+            raise self.none_found(task, role, self.selection, "a larger limit")
+        return replace(self.holding(pairs), ranking=ranking[: WIDER * count])
 
     def clearest(self, role: str, ranking: Sequence[tuple[int, int]], clear: int, count: int) -> Self:
         """Up to `count` of a ranking's first `clear` units. If none is clear, the nearest, with a note that says so."""
@@ -112,7 +155,7 @@ class UnitTarget(Target):
         )
 
     def _matched_on(self, task: Task) -> Mapping[int, np.ndarray] | None:
-        return self.traits(task) if task.protocol.match == "variance" else None
+        return self.traits(task) if task.protocol.match != "count" else None
 
     def controls(self, task: Task) -> list[Self]:
         return self.shared_controls([task], [self])[0]
@@ -126,14 +169,17 @@ class UnitTarget(Target):
         count = first.protocol.controls if can_match(union.chosen, width) else 0
         traits = union._matched_on(first) if count else None
         drawn = [draw_partners(union.chosen, width, traits, first.seed, n, neighbours=near) for n in range(count)]
-        return [[union.holding([partners[pair] for pair in pairs]) for partners in drawn] for pairs in chosen]
+        return [
+            target.rescaled(task, [union.holding([partners[pair] for pair in pairs]) for partners in drawn])
+            for task, target, pairs in zip(tasks, targets, chosen, strict=True)
+        ]
 
     def pool(self, controls: Sequence[Self]) -> Pool | None:
         size, used = len(list_neurons(self.chosen)), {pair for c in controls for pair in list_neurons(c.chosen)}
         return Pool(len(used) / size, size)
 
     def warnings(self, task: Task, controls: Sequence[Self]) -> list[str]:
-        notes, traits = list(self.notes), self._matched_on(task) if controls else None
+        notes, traits = list(self.notes), self.traits(task) if controls and task.protocol.match == "variance" else None
         if task.protocol.controls and not controls:
             notes.append(f"The {self.noun} fill over half of a block, so no matched random set exists.")
         sizes = {block: np.atleast_2d(values)[-1] for block, values in (traits or {}).items()}

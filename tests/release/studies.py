@@ -62,7 +62,7 @@ def _crossed(verb, family, **options):
     return lambda: getattr(si, verb)(tiny.load(family), data="minimal-pairs", protocol=protocol, limit=60, **options)
 
 
-SECOND_CROSSED = {}
+SECOND_CROSSED = {"question": True, "select_for": "answer", "match": "variance"}
 """The changes to today's `crossed` that give the second release's."""
 SECOND_STUDIES = {
     "ablate crossed": _crossed("ablate", "gpt2", select="contrast", lm_loss=True),
@@ -75,7 +75,14 @@ SECOND_STUDIES = {
     "patch crossed": _crossed("patch", "gpt2", layer=2),
     "swap crossed": _crossed("patch", "gpt2", target="subspace", rank=1, layer=1),
     "neurons crossed": _crossed("find_neurons", "gpt2", points=10),
-    "on stimuli": lambda: si.ablate(tiny.load("gpt2"), data="role-reversals", count=3, controls=3, limit=40),
+    "on stimuli": lambda: si.ablate(
+        tiny.load("gpt2"),
+        data="role-reversals",
+        count=3,
+        controls=3,
+        limit=40,
+        protocol={"name": "crossed", **SECOND_CROSSED},
+    ),
     "scored on stimuli": _crossed("ablate", "roberta", select="contrast", layer=2, score_on="role-reversals"),
     "surprisal": lambda: si.surprisal(tiny.load("pythia"), "role-reversals"),
 }

@@ -1,11 +1,12 @@
 """Crossing role with grammatical function: which questions fall in which of the four cells."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
-from srl_interp.data.examples import Example
+from srl_interp.data.examples import Example, Span
 from srl_interp.data.files.tables import column_key
 from srl_interp.support.errors import DataError
 
@@ -102,3 +103,27 @@ def find_crossing(examples: Sequence[Example], role: str, least: int) -> Crossin
         if rival != role and all(counts[cell] >= least for cell in crossing.cells):
             return crossing
     return None
+
+
+def find_rivals(examples: Sequence[Example]) -> dict[int, Span]:
+    """The `id` of an example → the phrase that it could be mistaken for: the same verb's other participant.
+
+    That is the role that its column `rival` names, else Theme for Agent and the reverse, else the role in the other
+    function that is most often a subject. Examples whose function is unknown have none.
+    """
+    events, subjects, rivals = defaultdict(list), Counter[str](), {}
+    for example in examples:
+        with suppress(DataError):  # `check_functions` refuses it, under the protocol that uses functions
+            if function := function_of(example):
+                events[example.sentence, example.verb_span].append((example, function))
+                subjects[example.role] += function == SUBJECT
+    for cast in events.values():
+        for example, function in cast:
+            opposite = sorted({other.role for other, theirs in cast if theirs != function} - {example.role})
+            usual = _RIVALS.get(example.role)
+            role = example.extra.get(
+                "rival", usual if usual in opposite else max(opposite, key=subjects.__getitem__, default=None)
+            )
+            if len(spans := {other.answers[0] for other, _ in cast if other.role == role} - {example.answers[0]}) == 1:
+                rivals[id(example)] = spans.pop()
+    return rivals

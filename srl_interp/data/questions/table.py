@@ -17,7 +17,7 @@ from srl_interp.support.errors import DataError, warn
 from srl_interp.support.frozen import FrozenDict, freeze
 from srl_interp.support.hashing import digest
 
-REQUIRED = ("sentence", "question", "answer", "role")
+REQUIRED = ("sentence", "answer", "role")
 # In order of preference. A column that loses to an earlier spelling is kept as the user's own.
 _SPELLINGS = {
     "sentence": ("sentence", "context"),
@@ -39,7 +39,7 @@ _EDGE_PUNCTUATION = ".,;:!?\"'"
 
 
 def likeness(keys: set[str]) -> int:
-    return sum(not keys.isdisjoint(_SPELLINGS[field]) for field in REQUIRED)
+    return sum(not keys.isdisjoint(_SPELLINGS[field]) for field in (*REQUIRED, "question"))
 
 
 def _map_columns(names: tuple[str, ...], place: str) -> dict[str, str]:
@@ -105,9 +105,10 @@ def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str
     text = {field: _text(fields.get(field), field) for field in _SPELLINGS if not field.startswith("answer")}
     given = _answer_texts(fields.get("answer"), fields.get("answer_start"))
     answers, starts = [answer for answer, _ in given], [start for _, start in given]
-    if empty := [field for field in REQUIRED if not (answers if field == "answer" else text[field])]:
+    needed = ("sentence", *["question"] * ("question" in fields), "answer", "role")
+    if empty := [field for field in needed if not (answers if field == "answer" else text[field])]:
         return f"no {empty[0]}"
-    if all(column_key(text[field]) in _SPELLINGS[field] for field in ("sentence", "question", "role")):
+    if all(column_key(text[field]) in _SPELLINGS[field] for field in needed if field != "answer"):
         return "header repeated"
     sentence, raw = text["sentence"], str(fields["sentence"])
     *answers, text["predicate"] = (

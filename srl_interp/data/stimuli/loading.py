@@ -192,7 +192,7 @@ def load_either(source: Any, **reading: Any) -> Corpus | Stimuli:
     try:
         return load_data(source, **reading)
     except MissingColumnsError as error:
-        if "question" not in error.lacking:
+        if not {"sentence", "answer"} & set(error.lacking):
             raise
         try:
             return as_stimuli()

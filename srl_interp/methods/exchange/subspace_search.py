@@ -67,7 +67,7 @@ def _retold(example: Example, opening: str, first: Span, end: int) -> Example:
     )
 
 
-def in_other_constructions(model: Model, pairs: Sequence[Pair]) -> list[Pair]:
+def in_other_constructions(model: Model, pairs: Sequence[Pair], question: bool) -> list[Pair]:
     """English pairs told again with a relative clause, and as a cleft such as "It was the cook who praised Ann"."""
     examples = {}
     for pair in pairs:
@@ -75,7 +75,7 @@ def in_other_constructions(model: Model, pairs: Sequence[Pair]) -> list[Pair]:
             first, second = (item.characters(*span) for span in sorted((pair.base.gold, pair.source.gold)))
             told = _retold(item.example, opening, first, second[1])
             examples[told.sentence, told.question] = replace(told, extra=FrozenDict(construction=name))
-    return find_pairs(encode(model, list(examples.values()))[0])
+    return find_pairs(encode(model, list(examples.values()), question)[0])
 
 
 def _batches(model: Model, pairs: Sequence[Pair]) -> tuple[Batch, Batch, Batch]:

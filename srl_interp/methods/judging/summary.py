@@ -9,13 +9,15 @@ import numpy as np
 
 from srl_interp.methods.tasks.base import SMALL_GROUP, Among, Design, Task, role_mask
 from srl_interp.options.protocols import seed_series
-from srl_interp.results.ablation import Verdict
 from srl_interp.results.tables import tabulate
+from srl_interp.results.verdict import Verdict
+from srl_interp.stats.verdicts import Reading
 from srl_interp.support.errors import OptionError, suggest
 
 from .baselines import check_baselines
-from .cells import Reading, judge_cells
+from .cells import cell_rows
 from .outcome import Outcome
+from .role_scores import margin_rows, read_role, role_rows
 
 
 def _control_rows(outcome: Outcome, groups: dict[str, Among]) -> Iterator[dict[str, Any]]:
@@ -92,12 +94,18 @@ def summarise(
         "examples": tabulate(outcome.example_rows(**task.example_columns(items, outcome.baseline, outcome.ablated))),
     }
     reading: Reading = "inconclusive"
-    cells: list[dict[str, Any]] = []
-    evidence = f"{design.obstacle}, so role and position cannot be told apart"
+    further: dict[str, list[dict[str, Any]]] = {"too_small": small}
+    sides = task.sides(crossed.items, design.crossing) if crossed and design.crossing else design.obstacle
+    evidence = f"{sides}, so role and position cannot be told apart" if isinstance(sides, str) else ""
     if crossed and design.crossing:
-        cells, reading, evidence = judge_cells(crossed, design.crossing)
+        further["cells"] = cell_rows(crossed, design.crossing)
+        if not isinstance(sides, str):
+            reading, evidence = read_role(crossed, design.role, sides)
+            further |= {
+                "roles": list(role_rows(crossed, sides)),
+                "margins": list(margin_rows(crossed, design.role, sides)),
+            }
     by_value = group_by(task, design, by) if by is not None else {}
-    further = {"too_small": small, "cells": cells}
     for source in filter(None, (outcome, crossed)):
         further["groups"] = further.get("groups") or list(_group_rows(source, by_value, by or ""))
     refitted = outcome.refitted and replace(outcome, ablated=outcome.refitted, controls=[])

@@ -1,7 +1,7 @@
 """An intervention as a value: which coordinates of which site, replaced with what, and where."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +22,10 @@ from .recording import Profile
 
 @dataclass(frozen=True, eq=False)
 class Intervention(TokenEdit):
-    """An edit that overwrites activations. `coordinates` maps a block to some of `site`'s, or to None for all."""
+    """An edit that overwrites activations. `coordinates` maps a block to some of `site`'s, or to None for all.
+
+    `strengths` has, for a rescaled control, the factor on each block's change.
+    """
 
     site: str
     coordinates: Mapping[int, Sequence[int] | None]
@@ -31,6 +34,7 @@ class Intervention(TokenEdit):
     profiles: Mapping[int, Profile]
     seed: int
     in_place: bool = False
+    strengths: Mapping[int, float] = field(default_factory=dict)
 
     @property
     def blocks(self) -> list[int]:
@@ -38,6 +42,10 @@ class Intervention(TokenEdit):
 
     def columns(self, block: int) -> Sequence[int] | None:
         return self.coordinates[block]
+
+    @property
+    def ignores_questions(self) -> bool:
+        return self.positions not in ("answer", "predicate")
 
     @property
     def ignores_examples(self) -> bool:
@@ -53,7 +61,7 @@ class Intervention(TokenEdit):
 
     def key(self) -> Any:
         values = [digest(self.values(block)) for block in self.coordinates]
-        return [self.site, dict(self.coordinates), self.method, self.positions, self.seed, values]
+        return [self.site, dict(self.coordinates), self.method, self.positions, self.seed, values, dict(self.strengths)]
 
     @cached_property
     def _placed(self) -> dict[tuple[int, torch.device], Tensor]:
@@ -87,4 +95,5 @@ class Intervention(TokenEdit):
             replacement=self.replacement(block, batch, lay),
             where=lay(batch.positions(self.positions)),
             in_place=self.in_place,
+            strength=self.strengths.get(block, 1.0),
         )

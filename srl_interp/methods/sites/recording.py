@@ -84,7 +84,7 @@ class Recorder:
         fresh = [(index, item) for index, item in enumerate(items) if self.waiting.pop(id(item), None) is not None]
         self.tokens += sum(len(item) - 1 for _, item in fresh)
         device = next(iter(summaries.values()))[0].device
-        own, donors = (
+        pools, donors = (
             torch.tensor([(i, places[id(item)]) for i, item in fresh if id(item) in places], device=device)
             .view(-1, 2)
             .long()
@@ -99,7 +99,7 @@ class Recorder:
                 }
             arrays = self.arrays[block]
             arrays["moments"] += moments
-            arrays["pooled"][:, own[:, 1]] = pooled[own[:, 0]].transpose(0, 1)
+            arrays["pooled"][:, pools[:, 1]] = pooled[pools[:, 0]].transpose(0, 1)
             arrays["bank"][donors[:, 1]] = picked[donors[:, 0]]
 
     def finish(self, model: Model) -> dict[int, Profile]:
@@ -116,7 +116,7 @@ class Recorder:
 
 def storage_dtype(model: Model, items: Sequence[Input], layers: int, compact: bool) -> torch.dtype:
     """The dtype in which the states of these questions are kept for a fit."""
-    size = 4 * layers * sum(item.size for item in items) * model.d_model
+    size = 4 * layers * sum({item.run_key: item.size for item in items}.values()) * model.d_model
     return torch.bfloat16 if compact and size > COMPACT_FROM else torch.float32
 
 
@@ -138,10 +138,22 @@ def read_states(
     edit: Edit | None = None,
     label: str = "Reading states",
     dtype: torch.dtype = torch.float32,
+    compact: bool = False,
 ) -> dict[int, SentenceStates]:
-    """The sentence tokens' states at `layers`. The `recorders` share the pass."""
-    edges = np.cumsum([0, *(item.size for item in items)])
-    values = _allocate(model, len(layers), int(edges[-1]), dtype)
+    """The sentence tokens' states at `layers`. The `recorders` share the pass.
+
+    With `compact`, questions that have the same input are stored once.
+    """
+    asked, compact = items, compact and (edit is None or edit.ignores_questions)
+    keys = [item.run_key if compact else row for row, item in enumerate(items)]
+    sizes = {key: item.size for key, item in zip(keys, items, strict=True)}
+    firsts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
+    values = _allocate(model, len(layers), sum(sizes.values()), dtype)
+    # A repeat stays in the pass only if a recorder wants it.
+    waiting = {number for recorder in recorders if recorder.blocks for number in recorder.waiting}
+    needed = {key: row for row, key in enumerate(keys)}.values()
+    kept = sorted({*needed, *(row for row, item in enumerate(items) if id(item) in waiting)})
+    items, starts = [items[row] for row in kept], np.array([firsts[key] for key in keys])
 
     def work(batch: Batch) -> tuple[list[Tensor], list[tuple[Recorder, Summaries]]]:
         active = [r for r in recorders if r.blocks and any(id(item) in r.waiting for item in batch.items)]
@@ -156,12 +168,14 @@ def read_states(
         return [states[layer].flatten(0, 1)[inside] for layer in layers], summaries
 
     for rows, (states, summaries) in map_batches(model, items, work, label):
-        places = torch.from_numpy(np.concatenate([np.arange(edges[row], edges[row + 1]) for row in rows]))
+        places = torch.from_numpy(np.concatenate([starts[kept[row]] + np.arange(items[row].size) for row in rows]))
         for index, state in enumerate(states):
             values[index, places.to(values.device)] = state.to(values)
         for recorder, summary in summaries:
             recorder.add([items[row] for row in rows], summary)
-    return {layer: SentenceStates(items, values[index]) for index, layer in enumerate(layers)}
+    return {
+        layer: SentenceStates(asked, values[index], starts if compact else None) for index, layer in enumerate(layers)
+    }
 
 
 def pool_layers(model: Model, items: Sequence[Input], positions: str) -> Float[np.ndarray, "layer question width"]:

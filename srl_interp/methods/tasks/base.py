@@ -82,6 +82,22 @@ class Design(Generic[T]):
 
 
 @dataclass(frozen=True)
+class Sides:
+    """Which items give the role score and the position score.
+
+    Attributes:
+        subject: The items whose margin counts with the role as subject, and `elsewhere` with it elsewhere.
+        unrelated: The measure and the items of a contrast that has nothing to do with the two roles.
+        unrelated_name: What results call that contrast.
+    """
+
+    subject: Among
+    elsewhere: Among
+    unrelated: tuple[str, Among]
+    unrelated_name: str
+
+
+@dataclass(frozen=True)
 class Labelled:
     """What the inputs behind a profile stand for, for the selections that compare activations.
 
@@ -221,6 +237,10 @@ class Task(ABC, Generic[T]):
         """About `size` training items, in groups. A unit counts with the least of its effects on the groups."""
         return [sample(self.training(role), size, "attribution", self.seed)]
 
+    def selection_measure(self, role: str) -> str:
+        """The name of the evidence that selection by effect goes by."""
+        return self.judged.name
+
     def roles_to_score(self, role: str) -> tuple[Sequence[str], Sequence[T]]:
         """For a matrix: the roles that can be scored, and their items."""
         items = self.plan(role).items
@@ -293,6 +313,10 @@ class Task(ABC, Generic[T]):
     def cell_of(self, item: T, crossing: Crossing) -> Cell | None:
         """The cell of role × function that an item is in."""
         return None
+
+    def sides(self, items: Sequence[T], crossing: Crossing) -> Sides | str:
+        """Which of some crossed items have a margin, or why none has."""
+        return "this task gives no margin over a rival"
 
     def subgroups(self, items: Sequence[T]) -> dict[str, Among]:
         """Parts of the items that expose a known confound."""

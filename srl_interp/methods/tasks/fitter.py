@@ -51,7 +51,10 @@ class Fitter:
         dtype = storage_dtype(model, [*items, *held_out], len(layers), self.kind.traits.compact)
 
         def read(some: Sequence[Encoded], label: str) -> dict[int, SentenceStates]:
-            return read_states(model, some, layers, recorders=recorders, edit=edit, label=label, dtype=dtype)
+            compact = self.kind.traits.compact
+            return read_states(
+                model, some, layers, recorders=recorders, edit=edit, label=label, dtype=dtype, compact=compact
+            )
 
         return Fitting(model, items, held_out, roles, layers, self.protocol, self.seed, read, dtype)
 

@@ -73,7 +73,7 @@ def _fall_back_to_linear(samples: Samples, protocol: Protocol) -> Protocol:
             "The questions' predicates are neither given nor clear from their wording, so the readout is linear. It "
             "cannot know which verb is asked about, and in a decoder it mostly reads position. Add a predicate column."
         )
-        return Protocol.named(protocol, readout="per-role", fit="adamw" if protocol.seeds > 1 else None)
+        return Protocol.named(protocol, readout="per-role", question=True, fit="adamw" if protocol.seeds > 1 else None)
     everything = [item.example for item in (*samples.train, *samples.scorable)]
     if implied := sum(example.implied_predicate is not None for example in everything):
         samples.notes.append(f"The predicates of {implied} questions were taken from their wording.")
@@ -104,13 +104,23 @@ def open_questions(
         protocol.crossed and protocol.readout == "per-role"
     )
     drawn: dict[str, Any] = {"split": split, "limit": limit, "seed": seed, "folds": folds}
-    samples = Samples(runner.model, corpus, score_on=score_on, imply_predicates=needs_verb, **drawn)
-    if protocol.crossed:
-        users = (data for data in (corpus, score_on) if data and not data.published)
-        samples.notes += check_functions(example for data in users for example in data.examples)
-        if corpus.published and corpus.name != constructions.NAME:
-            samples.add_companion(_companion(), split)
-    return QuestionTask(runner, samples, _fall_back_to_linear(samples, protocol) if needs_verb else protocol)
+
+    def draw(question: bool) -> Samples:
+        samples = Samples(
+            runner.model, corpus, score_on=score_on, imply_predicates=needs_verb, question=question, **drawn
+        )
+        if protocol.crossed:
+            users = (data for data in (corpus, score_on) if data and not data.published)
+            samples.notes += check_functions(example for data in users for example in data.examples)
+            if corpus.published and corpus.name != constructions.NAME:
+                samples.add_companion(_companion(), split)
+        return samples
+
+    samples = draw(protocol.question)
+    settled = _fall_back_to_linear(samples, protocol) if needs_verb else protocol
+    if settled.question != protocol.question:
+        _fall_back_to_linear(samples := draw(settled.question), settled)
+    return QuestionTask(runner, samples, settled)
 
 
 def questions_from_options(

@@ -29,6 +29,7 @@ class Samples:
         target: What is scored, and `pool` its examples.
         companion: The samples of a second corpus that joins the fit and the selection, if there is one.
         folds: If set, every example is scored, and each of `divide`'s parts has a fit of its own.
+        question: Whether each question is put before its sentence.
         as_given: Keep repeated rows and the rows' order, as a training run of the first release did.
     """
 
@@ -44,13 +45,14 @@ class Samples:
         folds: int | None = None,
         imply_predicates: bool = False,
         as_given: bool = False,
+        question: bool = True,
     ) -> None:
         split = find_split(split)
         self.model, self.corpus, self.target, self.split = model, corpus, score_on or corpus, split
         self.limit = None if limit is None else check_count("limit", limit)
         self.seed, self.folds = check_count("seed", seed, 0), None if folds is None else check_count("folds", folds, 2)
         self.imply_predicates, self.companion = imply_predicates, cast("Samples | None", None)
-        self.skipped: Counter[str] = Counter()
+        self.question, self.skipped = question, Counter[str]()
         self.notes, self.as_given = list(dict.fromkeys((*corpus.notes, *self.target.notes))), as_given
         if folds and score_on:
             raise OptionError("folds= fits and scores within one corpus. Pass it as data=, without score_on=.")
@@ -72,6 +74,7 @@ class Samples:
         scored = {text_key(example.sentence) for example in self.pool}
         train = tuple(example for example in corpus.train if text_key(example.sentence) not in scored)
         options: dict[str, Any] = {"split": split, "score_on": None, "limit": self.limit, "seed": self.seed}
+        options["question"] = self.question
         self.companion = (
             Samples(self.model, corpus if len(train) == len(corpus.train) else replace(corpus, train=train), **options)
             if train
@@ -92,6 +95,7 @@ class Samples:
                 "limit": self.limit,
                 "seed": self.seed,
                 "imply_predicates": self.imply_predicates,
+                "question": self.question,
             }
             parts.append(type(self)(self.model, corpus, split="dev", score_on=None, **options))
             parts[-1].companion = self.companion
@@ -130,7 +134,7 @@ class Samples:
 
     def _encode(self, examples: Sequence[Example]) -> list[Encoded]:
         examples = list(map(with_implied_predicate, examples)) if self.imply_predicates else examples
-        items, reasons = encode(self.model, examples)
+        items, reasons = encode(self.model, examples, self.question)
         self.skipped.update(reasons)
         return items
 

@@ -24,10 +24,12 @@ from srl_interp.models.memory import release_models
 from srl_interp.models.model import States
 from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Readout, Scores
+from srl_interp.readouts.spans import SpanReadout
+from srl_interp.results.measures import MARGIN, UNRELATED
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.support.errors import DataError, OptionError
 
-from .base import MIN_ITEMS, SMALL_GROUP, Among, Cell, Design, Labelled, Task, Values, role_mask
+from .base import MIN_ITEMS, SMALL_GROUP, Among, Cell, Design, Labelled, Sides, Task, Values, role_mask
 from .fitter import Fitter
 from .samples import Samples
 
@@ -54,7 +56,7 @@ class QuestionTask(Task[Encoded]):
 
     @staticmethod
     def default_selection(protocol: Protocol) -> str:
-        return "contrast" if protocol.crossed else "pca"
+        return "attribution" if protocol.crossed else "pca"
 
     def choose_layer(self, lowest: int = 1) -> None:
         """The best layer is the one whose readout does best on held-out training questions."""
@@ -152,11 +154,21 @@ class QuestionTask(Task[Encoded]):
     def training(self, role: str) -> list[Encoded]:
         return list(compress(self.selected_on, role_mask(self.selected_on, role)))
 
+    def _by_function(self, role: str) -> list[list[Encoded]]:
+        """Under `crossed`, the role's training questions as subject and elsewhere."""
+        cells = self.labelled(role).cells if self.protocol.crossed else {}
+        return [list(compress(self.selected_on, cells[role, function])) for function in FUNCTIONS if cells]
+
+    def selection_measure(self, role: str) -> str:
+        rivalled = [sum(item.rival is not None for item in items) for items in self._by_function(role)]
+        usable = issubclass(self.kind, SpanReadout) and min(rivalled, default=0) >= MIN_ITEMS
+        return MARGIN.name if usable and self.protocol.select_for == "margin" else self.judged.name
+
     def selection_samples(self, role: str, size: int) -> list[Sequence[Encoded]]:
-        """Under `crossed`, the role as subject and the role elsewhere."""
-        if not self.protocol.crossed or not (cells := self.labelled(role).cells):
+        if not (groups := self._by_function(role)):
             return super().selection_samples(role, size)
-        groups = (list(compress(self.selected_on, cells[role, function])) for function in FUNCTIONS)
+        if self.selection_measure(role) == MARGIN.name:
+            groups = [[item for item in items if item.rival] for items in groups]
         return [sample(items, size // 2, "attribution", self.seed) for items in groups]
 
     def scorable_texts(self) -> Sequence[Encoded]:
@@ -273,6 +285,15 @@ class QuestionTask(Task[Encoded]):
 
     def cell_of(self, item: Encoded, crossing: Crossing) -> Cell | None:
         return crossing.cell_of(item.example)
+
+    def sides(self, items: Sequence[Encoded], crossing: Crossing) -> Sides | str:
+        if not issubclass(self.kind, SpanReadout):
+            return "this readout gives no margin over a rival phrase"
+        homes = [item.rival and crossing.cell_of(item.example) for item in items]
+        subject, elsewhere = (np.array([home == cell for home in homes]) for cell in crossing.cells[:2])
+        if min(subject.sum(), elsewhere.sum()) < MIN_ITEMS:
+            return f"too few sentences have questions on both the {crossing.role} and the {crossing.rival} of one verb"
+        return Sides(subject, elsewhere, (UNRELATED, np.array(list(map(bool, homes)))), "finding either phrase at all")
 
     def corpus_name(self, item: Encoded) -> str:
         return self._home(item).target.name

@@ -9,6 +9,7 @@ from srl_interp.options.kinds import CacheOption, DataSource, HeadSet, ModelSour
 from srl_interp.options.ledger import Options
 from srl_interp.results.ablation import Ablation
 from srl_interp.studies.setup import open_removal, protocol_of
+from srl_interp.support.progress import one_bar
 
 from .folds import run_folds
 from .retraining import ablate_with_training
@@ -57,8 +58,8 @@ def ablate(
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         target: What to remove: "neurons", "heads", "subspace", a dictionary's `Features`, or a result's `target`.
         method: What replaces an activation, in place of the protocol's choice.
-        select: How neurons are found: by their contrast with rival roles, by components that separate the roles, or
-            by gradients. By default contrast under `crossed`, else pca.
+        select: How units are found: by their effect (attribution), by their contrast with rival roles, or by
+            components that separate the roles. By default attribution under `crossed`, else pca.
         neurons: Your own set in place of a selection: block → indices, or another result.
         heads: Your own attention heads in place of a selection: block → head numbers.
         erase_at: For a subspace, the layer at which it is erased. By default, the one at which that costs most.
@@ -95,5 +96,6 @@ def ablate(
         return ablate_with_training(options)
     study, wanted = open_removal(options, protocol_of(options), ["by", "lm_loss"])
     design = plan(study, options)
-    run = (run_folds if folds else run_steps)(study, design, wanted, refit)
-    return judge(study, design, wanted, run, options)
+    with one_bar():
+        run = (run_folds if folds else run_steps)(study, design, wanted, refit)
+        return judge(study, design, wanted, run, options)

@@ -50,8 +50,8 @@ def dose_curve(
             Stimuli work too: half of their items then select, and the rest are scored.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         method: What replaces an activation, in place of the protocol's choice.
-        select: How neurons are found: by their contrast with rival roles, by components that separate the roles, or
-            by gradients. By default contrast under `crossed`, else pca.
+        select: How units are found: by their effect (attribution), by their contrast with rival roles, or by
+            components that separate the roles. By default attribution under `crossed`, else pca.
         layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
         positions: Where in the input to edit, in place of the protocol's choice.
         controls: The number of matched random sets, in place of the protocol's.

@@ -11,6 +11,7 @@ from srl_interp.methods.sites.unit_sets import group_neurons, list_neurons
 from srl_interp.methods.tasks.base import Design, Task, role_mask
 from srl_interp.studies.setup import Study
 from srl_interp.support.errors import DataError, skip_warnings
+from srl_interp.support.progress import step
 from srl_interp.targets.base import Target
 
 from .steps import Run, score_design, twin_by_item, with_origin
@@ -42,13 +43,15 @@ def run_folds(study: Study, design: Design, wanted: Target, refit: bool) -> Run:
     """The run's target has the units that most folds selected."""
     folds, targets = study.task.divide(), []
     shares, studies = _shares(design, folds, study.task), [replace(study, selector=fold, task=fold) for fold in folds]
-    for fold in folds:
+    for number, fold in enumerate(folds, 1):
+        step(f"Selecting in fold {number}", 0.5 / len(folds))
         fold.choose_layer(wanted.lowest_layer)
         fold.fit(wanted.sites)
         targets.append(wanted.select(fold, study.role))
     controls, outcomes, rows = wanted.shared_controls(folds, targets), [], []
     chosen = [set(list_neurons(target.places())) for target in targets]
     for index, (part, share) in enumerate(zip(studies, shares, strict=True)):
+        step(f"Scoring fold {index + 1}", 0.48 / len(folds))
         rows.append({"fold": index, "layer": part.task.layer, "removed": len(chosen[index]), "n": 0})
         if share.everything:
             found = score_design(part, share, targets[index], controls[index], twin_by_item(part, share), refit)
@@ -61,4 +64,5 @@ def run_folds(study: Study, design: Design, wanted: Target, refit: bool) -> Run:
     stability = float(np.mean([overlaps[a][b] for a, b in combinations(range(len(folds)), 2)]))
     saved = with_origin(targets[typical].agreed(agreed).saved(folds[typical]), study, wanted)
     fields = {"stability": stability, "removed": group_neurons(agreed), "target": saved}
-    return Run(studies[typical], targets[typical], controls[typical], outcomes, fields, {"folds": rows})
+    parts = list(zip(studies, targets, shares, strict=True))
+    return Run(studies[typical], targets[typical], controls[typical], outcomes, parts, fields, {"folds": rows})

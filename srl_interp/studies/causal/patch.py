@@ -89,7 +89,7 @@ def patch(
 
     Examples:
         >>> list(si.patch("pythia-70m", layer=2, limit=40).to_frame()["region"])[:3]
-        ['question', 'before', 'first phrase']
+        ['before', 'first phrase', 'between']
     """
     options = Options(patch, locals())
     check_choice("target", target, ["stream", "subspace"])
@@ -103,6 +103,8 @@ def patch(
         if target == "subspace":
             return swap_roles(task, role, pairs, rank)
         items, regions, ((base, source), patched) = [pair.base for pair in pairs], REGIONS, patch_pairs(task, pairs)
+        if not task.protocol.question:
+            regions, patched = regions[1:], patched[:, 1:]
     elif isinstance(task, PairTask) and target == "stream":
         if len(aligned := aligned_stimuli(task, scored)) < MIN_PAIRS:
             raise DataError(

@@ -54,7 +54,8 @@ def _training_protocol(options: Options) -> Protocol:
         options, controls=TRAINED_CONTROLS if is_preset_value(options["protocol"], "controls") else None
     )
     name = "standard" if protocol.crossed else protocol.name  # a trained head is fitted on the corpus alone
-    return Protocol.named(protocol, name=name, layer="final", readout="single", fit="adamw", **zeroed)
+    match = "variance" if protocol.match == "change" else None  # a silenced set cannot be rescaled
+    return Protocol.named(protocol, name=name, layer="final", readout="single", fit="adamw", match=match, **zeroed)
 
 
 def _trained(
@@ -115,4 +116,6 @@ def ablate_with_training(options: Options) -> Ablation:
     outcome = Outcome(
         base, items, baseline, ablated, rest, floors=score_floors(base.samples.train, items, base.protocol.metric)
     )
-    return judge(study, design, wanted, Run(Study(base, base), target, controls, [outcome], {"target": None}), options)
+    return judge(
+        study, design, wanted, Run(Study(base, base), target, controls, [outcome], fields={"target": None}), options
+    )

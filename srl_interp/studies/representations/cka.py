@@ -28,12 +28,14 @@ from srl_interp.support.errors import DataError, OptionError, caveats, check_cou
 from srl_interp.train.runs import list_checkpoints
 
 
-def _fitting(model: Model, examples: Sequence[Example]) -> list[Example]:
-    return [item.example for item in encode(model, examples)[0]]
+def _fitting(model: Model, examples: Sequence[Example], protocol: Protocol) -> list[Example]:
+    return [item.example for item in encode(model, examples, protocol.question)[0]]
 
 
 def _pooled(model: Model, examples: Sequence[Example], protocol: Protocol) -> np.ndarray:
-    return pool_layers(model, encode(model, examples)[0], "all" if protocol.positions == "all" else "after-first")
+    return pool_layers(
+        model, encode(model, examples, protocol.question)[0], "all" if protocol.positions == "all" else "after-first"
+    )
 
 
 @plain_torch()
@@ -85,7 +87,7 @@ def cka(
         seed,
     )
     first, second = load_model(steps[min(steps)] if b is None else a), load_model(steps[max(steps)] if along else b)
-    examples = _fitting(second, _fitting(first, asked))
+    examples = _fitting(second, _fitting(first, asked, protocol), protocol)
     if len(examples) < 4:
         raise DataError(f"CKA needs at least 4 questions that fit both models; {corpus.name} gives {len(examples)}.")
     if along and first.n_layers != second.n_layers:

@@ -1,0 +1,136 @@
+"""The role score and the position score: what they are in a model, and what a removal does to them.
+
+role score     = (margin with the role as subject + margin with it elsewhere) / 2
+position score = (margin with the role as subject − margin with it elsewhere) / 2
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from srl_interp.methods.tasks.base import Among, Sides, Task, Values
+from srl_interp.results.measures import MARGIN
+from srl_interp.results.wording import bracket, signed
+from srl_interp.stats.bootstrap import Bootstrap, t_interval
+from srl_interp.stats.verdicts import Finding, Reading, judge_reading
+
+from .outcome import Outcome
+
+SIGNS = {"role": 1, "position": -1}
+SMALLER = 0.8
+"""For `role`, the unrelated contrast has to lose clearly less than this part of the share that the margin loses.
+
+With enough items, any two shares differ clearly, even 99% and 100%.
+"""
+LOPSIDED = 0.25
+"""A function that loses clearly less than this part of the other's share counts as unharmed."""
+MOST_CONSTRUCTIONS = 30
+
+
+def half_sum(
+    bootstrap: Bootstrap, values: Values, one: Among, other: Among, sign: int = 1, comparisons: int = 1
+) -> tuple[float, float, float]:
+    """Half the sum or the difference of the means of two sets of items, and its interval's two ends."""
+    estimate = float(values[one].mean() + sign * values[other].mean()) / 2
+    draws = (bootstrap.means(values, one) + sign * bootstrap.means(values, other)) / 2
+    units = min(len(set(bootstrap.units[among])) for among in (one, other))
+    return estimate, *t_interval(estimate, draws, units, comparisons)
+
+
+def by_construction(task: Task, items: Sequence[Any], sides: Sides) -> Iterator[tuple[str, Among, Among]]:
+    """All the items, and then each construction that has both functions: its name, and its items in each."""
+    yield "all", sides.subject, sides.elsewhere
+    names = np.array([str(task.column(item, "construction") or "") for item in items])
+    for name in known if 1 < len(known := dict.fromkeys(filter(None, names.tolist()))) <= MOST_CONSTRUCTIONS else ():
+        subject, elsewhere = (among & (names == name) for among in (sides.subject, sides.elsewhere))
+        if subject.any() and elsewhere.any():
+            yield name, subject, elsewhere
+
+
+def _change(outcome: Outcome, subject: Among, elsewhere: Among, sign: int = 1) -> Finding:
+    return outcome.judge([(0.5, MARGIN.name, subject), (sign / 2, MARGIN.name, elsewhere)])
+
+
+def role_rows(outcome: Outcome, sides: Sides) -> Iterator[dict[str, Any]]:
+    """The change in both scores beyond the controls', over everything and then by construction."""
+    groups = list(by_construction(outcome.task, outcome.items, sides))
+    for number, (name, subject, elsewhere) in enumerate(groups):
+        part = replace(outcome, comparisons=len(groups) - 1) if number else outcome
+        row: dict[str, Any] = {"construction": name, "n": int((subject | elsewhere).sum())}
+        for score, sign in SIGNS.items():
+            found, sets = (
+                _change(part, subject, elsewhere, sign),
+                (outcome.baseline, outcome.ablated, *outcome.controls),
+            )
+            margins = (scores[MARGIN.name].mean(0) for scores in sets)
+            intact, ablated, *controls = ((m[subject].mean() + sign * m[elsewhere].mean()) / 2 for m in margins)
+            low, high = found.interval or (None, None)
+            change = ablated - (np.mean(controls) if controls else intact)
+            row |= {f"{score}_score": change, f"{score}_low": low, f"{score}_high": high}
+            row |= {f"intact_{score}_score": intact, f"ablated_{score}_score": ablated}
+        yield row
+
+
+def _contrasts(role: str, sides: Sides) -> dict[str, tuple[str, Among]]:
+    margins = {f"{role} as subject": sides.subject, f"{role} elsewhere": sides.elsewhere}
+    return {name: (MARGIN.name, among) for name, among in margins.items()} | {sides.unrelated_name: sides.unrelated}
+
+
+def margin_rows(outcome: Outcome, role: str, sides: Sides) -> Iterator[dict[str, Any]]:
+    """The three contrasts that `reads` rests on. `share` is what each loses beyond the controls, of what it had."""
+    for name, (measure, among) in _contrasts(role, sides).items():
+        if among.any():
+            effect, found = outcome.effect(measure, among), outcome.judge([(1.0, measure, among)])
+            low, high = found.interval or (None, None)
+            lost = (effect.control_delta or 0) - effect.delta
+            yield {
+                "contrast": name,
+                "n": int(among.sum()),
+                "baseline": effect.baseline,
+                "delta": effect.delta,
+                "control_delta": effect.control_delta,
+                "beyond": found.estimate,
+                "beyond_low": low,
+                "beyond_high": high,
+                "share": lost / effect.baseline if effect.baseline > 0 else None,
+                "answer": found.answer,
+            }
+
+
+def read_role(outcome: Outcome, role: str, sides: Sides) -> tuple[Reading, str]:
+    """What the harm follows, and the evidence for that in words."""
+    bootstrap, contrasts = outcome.bootstrap, list(_contrasts(role, sides).values())
+    score, *interval = half_sum(bootstrap, outcome.baseline[MARGIN.name].mean(0), sides.subject, sides.elsewhere)
+    if not interval[0] > 0:
+        figure = f"its role score is {signed(score, 2)} nats {bracket(interval, 2)}"
+        return "inconclusive", f"the intact model does not tell the two roles apart: {figure}"
+    if not sides.unrelated[1].any():
+        return "inconclusive", "with others=0 no unrelated contrast was scored, so general damage cannot be ruled out"
+    subject, elsewhere, unrelated = (outcome.judge([(1.0, *contrast)]) for contrast in contrasts)
+    if subject.reason or elsewhere.reason:
+        return "inconclusive", subject.reason or elsewhere.reason or ""
+    # A loss is a share only of a contrast that the intact model clearly shows.
+    intact = [(outcome.baseline[measure].mean(0), among) for measure, among in contrasts]
+    levels = [values[among].mean() * (bootstrap.interval(values, among)[0] > 0) for values, among in intact]
+
+    def spared(weak: int, strong: int) -> bool:
+        gap = outcome.judge([(levels[strong], *contrasts[weak]), (-LOPSIDED * levels[weak], *contrasts[strong])])
+        harmed = (subject, elsewhere)[strong].answer == "harms"
+        return bool(harmed and min(levels[:2]) > 0 and gap.interval and gap.interval[0] > 0)
+
+    lead = Finding("inconclusive", 0.0)
+    if levels[2] > 0:
+        lead = outcome.judge(
+            [*((SMALLER / 2 / score, *side) for side in contrasts[:2]), (-1 / levels[2], *contrasts[2])]
+        )
+    reading = judge_reading(subject, elsewhere, unrelated, lead, spared(0, 1) or spared(1, 0))
+    changes = [
+        f"{(found.estimate or 0) / level:+.0%}" if level > 0 else f"{signed(found.estimate, 2)} nats"
+        for found, level in zip((subject, elsewhere, unrelated), levels, strict=True)
+    ]
+    return reading, (
+        f"beyond random sets, the right participant's lead changes by {changes[0]} with the {role} as subject and by "
+        f"{changes[1]} elsewhere, and {sides.unrelated_name} by {changes[2]}"
+    )
