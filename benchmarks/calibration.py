@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from srl_interp.methods.groups import role_mask
 
 import srl_interp as si
-from srl_interp.methods.groups import role_mask
 from srl_interp.studies.setup import start_experiment
 from srl_interp.targets.base import contrast_target
 from srl_interp.targets.choice import choose_target

@@ -72,3 +72,7 @@ from .support.errors import SrlInterpWarning as SrlInterpWarning
 from .targets.features import Features as Features
 
 __version__: str
+from .results.answers import Answers as Answers
+from .results.edges import EdgeCircuit as EdgeCircuit
+from .results.mechanism import Mechanism as Mechanism
+from .results.mechanism import SteeringCurve as SteeringCurve

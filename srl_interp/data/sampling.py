@@ -43,3 +43,12 @@ def partition(examples: Sequence[T], shares: Sequence[float], *seed: object) -> 
     places = [part for part, size in enumerate(sizes, 1) for _ in range(size)][: max(0, len(groups) - 1)]
     place = {id(example): part for group, part in zip(groups, places, strict=False) for example in group}
     return [[e for e in examples if place.get(id(e), 0) == part] for part in range(len(shares))]
+
+
+def whole_units(examples: Sequence[T], limit: int | None, *seed: object, fewest: int = 4) -> list[T]:
+    """About `limit` examples in their original order, of at least the `fewest` units, none of which is cut."""
+    chosen: set[int] = set()
+    for number, group in enumerate(shuffled_groups(examples, *seed)):
+        if limit is None or len(chosen) < limit or number < fewest:
+            chosen |= set(map(id, group))
+    return [example for example in examples if id(example) in chosen]

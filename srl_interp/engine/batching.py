@@ -19,6 +19,7 @@ from srl_interp.support.progress import progress
 from .encoding import Input
 
 TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
+PART = "part:"
 MOST_TOKENS = 1 << 16
 BUDGET_VARIABLE = "SRL_INTERP_TOKEN_BUDGET"
 HostMask = Bool[np.ndarray, "batch position"]
@@ -46,6 +47,8 @@ class Batch:
     mask: Mask
     sums: dict[int, Tensor] = field(default_factory=dict, init=False, repr=False)
     """The sum of all states seen at each layer, which is not finite if any of them was not."""
+    from_twins: dict[str, dict[int, Tensor]] = field(default_factory=dict, init=False, repr=False)
+    """The twins' activations by site and block, once an interchange has asked for them."""
     _placed: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -57,6 +60,14 @@ class Batch:
         if name not in self._placed:
             self._placed[name] = torch.from_numpy(compute()).to(self.tokens.device)
         return self._placed[name]
+
+    def twins(self, padding: int) -> "Batch":
+        """The batch of these inputs' twins."""
+        return Batch.of(
+            [replace(item, ids=item.twin, twin=None) for item in self.items if item.twin is not None],
+            padding,
+            self.tokens.device,
+        )
 
     @cached_property
     def distinct(self) -> "tuple[Batch, Callable[[Tensor], Tensor]]":
@@ -106,12 +117,19 @@ class Batch:
         return self.mask if name == "all" else self.placed(("positions", name), lambda: self.host_positions(name))
 
     def host_positions(self, name: str) -> HostMask:
-        """The same on the host. "predicting" names those at which the model's own prediction is wanted."""
-        if name != "predicting":
+        """The same on the host, where more names are known.
+
+        "predicting" has the positions at which the model's own prediction is wanted, "differing" those from the first
+        at which the twin differs, and "part:NAME" those of a part of the sentence.
+        """
+        if name != "predicting" and not name.startswith(PART):
             return self._between([_bounds(item, name) for item in self.items])
         mask = np.zeros(self.tokens.shape, bool)
         for row, item in zip(mask, self.items, strict=True):
-            row[item.predicts[0] if item.predicts else []] = True
+            if name.startswith(PART):
+                row[: len(item.parts)] = [PART + part == name for part in item.parts]
+            elif item.predicts:
+                row[item.predicts[0]] = True
         return mask
 
 
@@ -122,6 +140,8 @@ def _bounds(item: Input, name: str) -> tuple[int, int]:
         return item.start, item.start + item.size - 1
     if name == "after-first":
         return 1, len(item) - 1
+    if name == "differing":
+        return int(np.argmax(item.ids != item.twin)), len(item) - 1
     if name == "question":
         return 1, item.start - 1
     tokens = item.gold if name == "answer" else item.verb

@@ -45,6 +45,8 @@ class Input:
         gold: The first and last token of the answer or the region.
         predicts: Positions, and the token whose probability is wanted from the model's output at each.
         signs: What each of those log-probabilities is multiplied by, in the evidence.
+        twin: The tokens of an input of the same length, whose activations an interchange gives it.
+        parts: The name of each position's part of the sentence, such as "verb".
         item: What it belongs to. The inputs of one item are kept in one batch if they can share work.
     """
 
@@ -56,6 +58,8 @@ class Input:
     item: str | None = None
     predicts: tuple[Int[np.ndarray, " wanted"], Int[np.ndarray, " wanted"]] | None = None
     signs: Float[np.ndarray, " wanted"] | float = 1.0
+    twin: Int[np.ndarray, " position"] | None = None
+    parts: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -78,7 +82,11 @@ class Input:
     @property
     def run_key(self) -> tuple[object, ...]:
         """The same for inputs that one pass serves, such as a sentence under each of its questions."""
-        return self.ids.tobytes(), self.start, self.predicts and frozenset(self.predicts[0].tolist())
+        twin, asked = (
+            self.twin is not None and self.twin.tobytes(),
+            self.predicts and frozenset(self.predicts[0].tolist()),
+        )
+        return self.ids.tobytes(), self.start, twin, asked
 
     def characters(self, first: int, last: int) -> Span:
         """The characters of the sentence that these tokens cover."""
@@ -148,7 +156,7 @@ def encode(model: Reader, examples: Sequence[Example], question: bool = True) ->
 
 def hash_items(items: Iterable[Input]) -> str:
     """Everything about these inputs that a cached value can depend on."""
-    return digest(*(digest(i.ids, i.offsets, *(i.predicts or ()), i.labels()) for i in items))
+    return digest(*(digest(i.ids, i.offsets, *(i.predicts or ()), i.labels(), i.twin, i.parts) for i in items))
 
 
 def bare_tokens(ids: Sequence[int] | np.ndarray) -> Input:

@@ -11,10 +11,10 @@ from .batching import Batch, HostMask
 
 
 def _share_prefixes(batch: Batch, present: HostMask) -> Int[np.ndarray, "batch position"]:
-    """For each place, the flat number of the first place that has the same tokens up to it."""
+    """For each place, the flat number of the first place that has the same tokens up to it, in its twin too."""
     tokens = np.full(present.shape, -1)
     for row, item in zip(tokens, batch.items, strict=True):
-        row[: len(item)] = item.ids
+        row[: len(item)] = item.ids if item.twin is None else item.ids + (item.twin.astype(np.int64) << 32)
     tokens[~present] = -1
     order = np.lexsort(tokens.T[::-1])
     same = np.zeros_like(present)

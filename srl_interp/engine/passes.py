@@ -151,3 +151,14 @@ def _resume_each(model: Model, batch: Batch, layer: int, edits: Sequence[Edit | 
         # The copy keeps a user's in-place hook from changing what later edits resume from.
         resume = (start, clean[start].to(model.dtype, copy=True)) if start else None
         yield model.run(batch.tokens, batch.mask, hooks=edit.hooks(model, batch), layer=layer, resume=resume)
+
+
+@torch.no_grad()
+def twin_activations(model: Model, batch: Batch, site: str, block: int) -> Tensor:
+    """A site's activations in the inputs' twins. One pass gives those of every block."""
+    if site not in batch.from_twins:
+        store: dict[int, Tensor] = {}
+        twins, watch = batch.twins(model.tokenizer.padding), [(site, range(model.n_layers), store)]
+        batch.watched(read_layers(model, twins, [model.n_layers], watch=watch)[model.n_layers], model.n_layers)
+        batch.from_twins[site] = store
+    return batch.from_twins[site][block]

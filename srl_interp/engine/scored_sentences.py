@@ -18,9 +18,13 @@ def frame_sentence(model: Model, text: str, region: Span | None, item: str | Non
     A decoder gets one BOS, so that its first word has a value. Framing tokens that the text has already count once,
     and are not scored.
     """
-    ids, offsets, _ = model.tokenizer.encode_as_written(text)
+    turn, start = model.tokenizer.as_turn(text) if model.chat else (text, 0)
+    ids, offsets, _ = model.tokenizer.encode_as_written(turn[: start + len(text)])
     before, after = ([model.bos], []) if model.causal else model.tokenizer.frame(causal=False)
-    if ids[:1] == before:
+    if model.chat:  # the template is all the frame that there is
+        count = sum(end <= start for _, end in offsets)
+        before, ids, offsets = ids[:count], ids[count:], [(max(0, a - start), b - start) for a, b in offsets[count:]]
+    elif ids[:1] == before:
         ids, offsets = ids[1:], offsets[1:]
     elif model.causal and not bos:
         before = []

@@ -18,9 +18,11 @@ _DOTS_PER_INCH = {"pdf": 96, "svg": 96, "png": 300}
 
 def write_image(figure: go.Figure, path: PathLike, width: Width | None = None) -> Path:
     """By default a figure with one panel fills a column, and one with several the text's width."""
-    width = width or ("text" if len(list(figure.select_xaxes())) > 1 else "column")
+    wide = len(list(figure.select_xaxes())) > 1 or figure.layout.meta == {"width": "text"}
+    width = width or ("text" if wide else "column")
     check_choice("width", width, _WIDTHS)
     kind, (inches, pixels), figure = Path(path).suffix.lower().removeprefix("."), _WIDTHS[width], go.Figure(figure)
+    figure.layout.updatemenus = []
     figure = narrow(figure, pixels, 14) if width == "column" else figure.update_layout(font={"size": 14})
     try:
         scale = inches * _DOTS_PER_INCH[kind] / pixels

@@ -10,6 +10,7 @@ A `block` is numbered from 0. A `layer` is a state, and counts the blocks before
 
 from .attribution import track_gradients
 from .collection import collect
+from .directions import steer
 from .overwriting import ablate_heads, ablate_neurons, ablate_site
 from .saved_targets import ablate_target
 from .splitting import decompose_states, linearise
@@ -22,5 +23,6 @@ __all__ = [
     "collect",
     "decompose_states",
     "linearise",
+    "steer",
     "track_gradients",
 ]

@@ -27,4 +27,4 @@ def bind(model: Any, site: str, block: int, function: Callable[[Tensor], Tensor 
 def add_at(value: Tensor, change: Tensor, where: Mask | None) -> Tensor:
     """An activation plus a change of [batch, position, coordinate], at some positions or at all."""
     change = change if where is None else change * where.to(value.device)[..., None]
-    return value + change.to(value.dtype).view(value.shape)
+    return value + change.to(value.dtype).reshape(value.shape)

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from srl_interp.support.errors import ModelError
 
-Capability = Literal["components", "decomposition", "training"]
+Capability = Literal["components", "decomposition", "training", "edges"]
 _NEEDED_FOR: dict[Capability, str] = {
     "components": "editing attention heads and whole attention or MLP outputs",
     "decomposition": "contextual decomposition, whose rules do not cover its blocks",
+    "edges": "tracing edges, which takes a stream that is the plain sum of what heads and MLPs write",
     "training": "silencing neurons or training single blocks",
 }
 
@@ -90,7 +91,7 @@ _ROBERTA = Family(
     norm_after=True,
     positions_after_padding=True,
     paths=Paths("encoder.layer", "intermediate.dense", "output.dense"),
-    capabilities=_EVERYTHING,
+    capabilities=_EVERYTHING - {"edges"},
 )
 _LLAMA = Family(
     "llama",
@@ -102,7 +103,7 @@ _LLAMA = Family(
     paths=Paths("layers", "mlp.up_proj", "mlp.down_proj", "mlp.gate_proj"),
     capabilities=_EVERYTHING,
 )
-_GEMMA = replace(_LLAMA, output_norms=True, unit_gain=True)
+_GEMMA = replace(_LLAMA, output_norms=True, unit_gain=True, capabilities=_ROBERTA.capabilities)
 FAMILIES = {
     "gpt2": Family(
         "gpt2", "GPT2LMHeadModel", needs_bos=False, paths=Paths("h", "mlp.c_fc", "mlp.c_proj"), capabilities=_EVERYTHING

@@ -182,6 +182,5 @@ def untrained_twin(model: Model, seed: int) -> Model:
     with quiet_transformers(), seeded(seed):
         hooked = model.backend.untrained(seed)
     watch(hooked, model.parameters)
-    return Model(
-        hooked, model.tokenizer, f"{model.name} (untrained)", parameters=model.parameters, bos_first=model.bos_first
-    )
+    inputs: dict[str, Any] = {"bos_first": model.bos_first, "chat": model.chat}
+    return Model(hooked, model.tokenizer, f"{model.name} (untrained)", parameters=model.parameters, **inputs)

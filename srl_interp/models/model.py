@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,8 @@ class Model:
     """The branch or tag that was asked for. `revision` is the commit that it stood for."""
     bos_first: bool = False
     """Questions begin with a BOS whatever the family, as a dictionary that was trained that way needs."""
+    chat: bool = False
+    """Stimuli are given as a user's turn, in the tokenizer's template."""
     family: Family = field(init=False)
 
     def __post_init__(self) -> None:
@@ -113,6 +115,14 @@ class Model:
     def processing(self) -> str:
         """Whether TransformerLens folded or centred the weights, which changes hidden states."""
         return self.backend.processing
+
+    def in_chat(self) -> "Model":
+        """This model, taking stimuli as a user's turn."""
+        if not self.causal or not getattr(self.tokenizer.source, "chat_template", None):
+            raise ModelError(
+                f"chat=True needs a chat template, and {self.name} has none. Use an instruction-tuned model."
+            )
+        return replace(self, chat=True)
 
     def has_user_hooks(self) -> bool:
         return self.carries_hooks or count_user_hooks(self.hooked) > 0
@@ -209,6 +219,14 @@ class Model:
         to_logits = self.hooked.unembed if self.causal else getattr(self.backend.plain, self.family.language_head)
         with self.hooks([]):
             logits: Tensor = to_logits(final[None])[0]
+        return self._scaled(logits)
+
+    def token_logits(self, final: Float[Tensor, "row width"], tokens: Int[Tensor, " row"]) -> Float[Tensor, " row"]:
+        """A decoder's logit of one token for each final state, without computing the others."""
+        weight, bias = self.backend.unembedding()
+        return self._scaled((final * weight[tokens].to(final)).sum(1) + (0 if bias is None else bias[tokens]))
+
+    def _scaled(self, logits: Tensor) -> Tensor:
         scale, cap = logit_scale(self.backend.config), self.backend.logit_cap
         logits = logits if scale == 1 else logits * scale
         return (logits / cap).tanh() * cap if cap else logits

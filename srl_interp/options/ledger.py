@@ -30,6 +30,10 @@ class Options:
         """An option's value, for code that only passes it on to whatever may use it."""
         return self._values.get(name)
 
+    def has(self, name: str) -> bool:
+        """Whether the verb has this option at all."""
+        return name in self._values
+
     def use(self, *names: str) -> None:
         """Count these options as used."""
         self._unused[:] = [name for name in self._unused if name not in names or name in self._hidden]
@@ -38,6 +42,12 @@ class Options:
         """A view that shares this account, in which these options have their defaults."""
         view = copy(self)
         view._hidden, view._values = names, self._values | {name: self._defaults.get(name) for name in names}
+        return view
+
+    def having(self, **values: Any) -> "Options":
+        """A view that shares this account, in which these options have other values."""
+        view = copy(self)
+        view._values = self._values | values
         return view
 
     def __getitem__(self, name: str) -> Any:

@@ -7,6 +7,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.interchange import draw_interchange
 
 from .base import Result
+from .removal import Removal
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -16,6 +17,7 @@ class Interchange(Result):
     "main" has a row for each layer, rank and kind of held-out pair. `accuracy` is the share of pairs that then give
     the other sentence's answer. `random` is that share for a random subspace and `intact` for no exchange. `twin` and
     `twin_intact` are those of the same search in an untrained model, whose readout is near one half by itself.
+    `target` holds the basis that swapped the most training pairs.
 
     Examples:
         >>> result = si.patch("pythia-70m", target="subspace", rank=2, layer=1, limit=40)
@@ -27,6 +29,7 @@ class Interchange(Result):
 
     role: str
     layer: int
+    target: Removal | None = None
 
     @property
     def title(self) -> str:

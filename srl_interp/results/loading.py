@@ -9,11 +9,14 @@ from srl_interp.support.files import PathLike, read_json
 from srl_interp.support.folders import RESULT_VERSION, is_run, result_file
 
 from .ablation import Ablation
+from .answers import Answers
 from .base import Result
 from .decomposition import Decomposition, Explanation, Explanations
+from .edges import EdgeCircuit
 from .effects import AblationMatrix, Circuit, Comparison, DoseCurve
 from .interchange import Interchange
 from .layers import LayerProbes, Patching, Similarity
+from .mechanism import Mechanism, SteeringCurve
 from .neuron_map import NeuronMap
 from .property_studies import Contributions, Faithfulness, ProtoRoleTraining
 from .surprisal import Surprisal
@@ -23,6 +26,7 @@ from .training import Emergence, Training
 
 _TYPES: tuple[type[Result], ...] = (
     *(Ablation, AblationMatrix, DoseCurve, Circuit, Comparison, Patching),
+    *(Answers, Mechanism, EdgeCircuit, SteeringCurve),
     *(LayerProbes, Similarity, NeuronMap, Surprisal, Interchange),
     *(Training, Emergence, Tagging, Sweep),
     *(Decomposition, Explanation, Explanations, ProtoRoleTraining, Contributions, Faithfulness),

@@ -11,6 +11,7 @@ _CORPORA = {
     "qasrl-gs": "the QA-SRL gold standard (Roit et al., 2020)",
     "qasrl-v2": "the QA-SRL Bank (FitzGerald et al., 2018)",
     "propbank-ewt": "PropBank (Palmer, Gildea and Kingsbury, 2005)",
+    "who-did-what": "the model-labelled who-did-what events",
     "spr2": "the proto-role ratings of White et al. (2016)",
     "spr1": "the proto-role ratings of Reisinger et al. (2015)",
 }
@@ -96,6 +97,8 @@ def describe_methods(kind: str, title: str, settings: Mapping[str, Any], masked:
         lines.append(
             "The evidence was the model's own log-probability of each expected sentence, less that of its pair."
         )
+    elif (settings.get("readout") or {}).get("name") == "answers":
+        lines.append("The evidence was the model's own log-probability of each prompt's answer, less that of its foil.")
     elif protocol and kind != "similarity" and protocol["readout"] in _READOUTS:
         layer = {"best": "the layer that did best on held-out training sentences", "final": "the final layer"}
         read = "each layer" if kind == "layer-probes" else layer.get(protocol["layer"], f"layer {protocol['layer']}")
@@ -125,7 +128,17 @@ def describe_methods(kind: str, title: str, settings: Mapping[str, Any], masked:
             if settings["correct_spaces"]
             else []
         )
+    lines += ["Each text was a user's turn in the tokenizer's chat template."] * bool(settings.get("chat"))
     lines += {
+        "mechanism": [
+            "Activations were exchanged with those of a twin whose roles are swapped (Geiger et al., 2021). The share "
+            "is the fall in the margin, over that from the sentence to its twin."
+        ],
+        "edge-circuit": [
+            "Edges were ranked by attribution patching (Syed, Rager and Conmy, 2023), and circuits judged by their "
+            "faithfulness (Mueller et al., 2025)."
+        ],
+        "steering-curve": ["A difference of means was added to the residual stream, toward the other role."],
         "interchange": [
             "Subspaces were learned on training pairs by distributed alignment search (Geiger et al., 2024)."
         ],

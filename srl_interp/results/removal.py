@@ -20,6 +20,7 @@ class Removal:
         method: What replaced the activations, and `positions` where.
         values: Block → the replacements, [row, coordinate]. There is one row, or under `resample` one for each donor.
         erasers: Layer → a subspace's centre, then the directions that it reads, then those that it writes.
+        directions: Layer → the difference of means, for a subspace that was found on prompts. `hooks.steer` adds it.
         model: The name, revision and fingerprint of the model in which it was selected.
         chosen_on: Short hashes of the sentences that chose it, so that no later study scores it on them.
         dictionary: The features' dictionary. It is the user's own object, and is not saved.
@@ -39,17 +40,21 @@ class Removal:
     model: Mapping[str, str | None]
     values: Mapping[int, Array] = field(default_factory=dict, repr=False)
     erasers: Mapping[int, Array] = field(default_factory=dict, repr=False)
+    directions: Mapping[int, Array] = field(default_factory=dict, repr=False)
     chosen_on: str = field(default="", repr=False)
     dictionary: Annotated[Any, Field(exclude=True)] = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        for name in ("places", "model", "values", "erasers"):
+        for name in ("places", "model", "values", "erasers", "directions"):
             object.__setattr__(self, name, FrozenDict(getattr(self, name)))
-        for array in (*self.values.values(), *self.erasers.values()):
+        for array in (*self.values.values(), *self.erasers.values(), *self.directions.values()):
             array.flags.writeable = False
 
     def _content(self) -> tuple[Any, ...]:
-        arrays = [{block: array.tobytes() for block, array in part.items()} for part in (self.values, self.erasers)]
+        arrays = [
+            {block: array.tobytes() for block, array in part.items()}
+            for part in (self.values, self.erasers, self.directions)
+        ]
         return self.kind, self.site, self.places, self.method, self.positions, self.seed, self.model, arrays
 
     def __eq__(self, other: object) -> bool:

@@ -12,6 +12,10 @@ QUESTIONS = {
     "comparison": "Do two ablations differ on the same questions?",
     "patching": "Where does the answer for {role} travel?",
     "interchange": "Does exchanging a few directions swap who is read as {role}?",
+    "mechanism": "Does exchanging this part with the twin's swap who did what?",
+    "edge-circuit": "Along which paths does who did what reach the answer?",
+    "steering-curve": "How hard does the direction have to push to change the model's answer?",
+    "answers": "Does the model's own answer follow who did what?",
     "layer-probes": "In which layers can roles be read?",
     "neuron-map": "Which neurons respond to each role?",
     "similarity": "How alike are these layers?",
@@ -28,6 +32,7 @@ QUESTIONS = {
     "faithfulness": "Does a ranking of words predict what removing them does?",
 }
 """What each kind of result answers."""
+NO_SWAP = "The model does not clearly answer otherwise in the twin, so it fails the task and there is nothing to trace."
 
 
 def signed(value: float | None, digits: int = 1) -> str:
@@ -40,7 +45,15 @@ def bracket(interval: Iterable[float | None] | None, digits: int = 1) -> str:
 
 def with_interval(value: float | None, low: float | None, high: float | None, digits: int = 1) -> str:
     """A signed figure and its interval."""
+    if pd.isna(value):
+        return "n/a"
     return f"{signed(value, digits)} {bracket((low, high), digits)}"
+
+
+def percent(share: float | None, low: float | None = None, high: float | None = None) -> str:
+    """A share, and its interval if it has one."""
+    mean, *ends = ("n/a" if pd.isna(value) else f"{round(100 * (value or 0))}%" for value in (share, low, high))
+    return mean if "n/a" in ends else f"{mean} [{', '.join(ends)}]"
 
 
 def counted(count: int, noun: str) -> str:
@@ -54,7 +67,7 @@ def scores_table(rows: pd.DataFrame) -> pd.DataFrame:
     columns = {name: rows[[f"{name}_score", f"{name}_low", f"{name}_high"]].to_numpy() for name in names}
     return rows[["construction", "n"]].assign(
         **{
-            f"{name} score": [with_interval(mean, low, high, 2) for mean, low, high in values]
+            name.replace("_", " ") + " score": [with_interval(mean, low, high, 2) for mean, low, high in values]
             for name, values in columns.items()
         }
     )

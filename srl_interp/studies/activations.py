@@ -1,7 +1,8 @@
 """`activations`: a site's values on a corpus, for analyses that the package does not have."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, get_args
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -9,16 +10,23 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from srl_interp.data.examples import SPLITS, example_row
-from srl_interp.data.questions.loading import load_data
+from srl_interp.data.examples import SPLITS, Corpus
 from srl_interp.data.sampling import sample
+from srl_interp.data.stimuli.prompts import Prompts
+from srl_interp.engine.attention import read_attention
 from srl_interp.engine.batching import Batch
-from srl_interp.engine.encoding import encode
+from srl_interp.engine.cache import Cache
+from srl_interp.engine.encoding import Encoded, Input, encode
 from srl_interp.engine.passes import map_batches, read_layers
+from srl_interp.engine.runner import Runner
+from srl_interp.methods.tasks.opening import open_task, resolve_data
 from srl_interp.models.loading import load_model
+from srl_interp.models.model import Model
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Site, Split
 from srl_interp.options.kinds import DataSource, ModelSource
+from srl_interp.options.ledger import Options
+from srl_interp.options.protocols import Protocol
 from srl_interp.support.errors import DataError, OptionError, check_choice, check_count, warn
 
 Pooled = Literal["answer", "predicate", "sentence", "sequence", "tokens"]
@@ -41,12 +49,33 @@ class Activations(NamedTuple):
     rows: pd.DataFrame
 
 
+def _questions(
+    model: Model, corpus: Corpus, split: str | None, limit: int | None, seed: int, question: bool, needs_verb: bool
+) -> tuple[Sequence[Input], list[Callable[[dict[str, Any]], dict[str, Any]]]]:
+    """The questions that can be read, and for each what makes its row from further columns."""
+    splits = {id(example): name for name in SPLITS for example in corpus.split(name)}
+    examples = sample(corpus.filled_split(split) if split else corpus.examples, limit, "activations", seed)
+    items, skipped = encode(model, examples, question and any(example.question for example in examples))
+    if needs_verb:
+        skipped += ["no predicate"] * sum(not item.verb for item in items)
+        items = [item for item in items if item.verb]
+    if not items:
+        raise DataError(f"No question of {corpus.name} can be read: {', '.join(set(skipped))}.")
+    if skipped:
+        warn(f"{len(skipped)} questions were skipped: {', '.join(sorted(set(skipped)))}.")
+
+    def row(item: Encoded, columns: dict[str, Any]) -> dict[str, Any]:
+        return item.row({"split": splits[id(item.example)], **columns})
+
+    return items, [partial(row, item) for item in items]
+
+
 @plain_torch()
 def activations(
     model: ModelSource,
     data: DataSource = "auto",
     *,
-    site: Site = "residual",
+    site: Site | Literal["pattern"] = "residual",
     layers: int | Sequence[int] | None = None,
     pooling: Pooled | None = "answer",
     question: bool = True,
@@ -58,8 +87,10 @@ def activations(
 
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory. Your hooks on it fire.
-        data: A corpus's name, a file, a folder, or a table in memory.
-        site: Where to read.
+        data: A corpus's name, a file, a folder, or a table in memory. Prompts and events work too, and their
+            "answer" is where the answer is predicted.
+        site: Where to read. With "pattern", a row is [head, position]: how much its tokens attend to each token of the
+            input, with zeros beyond its end. The column `start` has the position of the sentence's first token.
         layers: For "residual", layers: 0 is the embeddings, and the last is the final state. For any other site,
             blocks from 0. By default, all.
         pooling: The tokens that are averaged for each question. "tokens" or None gives a row to each of the sentence's.
@@ -77,27 +108,31 @@ def activations(
         ([0], {'dev'})
     """
     check_choice("pooling", pooling := pooling or "tokens", get_args(Pooled))
-    check_choice("site", site, get_args(Site))
-    corpus, loaded = load_data(data), load_model(model)
+    check_choice("site", site, [*get_args(Site), "pattern"])
+    source, loaded = resolve_data(data, Protocol()), load_model(model)
     count = loaded.n_layers + (site == "residual")
     asked = range(count) if layers is None else layers if isinstance(layers, Iterable) else [layers]
     if not (places := sorted({check_count("layers", place, 0) for place in asked})) or places[-1] >= count:
         raise OptionError(f"layers must be from 0 to {count - 1} for the site {site!r}.")
-    splits = {id(example): name for name in SPLITS for example in corpus.split(name)}
-    examples = sample(corpus.filled_split(split) if split else corpus.examples, limit, "activations", seed)
-    items, skipped = encode(loaded, examples, question and any(example.question for example in examples))
-    if pooling == "predicate":
-        skipped += ["no predicate"] * sum(not item.verb for item in items)
-        items = [item for item in items if item.verb]
-    if not items:
-        raise DataError(f"No question of {corpus.name} can be read: {', '.join(set(skipped))}.")
-    if skipped:
-        warn(f"{len(skipped)} questions were skipped: {', '.join(sorted(set(skipped)))}.")
+    if isinstance(source, Corpus):
+        items, about = _questions(loaded, source, split, limit, seed, question, pooling == "predicate")
+    elif isinstance(source, Prompts) and pooling != "predicate" and question:
+        options = Options(activations, locals())
+        choices = open_task(Runner(loaded, Cache(None)), Protocol(), source, "Agent", options, selects=False).scored(
+            "Agent"
+        )
+        items, about = [choice.texts[0] for choice in choices], [choice.row for choice in choices]
+    else:
+        raise OptionError("activations reads questions; or prompts and events, which have no question or predicate.")
+    longest = max(map(len, items))
 
     def work(batch: Batch) -> Float[Tensor, "layer row coordinate"]:
         store: dict[int, Tensor] = {}
         if site == "residual":
             store = read_layers(loaded, batch, places)
+        elif site == "pattern":
+            for block, (pattern, _) in read_attention(loaded, batch, places).items():
+                store[block] = torch.nn.functional.pad(pattern, (0, longest - pattern.shape[-1])).transpose(1, 2)
         else:
             loaded.backend.site_name(site, places[-1])
             read_layers(loaded, batch, [places[-1] + 1], watch=[(site, places, store)])
@@ -115,15 +150,11 @@ def activations(
         arrays[:, np.concatenate([np.arange(edges[number], edges[number + 1]) for number in numbers])] = part.numpy()
     assert arrays is not None
     rows = []
-    for item in items:
-        own = {"split": splits[id(item.example)]}
+    for item, row in zip(items, about, strict=True):
         tokens = [
-            {
-                "position": n,
-                "token": item.example.sentence[slice(*span)],
-                "in_answer": item.gold[0] <= n <= item.gold[1],
-            }
+            {"position": n, "token": item.sentence[slice(*span)], "in_answer": item.gold[0] <= n <= item.gold[1]}
             for n, span in enumerate(item.offsets if pooling == "tokens" else ())
         ]
-        rows += [example_row(item.example, own | token) for token in tokens or [{}]]
-    return Activations(dict(zip(places, arrays, strict=True)), pd.DataFrame(rows))
+        rows += [row(({"start": item.start} if site == "pattern" else {}) | token) for token in tokens or [{}]]
+    by_place = arrays.reshape(*arrays.shape[:2], loaded.n_heads, longest) if site == "pattern" else arrays
+    return Activations(dict(zip(places, by_place, strict=True)), pd.DataFrame(rows))

@@ -83,6 +83,7 @@ class Study:
                 | {"score_on": about["data"]}
                 | {k: about[k] for k in ("split", "skipped", "readout")}
             )
+        about |= {"chat": True} if task.model.chat else {}
         settings = {"model": task.runner.identity, **about, **describe_protocol(task.protocol), **options}
         return {"settings": settings | {"versions": versions()}, "warnings": caveats(notes)}
 
@@ -103,7 +104,7 @@ def protocol_of(options: Options, **defaults: Any) -> Protocol:
     return Protocol.named(Protocol.named(options["protocol"], **defaults), **changes)
 
 
-def _open(options: Options, protocol: Protocol, *, selects: bool, own_head: bool) -> tuple[Study, Any]:
+def _open(options: Options, protocol: Protocol, *, selects: bool, own_head: bool, targeted: bool) -> tuple[Study, Any]:
     data = resolve_data(options["data"], protocol)
     score_on = None if options["score_on"] is None else resolve_data(options["score_on"], protocol)
     asked = options.peek("role")
@@ -116,10 +117,11 @@ def _open(options: Options, protocol: Protocol, *, selects: bool, own_head: bool
     )
     options.use(*["role"] * task_kind(data).takes_role(role))
     model, target = load_model(options["model"], tokenizer=options["tokenizer"]), None
-    if selects:
-        target = choose_target(model, role, options, task_kind(data).default_selection(protocol))
+    if targeted:
+        target = choose_target(model, role, options, task_kind(data), protocol)
         model, selects = target.suited(model), not target.places()
         options.use(*target.uses)
+    model = model.in_chat() if options.peek("chat") else model
     runner, apart = Runner(model, Cache.open(options["cache"])), not isinstance(score_on, Corpus | None)
     if score_on is not None and (options.peek("folds") or not (apart or isinstance(data, Corpus))):
         raise OptionError("Stimuli as data= are scored on stimuli, and folds= divides data= alone.")
@@ -142,13 +144,14 @@ def _refuse_unused(options: Options, study: Study, target: Target | None) -> Non
     options.refuse_unused(f"a study of {edited}{study.task.noun}{' in folds' * bool(options.peek('folds'))}")
 
 
-def open_study(options: Options, protocol: Protocol, uses: Sequence[str] = ()) -> Study:
+def open_study(options: Options, protocol: Protocol, uses: Sequence[str] = (), *, selects: bool = False) -> Study:
     """Resolve the model and the data of a verb that has no target. Nothing costly has happened when it returns.
 
     Args:
         uses: The options that the verb itself applies. Any other that nothing here reads is refused.
+        selects: Whether the verb chooses anything on the data, which then needs a training part.
     """
-    study, _ = _open(options, protocol, selects=False, own_head=True)
+    study, _ = _open(options, protocol, selects=selects, own_head=True, targeted=False)
     options.use(*uses)
     _refuse_unused(options, study, None)
     return study
@@ -158,7 +161,7 @@ def open_removal(
     options: Options, protocol: Protocol, uses: Sequence[str] = (), *, own_head: bool = True
 ) -> tuple[Study, Target]:
     """The same, with the target as it was asked for. With `own_head`, a fine-tuned model is read by its own head."""
-    study, target = _open(options, protocol, selects=True, own_head=own_head)
+    study, target = _open(options, protocol, selects=True, own_head=own_head, targeted=True)
     options.use("controls", *uses)
     _refuse_unused(options, study, target)
     return study, target

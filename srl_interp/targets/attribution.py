@@ -9,7 +9,6 @@ from einops import reduce
 from jaxtyping import Float
 from torch import Tensor
 
-from srl_interp.data.sampling import sample
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.edits import Edit
@@ -36,7 +35,7 @@ def estimate_effects(
         gradients = torch.autograd.grad(score, [store[block][1] for block in everything.blocks])
         where, effects = run.positions(everything.positions)[..., None], []
         for block, gradient in zip(everything.blocks, gradients, strict=True):
-            change = everything.replacement(block, run) - store[block][0].flatten(2)
+            change = everything.replacement(model, block, run) - store[block][0].flatten(2)
             effects.append((gradient.flatten(2) * change * where).float().sum((0, 1)))
         return torch.stack(effects)
 
@@ -64,8 +63,6 @@ def rank_by_attribution(task: Task, role: str, everything: Intervention, part: i
 
 def confirm(task: Task, role: str, edits: Sequence[Edit], size: int = CONFIRM_ON) -> Float[np.ndarray, " edit"]:
     """What each edit really does to the measure that selection goes by, on some items that selection may see."""
-    items, measure = sample(task.training(role), size, "attribution", task.seed), task.selection_measure(role)
-    if measure != task.judged.name:  # only some items have it
-        items = [item for group in task.selection_samples(role, size) for item in group]
+    items, measure = task.confirming(role, size), task.selection_measure(role)
     base, *ablated = task.score(items, [None, *edits], "Confirming the selection")
     return np.array([scores[measure].mean() - base[measure].mean() for scores in ablated])

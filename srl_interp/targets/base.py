@@ -95,6 +95,17 @@ class Target(ABC):
         """After selection: `WIDER` times as much by the same ranking, if there is more."""
         return None
 
+    def afresh(self) -> Self:
+        """The target as it was asked for, sharing nothing that a selection in another model has worked out."""
+        return self
+
+    counts_shown: ClassVar[tuple[int, ...]] = ()
+    """For an interchange: the numbers of units whose shares are set side by side."""
+
+    def in_order(self) -> list[tuple[int, int]]:
+        """After selection: the (block, unit) that were chosen, best first, and then the next best."""
+        return []
+
     def agreed(self, pairs: Sequence[tuple[int, int]]) -> Self:
         """For folds: the target that stands for these (block, unit), which most folds selected."""
         return self

@@ -2,14 +2,17 @@
 
 from typing import Any, get_args
 
+from srl_interp.methods.tasks.base import Task
 from srl_interp.models.model import Model
 from srl_interp.options.choices import TargetName
 from srl_interp.options.ledger import Options
+from srl_interp.options.protocols import Protocol
 from srl_interp.results.neuron_map import NeuronMap
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import check_choice
 
 from .base import Target
+from .directions import DirectionTarget
 from .features import Features, FeatureTarget
 from .heads import HeadTarget
 from .neurons import NeuronTarget
@@ -23,22 +26,22 @@ _KINDS: dict[str, Any] = {
 }
 
 
-def choose_target(model: Model, role: str, options: Options, selection: str) -> Target:
+def choose_target(model: Model, role: str, options: Options, task: type[Task], protocol: Protocol) -> Target:
     """The target that a verb's options ask for. It reads only those that apply, so that the rest are refused.
 
     Args:
-        selection: How it is selected unless the options say.
+        task: The kind of task on which it will be selected.
     """
-    asked = options["target"]
+    asked, selection = options["target"], task.default_selection(protocol) if options.has("select") else "attribution"
     if isinstance(asked, Target):
         return asked
     if isinstance(asked, Removal):
-        return _KINDS[asked.kind].from_saved(model, asked)
+        return (DirectionTarget if asked.directions else _KINDS[asked.kind]).from_saved(model, asked)
     if isinstance(asked, Features):
         return FeatureTarget.from_options(asked, options, selection)
     check_choice("target", asked, get_args(TargetName))
     if asked == "subspace":
-        return SubspaceTarget.from_options(model, options)
+        return (DirectionTarget if task.has_twins else SubspaceTarget).from_options(model, options)
     kind = "heads" if options.peek("heads") is not None and options.peek("neurons") is None else asked
     if (given := options[kind]) is None:
         return _KINDS[kind].to_select(options, selection)

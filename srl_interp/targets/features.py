@@ -95,8 +95,12 @@ class FeatureEdit(Intervention):
     def columns(self, block: int) -> None:
         """A feature writes to every coordinate of its site."""
 
+    def coordinates_of(self, value: Tensor) -> Tensor:
+        features: Tensor = self.dictionary.encode(self.site, value)
+        return features
+
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
-        values, where = self.replacement(block, batch, lay), lay(batch.positions(self.positions))
+        values, where = self.replacement(model, block, batch, lay), lay(batch.positions(self.positions))
         features, strength = self.coordinates[block] or (), self.strengths.get(block, 1.0)
         return replace_features(model, self.dictionary, self.site, block, features, values, where, strength)
 
@@ -115,6 +119,8 @@ class FeatureTarget(UnitTarget):
     """Features of one block's dictionary. Controls match in how often they fire and in how much they then write."""
 
     noun, trait, selections, doses = "features", "size", ("contrast", "attribution"), (1, 3, 10, 30, 100, 300)
+
+    counts_shown = (1, 3, 10, 30)
 
     source: Features
     shared: dict[str, Any] = field(default_factory=dict, compare=False)
@@ -162,6 +168,9 @@ class FeatureTarget(UnitTarget):
         if (name := self.dictionary.model_name) and model.revision and _bare_name(name) != _bare_name(model.name):
             raise OptionError(f"The dictionary was trained on {name}, and this model is {model.name}.")
         return replace(model, bos_first=True) if self.dictionary.needs_bos else model
+
+    def afresh(self) -> Self:
+        return replace(self, shared={})
 
     def _profile(self, task: Task, on: str = "train") -> Profile:
         encode = self.shared.setdefault("encode", partial(self.dictionary.encode, self.source.site))
@@ -250,7 +259,7 @@ class FeatureTarget(UnitTarget):
         return self.clearest(role, self._in_block(margins), int(margins.clear.sum()), count)
 
     def _edit(self, task: Task, indices: Sequence[int] | None, positions: str) -> FeatureEdit:
-        source, method = self.source, task.protocol.method
+        source, (method, positions) = self.source, task.way_of_editing(positions)
         profiles = {source.block: self._profile(task)}
         return FeatureEdit(
             source.site, {source.block: indices}, method, positions, profiles, task.seed, dictionary=self.dictionary

@@ -25,6 +25,7 @@ class HeadTarget(UnitTarget):
     """Each head's output z, before the output projection. With grouped queries, a head is a query head."""
 
     noun, trait, sites, selections = "heads", "output norm", ("heads",), ("attribution",)
+    counts_shown = (1, 3, 5, 10)
 
     @classmethod
     def given(cls, model: Model, places: Any) -> Self:
@@ -57,12 +58,14 @@ class HeadTarget(UnitTarget):
             return self
         count, most = self.count or DEFAULT_COUNT, max(1, task.model.n_heads // 3)
         candidates, kept = (ranking := self.rank(task, role))[: 3 * count], list[tuple[int, int]]()
+        if count >= len(ranking):
+            return replace(self.holding(ranking), ranking=ranking)
         for change, pair in sorted(zip(self.harms(task, role, candidates, size=CONFIRM_ON), candidates, strict=True)):
             if change < 0 and len(kept) < count and sum(block == pair[0] for block, _ in kept) < most:
                 kept.append(pair)
         if not kept:
             raise self.none_found(task, role, self.selection, "a larger limit")
-        return replace(self.holding(kept), ranking=ranking)
+        return replace(self.holding(kept), ranking=list(dict.fromkeys([*kept, *ranking])))
 
     def traits(self, task: Task) -> dict[int, np.ndarray]:
         """The typical norm of what removing each head takes from attention's output."""

@@ -26,7 +26,7 @@ class NeuronTarget(UnitTarget):
     """Coordinates of the MLPs' activations after the nonlinearity."""
 
     noun, trait, sites, selections = "neurons", "variance", ("neurons",), get_args(Selection)
-    doses = (1, 3, 10, 30, 100, 300)
+    doses, counts_shown = (1, 3, 10, 30, 100, 300), (1, 5, 20, 100)
 
     @classmethod
     def given(cls, model: Model, places: Any) -> Self:

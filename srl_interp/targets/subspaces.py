@@ -11,8 +11,10 @@ from jaxtyping import Float
 
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay, TokenEdit
+from srl_interp.engine.passes import twin_activations
 from srl_interp.hooks.directions import erase_subspace
 from srl_interp.methods.judging.recovery import recovery_rows
+from srl_interp.methods.sites.interventions import TWIN
 from srl_interp.methods.tasks.base import Task
 from srl_interp.methods.tasks.spans import QuestionTask
 from srl_interp.models.model import Hook, Model
@@ -31,12 +33,13 @@ CONFIRM_ON = 200
 
 @dataclass(frozen=True, eq=False)
 class Erasure(TokenEdit):
-    """The edit that applies an eraser at each of some layers."""
+    """The edit that applies an eraser at each of some layers. With `exchange`, it gives the twin's coordinates."""
 
     site = "input"
 
     erasers: Mapping[int, Eraser]
     positions: str
+    exchange: bool = False
 
     @property
     def blocks(self) -> list[int]:
@@ -48,13 +51,21 @@ class Erasure(TokenEdit):
 
     @property
     def ignores_examples(self) -> bool:
-        return self.positions in ("all", "after-first")
+        return self.positions in ("all", "after-first", "differing")
 
     def key(self) -> Any:
-        return ["erasure", self.positions, {layer: digest(eraser) for layer, eraser in self.erasers.items()}]
+        return [
+            "erasure",
+            self.positions,
+            self.exchange,
+            {layer: digest(eraser) for layer, eraser in self.erasers.items()},
+        ]
 
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
-        return erase_subspace(model, block, torch.tensor(self.erasers[block]), lay(batch.positions(self.positions)))
+        toward = lay(twin_activations(model, batch, self.site, block)) if self.exchange else None
+        return erase_subspace(
+            model, block, torch.tensor(self.erasers[block]), lay(batch.positions(self.positions)), toward
+        )
 
 
 def _concept(task: Task, role: str) -> Float[np.ndarray, "question column"]:
@@ -135,14 +146,18 @@ class SubspaceTarget(Target):
     def places(self) -> Places:
         return {layer: tuple(range(len(eraser) // 2)) for layer, eraser in self.erasers.items()}
 
+    def fit_erasers(self, task: Task, role: str, layers: Sequence[int]) -> dict[int, Eraser]:
+        """The eraser of each of these layers."""
+        return {layer: _fit_eraser(task, role, layer) for layer in layers}
+
     def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
         """A dose is a number of layers, each with the eraser that was fitted on the intact model."""
         layers = list(self.erasers) or (range(task.layer) if self.layer is None else [self.layer])
         self.fitted.clear()
-        self.fitted.update(self.erasers or {layer: _fit_eraser(task, role, layer) for layer in layers})
-        edits = [Erasure({layer: eraser}, task.protocol.positions) for layer, eraser in self.fitted.items()]
+        self.fitted.update(self.erasers or self.fit_erasers(task, role, layers))
+        edits = [self.holding([(layer, 0)]).edit(task, task.protocol.positions) for layer in self.fitted]
         changes = confirm(task, role, edits, CONFIRM_ON) if edits[1:] else [0]
-        return [(layer, 0) for _, layer in sorted(zip(changes, layers, strict=True))]
+        return [(layer, 0) for _, layer in sorted(zip(changes, self.fitted, strict=True))]
 
     def holding(self, pairs: Sequence[tuple[int, int]]) -> Self:
         return replace(self, erasers={layer: self.fitted[layer] for layer, _ in sorted(pairs)})
@@ -152,6 +167,9 @@ class SubspaceTarget(Target):
             return self
         ranking = self.rank(task, role)
         return replace(self.holding(ranking[:1]), further=self.holding(ranking[:WIDER]).erasers)
+
+    def afresh(self) -> Self:
+        return replace(self, fitted={})
 
     def wider(self, task: Task, role: str) -> Self | None:
         return replace(self, erasers=self.further) if len(self.further) > 1 else None
@@ -176,7 +194,8 @@ class SubspaceTarget(Target):
         return [replace(self, erasers=erasers) for erasers in drawn]
 
     def edit(self, task: Task, positions: str) -> Erasure:
-        return Erasure(self.erasers, positions)
+        method, positions = task.way_of_editing(positions)
+        return Erasure(self.erasers, positions, method == TWIN)
 
     def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
         if not isinstance(task, QuestionTask) or task.kind.traits.trained:

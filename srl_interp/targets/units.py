@@ -113,6 +113,10 @@ class UnitTarget(Target):
             for control, by_block in zip(controls, pushes, strict=True)
         ]
 
+    def in_order(self) -> list[tuple[int, int]]:
+        places, chosen = {pair: place for place, pair in enumerate(self.ranking)}, list_neurons(self.chosen)
+        return list(dict.fromkeys([*sorted(chosen, key=lambda pair: places.get(pair, 0)), *self.ranking]))
+
     def wider(self, task: Task, role: str) -> Self | None:
         ranking, count = self.ranking or self.rank(task, role), len(list_neurons(self.chosen))
         return self.holding(ranking[: WIDER * max(count, self.count or 0)]) if len(ranking) > count else None
@@ -137,10 +141,12 @@ class UnitTarget(Target):
 
     def confirmed(self, task: Task, role: str, count: int) -> Self:
         """The first `count` of the ranking whose removal, one at a time, really lowers what selection goes by."""
-        candidates = (ranking := self.rank(task, role))[: count + (count + 1) // 2]
+        if count >= len(ranking := self.rank(task, role)):
+            return replace(self.holding(ranking), ranking=ranking)
+        candidates = ranking[: count + (count + 1) // 2]
         if not (pairs := list(compress(candidates, self.harms(task, role, candidates) < 0))[:count]):
             raise self.none_found(task, role, self.selection, "a larger limit")
-        return replace(self.holding(pairs), ranking=ranking[: WIDER * count])
+        return replace(self.holding(pairs), ranking=ranking)
 
     def clearest(self, role: str, ranking: Sequence[tuple[int, int]], clear: int, count: int) -> Self:
         """Up to `count` of a ranking's first `clear` units. If none is clear, the nearest, with a note that says so."""

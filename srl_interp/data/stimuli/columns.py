@@ -24,6 +24,14 @@ SPELLINGS = {
     "target": ("target",),
     "suffix": ("suffix", "continuation", "spillover"),
     "within": ("within",),
+    "prompt": ("prompt", "clean", "cleanprompt"),
+    "answer": ("answer", "correctanswer"),
+    "foil": ("foil", "wronganswer", "incorrectanswer"),
+    "corrupted": ("corrupted", "corruptedprompt", "corrupt"),
+    "verb": ("verb",),
+    "participle": ("participle", "pastparticiple"),
+    "agent_cue": ("agentcue",),
+    "theme_cue": ("themecue",),
 }
 """Our name for a column → the headers that stand for it, in order of preference."""
 

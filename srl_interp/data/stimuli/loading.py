@@ -1,12 +1,13 @@
-"""`load_stimuli`: one way in for sentences in items and conditions."""
+"""`load_stimuli`: one way in for sentences in items and conditions, for prompts and for events."""
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from srl_interp.data.bundled import events as bundled_events
 from srl_interp.data.bundled import reversals
 from srl_interp.data.examples import Corpus, Note, Skip
 from srl_interp.data.files.layouts import Layout, MissingColumnsError
@@ -18,16 +19,21 @@ from srl_interp.data.questions.table import MAPPABLE
 from srl_interp.support.errors import DataError, OptionError, suggest, warn
 from srl_interp.support.frozen import freeze
 
-from . import sentences, suites
+from . import events, prompts, sentences, suites
 from .columns import SPELLINGS, StimulusTable
 from .formulas import Formula
 from .items import choose_contrast, tidy, usual_conditions, whole_items
 from .marks import is_blimp
-from .sets import Stimuli, Stimulus
+from .sets import Stimuli, Stimulus, describe_skips
 from .text import oddity_notes
 
-BUNDLED = {"role-reversals": reversals.role_reversals, "number-agreement": reversals.number_agreement}
-Read = sentences.Read | Formula
+BUNDLED: dict[str, Callable[[], Iterable[Any]]] = {
+    "role-reversals": reversals.role_reversals,
+    "number-agreement": reversals.number_agreement,
+    bundled_events.NAME: bundled_events.generate,
+}
+_SETS: dict[type, type[prompts.Prompts]] = {prompts.Prompt: prompts.Prompts, events.Event: events.Events}
+Read = sentences.Read | Formula | prompts.Prompt | events.Event
 
 
 def load_stimuli(
@@ -37,17 +43,21 @@ def load_stimuli(
     contrast: Sequence[str] | None = None,
     sheet: str | None = None,
 ) -> Stimuli:
-    """Read sentences that come in items and conditions, as for a reading experiment.
+    """Read sentences in items and conditions, prompts with two answers, or events to make such prompts from.
 
     A table has a row for each sentence (item, condition, sentence), or for each item (sentence_good, sentence_bad).
     A critical region is a column `region` of its text, a `prefix` and a `target`, or a span marked as *so* or [so].
-    SyntaxGym's suites are read as they are downloaded. The text that is scored is the text that was written.
+    SyntaxGym's suites are read as they are downloaded. Prompts have the columns prompt, answer and foil, and perhaps a
+    corrupted twin. Events have verb, participle, agent_cue and theme_cue. The text that is scored is the text that was
+    written.
 
     Args:
-        source: "role-reversals" or "number-agreement", a file or a folder of them, a list of dicts, or a DataFrame.
+        source: "who-did-what", "role-reversals" or "number-agreement", a file or a folder of them, a list of dicts, or
+            a DataFrame.
         columns: For a table with headers of its own, our name for a column → the table's. Ours are item, condition,
             sentence, region, context, prefix, target, suffix, and within: a second factor that is held fixed in each
-            contrast. None says that the table's column of that name means something else.
+            contrast. So are those of prompts and events. None says that the table's column of that name means
+            something else.
         contrast: For stimuli, the condition that should be the likelier and the one to compare it with. It is needed
             only where the file leaves that open.
         sheet: For a workbook, the sheet to read. It is needed only where several hold such a table.
@@ -80,7 +90,13 @@ def load_stimuli(
     else:
         name = "in-memory stimuli"
         read = list(_read_table(memory_records(source), name, layout, asked))
-    return replace(_assemble(name, read, asked), reading=freeze(reading))
+    kinds = {type(row) for row in read} - {Skip, Note, Formula}
+    if len(kinds) > 1:
+        raise DataError(f"{name} mixes sentences, prompts or events. Pass one kind at a time.")
+    if (kind := next(iter(kinds), Stimulus)) is not Stimulus and asked:
+        raise OptionError(f"contrast= names conditions to compare. {name} sets answers against foils, so leave it out.")
+    loaded = _assemble(name, read, asked) if kind is Stimulus else _gather(name, read, kind)
+    return replace(loaded, reading=freeze(reading))
 
 
 def _read_table(
@@ -90,6 +106,15 @@ def _read_table(
     table = StimulusTable(records, name, layout)
     if numbers := suites.region_numbers(table):
         yield from (*formulas, *suites.read(table, numbers, formulas))
+    elif table.found.keys() & {"agent_cue", "theme_cue"}:
+        yield from events.read(table)
+    elif {"prompt", "foil"} <= table.found.keys() or (
+        table.found.keys() & {"prompt", "foil"}
+        and not contrast
+        and not {"condition", "sentence"} <= table.found.keys()
+        and "answer" in table.found
+    ):
+        yield from prompts.read(table)
     else:
         yield from sentences.read(table, contrast)
 
@@ -109,20 +134,28 @@ def _read_path(source: str | os.PathLike[str], layout: Layout, contrast: Sequenc
                 raise DataError(f"{document.name} is one of several suites. Each has its own predictions: pass one.")
             records, formulas = suites.unfold(document, records[0])
         for row in _read_table(records, document.name, layout, contrast, formulas):
-            if isinstance(row, Stimulus) and len(documents) > 1:  # each file numbers its own items
+            if (
+                isinstance(row, Stimulus | prompts.Prompt) and row.item and len(documents) > 1
+            ):  # each file numbers its own items
                 row = replace(row, item=f"{document.path.stem} {row.item}")
             yield row
 
 
-def _describe_skips(skips: Sequence[Skip]) -> str:
-    lines: dict[str, list[int]] = {}
-    for skip in skips:
-        lines.setdefault(skip.reason, []).append(skip.line)
-    shown = {
-        reason: ", ".join(map(str, sorted(set(own))[:8])) + (", …" if len(set(own)) > 8 else "")
-        for reason, own in lines.items()
-    }
-    return "; ".join(f"{len(lines[reason])} as {reason} (line {own})" for reason, own in shown.items())
+def _gather(name: str, read: Sequence[Any], kind: type) -> Stimuli:
+    """Prompts or events, without repeats."""
+    rows, noun = [row for row in read if isinstance(row, kind)], f"{kind.__name__.lower()}s"
+    firsts = {row.content: row for row in sorted(rows, key=lambda row: (row.item or "", str(row.extra)), reverse=True)}
+    skips = [row for row in read if isinstance(row, Skip)]
+    skips += [Skip("it repeats another row", *row.origin) for row in rows if firsts[row.content] is not row]
+    rows, notes = (
+        [row for row in rows if firsts[row.content] is row],
+        [row.text for row in read if isinstance(row, Note)],
+    )
+    notes += [f"{name}: {len(skips)} {noun} were skipped: {describe_skips(skips)}."] * bool(skips)
+    notes += oddity_notes([(text, row.origin[1]) for row in rows for text in row.content], name)
+    for note in notes:
+        warn(note)
+    return _SETS[kind](name=name, rows=tuple(rows), skips=tuple(skips), notes=tuple(notes))
 
 
 def _check_predictions(formulas: Sequence[Formula], rows: Sequence[Stimulus], name: str) -> None:
@@ -138,11 +171,11 @@ def _assemble(name: str, read: Sequence[Read], asked: Sequence[str]) -> Stimuli:
     notes, usual = [*(row.text for row in read if isinstance(row, Note)), *tidied], usual_conditions(rows)
     contrast = choose_contrast(rows, asked, name) if rows else None
     rows, broken, strays = whole_items(rows, contrast or usual)
-    skipped = _describe_skips(skips := [*skips, *broken])
+    skipped = describe_skips(skips := [*skips, *broken])
     skipped += f". They have the stray labels {', '.join(map(repr, strays[:8]))}" if strays else ""
     compared = [row for row in rows if not contrast or row.condition in contrast]
     if not compared:
-        raise DataError(f"{name} has no usable item. Its sentences were skipped: {skipped or 'none'}.")
+        raise DataError(f"{name} has no usable item. Its rows were skipped: {skipped or 'none'}.")
     _check_predictions(formulas, rows, name)
     unordered = (usual[0], usual[1]) if len(usual) == 2 and not contrast else None
     if not contrast and not formulas:

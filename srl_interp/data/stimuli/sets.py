@@ -110,3 +110,13 @@ class Stimuli:
     def __repr__(self) -> str:
         items = len({row.item for row in self.rows})
         return f"Stimuli({self.name!r}, items={items}, conditions={list(self.conditions)}, skipped={len(self.skips)})"
+
+
+def describe_skips(skips: Sequence[Skip]) -> str:
+    """How many rows were skipped for each reason, with their first few lines."""
+    lines: dict[str, list[int]] = {}
+    for skip in skips:
+        lines.setdefault(skip.reason, []).append(skip.line)
+    distinct = {reason: sorted(set(numbers)) for reason, numbers in lines.items()}
+    shown = {reason: ", ".join(map(str, found[:8])) + ", …" * (len(found) > 8) for reason, found in distinct.items()}
+    return "; ".join(f"{len(lines[reason])} as {reason} (line {listed})" for reason, listed in shown.items())

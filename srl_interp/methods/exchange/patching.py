@@ -1,11 +1,9 @@
 """Activation patching between sentences whose two noun phrases keep their places and swap their roles."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, permutations
-from typing import Any
+from itertools import chain
 
 import numpy as np
 from einops import rearrange
@@ -17,44 +15,14 @@ from srl_interp.engine.encoding import Encoded, Input
 from srl_interp.engine.passes import map_batches, read_layers, run_edits
 from srl_interp.engine.runner import Evidence, gather
 from srl_interp.engine.scored_sentences import scoring_rows
+from srl_interp.engine.twins import REGIONS, Pair
 from srl_interp.hooks.overwriting import ablate_site
 from srl_interp.methods.tasks.base import Task
 from srl_interp.methods.tasks.choices import Choice
 from srl_interp.methods.tasks.pairs import PairTask
 from srl_interp.models.model import Hook, Mask, Model, States
 
-REGIONS = ("question", "before", "first phrase", "between", "second phrase", "after")
 STIMULUS_REGIONS = ("before", "first difference", "between", "last difference", "after")
-
-
-@dataclass(frozen=True)
-class Pair:
-    """The same question about two sentences of the same length. Each one's answer is the other's wrong answer."""
-
-    base: Any
-    source: Any
-
-    def region(self, name: str) -> tuple[int, int]:
-        """Its first and last position, which are in reverse order if it is empty."""
-        first, second = sorted((self.base.gold, self.source.gold))
-        cuts = [first[0], first[1] + 1, second[0], second[1] + 1]
-        edges = [0, self.base.start, *(self.base.start + cut for cut in cuts), len(self.base)]
-        return edges[REGIONS.index(name)], edges[REGIONS.index(name) + 1] - 1
-
-
-def find_pairs(items: Sequence[Encoded]) -> list[Pair]:
-    """Both directions of each pair. Only tokens between the phrases may differ, so positions line up exactly."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[item.example.item, item.example.question, len(item)].append(item)
-    pairs = []
-    for (name, _, _), group in groups.items():
-        for pair in (Pair(*two) for two in permutations(group, 2) if name is not None):
-            low, high = pair.region("between")
-            differing = np.flatnonzero(pair.base.ids != pair.source.ids)
-            if len(differing) and low <= differing[0] and differing[-1] <= high:
-                pairs.append(pair)
-    return pairs
 
 
 @dataclass(frozen=True)

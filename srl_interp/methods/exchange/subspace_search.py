@@ -15,14 +15,13 @@ from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.engine.encoding import encode
 from srl_interp.engine.passes import map_batches, read_layers, run_edits
 from srl_interp.engine.runner import Evidence, gather
+from srl_interp.engine.twins import Pair, find_pairs
 from srl_interp.hooks.sites import bind
 from srl_interp.methods.tasks.base import Task
 from srl_interp.models.model import Hook, Model, States
 from srl_interp.support.frozen import FrozenDict
 from srl_interp.support.hashing import generator
 from srl_interp.support.progress import progress
-
-from .patching import Pair, find_pairs
 
 STEPS, BATCH, LEARNING_RATE = 60, 16, 0.05
 Basis = Float[Tensor, "width rank"]
@@ -94,7 +93,7 @@ def random_basis(model: Model, rank: int, *seed: object) -> Basis:
     return torch.tensor(np.linalg.qr(noise)[0], dtype=torch.float32, device=model.device)
 
 
-def _orthonormal(matrix: Basis) -> Basis:
+def orthonormal(matrix: Basis) -> Basis:
     """Gram and Schmidt's basis of the columns, which unlike QR has a gradient on every device."""
     columns: list[Tensor] = []
     for column in matrix.T:
@@ -121,7 +120,7 @@ def learn_bases(task: Task, pairs: Sequence[Pair], ranks: Sequence[int]) -> dict
                 before, theirs = (read_layers(model, batch, range(top)) for batch in (base, source))
             with torch.enable_grad():
                 for (layer, _), matrix in free.items():
-                    hooks = _Exchange(layer, _orthonormal(matrix), theirs[layer]).hooks(model, base)
+                    hooks = _Exchange(layer, orthonormal(matrix), theirs[layer]).hooks(model, base)
                     resume = layer, before[layer].to(model.dtype)
                     state = model.run(base.tokens, base.mask, hooks=hooks, layer=top, resume=resume).to(
                         before[layer].dtype
@@ -132,7 +131,7 @@ def learn_bases(task: Task, pairs: Sequence[Pair], ranks: Sequence[int]) -> dict
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
             optimizer.step()
             bar.update()
-    return {place: _orthonormal(matrix.detach()) for place, matrix in free.items()}
+    return {place: orthonormal(matrix.detach()) for place, matrix in free.items()}
 
 
 def follows_source(

@@ -24,7 +24,7 @@ MASKED = 0.15
 def _alone(model: Model, item: Input) -> Input:
     before, after = model.tokenizer.frame(model.causal)
     ids = np.array([*before, *item.ids[item.start : item.start + item.size], *after], np.int32)
-    return replace(item, ids=ids, start=len(before))
+    return replace(item, ids=ids, start=len(before), predicts=None)
 
 
 def _masked(item: Input, mask: int, seed: int) -> Input:
@@ -34,7 +34,7 @@ def _masked(item: Input, mask: int, seed: int) -> Input:
     return replace(item, ids=ids, predicts=(item.start + picks, item.ids[item.start + picks]))
 
 
-def language_loss_effect(task: Task, edits: Sequence[Edit]) -> Effect:
+def language_loss_effect(task: Task, edits: Sequence[Edit], sentences: int = SENTENCES) -> Effect:
     """The loss on scored sentences alone, with no question, under the target's edit and then the controls'.
 
     It is each sentence's mean loss: of its next tokens, or for an encoder, of masked ones.
@@ -45,7 +45,7 @@ def language_loss_effect(task: Task, edits: Sequence[Edit]) -> Effect:
     distinct = {text.sentence: text for text in task.scorable_texts() if text.size > 1}
     if not distinct:
         raise DataError("lm_loss= needs scored sentences of at least two tokens.")
-    size = min(SENTENCES, task.limit or SENTENCES)
+    size = min(sentences, task.limit or sentences)
     items = [_alone(model, item) for item in sample(list(distinct.values()), size, "language", seed)]
     if model.causal:
         rows = [replace(item, predicts=(np.arange(len(item) - 1), item.ids[1:])) for item in items]

@@ -124,7 +124,8 @@ class Classifier:
                 f"The head {chosen} was trained on another model than {model.name}. Pass its own backbone."
             )
         raise ModelError(
-            f"{model.name} has no proto-role head: those that are bundled are for gpt2 and roberta-base as published. "
+            f"{model.name} has no proto-role head: those that are bundled are for gpt2, gpt2-medium, roberta-base and "
+            "roberta-large as published. "
             "Make one with train_proto_roles(model, mode='frozen'), and pass its folder."
         )
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay, TokenEdit
+from srl_interp.engine.passes import twin_activations
 from srl_interp.hooks.attribution import track_gradients
 from srl_interp.hooks.overwriting import ablate_site
 from srl_interp.hooks.saved_targets import draw_donors
@@ -18,6 +19,9 @@ from srl_interp.models.model import Hook, Model
 from srl_interp.support.hashing import digest
 
 from .recording import Profile
+
+TWIN = "twin"
+"""The method of an interchange: an activation is replaced by that of the input's twin."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +53,11 @@ class Intervention(TokenEdit):
 
     @property
     def ignores_examples(self) -> bool:
-        return self.positions in ("all", "after-first") and self.method != "resample"
+        return self.positions in ("all", "after-first", "differing") and self.method != "resample"
 
     def values(self, block: int) -> np.ndarray:
         """The rows that replacements are drawn from: a zero, the mean, or the bank of training tokens."""
-        if self.method == "zero":
+        if self.method in ("zero", TWIN):
             return np.zeros((1, 1), np.float32)
         profile, indices = self.profiles[block], self.coordinates[block]
         rows = profile.mean[None].astype(np.float32) if self.method == "mean" else profile.bank
@@ -67,8 +71,18 @@ class Intervention(TokenEdit):
     def _placed(self) -> dict[tuple[int, torch.device], Tensor]:
         return {}
 
-    def replacement(self, block: int, batch: Batch, lay: Lay = lambda same: same) -> Tensor:
-        """What the coordinates become: one value each, or under `resample` one for each token."""
+    def coordinates_of(self, value: Tensor) -> Tensor:
+        """All the coordinates of a site's activation, along one axis."""
+        return value.flatten(2)
+
+    def replacement(self, model: Model, block: int, batch: Batch, lay: Lay = lambda same: same) -> Tensor:
+        """What the coordinates become: one value each, or under `resample` and in an interchange one for each token."""
+        if self.method == TWIN:
+            theirs, indices = (
+                self.coordinates_of(twin_activations(model, batch, self.site, block)),
+                self.coordinates[block],
+            )
+            return lay(theirs if indices is None else theirs[..., list(indices)])
         if (place := (block, batch.tokens.device)) not in self._placed:
             self._placed[place] = torch.from_numpy(self.values(block)).to(place[1])
         values = self._placed[place]
@@ -92,7 +106,7 @@ class Intervention(TokenEdit):
             self.site,
             block,
             indices=self.coordinates[block],
-            replacement=self.replacement(block, batch, lay),
+            replacement=self.replacement(model, block, batch, lay),
             where=lay(batch.positions(self.positions)),
             in_place=self.in_place,
             strength=self.strengths.get(block, 1.0),

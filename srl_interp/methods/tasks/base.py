@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self
+from typing import Any, Generic, Self, cast
 from typing import Protocol as Shape
 
 import numpy as np
@@ -18,8 +19,9 @@ from srl_interp.engine.cache import Arrays
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Input
 from srl_interp.engine.runner import Evidence, Runner
-from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.methods.sites.interventions import TWIN, Intervention
 from srl_interp.methods.sites.profiles import Profiles
+from srl_interp.models.loading import untrained_twin
 from srl_interp.models.model import States
 from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Scores
@@ -81,6 +83,37 @@ class Design(Generic[T]):
         return list({id(item): item for item in (*self.items, *self.crossed)}.values())
 
 
+@dataclass(frozen=True, eq=False)
+class Twinned:
+    """An item for an interchange.
+
+    Attributes:
+        source: The item as its task has it.
+        inputs: Its inputs, each with its twin's tokens and its parts.
+        twins: The twin's inputs, whose margin is that of the item's own answer.
+    """
+
+    source: Any
+    inputs: Sequence[Input]
+    twins: Sequence[Input]
+
+    @property
+    def item(self) -> str | None:
+        return cast("str | None", self.source.item)
+
+    @property
+    def sentence(self) -> str:
+        return str(self.source.sentence)
+
+    @property
+    def role(self) -> str:
+        return str(self.source.role)
+
+    def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
+        """Its row in a result's table of examples."""
+        return dict(self.source.row(measures))
+
+
 @dataclass(frozen=True)
 class Sides:
     """Which items give the role score and the position score.
@@ -127,12 +160,14 @@ class Task(ABC, Generic[T]):
         reads: The positions whose states `evidence` uses. The others may not be computed.
         noun: What messages call its items.
         others_name: What results call the items by which specificity is judged.
+        has_twins: Whether its items come with twins of their own, so that a subspace is a difference of means.
         layer: The layer read.
     """
 
     shown: Measure
     judged: Measure
     also: tuple[str, ...] = ()
+    has_twins = False
     reads, noun, others_name, split = "all", "items", "other items", "dev"
 
     def __init__(self, runner: Runner, protocol: Protocol, *, seed: int, limit: int | None) -> None:
@@ -189,6 +224,14 @@ class Task(ABC, Generic[T]):
         parts = {name: np.split(values, len(edits)) for name, values in self.measure(summed, items).items()}
         return [{name: by_edit[index] for name, by_edit in parts.items()} for index in range(len(edits))]
 
+    def untrained(self) -> Self:
+        """The same task in an untrained model of the same architecture, not yet fitted."""
+        twin = copy(self)
+        twin.runner = Runner(untrained_twin(self.model, self.seed), self.runner.cache)
+        twin.model, twin.notes = twin.runner.model, []
+        twin.profiles = Profiles(twin.runner, twin.profiled, self.protocol)
+        return twin
+
     def twin_scores(self, items: Sequence[T]) -> Values | None:
         """Each item's shown measure in an untrained model, if the task needs that check."""
         return None
@@ -236,6 +279,16 @@ class Task(ABC, Generic[T]):
     def selection_samples(self, role: str, size: int) -> list[Sequence[T]]:
         """About `size` training items, in groups. A unit counts with the least of its effects on the groups."""
         return [sample(self.training(role), size, "attribution", self.seed)]
+
+    def confirming(self, role: str, size: int) -> Sequence[T]:
+        """About `size` training items, on which the best units are really removed."""
+        return sample(self.training(role), size, "attribution", self.seed)
+
+    def twinned(self, role: str, *, training: bool) -> list[Twinned]:
+        """For an interchange: the role's training or scored items that have a twin."""
+        raise OptionError(
+            f"This exchanges activations with a twin, and these {self.noun} have none. Use prompts or events."
+        )
 
     def selection_measure(self, role: str) -> str:
         """The name of the evidence that selection by effect goes by."""
@@ -291,12 +344,16 @@ class Task(ABC, Generic[T]):
         """A bootstrap over these items."""
         return Bootstrap(units_of(items), self.seed, by_name=True)
 
+    def way_of_editing(self, positions: str | None = None) -> tuple[str, str]:
+        """What replaces a target's activations, and where. By default the protocol says."""
+        return self.protocol.method, positions or self.protocol.positions
+
     def intervention(
         self, coordinates: Mapping[int, Sequence[int] | None], site: str = "neurons", positions: str | None = None
     ) -> Intervention:
-        """The edit that replaces these coordinates of a site, by the protocol's method and at its positions."""
-        method, positions = self.protocol.method, positions or self.protocol.positions
-        profiles = {} if method == "zero" else self.profiles.of(site, "train", list(coordinates))
+        """The edit that replaces these coordinates of a site."""
+        method, positions = self.way_of_editing(positions)
+        profiles = {} if method in ("zero", TWIN) else self.profiles.of(site, "train", list(coordinates))
         in_place = not self.runner.identity["user_hooks"]
         return Intervention(site, coordinates, method, positions, profiles, self.seed, in_place)
 

@@ -90,10 +90,12 @@ class ChoiceTask(Task[Choice]):
         if any(named) and (strays := set(named) - set(SPLIT_NAMES.values())):
             raise DataError(f"The column split of {self.name} must say train, dev or test, not {strays.pop()!r:.40}.")
         self.folds = check_count("folds", options["folds"], 2) if selects and options.peek("folds") is not None else 0
-        if self.folds or (len(set(named)) == 1 and not selects):
+        unasked = options.peek("split") is None and "dev" not in named
+        if self.folds or ((len(set(named)) == 1 or unasked) and not selects):
             self.split, self.train, self.pool = "all", choices, choices
+            options.use(*["split"] * (set(named) == {SPLIT_NAMES.get(options.peek("split"), "")} and not self.folds))
             return
-        self.split = find_split(options["split"])
+        self.split = find_split(options["split"] or "dev")
         parts = dict(zip(("train", "dev"), partition(choices, (0.5, 0.5), "split"), strict=True))
         if any(named):
             parts = {name: [c for c, split in zip(choices, named, strict=True) if split == name] for name in set(named)}
@@ -167,7 +169,7 @@ class ChoiceTask(Task[Choice]):
         return item.inputs
 
     def evidence(self, states: States, batch: Batch) -> Evidence:
-        return {self.judged.name: summed_log_probs(self.model, states, batch)[None]}
+        return {self.judged.name: summed_log_probs(self.model, states, batch, self.runner.identity["user_hooks"])[None]}
 
     def key(self) -> Any:
         return self.judged.name

@@ -8,7 +8,9 @@ from srl_interp.data.catalogue import SOURCES
 from srl_interp.data.examples import Corpus
 from srl_interp.data.questions.crossing import check_functions
 from srl_interp.data.questions.loading import load_data
+from srl_interp.data.stimuli.events import Events
 from srl_interp.data.stimuli.loading import load_either
+from srl_interp.data.stimuli.prompts import Prompts
 from srl_interp.data.stimuli.sets import Stimuli
 from srl_interp.engine.runner import Runner
 from srl_interp.options.ledger import Options
@@ -18,12 +20,13 @@ from srl_interp.readouts.linear import has_own_readout
 
 from .base import Task
 from .pairs import PairTask
+from .prompts import EventTask, PromptTask
 from .samples import Samples
 from .spans import QuestionTask
 
 MOST_WITHOUT_VERB = 0.25
 """The share of questions that may lack a predicate before a readout that needs one is given up."""
-_STIMULUS_TASKS: dict[type, Any] = {Stimuli: PairTask}
+_STIMULUS_TASKS: dict[type, Any] = {Stimuli: PairTask, Prompts: PromptTask, Events: EventTask}
 
 
 def resolve_corpus(data: Any, protocol: Protocol) -> Corpus:
@@ -50,6 +53,7 @@ def task_kind(data: Any) -> type[Task]:
 def open_task(runner: Runner, protocol: Protocol, data: Any, role: str, options: Options, *, selects: bool) -> Task:
     """The task of any data but a corpus. `selects` says whether a target will be selected on it."""
     if isinstance(data, Stimuli):
+        options.use("chat")
         return _STIMULUS_TASKS[type(data)](runner, protocol, data, role, options, selects=selects)
     return data(runner, protocol, seed=options["seed"], limit=options["limit"])
 

@@ -23,6 +23,35 @@ from .choices import Choice, ChoiceTask
 from .samples import REPEATED
 
 
+def _compared(text: Input, stimuli: Stimuli) -> range:
+    return range(text.gold[0], text.gold[1] + 1) if stimuli.compares == "region" else range(text.size)
+
+
+def _frame(task: ChoiceTask, stimuli: Stimuli, role: str) -> list[Choice]:
+    """The pairs that fit the task's model."""
+    model, choices, regions = task.model, [], []
+    for right, wrong in stimuli.pairs:
+        texts = [text for row in (right, wrong) if (text := frame_sentence(model, row.sentence, row.region, row.item))]
+        if len(texts) < 2:
+            continue
+        regions += zip(texts, (right.region, wrong.region), strict=True)
+        signed = zip(texts, (1.0, -1.0), strict=True)
+        inputs = [row for text, sign in signed for row in scoring_rows(model, text, _compared(text, stimuli), sign)]
+        columns = {"condition": right.condition, "region": right.region_text}
+        columns["id"] = digest(right.sentence, wrong.sentence, right.region or (0, len(right.sentence)), None)[:12]
+        columns |= {"other_sentence": wrong.sentence, "other_condition": wrong.condition}
+        about: dict[str, Any] = {"item": right.item, "sentence": right.sentence, "role": role, "extra": right.extra}
+        choices.append(Choice(inputs=inputs, texts=texts, columns=columns, **about))
+    task.notes += cut_warnings(regions) * (stimuli.compares == "region")
+    return choices
+
+
+def agreement_pairs(task: ChoiceTask) -> list[Choice]:
+    """A sample of `number-agreement`, a contrast that has nothing to do with roles."""
+    pairs = _frame(task, load_stimuli("number-agreement"), task.others_name)
+    return sample(pairs, task.limit and max(task.limit, MIN_ITEMS), "others", task.seed)
+
+
 class PairTask(ChoiceTask):
     """The preference is the expected sentence's log-probability less the other's, over the region or over all."""
 
@@ -37,7 +66,7 @@ class PairTask(ChoiceTask):
                 f"{stimuli.name} leaves open which condition should be likelier. Pass contrast= to load_stimuli."
             )
         self.stimuli, self.name, self.role = stimuli, stimuli.name, role
-        self.contrast, pairs = "{} over {}".format(*stimuli.contrast), self._frame(stimuli, role)
+        self.contrast, pairs = "{} over {}".format(*stimuli.contrast), _frame(self, stimuli, role)
         distinct = list({tuple(text_key(text.sentence) for text in pair.texts): pair for pair in pairs}.values())
         self.skipped = {TOO_LONG: len(stimuli.pairs) - len(pairs), REPEATED: len(pairs) - len(distinct)}
         self.notes += stimuli.notes
@@ -49,50 +78,13 @@ class PairTask(ChoiceTask):
         """Pairs have a contrast and no roles, so only the default passes."""
         return role == "Agent"
 
-    def scored_tokens(self, text: Input, stimuli: Stimuli | None = None) -> range:
+    def scored_tokens(self, text: Input) -> range:
         """The tokens of one sentence of a pair on which the two are compared."""
-        by_region = (stimuli or self.stimuli).compares == "region"
-        return range(text.gold[0], text.gold[1] + 1) if by_region else range(text.size)
-
-    def _frame(self, stimuli: Stimuli, role: str) -> list[Choice]:
-        """The pairs that fit the model."""
-        choices, regions = [], []
-        for pair in stimuli.pairs:
-            texts = [text for row in pair if (text := frame_sentence(self.model, row.sentence, row.region, row.item))]
-            if len(texts) < 2:
-                continue
-            regions += [(text, row.region) for text, row in zip(texts, pair, strict=True)]
-            (right, wrong), signs = pair, zip(texts, (1.0, -1.0), strict=True)
-            inputs = [
-                row
-                for text, sign in signs
-                for row in scoring_rows(self.model, text, self.scored_tokens(text, stimuli), sign)
-            ]
-            span = right.region or (0, len(right.sentence))
-            columns = {
-                "condition": right.condition,
-                "region": right.region_text,
-                "id": digest(right.sentence, wrong.sentence, span, None)[:12],
-            }
-            columns |= {"other_sentence": wrong.sentence, "other_condition": wrong.condition}
-            choices.append(
-                Choice(
-                    item=right.item,
-                    sentence=right.sentence,
-                    role=role,
-                    inputs=inputs,
-                    texts=texts,
-                    columns=columns,
-                    extra=right.extra,
-                )
-            )
-        self.notes += cut_warnings(regions) * (stimuli.compares == "region")
-        return choices
+        return _compared(text, self.stimuli)
 
     @cached_property
     def _agreement(self) -> list[Choice]:
-        pairs = self._frame(load_stimuli("number-agreement"), self.others_name)
-        return sample(pairs, self.limit and max(self.limit, MIN_ITEMS), "others", self.seed)
+        return agreement_pairs(self)
 
     def others(self, role: str) -> Sequence[Choice]:
         """Pairs that differ in something other than roles. General damage shrinks their preference too."""

@@ -19,6 +19,7 @@ from srl_interp.engine.cache import Arrays
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Encoded, hash_items
 from srl_interp.engine.runner import Evidence, Runner
+from srl_interp.engine.twins import MIN_PAIRS, Pair, find_pairs
 from srl_interp.models.loading import untrained_twin
 from srl_interp.models.memory import release_models
 from srl_interp.models.model import States
@@ -29,7 +30,7 @@ from srl_interp.results.measures import MARGIN, UNRELATED
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.support.errors import DataError, OptionError
 
-from .base import MIN_ITEMS, SMALL_GROUP, Among, Cell, Design, Labelled, Sides, Task, Values, role_mask
+from .base import MIN_ITEMS, SMALL_GROUP, Among, Cell, Design, Labelled, Sides, Task, Twinned, Values, role_mask
 from .fitter import Fitter
 from .samples import Samples
 
@@ -88,8 +89,7 @@ class QuestionTask(Task[Encoded]):
         for recorder in recorders:
             self.profiles.keep(recorder, self.profiles.split_for(recorder.site))
 
-    def twin(self) -> Self:
-        """The same task at the same layer of an untrained model of the same architecture, not yet fitted."""
+    def untrained(self) -> Self:
         twin = type(self)(Runner(untrained_twin(self.model, self.seed), self.runner.cache), self.samples, self.protocol)
         twin.layer = self.layer
         return twin
@@ -99,7 +99,7 @@ class QuestionTask(Task[Encoded]):
             return None
 
         def compute() -> Arrays:
-            twin = self.twin()
+            twin = self.untrained()
             twin.fit()
             return twin.score(items, [None], "Scoring the untrained twin")[0]
 
@@ -170,6 +170,40 @@ class QuestionTask(Task[Encoded]):
         if self.selection_measure(role) == MARGIN.name:
             groups = [[item for item in items if item.rival] for items in groups]
         return [sample(items, size // 2, "attribution", self.seed) for items in groups]
+
+    def confirming(self, role: str, size: int) -> Sequence[Encoded]:
+        if self.selection_measure(role) != MARGIN.name:
+            return super().confirming(role, size)
+        return [item for group in self.selection_samples(role, size) for item in group]
+
+    def pairs(self, role: str, *, training: bool) -> list[Pair]:
+        """The role's questions that have a twin in which the roles swap, each with that twin."""
+        samples = self.samples
+        pairs = find_pairs([item for item in (samples.train if training else samples.scorable) if item.role == role])
+        if not training:
+            most = samples.limit and max(samples.limit, MIN_PAIRS)
+            kept = set(map(id, samples.pick([pair.base for pair in pairs], most, "pairs")))
+            pairs = [pair for pair in pairs if id(pair.base) in kept]
+        if len(pairs) < (1 if training else MIN_PAIRS):
+            name = f"The training split of {samples.corpus.name}" if training else samples.target.name
+            raise DataError(
+                f"{name} has {len(pairs)} usable {role} pairs. A pair shares its item and question, and its "
+                "sentences differ only between the two answers, in as many tokens. "
+                "minimal-pairs has such pairs for Agent and Theme; pass it as data= or score_on=."
+            )
+        return pairs
+
+    def twinned(self, role: str, *, training: bool) -> list[Twinned]:
+        if not issubclass(self.kind, SpanReadout):
+            raise OptionError("An interchange moves the margin between two phrases, and this readout gives none.")
+        return [
+            Twinned(
+                pair.base,
+                [replace(pair.base, rival=pair.source.gold, twin=pair.source.ids, parts=pair.parts())],
+                [replace(pair.source, gold=pair.base.gold, rival=pair.source.gold)],
+            )
+            for pair in self.pairs(role, training=training)
+        ]
 
     def scorable_texts(self) -> Sequence[Encoded]:
         return self.samples.in_order(self.samples.scorable)

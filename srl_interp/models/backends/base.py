@@ -1,7 +1,8 @@
 """What the package needs from a TransformerLens model, whichever class it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -111,6 +112,23 @@ class Backend(ABC):
                 "Decomposition needs unprocessed weights. Load by name, or with from_pretrained_no_processing."
             )
         return self._wiring()
+
+    def attention_names(self, block: int) -> tuple[str, str]:
+        """The names of the hooks on a block's attention pattern and on its values."""
+        stem = self.site_name("heads", block).removesuffix("z")
+        return f"{stem}pattern", f"{stem}v"
+
+    @contextmanager
+    def showing_patterns(self) -> Iterator[None]:
+        """Run an encoder's attention step by step, since a fused kernel has no pattern to show."""
+        usual = None if self.family.causal else self.config._attn_implementation
+        try:
+            if usual:
+                self.config._attn_implementation = "eager"
+            yield
+        finally:
+            if usual:
+                self.config._attn_implementation = usual
 
     def site_name(self, site: str, block: int) -> str:
         """The name of the hook at a site, such as "neurons", of a block."""

@@ -40,6 +40,10 @@ _VERBS = {
     "tagging": "tag",
     "surprisal": "surprisal",
     "interchange": "patch",
+    "mechanism": "patch",
+    "edge-circuit": "circuit",
+    "steering-curve": "dose_curve",
+    "answers": "surprisal",
 }
 """The verb that gives each kind of result. Training runs and sweeps are repeated by their own calls, which resume."""
 

@@ -42,6 +42,7 @@ def ablate(
     retrain: bool = False,
     train_embeddings: bool = False,
     training: Mapping[str, Any] | None = None,
+    chat: bool = False,
     limit: int | None = None,
     seed: int = 42,
     cache: CacheOption = True,
@@ -69,7 +70,7 @@ def ablate(
         controls: The number of matched random sets. From 39, the verdict also gives an exact rank p.
         split: The scored split. Keep the test split for confirming a finding.
         score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
-            evidence is the model's own preference for the expected sentence of each pair.
+            evidence is the model's own preference for the expected sentence, or for the right answer.
         by: A column of the data. The table "groups" then has the effect for each of its values.
         folds: For a small corpus: divide all of it into this many folds, fit and select within each, and score every
             item once.
@@ -78,6 +79,7 @@ def ablate(
         retrain: Zero the neurons first, then fine-tune fully. Each seed and each random set is a training run.
         train_embeddings: Read with a head that is trained together with the token embeddings, as in `frozen`.
         training: For those two, options of `finetune`, such as epochs or out.
+        chat: Give stimuli to the model as a user's turn, in its tokenizer's own template.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.

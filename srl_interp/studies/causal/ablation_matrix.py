@@ -33,6 +33,7 @@ def ablation_matrix(
     controls: int | None = None,
     split: Split = "dev",
     score_on: DataSource = None,
+    chat: bool = False,
     limit: int | None = None,
     seed: int = 42,
     cache: CacheOption = True,
@@ -57,7 +58,8 @@ def ablation_matrix(
         controls: The number of matched random sets, in place of the protocol's.
         split: The scored split. Keep the test split for confirming a finding.
         score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
-            evidence is the model's own preference for the expected sentence of each pair.
+            evidence is the model's own preference for the expected sentence, or for the right answer.
+        chat: Give stimuli to the model as a user's turn, in its tokenizer's own template.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.

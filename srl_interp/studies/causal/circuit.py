@@ -15,12 +15,15 @@ from srl_interp.options.choices import Component, Layer, Method, Positions, Spli
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol, is_preset_value
+from srl_interp.results.edges import EdgeCircuit
 from srl_interp.results.effects import Circuit
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import percentile_interval
 from srl_interp.stats.structure import count_for_share
 from srl_interp.studies.setup import open_study, protocol_of
 from srl_interp.support.errors import check_choice
+
+from .edge_circuit import trace_edges
 
 UNITS = {"layer": ("attention", "mlp"), "attention": ("attention",), "mlp": ("mlp",), "head": ("heads",)}
 PAPER_SEEDS = 3
@@ -39,16 +42,18 @@ def circuit(
     positions: Positions | None = None,
     split: Split = "dev",
     score_on: DataSource = None,
+    chat: bool = False,
     limit: int | None = None,
     seed: int = 42,
     cache: CacheOption = True,
-) -> Circuit:
-    """Remove each attention layer and MLP, or each head, in turn, and score the role.
+) -> Circuit | EdgeCircuit:
+    """Remove each attention layer and MLP, or each head, in turn, and score the role; or trace the edges.
 
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
         role: A role of the data, in any letter case. PropBank names work.
-        unit: The components. A layer is each block's attention and its MLP.
+        unit: The components. A layer is each block's attention and its MLP. An edge runs from one to a later one's
+            input, and is not removed but given its twin's value, so it needs prompts, events or pairs.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
             Stimuli work too, and are all scored.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`. The name paper means 3 seeds
@@ -58,23 +63,26 @@ def circuit(
         positions: Where in the input to edit, in place of the protocol's choice.
         split: The scored split. Keep the test split for confirming a finding.
         score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
-            evidence is the model's own preference for the expected sentence of each pair.
+            evidence is the model's own preference for the expected sentence, or for the right answer.
+        chat: Give stimuli to the model as a user's turn, in its tokenizer's own template.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.
 
     Returns:
-        A `Circuit`, with a row for each component.
+        A `Circuit`, with a row for each component, or for edges an `EdgeCircuit`.
 
     Examples:
         >>> list(si.circuit("pythia-70m", data="minimal-pairs", limit=40).to_frame()["component"])[:3]
         ['attention 0', 'mlp 0', 'attention 1']
     """
     options = Options(circuit, locals())
-    check_choice("unit", unit, UNITS)
+    check_choice("unit", unit, [*UNITS, "edge"])
     preset = Protocol.named(protocol)
     seeds = PAPER_SEEDS if preset.name == "paper" and is_preset_value(protocol, "seeds") else None
     protocol = protocol_of(options, seeds=seeds, layer="final" if preset.layer == "best" else None)
+    if unit == "edge":
+        return trace_edges(open_study(options, protocol, ["unit"], selects=True))
     study = open_study(options, protocol, ["unit", "method", "positions"])
     task, role, items = study.task, study.role, study.task.scored(study.role)
     task.model.family.require("components")

@@ -10,10 +10,13 @@ from srl_interp.options.choices import Layer, Method, Positions, Selection, Spli
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset, TargetOption
 from srl_interp.options.ledger import Options
 from srl_interp.results.effects import DoseCurve
+from srl_interp.results.mechanism import SteeringCurve
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import open_removal, protocol_of
 from srl_interp.support.errors import OptionError, check_count
+from srl_interp.targets.directions import DirectionTarget
 
+from .steering import steering_curve
 from .steps import score
 
 
@@ -24,6 +27,7 @@ def dose_curve(
     *,
     counts: Sequence[int] | None = None,
     fractions: Sequence[float] | None = None,
+    strengths: Sequence[float] | None = None,
     target: TargetOption = "neurons",
     data: DataSource = "auto",
     protocol: Preset = "crossed",
@@ -34,10 +38,11 @@ def dose_curve(
     controls: int | None = None,
     split: Split = "dev",
     score_on: DataSource = None,
+    chat: bool = False,
     limit: int | None = None,
     seed: int = 42,
     cache: CacheOption = True,
-) -> DoseCurve:
+) -> DoseCurve | SteeringCurve:
     """Remove more and more of a role's neurons, each dose against its own matched random sets.
 
     Args:
@@ -45,6 +50,7 @@ def dose_curve(
         role: A role of the data, in any letter case. PropBank names work.
         counts: Doses as numbers of neurons, heads or features, or for a subspace of layers; by default 1 to 300.
         fractions: Doses as shares of all the neurons below the readout, for comparing models of different widths.
+        strengths: For a direction that is found on prompts, doses as multiples of it. It is then added, not removed.
         target: What to remove: "neurons", "heads", "subspace", or a dictionary's `Features`.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
             Stimuli work too: half of their items then select, and the rest are scored.
@@ -57,13 +63,14 @@ def dose_curve(
         controls: The number of matched random sets, in place of the protocol's.
         split: The scored split. Keep the test split for confirming a finding.
         score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
-            evidence is the model's own preference for the expected sentence of each pair.
+            evidence is the model's own preference for the expected sentence, or for the right answer.
+        chat: Give stimuli to the model as a user's turn, in its tokenizer's own template.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.
 
     Returns:
-        A `DoseCurve`, with a row for each dose.
+        A `DoseCurve`, with a row for each dose, or for a direction a `SteeringCurve`.
 
     Examples:
         >>> list(si.dose_curve("pythia-70m", data="minimal-pairs", limit=40, counts=[1, 10]).to_frame()["count"])
@@ -74,7 +81,13 @@ def dose_curve(
     shares = [] if fractions is None else list(fractions)
     if not all(isinstance(share, int | float) and 0 < share <= 1 for share in shares):
         raise OptionError(f"fractions are shares above 0 and up to 1, such as 0.01; not {shares}.")
-    study, wanted = open_removal(options, protocol_of(options), ["counts", "fractions"])
+    study, wanted = open_removal(options, protocol_of(options), ["counts", "fractions", "strengths"])
+    if isinstance(wanted, DirectionTarget) and study.task.has_twins and not (doses or shares or positions):
+        return steering_curve(study, wanted, strengths, controls)
+    if strengths is not None:
+        raise OptionError(
+            "strengths= steers a subspace on prompts or events, without counts=, fractions= or positions=."
+        )
     selector, role, items = study.selector, study.role, study.task.scored(study.role)
     selector.choose_layer(wanted.lowest_layer)
     selector.fit(wanted.sites)

@@ -5,7 +5,7 @@ from typing import Any
 
 from srl_interp.data.examples import example_row
 from srl_interp.data.questions.columns import column_value
-from srl_interp.methods.exchange.patching import Pair, find_pairs
+from srl_interp.engine.twins import Pair
 from srl_interp.methods.exchange.subspace_search import (
     follows_source,
     in_other_constructions,
@@ -14,13 +14,26 @@ from srl_interp.methods.exchange.subspace_search import (
 )
 from srl_interp.methods.judging.baselines import measure_baselines
 from srl_interp.methods.tasks.spans import QuestionTask
+from srl_interp.models.model import Model
 from srl_interp.results.interchange import Interchange
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import share_interval
 from srl_interp.studies.setup import Study
-from srl_interp.support.errors import DataError, OptionError, check_count
+from srl_interp.support.errors import OptionError, check_count
+from srl_interp.targets.directions import eraser_along
+from srl_interp.targets.subspaces import SubspaceTarget
 
-DEFAULT_RANKS = (1, 8)
+from .steps import with_origin
+
+CHOOSE_ON = 200
+
+
+def check_ranks(rank: int | Sequence[int] | None, default: Sequence[int], model: Model) -> list[int]:
+    """The sizes of the subspaces to learn."""
+    asked = default if rank is None else rank if isinstance(rank, Sequence) else [rank]
+    if not (ranks := sorted({check_count("rank", size) for size in asked})) or ranks[-1] > model.d_model:
+        raise OptionError(f"rank must be from 1 to the model's width, {model.d_model}.")
+    return ranks
 
 
 def _held_out(task: QuestionTask, train: Sequence[Pair], scored: Sequence[Pair]) -> dict[str, Sequence[Pair]]:
@@ -35,16 +48,14 @@ def _held_out(task: QuestionTask, train: Sequence[Pair], scored: Sequence[Pair])
     return dict(parts)
 
 
-def swap_roles(task: QuestionTask, role: str, scored: Sequence[Pair], rank: int | Sequence[int] | None) -> Interchange:
+def swap_roles(study: Study, task: QuestionTask, ranks: Sequence[int]) -> Interchange:
     """Search at each layer and rank, in the model and in its untrained twin."""
-    model, samples = task.model, task.samples
-    asked = DEFAULT_RANKS if rank is None else rank if isinstance(rank, Sequence) else [rank]
-    if not (ranks := sorted({check_count("rank", size) for size in asked})) or ranks[-1] > model.d_model:
-        raise OptionError(f"rank must be from 1 to the model's width, {model.d_model}.")
-    if not (train := find_pairs([item for item in samples.train if item.example.role == role])):
-        raise DataError(f"The training split of {samples.corpus.name} has no {role} pairs. Try data='minimal-pairs'.")
+    model, samples, role = task.model, task.samples, study.role
+    scored, train = (task.pairs(role, training=training) for training in (False, True))
+    task.choose_layer()
+    task.fit()
     sets = {name: pairs for name, pairs in _held_out(task, train, scored).items() if pairs}
-    twin = task.twin()
+    twin = task.untrained()
     twin.fit()
     learned, in_twin = (learn_bases(one, train, ranks) for one in (task, twin))
     random = [(layer, random_basis(model, size, task.seed, "control", layer)) for layer, size in learned]
@@ -69,6 +80,11 @@ def swap_roles(task: QuestionTask, role: str, scored: Sequence[Pair], rank: int 
                 example_row(pair.base.example, {"source": pair.source.example.sentence, **place, "swapped": swapped})
                 for pair, swapped in zip(pairs, found[index], strict=True)
             ]
+    swaps = follows_source(task, train[:: 1 + len(train) // CHOOSE_ON], exchanges[: len(learned)])[1:].mean(1)
+    (layer, _), basis = list(learned.items())[int(swaps.argmax())]
+    best = SubspaceTarget(
+        erasers={layer: eraser_along(basis.T.cpu().numpy(), task.profiles.of("input", "train", [layer])[layer].mean)}
+    )
     items = samples.of_role(role)
     checked, warnings = measure_baselines(task, items, task.score(items, [None])[0], [role])
     if "constructions" not in sets:
@@ -78,6 +94,7 @@ def swap_roles(task: QuestionTask, role: str, scored: Sequence[Pair], rank: int 
     return Interchange(
         role=role,
         layer=task.layer,
+        target=with_origin(best.saved(task), study, SubspaceTarget()),
         tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
-        **Study(task, task).conclude(warnings, role=role, target="subspace", rank=ranks),
+        **study.conclude(warnings, role=role, target="subspace", rank=ranks),
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from srl_interp.data.stimuli.loading import BUNDLED, load_stimuli
+from srl_interp.data.stimuli.prompts import Prompts
 from srl_interp.data.stimuli.sets import Stimuli, Stimulus
 from srl_interp.data.stimuli.text import oddity_notes
 from srl_interp.engine.cache import Cache
@@ -14,14 +15,21 @@ from srl_interp.engine.runner import Runner
 from srl_interp.engine.scored_sentences import cut_warnings
 from srl_interp.methods.predictions.surprisal import Scored, score_sentences
 from srl_interp.methods.predictions.surprisal_tables import SIDES, SurprisalTables
+from srl_interp.methods.tasks.opening import open_task
+from srl_interp.methods.tasks.prompts import PromptTask
 from srl_interp.models.loading import load_model
 from srl_interp.models.torch_state import plain_torch
-from srl_interp.options.choices import Unit
+from srl_interp.options.choices import Split, Unit
 from srl_interp.options.kinds import DataSource, ModelSource
+from srl_interp.options.ledger import Options
+from srl_interp.options.protocols import Protocol
+from srl_interp.results.answers import Answers
 from srl_interp.results.surprisal import Surprisal
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import versions
 from srl_interp.support.errors import DataError, OptionError, caveats, check_choice, skip_warnings
+
+from .answers import score_answers
 
 _NATS = {"bits": math.log(2), "nats": 1.0}
 _NAME_OR_PATH = re.compile(r"[-A-Za-z0-9_~./\\:]*[A-Za-z0-9/]|.*\.(?i:csv|tsv|txt|xlsx?|jsonl?|gz|zip)")
@@ -73,12 +81,15 @@ def surprisal(
     unit: Unit = "bits",
     correct_spaces: bool = False,
     bos: bool = True,
+    chat: bool = False,
+    split: Split | None = None,
+    limit: int | None = None,
     columns: Mapping[str, str | None] | None = None,
     contrast: Sequence[str] | None = None,
     sheet: str | None = None,
     seed: int = 42,
-) -> Surprisal:
-    """Measure how unexpected each word is to a model, and compare the conditions of some stimuli.
+) -> Surprisal | Answers:
+    """Measure how unexpected each word is to a model, compare conditions, or score its answers to prompts.
 
     A word's surprisal is minus the log of its probability, summed over its tokens. A masked model sees the whole
     sentence but for the token and the rest of its word, so its values are pseudo-log-likelihoods.
@@ -89,23 +100,35 @@ def surprisal(
         unit: The unit of surprisal.
         correct_spaces: Count the probability that a word ends, in place of that of the space before it.
         bos: Start a decoder's input with its BOS token. Without it the first word has no value.
+        chat: Give each text to the model as a user's turn, in its tokenizer's own template.
+        split: For prompts or events with a column split, the one to score. By default it is dev if there is one.
+        limit: For prompts or events, sample about this many prompts.
         columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
         contrast: The condition that should be the likelier, and the one to compare it with.
         sheet: For a workbook, the sheet to read.
         seed: Fixes the bootstrap.
 
     Returns:
-        A `Surprisal`, with the tables "words", "sentences" and "contrasts".
+        A `Surprisal`, with the tables "words", "sentences" and "contrasts". For prompts or events, `Answers`.
 
     Examples:
         >>> list(si.surprisal("pythia-70m", ["The cook left early."]).to_frame("words")["word"])
         ['The', 'cook', 'left', 'early.']
     """
+    asked = Options(surprisal, locals())
     check_choice("unit", unit, _NATS)
     texts = _plain_sentences(stimuli)
     reading: dict[str, Any] = {"columns": columns, "contrast": contrast, "sheet": sheet}
     loaded = load_stimuli(stimuli, **reading) if texts is None else _as_stimuli(texts, reading)
-    runner, scale = Runner(load_model(model), Cache(None)), _NATS[unit]
+    asked.use("model", "stimuli", "unit", "chat", "seed", *reading)
+    runner, scale = Runner(load_model(model).in_chat() if chat else load_model(model), Cache(None)), _NATS[unit]
+    if isinstance(loaded, Prompts):
+        task = open_task(runner, Protocol.named("crossed", others=0), loaded, "Agent", asked, selects=False)
+        asked.refuse_unused("prompts")
+        assert isinstance(task, PromptTask)
+        return score_answers(task, scale, unit=unit, chat=chat)
+    asked.use("correct_spaces", *["bos"] * (not chat))
+    asked.refuse_unused("sentences" + " in a chat template" * chat)
     if not bos and not runner.model.causal:
         raise OptionError("bos= applies to decoders. A masked model's input always has its frame.")
     if not (scored := score_sentences(runner, loaded.rows, bos=bos, correct_spaces=correct_spaces)):
@@ -123,7 +146,14 @@ def surprisal(
         *measured.warnings,
         *["Without a BOS the first word has no value, and a sentence's sum leaves out its first token."] * (not bos),
     ]
-    options = {"unit": unit, "correct_spaces": correct_spaces, "bos": bos, "seed": seed, "versions": versions()}
+    options = {
+        "unit": unit,
+        "correct_spaces": correct_spaces,
+        "bos": bos,
+        "chat": chat,
+        "seed": seed,
+        "versions": versions(),
+    }
     return Surprisal(
         unit=unit,
         masked=not runner.model.causal,

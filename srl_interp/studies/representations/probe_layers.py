@@ -106,7 +106,7 @@ def probe_layers(
             last = open_questions(runner, protocol, corpus, split=split, score_on=scored_on, limit=limit, seed=seed)
             yield name, place, last
         if twin:
-            yield TWIN, None, last.twin()
+            yield TWIN, None, last.untrained()
 
     rows, examples, transfer, probed = [], [], [], {}
     for name, place, task in tasks():

@@ -1,0 +1,89 @@
+"""Any task with twins, turned into one whose edits are interchanges: a target takes the twin's activations."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+
+from srl_interp.data.sampling import whole_units
+from srl_interp.engine.batching import Batch
+from srl_interp.engine.encoding import Input
+from srl_interp.engine.runner import Evidence
+from srl_interp.methods.sites.interventions import TWIN
+from srl_interp.models.model import States
+from srl_interp.results.measures import MARGIN
+
+from .base import Task, Twinned, Values
+
+
+class ExchangeTask(Task[Twinned]):
+    """Selection, controls and scoring work on it as on any task. Its `inner` task has to be fitted already.
+
+    Controls are not rescaled, since an interchange only ever gives values that the model itself produces.
+    """
+
+    shown = judged = MARGIN
+
+    def __init__(self, inner: Task) -> None:
+        match = "count" if inner.protocol.match == "count" else "variance"
+        protocol = replace(inner.protocol, match=match, uncertainty="bootstrap")  # type: ignore[arg-type]
+        super().__init__(inner.runner, protocol, seed=inner.seed, limit=inner.limit)
+        self.inner, self.profiles, self.layer = inner, inner.profiles, inner.layer
+        self.reads, self.noun, self._twinned = inner.reads, inner.noun, cache(inner.twinned)
+
+    def twinned(self, role: str, *, training: bool) -> list[Twinned]:
+        return self._twinned(role, training=training)
+
+    def training(self, role: str) -> list[Twinned]:
+        return self.twinned(role, training=True)
+
+    def scored(self, role: str) -> list[Twinned]:
+        return self.twinned(role, training=False)
+
+    def familiar(self, role: str) -> list[Twinned]:
+        """The scored items in the constructions that the training items have."""
+        known = {self.column(item, "construction") for item in self.inner.training(role)}
+        return [item for item in self.scored(role) if self.column(item, "construction") in known] or self.scored(role)
+
+    def confirming(self, role: str, size: int) -> list[Twinned]:
+        return whole_units(self.training(role), size, "attribution", self.seed)
+
+    def selection_samples(self, role: str, size: int) -> list[Sequence[Twinned]]:
+        return [self.confirming(role, size)]
+
+    def inputs(self, item: Twinned) -> Sequence[Input]:
+        return item.inputs
+
+    def evidence(self, states: States, batch: Batch) -> Evidence:
+        evidence = self.inner.evidence(states, batch)
+        return {MARGIN.name: evidence[MARGIN.name].mean(0, keepdim=True)}
+
+    def key(self) -> Any:
+        return self.inner.key() and ["exchange", self.inner.key()]
+
+    def way_of_editing(self, positions: str | None = None) -> tuple[str, str]:
+        """In a decoder, nothing differs from the twin before the first token that does."""
+        everywhere = "differing" if self.model.causal else "all"
+        return TWIN, everywhere if (where := positions or self.protocol.positions) in ("all", "after-first") else where
+
+    def margins(self, items: Sequence[Twinned], edits: Sequence[Any], label: str = "Exchanging") -> np.ndarray:
+        """Each item's margin under each edit, as [edit, item]."""
+        return np.concatenate([scores[MARGIN.name] for scores in self.score(items, edits, label)])
+
+    def twins_margins(self, items: Sequence[Twinned]) -> Values:
+        """The margin that each item's own answer has in its twin."""
+        twins = [replace(item, inputs=item.twins) for item in items]
+        margins: Values = self.margins(twins, [None], "Scoring the twins")[0]
+        return margins
+
+    def untrained(self) -> Self:
+        inner = self.inner.untrained()
+        inner.fit()
+        twin = type(self)(inner)
+        twin._twinned = self._twinned
+        return twin
+
+    def column(self, item: Any, name: str) -> Any:
+        return self.inner.column(item.source if isinstance(item, Twinned) else item, name)

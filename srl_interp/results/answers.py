@@ -1,0 +1,77 @@
+"""The result of `surprisal` on prompts or events."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from srl_interp.figures.answers import draw_margins, draw_scores
+
+from .base import Result
+from .wording import percent, scores_table, with_interval
+
+_TRACKS = {
+    "both": "The model tracks both roles and position",
+    "roles": "The model tracks roles, and not clearly position",
+    "position": "The model tracks position, and not clearly roles",
+    "neither": "The model clearly tracks neither roles nor position",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Answers(Result):
+    """A model's margin for each prompt's answer: its log-probability less the foil's, in `unit`.
+
+    "main" has the mean margin and the share of prompts that are answered rightly, over everything and then by
+    construction and voice, or by condition. `examples()` has each prompt's.
+
+    Where role is crossed with function, "roles" has half the sum (`role_score`) and half the difference
+    (`position_score`) of the margins with the Agent as subject and elsewhere. `order_score` is half the difference with
+    the Agent first and second, and `twin_role_score` an untrained model's. `tracks` is then "roles", "position", "both"
+    or "neither", where position is either of the two differences.
+
+    Examples:
+        >>> result = si.surprisal("pythia-70m", "who-did-what", limit=32)
+        >>> list(result.to_frame("roles")["construction"])[:2]
+        ['all', 'simple']
+    """
+
+    kind = "answers"
+
+    unit: str
+    masked: bool
+    tracks: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"The model's own answers, in {self.unit}"
+
+    def _by_group(self) -> pd.DataFrame:
+        rows = self.to_frame()
+        margins = [with_interval(mean, low, high, 2) for mean, low, high in rows[["margin", "low", "high"]].to_numpy()]
+        return rows[["group", "n"]].assign(margin=margins, right=rows["accuracy"].map(percent))
+
+    def summary(self) -> pd.DataFrame:
+        return scores_table(self.to_frame("roles")) if self.tracks else self._by_group()
+
+    def more_tables(self) -> dict[str, pd.DataFrame]:
+        return {"Margins": self._by_group()} if self.tracks else {}
+
+    def findings(self) -> list[str]:
+        whole = self._by_group().iloc[0]
+        lines = [
+            f"The right answer leads by {whole['margin']} {self.unit}, in {whole['right']} of {whole['n']} prompts."
+        ]
+        if self.tracks:
+            row = self.summary().iloc[0]
+            lines[:0] = [
+                f"{_TRACKS[self.tracks]}: its role score is {row['role score']} {self.unit}, and its position score "
+                f"{row['position score']}.",
+                f"An untrained model's role score is {row['twin role score']}.",
+            ]
+        return [*lines, "Intervals are 95%, over items or events. Those of later rows are corrected for their number."]
+
+    def figures(self) -> dict[str, go.Figure]:
+        named = self.unit, self.title, self.source
+        scores = {"roles": draw_scores(self.to_frame("roles"), *named)} if self.tracks else {}
+        return scores | {"margins": draw_margins(self.to_frame(), *named)}

@@ -1,0 +1,175 @@
+"""The results of interchanges with a twin, and of steering along a direction."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from srl_interp.figures.mechanism import draw_by_construction, draw_shares, draw_steering, draw_story
+from srl_interp.stats.verdicts import Finding
+
+from .base import Result
+from .removal import Removal
+from .wording import NO_SWAP, bracket, counted, percent, signed
+
+_CARRIES = {
+    "harms": "That is clearly more than random {noun} move",
+    "helps": "That is clearly less than random {noun} move",
+    "negligible": "That is about what random {noun} move",
+    "inconclusive": "That cannot be told from what random {noun} move",
+}
+
+
+def _with_shares(rows: pd.DataFrame, *labels: str) -> pd.DataFrame:
+    table = rows[list(labels)].assign(share=[percent(row.share, row.low, row.high) for row in rows.itertuples()])
+    return table.assign(random=rows["control_share"].map(percent)) if "control_share" in rows else table
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Mechanism(Result):
+    """What exchanging some heads, neurons or a direction with the twin's does to the answer.
+
+    "main" has the share over everything, and then in each construction. "counts" has it by the number of units.
+    For heads, "heads" says where each writes and reads, and "flow" has the figures behind that. For a direction,
+    "searches" sets a learned subspace beside it.
+
+    Attributes:
+        full_shift: How far the margin falls from a prompt to its twin, in nats.
+        share: The part of that which the exchange moves. It is None if the model fails the task.
+        control_share: The same for matched random units, and `finding` the change in the margin beyond theirs.
+        twin_shift: What the same search moves in an untrained model, in nats, and `twin_full_shift` its whole.
+        target: What was exchanged, for `patch`, `ablate`, `dose_curve` and the hooks.
+
+    Examples:
+        >>> result = si.patch("pythia-70m", data="who-did-what", heads={3: [1]}, controls=0, limit=32)
+        >>> result.target.places, result.to_frame()["construction"][0]
+        ({3: (1,)}, 'all')
+    """
+
+    kind = "mechanism"
+
+    role: str
+    layer: int
+    noun: str
+    full_shift: float
+    full_interval: tuple[float | None, float | None]
+    share: float | None
+    interval: tuple[float | None, float | None]
+    control_share: float | None
+    finding: Finding
+    twin_shift: float | None
+    twin_full_shift: float
+    target: Removal
+
+    @property
+    def amount(self) -> str:
+        """How much was exchanged, as in "3 heads"."""
+        return counted(sum(map(len, self.target.places.values())), self.noun.removesuffix("s"))
+
+    @property
+    def title(self) -> str:
+        return f"Exchanging {self.amount} with the twin's"
+
+    def summary(self) -> pd.DataFrame:
+        rows = self.to_frame()
+        return _with_shares(rows, "construction", "held_out", "n").assign(
+            **{"full shift (nats)": rows["full_shift"].round(2)}
+        )
+
+    def _heads(self) -> pd.DataFrame:
+        return self.to_frame("heads").query("voice == 'all'") if "heads" in self.tables else pd.DataFrame()
+
+    def more_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {}
+        if len(heads := self._heads()):
+            tables["Each head alone"] = _with_shares(heads, "block", "head", "at", "from", "travels_in")
+        if "counts" in self.tables:
+            tables[f"By the number of {self.noun}"] = _with_shares(self.to_frame("counts"), "count")
+        if "searches" in self.tables:
+            tables["Beside a learned subspace"] = _with_shares(self.to_frame("searches"), "search", "rank")
+        return tables
+
+    def _head_lines(self) -> Iterator[str]:
+        for row in self._heads().to_dict("records"):
+            if pd.notna(row["low"]) and row["low"] > 0:
+                carrier = "its values" if row["travels_in"] == "values" else "where it attends"
+                yield (
+                    f"Head {row['block']}.{row['head']} carries {percent(row['share'])} from the {row['from']} to the "
+                    f"{row['at']}, mostly in {carrier}."
+                )
+
+    def findings(self) -> list[str]:
+        whole = f"The twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
+        if self.share is None:
+            return [whole, NO_SWAP]
+        layers = f" at layer {', '.join(map(str, self.target.places))}" * (self.target.kind == "subspace")
+        against = f"{_CARRIES[self.finding.answer].format(noun=self.noun)}: {percent(self.control_share)}."
+        twin = "finds nothing" if self.twin_shift is None else f"moves {signed(self.twin_shift, 2)} nats"
+        return [
+            f"{whole} Exchanging {self.amount}{layers} moves {percent(self.share, *self.interval)} of that.",
+            f"There is no verdict: {self.finding.reason}." if self.finding.reason else against,
+            f"In an untrained model the same study {twin}, of its {signed(self.twin_full_shift, 2)}.",
+            *self._head_lines(),
+            "Intervals are 95%, over held-out items.",
+        ]
+
+    def figures(self) -> dict[str, go.Figure]:
+        named, axis, figures = (self.title, self.source), "Moved toward the twin (share)", {}
+        if "heads" in self.tables:
+            heads, parts = self.to_frame("heads"), list(self.to_frame("flow")["part"].dropna().unique())
+            words = self.to_frame("words") if "words" in self.tables else None
+            voices = [voice for voice in heads["voice"].unique() if voice != "all"] or ["all"]
+            figures["mechanism"] = draw_story(heads, parts, words, voices, *named)
+            figures |= {voice: draw_story(heads, parts, words, [voice], *named) for voice in voices if voices[1:]}
+        figures["constructions"] = draw_by_construction(self.to_frame(), axis, *named)
+        if "counts" in self.tables:
+            figures["counts"] = draw_shares(
+                self.to_frame("counts"), f"{self.noun.capitalize()} exchanged (count)", axis, *named
+            )
+        return figures
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SteeringCurve(Result):
+    """What `dose_curve` returns for a direction: how many answers flip as it is added toward the other role.
+
+    In "main", `flipped` is the share of the right answers that turn wrong, and `shift` the fall in the margin in nats.
+    `lm_loss` is the rise in language-model loss when it is added at every word. The columns that begin with `random`
+    are for random directions of the same length. "constructions" has `flipped` and `shift` for each construction.
+
+    Examples:
+        >>> curve = si.dose_curve("pythia-70m", data="who-did-what", target="subspace", strengths=[2], limit=32)
+        >>> list(curve.to_frame()["strength"])
+        [2.0]
+    """
+
+    kind = "steering-curve"
+
+    role: str
+    layer: int
+    target: Removal
+
+    @property
+    def title(self) -> str:
+        return f"Steering along a direction at layer {', '.join(map(str, self.target.places))}"
+
+    def summary(self) -> pd.DataFrame:
+        rows = self.to_frame()
+        flipped = [percent(row.flipped, row.low, row.high) for row in rows.itertuples()]
+        losses = {"Δ LM loss (nats)": rows["lm_loss"].round(3), "random Δ LM loss": rows["random_lm_loss"].round(3)}
+        return rows[["strength"]].assign(flipped=flipped, random=rows["random_flipped"].map(percent), **losses)
+
+    def findings(self) -> list[str]:
+        rows = self.to_frame()
+        row = rows[rows["flipped"] >= min(0.5, rows["flipped"].max())].iloc[0]
+        return [
+            f"At strength {row['strength']:g}, {percent(*row[['flipped', 'low', 'high']])} of the {row['n']:.0f} right "
+            f"answers flip, against {percent(row['random_flipped'])} for random directions of that length.",
+            f"Added at every word, it then changes the language-model loss by {signed(row['lm_loss'], 2)} nats a token, "
+            f"and they by {signed(row['random_lm_loss'], 2)}.",
+            "Intervals are 95%, over held-out items.",
+        ]
+
+    def figures(self) -> dict[str, go.Figure]:
+        return {"steering": draw_steering(self.to_frame(), self.title, self.source)}

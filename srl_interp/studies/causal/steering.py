@@ -1,0 +1,114 @@
+"""`dose_curve` of a direction: how many answers flip as it is added, and what that does to language modelling."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from srl_interp.engine.batching import Batch
+from srl_interp.engine.edits import Lay, TokenEdit
+from srl_interp.hooks.sites import add_at, bind
+from srl_interp.methods.judging.language_loss import language_loss_effect
+from srl_interp.methods.tasks.exchange import ExchangeTask
+from srl_interp.models.model import Hook, Model
+from srl_interp.results.mechanism import SteeringCurve
+from srl_interp.results.tables import tabulate
+from srl_interp.results.wording import NO_SWAP
+from srl_interp.stats.bootstrap import share_interval
+from srl_interp.studies.setup import Study
+from srl_interp.support.errors import DataError, OptionError
+from srl_interp.support.hashing import digest
+from srl_interp.targets.directions import DirectionTarget, pivot_of, sides_of, twin_differences
+
+from .interchange import constructions_of, exchanging
+from .steps import with_origin
+
+STRENGTHS = (0.5, 1, 2, 4, 8)
+RANDOM, LOSS_SENTENCES = 3, 40
+
+
+@dataclass(frozen=True, eq=False)
+class _Push(TokenEdit):
+    """Adds a multiple of each layer's direction to the stream."""
+
+    site = "input"
+
+    directions: Mapping[int, np.ndarray]
+    strength: float
+    positions: str
+
+    @property
+    def blocks(self) -> list[int]:
+        return list(self.directions)
+
+    def key(self) -> Any:
+        return ["push", self.positions, self.strength, {layer: digest(d) for layer, d in self.directions.items()}]
+
+    def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
+        push = torch.tensor(self.strength * self.directions[block], dtype=torch.float32, device=model.device)
+        return [bind(model, "input", block, lambda value: add_at(value, push, lay(batch.positions(self.positions))))]
+
+
+def steering_curve(
+    plain: Study, wanted: DirectionTarget, strengths: Sequence[float] | None, controls: int | None
+) -> SteeringCurve:
+    """Push each prompt's second name toward the other role, along the direction and along random ones."""
+    asked = list(STRENGTHS if strengths is None else strengths)
+    if not asked or not all(isinstance(strength, int | float) and 0 < strength < np.inf for strength in asked):
+        raise OptionError(f"strengths are positive multiples of the difference of means, such as [1, 2]; not {asked}.")
+    study, role, doses = exchanging(plain, wanted), plain.role, sorted(set(map(float, asked)))
+    task, target = study.task, wanted.select(study.selector, role)
+    assert isinstance(task, ExchangeTask)
+    items, directions = task.scored(role), {layer: target.directions[layer] for layer in target.places()}
+    random = [
+        target.at_random(task.seed, number).directions for number in range(RANDOM if controls is None else controls)
+    ]
+    pushes = [[_Push(part, strength, pivot_of(items)) for part in (directions, *random)] for strength in doses]
+    sides = sides_of(task, items, twin_differences(task, items, [top := max(directions)])[0], directions[top])
+    margins = np.zeros((1 + len(doses) * (1 + len(random)), len(items)))
+    for side in set(sides.tolist()):
+        edits = [replace(push, strength=-side * push.strength) for group in pushes for push in group]
+        margins[:, sides == side] = task.margins(
+            [items[n] for n in np.flatnonzero(sides == side)], [None, *edits], "Steering"
+        )
+    if not (right := margins[0] > 0).any():
+        raise DataError(f"{task.model.name} answers none of these prompts rightly, so no answer can flip.")
+    bootstrap, rows, by_construction, examples = task.bootstrap([items[n] for n in np.flatnonzero(right)]), [], [], []
+    for strength, group, steered in zip(doses, pushes, np.split(margins[1:], len(doses)), strict=True):
+        everywhere = [replace(push, positions="after-first") for push in group]
+        loss, flips = language_loss_effect(plain.task, everywhere, LOSS_SENTENCES), steered < 0
+        for name, among in constructions_of(task, items).items():
+            flipped, shifts = (
+                (flips[:, right & among].mean(1) if right[among].any() else [None]),
+                (margins[0] - steered)[:, among].mean(1),
+            )
+            row = {"strength": strength, "n": int(right[among].sum()), "flipped": flipped[0], "shift": shifts[0]}
+            row |= {
+                f"random_{k}": np.mean(v[1:]) if len(v) > 1 else None
+                for k, v in (("flipped", flipped), ("shift", shifts))
+            }
+            by_construction.append({"construction": name, **row})
+            if name == "all":
+                low, high = share_interval(flips[0, right], bootstrap)
+                rows.append(
+                    {**row, "low": low, "high": high, "lm_loss": loss.delta, "random_lm_loss": loss.control_delta}
+                )
+        examples += [
+            item.row({"strength": strength, "margin": a, "steered_margin": b})
+            for item, a, b in zip(items, margins[0], steered[0], strict=True)
+        ]
+    fails = not task.bootstrap(items).interval(margins[0] - task.twins_margins(items))[0] > 0
+    settings = wanted.settings() | {"role": role, "strengths": doses, "controls": controls}
+    saved = with_origin(target.saved(plain.selector), plain, wanted)
+    assert saved
+    return SteeringCurve(
+        role=role,
+        layer=task.layer,
+        target=saved,
+        tables={"main": tabulate(rows), "constructions": tabulate(by_construction), "examples": tabulate(examples)},
+        **plain.conclude(
+            [NO_SWAP] * fails, selects=not wanted.places(), target_given=bool(wanted.places()), **settings
+        ),
+    )

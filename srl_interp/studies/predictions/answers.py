@@ -1,0 +1,78 @@
+"""`surprisal` on prompts or events: does the model's own answer follow who did what?"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from srl_interp.methods.judging.role_scores import SIGNS, by_construction, half_sum
+from srl_interp.methods.tasks.base import Sides, Values
+from srl_interp.methods.tasks.choices import Choice
+from srl_interp.methods.tasks.prompts import PromptTask
+from srl_interp.results.answers import Answers
+from srl_interp.results.measures import MARGIN
+from srl_interp.results.tables import tabulate
+from srl_interp.studies.setup import versions
+from srl_interp.support.errors import caveats
+
+ROUNDING = 1e-4
+"""A score within this of zero is not taken for more, however narrow its interval."""
+MOST_GROUPS = 30
+
+
+def _group_rows(task: PromptTask, items: Sequence[Choice], margins: Values) -> Iterator[dict[str, Any]]:
+    labels = ([item.column(name) for name in ("condition", "construction", "voice")] for item in items)
+    names = np.array([", ".join(str(part) for part in parts if part is not None) for parts in labels])
+    known = [name for name in dict.fromkeys(names.tolist()) if name and 1 < len(set(names)) <= MOST_GROUPS]
+    bootstrap = task.bootstrap(items)
+    for number, (name, among) in enumerate(
+        [("all", np.ones(len(items), bool)), *((name, names == name) for name in known)]
+    ):
+        low, high = bootstrap.interval(margins, among, comparisons=len(known) if number else 1)
+        means = {"margin": margins[among].mean(), "low": low, "high": high}
+        yield {"group": name, "n": int(among.sum()), **means, "accuracy": (margins[among] > 1e-6).mean()}
+
+
+def _score_rows(
+    task: PromptTask, items: Sequence[Choice], sides: Sides, margins: Values, twin: Values
+) -> Iterator[dict[str, Any]]:
+    bootstrap, groups = task.bootstrap(items), list(by_construction(task, items, sides))
+    orders = np.array([str(item.column("order")) for item in items])
+    for number, (name, subject, elsewhere) in enumerate(groups):
+        scores = {score: (margins, subject, elsewhere, sign) for score, sign in SIGNS.items()}
+        if {"first", "second"} <= set(orders[both := subject | elsewhere]):
+            scores["order"] = margins, both & (orders == "first"), both & (orders == "second"), -1
+        row: dict[str, Any] = {"construction": name, "n": int(both.sum())}
+        for score, terms in (scores | {"twin_role": (twin, subject, elsewhere, 1)}).items():
+            found = half_sum(bootstrap, *terms, len(groups) - 1 if number else 1)
+            row |= dict(zip((f"{score}_score", f"{score}_low", f"{score}_high"), found, strict=True))
+        yield row
+
+
+def _tracks(row: dict[str, Any]) -> str:
+    biased = any(
+        row.get(f"{n}_low", 0) > ROUNDING or row.get(f"{n}_high", 0) < -ROUNDING for n in ("position", "order")
+    )
+    return (("neither", "position"), ("roles", "both"))[bool(row["role_low"] > ROUNDING)][biased]
+
+
+def score_answers(task: PromptTask, scale: float, **settings: Any) -> Answers:
+    """Each prompt's margin, in nats over `scale`, and where role is crossed with function, the two scores."""
+    design = task.plan(task.role)
+    items, tracks = design.items, None
+    margins = task.score(items, [None])[0][MARGIN.name][0] / scale
+    rows = [item.row({"margin": margin}) for item, margin in zip(items, margins, strict=True)]
+    tables = {"main": tabulate(_group_rows(task, items, margins)), "examples": tabulate(rows)}
+    if design.crossing:
+        twin = task.untrained().score(items, [None], "Scoring an untrained model")[0][MARGIN.name][0] / scale
+        scores = list(_score_rows(task, items, task.sides(items, design.crossing), margins, twin))
+        tables["roles"], tracks = tabulate(scores), _tracks(scores[0])
+    about = {"model": task.runner.identity, **task.describe(), "sentences": None, **settings, "versions": versions()}
+    return Answers(
+        unit=settings["unit"],
+        masked=not task.model.causal,
+        tracks=tracks,
+        tables=tables,
+        settings=about,
+        warnings=caveats(task.warnings()),
+    )
