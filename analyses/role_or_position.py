@@ -1,6 +1,6 @@
 """The runs behind "Role or position?" in docs/results.md. Give names or patterns, such as 'gpt2.*', to make only those.
 
-A run is called MODEL.crossed.ANALYSIS. Pythia-70M has the defaults; the limits of the others are what two cores bear.
+A run is called MODEL.crossed.ANALYSIS. The ablations have every default.
 """
 
 import os
@@ -12,31 +12,20 @@ from common import make
 
 import srl_interp as si
 
-SHORT = {"limit": 500, "protocol": si.Protocol.named("crossed", controls=6, others=60)}
-LIMITS = {
-    "pythia-70m": {},
-    "gpt2": SHORT,
-    "roberta-base": SHORT,
-    "smollm2-135m": {"limit": 200, "protocol": si.Protocol.named("crossed", controls=4, others=30, layer=15)},
-}
-FEWER = {"protocol": SHORT["protocol"]}
-QUICK = {"data": "constructions", "limit": 100, "layer": 4, "controls": 2}
-
 RUNS = {}
-for model, limits in LIMITS.items():
-    RUNS[f"{model}.crossed.agent"] = partial(
-        si.ablate, data="qasrl", by="construction", lm_loss=model in ("pythia-70m", "gpt2"), **limits
-    )
 for model in ("pythia-70m", "gpt2", "roberta-base"):
+    for name, target in (("agent", "neurons"), ("heads", "heads"), ("subspace", "subspace")):
+        RUNS[f"{model}.crossed.{name}"] = partial(si.ablate, data="qasrl", target=target)
     RUNS[f"{model}.crossed.transfer"] = partial(
-        si.probe_layers, data="constructions", hold_out="construction", limit=600, twin=model == "pythia-70m"
+        si.probe_layers,
+        data="constructions",
+        protocol=si.Protocol.named("crossed", question=True),
+        hold_out="construction",
+        limit=600,
+        twin=model == "pythia-70m",
     )
-for model in ("pythia-70m", "gpt2"):
-    for target in ("heads", "subspace"):
-        RUNS[f"{model}.crossed.{target}"] = partial(
-            si.ablate, data="qasrl", target=target, lm_loss=True, **LIMITS[model] | FEWER
-        )
-    RUNS[f"{model}.crossed.predictions"] = partial(si.ablate, data="qasrl", score_on="role-reversals", **LIMITS[model])
+for target in ("neurons", "heads"):
+    RUNS[f"gpt2.crossed.{target}-on-events"] = partial(si.ablate, data="qasrl", target=target, score_on="who-did-what")
 
 
 def in_german(model):
@@ -51,10 +40,10 @@ def in_german(model):
 
 RUNS |= {
     "xlm-roberta-base.crossed.german": in_german,
-    "pythia-70m.crossed.roles": partial(si.ablation_matrix, data="qasrl", roles=["Theme"], controls=0),
-    "pythia-70m.crossed.swap": partial(si.patch, target="subspace", layer=3, limit=600),
-    "bert-base-uncased.crossed.trial": partial(si.ablate, **QUICK),
+    "pythia-70m.crossed.swap": partial(
+        si.patch, target="subspace", protocol=si.Protocol.named("crossed", question=True), layer=3, limit=600
+    ),
 }
-load = lru_cache(1)(si.load_model)
 
+load = lru_cache(1)(si.load_model)
 make({name: partial(lambda name: RUNS[name](load(name.split(".")[0])), name) for name in RUNS})

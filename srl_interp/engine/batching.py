@@ -78,7 +78,9 @@ class Batch:
             return replace(self), lambda same: same  # a copy, since a cycle would keep its tensors alive
         kept, places = np.unique(owners, return_inverse=True)
         rows, spread = (torch.from_numpy(array).to(self.tokens.device) for array in (kept, places))
-        return Batch([self.items[row] for row in kept], self.tokens[rows], self.mask[rows]), lambda value: value[spread]
+        return Batch(
+            [self.items[row] for row in kept], self.tokens[rows], self.mask[rows]
+        ), lambda value: value.index_select(0, spread)
 
     def _between(self, bounds: Sequence[tuple[int, int]]) -> HostMask:
         limits, position = np.array(bounds), np.arange(self.tokens.shape[1])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -35,7 +36,7 @@ def cover(offsets: Int[np.ndarray, "token 2"], span: Span) -> tuple[int, int] | 
     return (int(inside[0]), int(inside[-1])) if len(inside) else None
 
 
-@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False, kw_only=True)
 class Input:
     """One row of tokens for the model. `offsets` and `gold` count from its sentence's first token.
 
@@ -156,7 +157,18 @@ def encode(model: Reader, examples: Sequence[Example], question: bool = True) ->
 
 def hash_items(items: Iterable[Input]) -> str:
     """Everything about these inputs that a cached value can depend on."""
-    return digest(*(digest(i.ids, i.offsets, *(i.predicts or ()), i.labels(), i.twin, i.parts) for i in items))
+    return digest(b"".join(map(_hash_input, items)))
+
+
+_HASHES: WeakKeyDictionary[Input, bytes] = WeakKeyDictionary()
+
+
+def _hash_input(item: Input) -> bytes:
+    if item not in _HASHES:
+        _HASHES[item] = digest(
+            item.ids, item.offsets, *(item.predicts or ()), [item.labels(), item.twin, item.parts]
+        ).encode()
+    return _HASHES[item]
 
 
 def bare_tokens(ids: Sequence[int] | np.ndarray) -> Input:

@@ -127,7 +127,9 @@ class Protocol:
 
 
 PRESETS: dict[str, Protocol] = {
-    "crossed": Protocol(name="crossed", readout="predicate", question=False, select_for="margin", match="change"),
+    "crossed": Protocol(
+        name="crossed", readout="predicate", question=False, select_for="margin", match="change", controls=10
+    ),
     "standard": Protocol(),
     "paper": Protocol(
         name="paper",

@@ -43,8 +43,8 @@ def directions(
     weights: Weights, verbs: Float[Tensor, "question width"], roles: Int[Tensor, " question"]
 ) -> Float[Tensor, "question 2 width"]:
     """Given the verb, the score is linear in a token's state. These are its start and end directions."""
-    gates = weights["gate"][roles] * (verbs @ weights["verb"].T + weights["offset"])[:, None]
-    return weights["linear"][roles] + gates @ weights["token"]
+    gates = weights["gate"].index_select(0, roles) * (verbs @ weights["verb"].T + weights["offset"])[:, None]
+    return weights["linear"].index_select(0, roles) + gates @ weights["token"]
 
 
 class PredicateReadout(SpanReadout):
@@ -93,7 +93,7 @@ class _Problem:
         self.sizes, items = np.diff(states.edges), states.items
         facts = [(roles.index(i.role), i.verb[1] if i.verb else -1, *i.gold) for i in items]
         self.roles, verb, *gold = torch.tensor(facts, device=states.values.device).T
-        self.gold = torch.stack(gold, 1)[:, None]
+        self.gold = torch.stack(gold, 1)[..., None]
         self.verbs = states.values[states.tokens[:, 0] + verb.clamp(min=0)].float() * (verb >= 0)[:, None]
 
     def _loss(self, weights: Weights, rows: Tensor, length: int, keep: Tensor | None = None) -> Tensor:
@@ -101,9 +101,11 @@ class _Problem:
         verbs = self.verbs[rows] if keep is None else self.verbs[rows] * keep[0]
         towards = directions(weights, verbs, self.roles[rows])
         towards = towards if keep is None else towards * keep[1, :, None]
-        logits = self.states.values[self.states.tokens[rows, :length]].float() @ towards.mT
-        log_probs = logits.masked_fill(self.states.padding[rows, :length, None], -torch.inf).log_softmax(1)
-        return -log_probs.gather(1, self.gold[rows]).sum()
+        states = torch.nn.functional.embedding(self.states.tokens[rows, :length], self.states.values).float()
+        log_probs = (
+            (towards @ states.mT).masked_fill(self.states.padding[rows, None, :length], -torch.inf).log_softmax(2)
+        )
+        return -log_probs.gather(2, self.gold[rows]).sum()
 
     def _first_weights(self, random: np.random.Generator) -> dict[str, Tensor]:
         width = len(self.mean)
@@ -133,6 +135,7 @@ class _Problem:
         # The shorter and the longer questions of a batch go apart, which spares most of the padding.
         parts = [part for part in (slice(0, 2 * size // 3), slice(2 * size // 3, size)) if part.stop > part.start]
         held = torch.arange(count if count < len(self.sizes) else 0, len(self.sizes), device=device)
+        longest = int(self.sizes[-len(held) :].max())
         optimizer = torch.optim.AdamW(weights.values(), weight_decay=WEIGHT_DECAY, fused=device.type != "mps")
         best, least = {name: w.detach().clone() for name, w in weights.items()}, self.mean.new_tensor(torch.inf)
         for step in range(steps):
@@ -144,7 +147,7 @@ class _Problem:
             optimizer.step()
             if (steps - 1 - step) % (steps // EVALUATIONS) == 0:
                 with torch.no_grad():
-                    loss = torch.stack([self._loss(weights, own, int(self.sizes.max())) for own in held.split(BATCH)])
+                    loss = torch.stack([self._loss(weights, some, longest) for some in held.split(BATCH)])
                     best = {name: weights[name].where(loss.sum() < least, best[name]) for name in best}
                     least = least.minimum(loss.sum())
         return {name: weight.float() for name, weight in {**best, "mean": self.mean, "scale": self.scale}.items()}

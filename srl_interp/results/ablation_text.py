@@ -45,17 +45,19 @@ def _wider(result: "Ablation") -> str:
     beyond = f"{signed(row['beyond'], 2)} {bracket((row['beyond_low'], row['beyond_high']), 2)} beyond random ones"
     change = f"{signed(row['log_prob_delta'], 2)} {result.verdict.unit}"
     against = "with no random set to match" if row["beyond"] is None else f"or {beyond}"
-    return f" The best {row['count']} change it by {change}, {against}."
+    return f" Removing the best {row['count']} gives {change}, {against}."
 
 
 def _strength(result: "Ablation") -> str:
     baselines = {f"a rule with no model: {name}": value for name, value in result.floors.items()}
     baselines |= {} if result.twin is None else {"the same readout on an untrained model": result.twin}
-    own_answers = "chance" in result.floors
-    line = f"{'The model' if own_answers else f'The readout, at layer {result.layer},'} scores {result.baseline:.1f}"
-    line += f" {result.measures[0].label} with nothing removed"
-    if own_answers or not baselines:
-        return f"{line}, where chance is 50." if own_answers else f"{line}."
+    if "chance" in result.floors:
+        return (
+            f"With nothing removed, the model chooses rightly in {result.baseline:.1f}% of cases, where chance is 50%."
+        )
+    line = f"The readout, at layer {result.layer}, scores {result.baseline:.1f} {result.measures[0].label} with nothing removed"
+    if not baselines:
+        return f"{line}."
     best = max(baselines, key=baselines.__getitem__)
     return f"{line}. Its strongest baseline scores {baselines[best]:.1f} ({best})."
 

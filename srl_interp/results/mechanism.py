@@ -101,7 +101,7 @@ class Mechanism(Result):
 
     def findings(self) -> list[str]:
         whole = f"The twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
-        if self.share is None:
+        if (self.full_interval[0] or 0) <= 0:
             return [whole, NO_SWAP]
         layers = f" at layer {', '.join(map(str, self.target.places))}" * (self.target.kind == "subspace")
         against = f"{_CARRIES[self.finding.answer].format(noun=self.noun)}: {percent(self.control_share)}."
@@ -166,7 +166,7 @@ class SteeringCurve(Result):
         return [
             f"At strength {row['strength']:g}, {percent(*row[['flipped', 'low', 'high']])} of the {row['n']:.0f} right "
             f"answers flip, against {percent(row['random_flipped'])} for random directions of that length.",
-            f"Added at every word, it then changes the language-model loss by {signed(row['lm_loss'], 2)} nats a token, "
+            f"Added at every word, that changes the language-model loss by {signed(row['lm_loss'], 2)} nats a token, "
             f"and they by {signed(row['random_lm_loss'], 2)}.",
             "Intervals are 95%, over held-out items.",
         ]

@@ -32,7 +32,7 @@ QUESTIONS = {
     "faithfulness": "Does a ranking of words predict what removing them does?",
 }
 """What each kind of result answers."""
-NO_SWAP = "The model does not clearly answer otherwise in the twin, so it fails the task and there is nothing to trace."
+NO_SWAP = "The answer does not clearly change in the twin: the model fails the task, and there is nothing to trace."
 
 
 def signed(value: float | None, digits: int = 1) -> str:

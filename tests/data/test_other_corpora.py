@@ -89,7 +89,9 @@ def test_qanom_and_xquad_load_as_downloaded(data_folder):
 def test_a_function_is_that_toward_the_predicate_itself():
     found = si.load_data(
         saved(
-            "1 I I PRON PRP _ 2 nsubj _ _ _ _\n2 met meet VERB VBD _ 0 root _ _ _ _\n3 someone someone NOUN NN _ 2 dobj _ _ _ ARG0\n4 who who PRON WP _ 5 nsubj _ _ _ R-ARG0\n5 sang sing VERB VBD _ 3 acl:relcl _ _ sing.01 V\n"
+            "1 I I PRON PRP _ 2 nsubj _ _ _ _\n2 met meet VERB VBD _ 0 root _ _ _ _\n"
+            "3 someone someone NOUN NN _ 2 dobj _ _ _ ARG0\n4 who who PRON WP _ 5 nsubj _ _ _ R-ARG0\n"
+            "5 sang sing VERB VBD _ 3 acl:relcl _ _ sing.01 V\n"
         )
     )
     assert [example.extra["function"] for example in found.examples] in (["subject"], [None])

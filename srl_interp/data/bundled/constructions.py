@@ -20,6 +20,8 @@ from .generation import Piece, verb_forms, words_of_split, write_sentence
 
 NAME = "constructions"
 ITEMS = {"train": 560, "dev": 70, "test": 70}
+_DRAWS = {"test": 1}
+"""Raise the test split's number, to draw it afresh, whenever a choice has been made on it."""
 
 # A slot is ROLE:function. "active", "passive" and "alone" are the verb with its auxiliaries, and "who" a relative
 # pronoun. A relative clause stands between "open" and "close", of which one is empty.
@@ -240,6 +242,6 @@ class _Writer:
 def generate(seed: int = 0) -> Iterator[Example]:
     """Every question of the set, in its three splits."""
     for split, count in ITEMS.items():
-        writer = _Writer(split, seed)
+        writer = _Writer(split, seed + _DRAWS.get(split, 0))
         for number in range(count):
             yield from writer.item(number)

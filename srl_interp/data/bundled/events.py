@@ -114,5 +114,11 @@ def generate() -> Iterator[Event]:
         for line in lines.strip().splitlines():
             forms, agent_cue, theme_cue = line.strip().split(" | ")
             verb, _, participle = forms.partition("/")
-            cues = {"agent_cue": agent_cue, "theme_cue": theme_cue}
-            yield Event(verb=verb, participle=participle or verb, item=verb, extra=FrozenDict(split=split), **cues)
+            yield Event(
+                verb=verb,
+                participle=participle or verb,
+                item=verb,
+                extra=FrozenDict(split=split),
+                agent_cue=agent_cue,
+                theme_cue=theme_cue,
+            )

@@ -143,7 +143,7 @@ def _read_path(source: str | os.PathLike[str], layout: Layout, contrast: Sequenc
 
 def _gather(name: str, read: Sequence[Any], kind: type) -> Stimuli:
     """Prompts or events, without repeats."""
-    rows, noun = [row for row in read if isinstance(row, kind)], f"{kind.__name__.lower()}s"
+    rows, noun = [row for row in read if type(row) is kind], f"{kind.__name__.lower()}s"
     firsts = {row.content: row for row in sorted(rows, key=lambda row: (row.item or "", str(row.extra)), reverse=True)}
     skips = [row for row in read if isinstance(row, Skip)]
     skips += [Skip("it repeats another row", *row.origin) for row in rows if firsts[row.content] is not row]

@@ -119,4 +119,6 @@ def describe_skips(skips: Sequence[Skip]) -> str:
         lines.setdefault(skip.reason, []).append(skip.line)
     distinct = {reason: sorted(set(numbers)) for reason, numbers in lines.items()}
     shown = {reason: ", ".join(map(str, found[:8])) + ", …" * (len(found) > 8) for reason, found in distinct.items()}
-    return "; ".join(f"{len(lines[reason])} as {reason} (line {listed})" for reason, listed in shown.items())
+    return "; ".join(
+        f"{len(lines[reason])} as {reason}" + f" (line {listed})" * (listed != "0") for reason, listed in shown.items()
+    )

@@ -37,7 +37,8 @@ def learn_basis(task: ExchangeTask, items: Sequence[Twinned], layer: int, rank: 
             batch = Batch.of(
                 [row for item in shuffled[low : low + BATCH] for row in item.inputs], padding, model.device
             )
-            batches.append((batch, *(read_layers(model, one, [layer])[layer] for one in (batch, batch.twins(padding)))))
+            ours, theirs = (read_layers(model, one, [layer])[layer] for one in (batch, batch.twins(padding)))
+            batches.append((batch, ours, theirs))
     matrix = random_basis(model, rank, task.seed, layer).requires_grad_()
     optimizer = torch.optim.Adam([matrix])
     for step in range(STEPS):

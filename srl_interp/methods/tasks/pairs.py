@@ -29,7 +29,7 @@ def _compared(text: Input, stimuli: Stimuli) -> range:
 
 def _frame(task: ChoiceTask, stimuli: Stimuli, role: str) -> list[Choice]:
     """The pairs that fit the task's model."""
-    model, choices, regions = task.model, [], []
+    model, choices, regions = task.model, [], list[tuple[Input, Any]]()
     for right, wrong in stimuli.pairs:
         texts = [text for row in (right, wrong) if (text := frame_sentence(model, row.sentence, row.region, row.item))]
         if len(texts) < 2:

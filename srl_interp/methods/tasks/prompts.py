@@ -134,7 +134,7 @@ class PromptTask(ChoiceTask):
         return replace(design, crossed=design.items, crossing=Crossing(role, _RIVALS.get(role, "Theme")))
 
     def cell_of(self, item: Choice, crossing: Crossing) -> Cell | None:
-        return (self.role, function) if (function := self.function_of(item)) else None
+        return (self.role, place) if (place := self.function_of(item)) else None
 
     def sides(self, items: Sequence[Choice], crossing: Crossing) -> Sides:
         functions = np.array(list(map(self.function_of, items)))

@@ -231,6 +231,9 @@ class QuestionTask(Task[Encoded]):
         rest = [item for item in self.samples.scorable if item.role != role and self.can_score(item)]
         most = len(rest) if self.samples.folds and self.protocol.others else self.protocol.others
         size = min(most, self.limit or most)
+        if size and not self.protocol.question:  # those about the role's own sentences need no further pass
+            sentences = {item.sentence for item in self.scored(role)}
+            rest = near if len(near := [item for item in rest if item.sentence in sentences]) >= size else rest
         return self.samples.pick(rest, size, "others") if size else []
 
     def plan(self, role: str) -> Design[Encoded]:

@@ -113,11 +113,11 @@ def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int]) -> Mecha
     step("Reading an untrained model", 0.2)
     twin_shift, twin_whole = _in_untrained(study, twin := task.untrained(), wanted.afresh())
     step("Tracing", 0.15)
-    if main[0]["share"] is None:
+    if not shares.bootstrap.interval(shares.whole)[0] > 0:
         finding = replace(finding, answer="inconclusive", reason="the model fails the task")
     elif saved.kind == "heads":
         tables |= _head_tables(task, role, ranking[: len(list_neurons(saved.places))], shares)
-    elif saved.directions and not wanted.places() and selector is task:
+    elif saved.directions and not wanted.places() and plain.selector is plain.task:
         means = {"search": "difference of means", "rank": 1, **shares.of(shifts[0])}
         tables["searches"] = [means, *search_rows(task, twin, role, dict(saved.directions), ranks, shares)]
     settings = wanted.settings() | {"role": role} | ({"rank": ranks} if "searches" in tables else {})

@@ -142,7 +142,8 @@ def patch(
         neurons: Your own neurons in place of a selection: block → indices.
         heads: Your own attention heads in place of a selection: block → head numbers.
         rank: The sizes of the subspaces that are learned: by default 1 on prompts, and 1 and 8 through a readout.
-        data: Prompts, events, pairs or a corpus, by name, as a file or in memory. It supplies the training and the scored split.
+        data: Prompts, events, pairs or a corpus, by name, as a file or in memory. It supplies the training and the
+            scored split.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
         split: The scored split. Keep the test split for confirming a finding.

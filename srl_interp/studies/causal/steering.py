@@ -80,15 +80,10 @@ def steering_curve(
         everywhere = [replace(push, positions="after-first") for push in group]
         loss, flips = language_loss_effect(plain.task, everywhere, LOSS_SENTENCES), steered < 0
         for name, among in constructions_of(task, items).items():
-            flipped, shifts = (
-                (flips[:, right & among].mean(1) if right[among].any() else [None]),
-                (margins[0] - steered)[:, among].mean(1),
-            )
-            row = {"strength": strength, "n": int(right[among].sum()), "flipped": flipped[0], "shift": shifts[0]}
-            row |= {
-                f"random_{k}": np.mean(v[1:]) if len(v) > 1 else None
-                for k, v in (("flipped", flipped), ("shift", shifts))
-            }
+            flipped = flips[:, right & among].mean(1) if right[among].any() else np.full(len(flips), np.nan)
+            row = {"strength": strength, "n": int(right[among].sum())}
+            for column, values in (("flipped", flipped), ("shift", (margins[0] - steered)[:, among].mean(1))):
+                row |= {column: values[0], f"random_{column}": values[1:].mean() if random else np.nan}
             by_construction.append({"construction": name, **row})
             if name == "all":
                 low, high = share_interval(flips[0, right], bootstrap)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from srl_interp.data.identity import sentence_marks
+from srl_interp.data.sampling import whole_units
 from srl_interp.engine.edits import Edit
 from srl_interp.methods.judging.language_loss import language_loss_effect
 from srl_interp.methods.judging.outcome import Outcome
@@ -21,7 +22,7 @@ from srl_interp.studies.setup import Study
 from srl_interp.support.progress import step
 from srl_interp.targets.base import Target
 
-WIDER_CONTROLS = 5
+WIDER_CONTROLS, WIDER_ITEMS = 4, 250
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def search_wider(study: Study, run: Run) -> list[dict[str, Any]]:
     for part, target, design in run.parts:
         if (wider := target.wider(part.selector, study.role)) is None:
             return []
-        if items := [item for item in design.items if item.role == study.role]:
+        if items := whole_units([item for item in design.items if item.role == study.role], WIDER_ITEMS, "wider"):
             controls, count = wider.controls(part.selector)[:WIDER_CONTROLS], len(list_neurons(wider.places()))
             outcomes.append(replace(score(part, items, wider, controls, "Searching wider"), task=study.task))
     outcome = Outcome.joined(outcomes, [item for part in outcomes for item in part.items])

@@ -43,8 +43,8 @@ def _score_rows(
         if {"first", "second"} <= set(orders[both := subject | elsewhere]):
             scores["order"] = margins, both & (orders == "first"), both & (orders == "second"), -1
         row: dict[str, Any] = {"construction": name, "n": int(both.sum())}
-        for score, terms in (scores | {"twin_role": (twin, subject, elsewhere, 1)}).items():
-            found = half_sum(bootstrap, *terms, len(groups) - 1 if number else 1)
+        for score, (values, one, other, sign) in (scores | {"twin_role": (twin, subject, elsewhere, 1)}).items():
+            found = half_sum(bootstrap, values, one, other, sign, len(groups) - 1 if number else 1)
             row |= dict(zip((f"{score}_score", f"{score}_low", f"{score}_high"), found, strict=True))
         yield row
 
