@@ -1,28 +1,37 @@
-"""How often does the verdict say that a random target matters? Name kinds of target to run only those.
+"""How often does the verdict say that a random target matters, or reads as the role? Name parts to run only those.
 
-Random targets in Pythia-70M, matched to its Agent target, are scored once. Each then takes the target's place, against
-as many of the others as `ablate` draws by default, and is judged exactly as `ablate` would judge it.
+Random targets in Pythia-70M, of the blocks and the size of its Agent target, are made to push as hard as that does and
+are scored once. Each then takes the target's place, against as many of the others as `ablate` draws, and is judged
+exactly as `ablate` would judge it. In the part "largest", each untrained model gives one whole call of `ablate`.
 """
 
 import json
 import sys
+import warnings
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from srl_interp.methods.groups import role_mask
 
 import srl_interp as si
-from srl_interp.studies.setup import start_experiment
-from srl_interp.targets.base import contrast_target
-from srl_interp.targets.choice import choose_target
+from srl_interp.data.sampling import sample
+from srl_interp.engine.cache import Cache
+from srl_interp.engine.runner import Runner
+from srl_interp.methods.judging.role_scores import read_role
+from srl_interp.methods.tasks.base import role_mask
+from srl_interp.methods.tasks.opening import open_questions
+from srl_interp.studies.causal.steps import score
+from srl_interp.studies.setup import Study
+from srl_interp.targets.features import FeatureTarget
+from srl_interp.targets.heads import HeadTarget
+from srl_interp.targets.neurons import NeuronTarget
+from srl_interp.targets.subspaces import SubspaceTarget
 
 RESULTS = Path(__file__).with_name("results") / "calibration.json"
-DRAWS, SEED, CONTROLS = 10, 42, si.Protocol.named("crossed").controls
-SETS = {"neurons": 60, "heads": 32, "subspace": 40, "features": 40}
-QUESTIONS = {"neurons": None, "heads": 150, "subspace": 150, "features": 150}
+SETS, DRAWS, QUESTIONS, UNTRAINED, SEED = 40, 10, 150, 40, 42
+CONTROLS = si.Protocol.named("crossed").controls
 
 
 class RandomDictionary:
@@ -40,58 +49,67 @@ class RandomDictionary:
         return features @ self.directions.to(features)
 
 
-def by_shared_sets(experiment, items, target):
+def by_shared_sets(study, items, wanted):
     """Each random target in turn, against as many of the others as `ablate` draws."""
-    whole = contrast_target(experiment, items, target, target.controls(experiment), "Random targets")
-    random = np.random.default_rng(SEED)
-    for index, own in enumerate(whole.controls):
+    target, random = wanted.select(study.task, "Agent"), np.random.default_rng(SEED)
+    whole = score(study, items, target, target.controls(study.task), "Random targets")
+    for index, scores in enumerate(whole.controls):
         for _ in range(DRAWS):
-            others = random.choice(np.delete(np.arange(len(whole.controls)), index), CONTROLS, replace=False)
-            yield replace(whole, ablated=own, controls=[whole.controls[other] for other in others], pool=None)
+            others = random.choice(np.delete(np.arange(SETS), index), CONTROLS, replace=False)
+            yield replace(whole, ablated=scores, controls=[whole.controls[other] for other in others], pool=None)
 
 
-def by_own_controls(experiment, items, target):
-    """Heads are few, so a set's controls overlap. Each single head is a target, against its own matched controls."""
-    experiment.protocol = replace(experiment.protocol, controls=CONTROLS)
-    for head in np.ndindex(experiment.layer, experiment.model.n_heads):
-        own = target.holding([head])
-        yield contrast_target(experiment, items, own, own.controls(experiment), f"Head {head}")
+def by_own_controls(study, items, wanted):
+    """Heads are few, so a set's controls overlap. Each random set of three is a target, against its own controls."""
+    random, task = np.random.default_rng(SEED), study.task
+    blocks = [block for block, heads in wanted.select(task, "Agent").places().items() for _ in heads]
+    task.protocol = replace(task.protocol, controls=CONTROLS)
+    for _ in range(SETS):
+        heads = {block: iter(random.permutation(task.model.n_heads).tolist()) for block in blocks}
+        target = wanted.holding([(block, next(heads[block])) for block in blocks])
+        yield score(study, items, target, target.controls(task), "A random target")
 
 
-def calibrate(kind):
-    model, protocol = si.load_model("pythia-70m"), si.Protocol.named("crossed", controls=SETS[kind])
-    experiment = start_experiment(
-        model, si.load_data("qasrl"), protocol, split="dev", limit=None, seed=SEED, cache=True
-    )
-    asked = kind
+def tally(verdicts):
+    answers, readings = map(Counter, zip(*verdicts, strict=True))
+    counts = {"said to matter": answers["harms"], "said to help": answers["helps"], "read as role": readings["role"]}
+    return {"trials": answers.total(), **{f"{name}, %": 100 * n / answers.total() for name, n in counts.items()}}
+
+
+def random_targets(kind):
+    model, protocol = si.load_model("pythia-70m"), si.Protocol.named("crossed", controls=SETS)
+    task = open_questions(Runner(model, Cache.open()), protocol, si.load_data("qasrl"))
     if kind == "features":
-        states = si.activations(model, "qasrl", layers=2, pooling="tokens", split="train", limit=200).arrays[2]
-        asked = si.Features(RandomDictionary(states), site="input", block=2)
-    wanted = choose_target(model, protocol, asked, on_stimuli=False)
-    items = experiment.samples.pick(experiment.samples.of_role("Agent"), QUESTIONS[kind], "calibration")
-    wanted.prepare(experiment)
-    trials = (
-        by_own_controls(experiment, items, wanted)
-        if kind == "heads"
-        else by_shared_sets(experiment, items, wanted.select(experiment, "Agent"))
-    )
-    findings = [contrast.finding(role_mask(items, "Agent")) for contrast in trials]
-    answers = Counter(finding.answer for finding in findings)
-    excluded = sum(bool(own.interval) and not own.interval[0] <= 0 <= own.interval[1] for own in findings)
-    return {
-        "sets": SETS[kind],
-        "controls": CONTROLS,
-        "questions": len(items),
-        "trials": len(findings),
-        "interval excludes zero, %": 100 * excluded / len(findings),
-        "said to matter, %": 100 * (answers["harms"] + answers["helps"]) / len(findings),
-        "called negligible, %": 100 * answers["negligible"] / len(findings),
-    }
+        states = si.activations(model, "qasrl", layers=2, pooling="tokens", question=False, limit=400).arrays[2]
+        wanted = FeatureTarget(source=si.Features(RandomDictionary(states), site="input", block=2))
+    else:
+        wanted = {"neurons": NeuronTarget, "heads": HeadTarget, "subspace": SubspaceTarget}[kind]()
+    task.choose_layer(wanted.lowest_layer)
+    task.fit(wanted.sites)
+    design = task.plan("Agent")
+    main = sample(task.scored("Agent"), QUESTIONS, "calibration")
+    crossed = sample([item for item in design.crossed if task.cell_of(item, design.crossing)], QUESTIONS, "calibration")
+    trials = (by_own_controls if kind == "heads" else by_shared_sets)(Study(task, task), main + crossed, wanted)
+    sides = task.sides(crossed, design.crossing)
+    for outcome in trials:
+        yield outcome.of(main).finding(role_mask(main, "Agent")).answer, read_role(outcome.of(crossed), "Agent", sides)[0]
+
+
+def largest_neurons():
+    """In each block of a small untrained model, the ten neurons that write most."""
+    for seed in range(UNTRAINED):
+        model = si.load_model(si.custom_gpt("tiny", seed=seed))
+        states = si.activations(model, "constructions", site="neurons", pooling="tokens", question=False, limit=300)
+        writes = {b: a.std(0) * model.backend.writing_weights("neurons", b).norm(dim=1).detach().numpy() for b, a in states.arrays.items()}
+        neurons = {block: np.argsort(sizes)[-10:].tolist() for block, sizes in writes.items()}
+        verdict = si.ablate(model, data="constructions", neurons=neurons, layer="final", limit=600, seed=seed, cache=False).verdict
+        yield verdict.matter.answer, verdict.reads
 
 
 if __name__ == "__main__":
-    report = {kind: own for kind, own in json.loads(RESULTS.read_text()).items() if kind in SETS}
-    for kind in sys.argv[1:] or SETS:
-        report[kind] = calibrate(kind)
-        print(kind, json.dumps(report[kind]), flush=True)
-        RESULTS.write_text(json.dumps(report, indent=1) + "\n")
+    warnings.simplefilter("ignore")
+    for part in sys.argv[1:] or ("neurons", "heads", "subspace", "features", "largest"):
+        figures = tally(largest_neurons() if part == "largest" else random_targets(part))
+        print(part, json.dumps(figures), flush=True)
+        RESULTS.write_text(json.dumps(json.loads(RESULTS.read_text()) | {part: figures}, indent=1) + "
+")

@@ -2,9 +2,11 @@
 
 import argparse
 import copy
+import inspect
 import json
 import os
 import statistics
+import time
 import warnings
 from functools import cache
 from importlib.util import find_spec
@@ -17,11 +19,16 @@ from contenders import Lens, Traced, matrix_products
 from timing import isolated, race
 
 import srl_interp as si
+from srl_interp.data.sampling import sample, whole_units
+from srl_interp.engine.batching import pad
+from srl_interp.engine.cache import Cache
+from srl_interp.engine.runner import Runner
 from srl_interp.hooks.overwriting import head_coordinates
-from srl_interp.methods.tasks.samples import subsample
+from srl_interp.methods.tasks.opening import open_questions
 from srl_interp.models.plain import load_module
+from srl_interp.options.ledger import Options
 from srl_interp.readouts.kinds import find_readout
-from srl_interp.studies.setup import start_experiment
+from srl_interp.studies.setup import open_study
 from srl_interp.targets.neurons import NeuronTarget
 
 RESULTS = Path(__file__).with_name("results") / "speed.json"
@@ -33,6 +40,7 @@ SHAPES = {
 }
 QUESTIONS = {"pass": (96, 48), "study": (24, 12), "heads": (8, 2)}
 """For Pythia-70M and for GPT-2, on a CPU. `--scale` multiplies them."""
+DEFAULTS = {name: option.default for name, option in inspect.signature(si.patch).parameters.items()}
 
 
 @cache
@@ -48,37 +56,36 @@ def setting(name):
 
 
 def scoring(name, part, layer):
-    """An experiment with a random linear readout of a layer, and its Agent questions."""
+    """A task with a random linear readout of a layer, and its Agent questions."""
     model, protocol = setting(name)[0], si.Protocol(layer=layer, method="zero", positions="all", match="count")
-    experiment = start_experiment(
-        model, si.load_data(args.data), protocol, split="dev", limit=None, seed=0, cache=False
-    )
+    task = open_questions(Runner(model, Cache(None)), protocol, si.load_data(args.data), seed=0)
+    task.choose_layer()
     weight = torch.randn(1, 1, model.d_model, 2, generator=torch.Generator().manual_seed(0)) / model.d_model
-    experiment.readout = find_readout("single")({"weight": weight.to(model.device)})
-    count, agents = QUESTIONS[part][name == "gpt2"] * args.scale, experiment.samples.of_role("Agent")
-    return experiment, subsample(agents, count, 0)[:count]
+    task.readout = find_readout("single")({"weight": weight.to(model.device)})
+    count, agents = QUESTIONS[part][name == "gpt2"] * args.scale, task.samples.of_role("Agent")
+    return task, sample(agents, count, 0)[:count]
 
 
-def compare(name, experiment, items, site, sets, **others):
+def compare(name, task, items, site, sets, **others):
     """Ours, plain TransformerLens and the expert's, each scoring the model without each set in turn."""
     model, _, lens = setting(name)
     columns = (lambda own: head_coordinates(model, own)) if site == "heads" else list
-    ours = [experiment.intervention({b: columns(own) for b, own in one.items()}, site) if one else None for one in sets]
+    ours = [task.intervention({b: columns(own) for b, own in one.items()}, site) if one else None for one in sets]
     theirs = [[(model.backend.site_name(site, block), list(own)) for block, own in one.items()] for one in sets]
-    contenders = {"srl-interp": lambda: np.concatenate([own["log_prob"] for own in experiment.score(items, ours)])}
+    contenders = {"srl-interp": lambda: np.concatenate([own["log_prob"] for own in task.score(items, ours)])}
     for way in ("plain", "expert"):
-        contenders[way] = lambda way=way: lens.run(way, items, experiment.readout, experiment.layer, theirs)
+        contenders[way] = lambda way=way: lens.run(way, items, task.readout, task.layer, theirs)
     return {"questions": len(items), "edits": len(sets), **race(contenders | others, args.rounds)}
 
 
 def one_pass(name):
     """Neurons of every block are ablated, so there is nothing to resume from."""
-    (model, module, _), (experiment, items) = setting(name), scoring(name, "pass", "final")
+    (model, module, _), (task, items) = setting(name), scoring(name, "pass", "final")
     neurons, others = dict.fromkeys(range(model.n_layers), (1, 20, 300)), matrix_products(model, sum(map(len, items)))
     if find_spec("nnsight"):
         traced = Traced(model, copy.deepcopy(module).base_model)
-        others["nnsight"] = lambda: traced.run(items, experiment.readout, neurons)[None]
-    return compare(name, experiment, items, "neurons", [neurons], **others)
+        others["nnsight"] = lambda: traced.run(items, task.readout, neurons)[None]
+    return compare(name, task, items, "neurons", [neurons], **others)
 
 
 def study(name):
@@ -87,11 +94,9 @@ def study(name):
     The neurons lie in every block below that layer, which leaves the least to skip.
     """
     model = setting(name)[0]
-    experiment, items = scoring(name, "study", model.n_layers // 2)
-    target = NeuronTarget().holding([(number % experiment.layer, 7 * number) for number in range(20)])
-    return compare(
-        name, experiment, items, "neurons", [{}, *(own.chosen for own in (target, *target.controls(experiment)))]
-    )
+    task, items = scoring(name, "study", model.n_layers // 2)
+    target = NeuronTarget().holding([(number % task.layer, 7 * number) for number in range(20)])
+    return compare(name, task, items, "neurons", [{}, *(own.chosen for own in (target, *target.controls(task)))])
 
 
 def heads(name):
@@ -121,6 +126,48 @@ def blimp(name):
     return {"pairs": len(stimuli.pairs), **race(contenders, args.rounds)}
 
 
+def mechanism(name):
+    """Finding the leading heads on some events, against TransformerLens's patching of every head in turn.
+
+    Ours is the whole study, with its controls and its untrained model. Theirs only patches the training prompts. That
+    is so slow that each of its passes is timed on `--events` of them, and multiplied up.
+    """
+    from transformer_lens import patching
+
+    (model, _, lens), start = setting(name), time.perf_counter()
+    result = si.patch(model, data="who-did-what", target="heads", cache=False)
+    ours = time.perf_counter() - start
+    study = open_study(
+        Options(si.patch, {**DEFAULTS, "model": model, "data": "who-did-what"}), si.Protocol(), selects=True
+    )
+    items = study.task.twinned("Agent", training=True)
+    rows = [item.inputs[0] for item in whole_units(items, 4 * args.events, "bench")]
+    tokens, twins = (pad([getattr(row, part) for row in rows], 0, model.device)[0] for part in ("ids", "twin"))
+    last, answers = [len(row) - 1 for row in rows], torch.tensor(np.stack([row.predicts[1] for row in rows]))
+
+    def margin(logits):
+        return -logits[range(len(rows)), last].gather(1, answers.to(logits.device)).diff().mean()
+
+    start = time.perf_counter()
+    with torch.no_grad():
+        stored = lens.bridge.run_with_cache(twins)[1]
+        effects = patching.get_act_patch_attn_head_out_all_pos(lens.bridge, tokens, stored, margin)
+    theirs = time.perf_counter() - start
+    leading = [divmod(int(index), model.n_heads) for index in effects.flatten().argsort()[:5]]
+    chosen = [(block, head) for block, heads in result.target.places.items() for head in heads]
+    print("ours:", chosen, "theirs:", leading)
+    figures = {
+        "srl-interp": ours,
+        "prompts": len(items),
+        "prompts patched": len(rows),
+        "TransformerLens on those": theirs,
+    }
+    return figures | {
+        "TransformerLens on all": theirs * len(items) / len(rows),
+        "of ours in their top five": len({*chosen} & {*leading}),
+    }
+
+
 def processes(workloads):
     runs = [{label: isolated(*arguments) for label, arguments in workloads.items()} for _ in range(args.rounds)]
     return {
@@ -130,8 +177,11 @@ def processes(workloads):
     }
 
 
-BY_MODEL = {"pass": one_pass, "study": study, "heads": heads, "blimp": blimp}
+BY_MODEL = {"pass": one_pass, "study": study, "heads": heads, "blimp": blimp, "mechanism": mechanism}
 BY_PROCESS = {
+    "default": {"this release": ("default_call", 0)},
+    "edges": {"gpt2": ("trace_edges", 0)},
+    "interchange": {"gpt2": ("exchange_heads", 0)},
     "explain": {"once": ("explain_often", 1), "twenty times": ("explain_often", 20)},
     "decompose": {"10 words": ("decompose_words", 10), "100 words": ("decompose_words", 100)},
     "pretrain": {"srl-interp": ("pretrain_ours", 6), "Trainer": ("pretrain_trainer", 6)},
@@ -145,15 +195,18 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", default=list(SHAPES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=int, default=1, help="times as many questions; 25 suits a GPU")
+    parser.add_argument("--events", type=int, default=5, help="training events that TransformerLens patches, of 40")
+    parser.add_argument("--release", help="a checkout of another release, to time its default call too")
     parser.add_argument("--data", default="qasrl")
     parser.add_argument("--blimp", default=Path(os.environ.get("SRL_INTERP_DATA", "."), "stimuli", "passive_1.jsonl"))
     parser.add_argument("--untrained", action="store_true", help="random weights of the same shapes, for no network")
     parser.add_argument("--tokenizer", help="a tokenizer's folder, for no network")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    BY_PROCESS["default"] |= {"other release": ("default_call", 0, args.release)} if args.release else {}
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     for part in args.parts or [*BY_MODEL, *BY_PROCESS]:
-        for name in [None] if part in BY_PROCESS else ["gpt2"] if part == "blimp" else args.models:
+        for name in [None] if part in BY_PROCESS else ["gpt2"] if part in ("blimp", "mechanism") else args.models:
             figures = BY_MODEL[part](name) if name else processes(BY_PROCESS[part])
             label = ", ".join(filter(None, (part, name, torch.cuda.is_available() and torch.cuda.get_device_name())))
             results[label] = {"rounds": args.rounds, **{key: round(value, 3) for key, value in figures.items()}}

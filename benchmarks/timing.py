@@ -29,11 +29,16 @@ def race(contenders, rounds, check=True):
     return {name: statistics.median(values) for name, values in seconds.items()}
 
 
-def isolated(*arguments):
-    """Run `workloads.py` in a process of its own with a cold cache: what it prints, and its peak memory in MB."""
+def isolated(workload, size, package=None):
+    """Run `workloads.py` in a process of its own with a cold cache: what it prints, and its peak memory in MB.
+
+    `package` is a checkout to import srl-interp from.
+    """
     script = os.path.join(os.path.dirname(__file__), "workloads.py")
     with tempfile.TemporaryDirectory() as folder:
-        environment = {**os.environ, "SRL_INTERP_CACHE": folder}
-        command = [sys.executable, script, *map(str, arguments)]
+        environment = {**os.environ, "SRL_INTERP_CACHE": folder} | (
+            {"PYTHONPATH": os.path.abspath(package)} if package else {}
+        )
+        command = [sys.executable, script, workload, str(size)]
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment, cwd=folder).stdout
     return json.loads(output.splitlines()[-1])

@@ -8,11 +8,25 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 import srl_interp as si
 
-BATCH, LENGTH = 16, 512
+STARTED, BATCH, LENGTH = time.time(), 16, 512  # importing srl_interp loads nothing yet
+
+
+def default_call(_):
+    """The README's call, from the first import to the printed result."""
+    str(si.ablate("pythia-70m", role="Agent"))
+    return time.time() - STARTED
+
+
+def exchange_heads(_):
+    str(si.patch("gpt2", data="who-did-what", target="heads"))
+    return time.time() - STARTED
+
+
+def trace_edges(_):
+    str(si.circuit("gpt2", data="who-did-what", unit="edge"))
+    return time.time() - STARTED
 
 
 def pretrain_ours(steps):
@@ -34,6 +48,7 @@ def pretrain_ours(steps):
 
 def pretrain_trainer(steps):
     """The same model, batch and smoothed loss. Token values do not change the cost."""
+    import torch
     import transformers
 
     rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(1000, 30000, (BATCH * steps, LENGTH))]
@@ -57,7 +72,7 @@ def ablate_copies(copies):
     corpus, ablate, model = si.load_data("qasrl"), si.ablate, si.load_model(si.custom_gpt("tiny"))
     train = tuple(replace(e, sentence=f"{e.sentence} {copy}") for copy in range(copies) for e in corpus.train)
     start = time.perf_counter()
-    ablate(model, data=replace(corpus, train=train), protocol=si.Protocol(controls=5))
+    ablate(model, data=replace(corpus, train=train))
     return time.perf_counter() - start
 
 

@@ -1,4 +1,5 @@
 import os
+import pkgutil
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,14 @@ torch.set_num_threads(1)  # tiny models gain nothing from more
 
 DATA = Path(os.environ["SRL_INTERP_DATA"]).resolve() if os.environ.get("SRL_INTERP_DATA") else None
 _load = cache(tiny.load)
+SHORT_FITS = {
+    "srl_interp.readouts.predicate.STEPS": (10, 10),
+    "srl_interp.readouts.predicate.EVALUATIONS": 2,
+    "srl_interp.methods.exchange.subspace_search.STEPS": 3,
+    "srl_interp.methods.judging.recovery.REFITS": 2,
+}
+"""Most tests ask nothing of how good a fit is. Those that do are marked `full_fit`."""
+FULL_FITS = {name: pkgutil.resolve_name(name) for name in SHORT_FITS}
 
 
 def pytest_runtest_setup(item):
@@ -27,6 +36,8 @@ def _session_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SRL_INTERP_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("SRL_INTERP_QUIET", "1")
+        for name, value in SHORT_FITS.items():
+            patch.setattr(name, value)
         patch.setenv("OMP_NUM_THREADS", "1")
         if DATA:
             patch.setenv("SRL_INTERP_DATA", str(DATA))
@@ -34,7 +45,9 @@ def _session_environment(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
+def _own_folder(tmp_path, monkeypatch, request):
+    for name, value in FULL_FITS.items() if request.node.get_closest_marker("full_fit") else ():
+        monkeypatch.setattr(name, value)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SRL_INTERP_CACHE", str(tmp_path / "cache-home"))
 

@@ -5,13 +5,16 @@ import inspect
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import srl_interp as si
+from srl_interp.data.catalogue import SOURCES
+from srl_interp.data.questions.formats import open_documents
 from srl_interp.models.names import SHORT_NAMES
 from srl_interp.results.loading import KINDS
-from tests import tiny
+from tests import ratings, tiny
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {name: getattr(si, name) for name in si.__all__ if name != "hooks"}
@@ -41,7 +44,9 @@ def test_every_result_type_is_exported_and_every_function_is_documented():
 @pytest.mark.parametrize("name", list(with_examples()))
 def test_a_docstrings_example_prints_what_it_says(name, stand_ins, monkeypatch, request):
     text = inspect.getdoc(PUBLIC[name])
-    if any(f'"{corpus}"' in text.partition(">>>")[2] for corpus in ("spr2", "propbank-ewt")):
+    if '"spr2"' in text.partition(">>>")[2] and name not in ("load_ratings", "Ratings"):
+        monkeypatch.setitem(SOURCES, "spr2", SimpleNamespace(open=lambda: open_documents(ratings.write(Path("spr")))))
+    elif any(f'"{corpus}"' in text.partition(">>>")[2] for corpus in ("spr2", "propbank-ewt")):
         request.getfixturevalue("data_folder")
     for short, folder in stand_ins.items():
         monkeypatch.setitem(SHORT_NAMES, short, folder)

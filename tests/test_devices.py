@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import srl_interp as si
+from tests import planted_answers as planted
 from tests import ratings, tiny
 from tests.fake_device import fake_device
 from tests.studies.seams import Channels, LastWord
@@ -14,6 +15,7 @@ SMALL = {"data": "minimal-pairs", "limit": 12, "cache": False}
 FEW = {**SMALL, "layer": 1, "controls": 2}
 SENTENCE = "The doctor praised the nurse."
 STIMULI = {"limit": 8, "cache": False}
+EVENTS = {"data": planted.EVENTS[:4], "cache": False}
 CASES = {
     "neurons": lambda m: si.ablate(m, **FEW | {"data": "constructions"}, lm_loss=True, count=2),
     "standard": lambda m: si.ablate(m, **FEW, protocol="standard", select="contrast", method="resample", refit=True),
@@ -30,6 +32,12 @@ CASES = {
     "circuit": lambda m: si.circuit(m, data="role-reversals", **STIMULI),
     "patch": lambda m: si.patch(m, **SMALL, layer=1, protocol="standard"),
     "search": lambda m: si.patch(m, **SMALL, layer=1, protocol="standard", target="subspace", rank=2),
+    "answers": lambda m: si.surprisal(m, planted.EVENTS[:2]),
+    "events": lambda m: si.ablate(m, **EVENTS, controls=2, count=2),
+    "mechanism": lambda m: si.patch(m, data=planted.path_prompts()[:8], heads={0: [1]}, controls=2, cache=False),
+    "direction": lambda m: si.dose_curve(m, **EVENTS, target="subspace", strengths=[1]),
+    "edges": lambda m: si.circuit(m, **EVENTS, unit="edge"),
+    "pattern": lambda m: si.activations(m, planted.EVENTS[:1], site="pattern"),
     "probe": lambda m: si.probe_layers(m, **SMALL, twin=False, hold_out="voice"),
     "find": lambda m: si.find_neurons(m, **SMALL, points=10),
     "cka": lambda m: si.cka(m, m, data="minimal-pairs", limit=12),
@@ -44,7 +52,6 @@ def _few_steps(monkeypatch):
     monkeypatch.setattr("srl_interp.readouts.predicate.STEPS", (2, 2))
     monkeypatch.setattr("srl_interp.readouts.predicate.EVALUATIONS", 1)
     monkeypatch.setattr("srl_interp.readouts.fitting.MOST_STEPS", 2)
-    monkeypatch.setattr("srl_interp.methods.exchange.subspace_search.STEPS", 1)
     tiny.load("gpt2", layers=2)  # transformers and TransformerLens probe for CUDA as they are imported
 
 
@@ -63,6 +70,13 @@ def test_an_analysis_mixes_no_devices(name):
         model = si.load_model(plain, tokenizer=tiny.tokenizer("gpt2"), device=kind)
         assert model.device.type == kind and CASES[name](model)
     assert not faults
+
+
+@pytest.mark.parametrize("target", ["heads", "subspace"])
+def test_tracing_a_path_that_exists_mixes_no_devices(target):
+    with fake_device("cuda") as faults:
+        result = si.patch(planted.two_step_path("cuda"), data=planted.path_prompts(), target=target, cache=False)
+    assert not faults and {"flow", "searches"} & set(result.tables)
 
 
 def test_training_and_the_proto_role_verbs_mix_no_devices(folder):

@@ -12,8 +12,9 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 import srl_interp as si
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
-from srl_interp.methods.tasks.opening import open_questions
+from srl_interp.methods.tasks.opening import open_questions, open_task
 from srl_interp.models.conversion import has_hooked_transformer
+from srl_interp.options.ledger import Options
 
 FAMILIES = ("gpt2", "pythia", "roberta", "custom")
 NEWER = ("llama", "qwen2", "qwen3", "gemma2", "gemma3", "bert", "xlm-roberta")
@@ -249,6 +250,12 @@ def fitted_task(model, corpus, protocol, cache, **options):
     task.choose_layer()
     task.fit()
     return task
+
+
+def stimulus_task(model, rows):
+    """The task behind a study of some stimuli, with every default."""
+    options = Options(lambda split="dev", seed=42: None, {"split": "dev", "seed": 42})
+    return open_task(Runner(model, Cache(None)), si.Protocol(), si.load_stimuli(rows), "Agent", options, selects=True)
 
 
 class Dictionary(torch.nn.Module):

@@ -1,9 +1,11 @@
-"""The state of a sweep's cells."""
+"""A sweep's cells: their state, and their measures against size and training step."""
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from .style import finish
+from srl_interp.support.text import label
+
+from .style import GREY, error_bars, finish, series_colour
 
 
 def draw_status(cells: pd.DataFrame, title: str, source: str) -> go.Figure:
@@ -14,3 +16,43 @@ def draw_status(cells: pd.DataFrame, title: str, source: str) -> go.Figure:
     figure.update_xaxes(title="Verb")
     figure.update_yaxes(title="Cells (count)")
     return finish(figure, title, source, height=340, barmode="stack")
+
+
+def draw_trend(rows: pd.DataFrame, measure: str, by: str, line: str, title: str, source: str) -> go.Figure:
+    """A measure against "parameters" or "step", with a line for each value of the column `line`."""
+    figure = go.Figure()
+    for index, (name, curve) in enumerate(rows.sort_values(by).groupby(line)):
+        bounded = f"{measure}_low" in curve
+        figure.add_scatter(
+            x=curve[by].clip(lower=1),
+            y=curve[measure],
+            error_y=error_bars(curve, measure, f"{measure}_low", f"{measure}_high") if bounded else None,
+            mode="lines+markers" if curve[by].is_unique else "markers",
+            name=label(name, 40),
+            line={"color": series_colour(index)},
+            hovertext=[label(model) for model in curve["model"]],
+        )
+    figure.update_xaxes(title={"parameters": "Parameters (count)", "step": "Training step"}[by], type="log")
+    figure.update_yaxes(title=label(measure.replace("_", " ").capitalize()), zerolinecolor=GREY)
+    return finish(figure, title, source, showlegend=True)
+
+
+def draw_decoded_against_used(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
+    """Each model's role score against how far its readout is above its strongest baseline."""
+    figure = go.Figure()
+    for index, (family, models) in enumerate(rows.groupby("family")):
+        figure.add_scatter(
+            x=models["decoded"],
+            y=models["role_score"],
+            error_y=error_bars(models, "role_score", "role_score_low", "role_score_high"),
+            mode="markers+text",
+            text=[label(str(model).rpartition("/")[2]) for model in models["model"]],
+            textposition="top right",
+            textfont={"size": 10},
+            cliponaxis=False,
+            name=label(family),
+            marker={"color": series_colour(index), "size": 10},
+        )
+    figure.update_xaxes(title="Decoded: the readout's lead over its strongest baseline (F1 points)", zerolinecolor=GREY)
+    figure.update_yaxes(title="Used: the role score", zerolinecolor=GREY)
+    return finish(figure, title, source, height=560, meta={"width": "text"})

@@ -37,7 +37,7 @@ def fit_converged(states: SentenceStates) -> Float[Tensor, "width 2"]:
     """Minimise the convex, regularised loss by L-BFGS, on the states' device. This standardises `states` in place."""
     values, scale, basis = states.values, states.standardise()[1], _whitening(states)
     whitened, exact = values.new_zeros(2, len(basis)), torch.float32 if values.is_mps else torch.float64
-    options: dict[str, Any] = {"history_size": 12, "tolerance_grad": 3e-4, "line_search_fn": "strong_wolfe"}
+    options: dict[str, Any] = {"history_size": 12, "tolerance_grad": 2e-5, "line_search_fn": "strong_wolfe"}
 
     def loss() -> Tensor:
         weight = whitened @ basis

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -197,6 +198,16 @@ class Ablation(Result):
         if "recovery" in self.tables:
             tables["A quick readout, fitted afresh at each later layer"] = self.to_frame("recovery")
         return tables
+
+    def measured(self) -> dict[str, Any]:
+        matter, verdict = self.verdict.matter, self.verdict
+        found = {"log_prob_delta": self.log_prob.delta, "beyond": matter.estimate}
+        found |= zip(("beyond_low", "beyond_high"), matter.interval or (None, None), strict=True)
+        return (
+            super().measured()
+            | found
+            | {"matter": matter.answer, "specific": verdict.specific.answer, "reads": verdict.reads}
+        )
 
     def findings(self) -> list[str]:
         intervals = (

@@ -51,11 +51,12 @@ def _wider(result: "Ablation") -> str:
 def _strength(result: "Ablation") -> str:
     baselines = {f"a rule with no model: {name}": value for name, value in result.floors.items()}
     baselines |= {} if result.twin is None else {"the same readout on an untrained model": result.twin}
+    shown = result.measures[0]
     if "chance" in result.floors:
         return (
             f"With nothing removed, the model chooses rightly in {result.baseline:.1f}% of cases, where chance is 50%."
         )
-    line = f"The readout, at layer {result.layer}, scores {result.baseline:.1f} {result.measures[0].label} with nothing removed"
+    line = f"With nothing removed, the readout at layer {result.layer} scores {result.baseline:.1f} {shown.label}"
     if not baselines:
         return f"{line}."
     best = max(baselines, key=baselines.__getitem__)

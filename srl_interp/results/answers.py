@@ -1,6 +1,8 @@
 """The result of `surprisal` on prompts or events."""
 
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -8,6 +10,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.answers import draw_margins, draw_scores
 
 from .base import Result
+from .tables import figures_of
 from .wording import percent, scores_table, with_interval
 
 _TRACKS = {
@@ -56,6 +59,11 @@ class Answers(Result):
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
         return {"Margins": self._by_group()} if self.tracks else {}
+
+    def measured(self) -> dict[str, Any]:
+        whole = figures_of(self.to_frame().iloc[0], "margin", "accuracy", interval="margin")
+        row = self.to_frame("roles").iloc[0].drop(["construction", "n"]).to_dict() if self.tracks else {}
+        return whole | {re.sub("_(low|high)$", r"_score_\1", name): value for name, value in row.items()}
 
     def findings(self) -> list[str]:
         whole = self._by_group().iloc[0]

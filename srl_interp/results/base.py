@@ -83,6 +83,13 @@ class Result:
         """Further tables that are printed, by their titles."""
         return {}
 
+    def measured(self) -> dict[str, Any]:
+        """The figures that a sweep's table compares, by name. NAME_low and NAME_high are the ends of an interval."""
+        if "readout" not in self.tables:
+            return {}
+        row = self.to_frame("readout").iloc[0]
+        return {f"readout_{name}": row[name] for name in ("score", "twin", "floor")}
+
     def readout_lines(self) -> list[str]:
         """A sentence that sets the readout beside its untrained twin and its floor, if the result has that table."""
         if "readout" not in self.tables:
@@ -183,6 +190,7 @@ class Result:
         model, protocol = (self.settings.get(key) or {} for key in ("model", "protocol"))
         study = self.kind.replace("-", " ").capitalize() + (f", {protocol['name']}" if protocol else "")
         name = str(model.get("name", "")).rstrip("/").removesuffix("/model").rpartition("/")[2]
+        name += f"@{revision}" if (revision := named_revision(model)) else ""
         return {"Study": study, "Model": name, "Role": getattr(self, "role", ""), "Target": getattr(self, "noun", "")}
 
     def __str__(self) -> str:

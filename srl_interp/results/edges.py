@@ -1,7 +1,7 @@
 """The result of `circuit(unit="edge")`."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -25,10 +25,6 @@ class EdgeCircuit(Result):
 
     In "faithfulness" only the first `edges` are left as they are. It is (circuit − empty) / (full − empty), on held-out
     items, and `random` is the same for random edges.
-
-    Examples:
-        >>> issubclass(si.EdgeCircuit, si.Result)
-        True
     """
 
     kind = "edge-circuit"
@@ -60,6 +56,9 @@ class EdgeCircuit(Result):
         return {
             "The strongest edges": rows[["source", "destination", "input", "estimate", "exact"]].assign(share=shares)
         }
+
+    def measured(self) -> dict[str, Any]:
+        return {"mean_faithfulness": self.to_frame()["faithfulness"].astype(float).mean()}
 
     def findings(self) -> list[str]:
         rows, low = self.to_frame(), self.full_interval[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -11,6 +12,7 @@ from srl_interp.figures.effects import draw_circuit, draw_differences, draw_dose
 from .base import Result
 from .provenance import resampled
 from .removal import Removal
+from .tables import figures_of
 from .wording import bracket, signed, with_interval
 
 _COMPONENTS_SHOWN = 12
@@ -68,6 +70,10 @@ class AblationMatrix(Result):
     def summary(self) -> pd.DataFrame:
         return self.to_frame().pivot_table("log_prob_delta", "ablated_role", "scored_role", sort=False).reset_index()
 
+    def measured(self) -> dict[str, Any]:
+        own_role = self.to_frame().query("ablated_role == scored_role")
+        return super().measured() | {"log_prob_delta": own_role["log_prob_delta"].mean()}
+
     def findings(self) -> list[str]:
         rows, lines = _judged(self), list[str]()
         note = f"The table gives the change in {self.measures[1].label}, in {self.measures[1].unit}."
@@ -113,6 +119,9 @@ class DoseCurve(Result):
 
     def summary(self) -> pd.DataFrame:
         return _effects(self, self.to_frame(), "count", "fraction")
+
+    def measured(self) -> dict[str, Any]:
+        return super().measured() | figures_of(self.to_frame().iloc[-1], "count", "beyond", "beyond_low", "beyond_high")
 
     def findings(self) -> list[str]:
         rows = _judged(self)

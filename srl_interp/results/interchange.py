@@ -1,6 +1,7 @@
 """The result of `patch(target="subspace")`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import plotly.graph_objects as go
 
@@ -34,6 +35,11 @@ class Interchange(Result):
     @property
     def title(self) -> str:
         return f"Swapping the {self.role} through a learned subspace, read at layer {self.layer}"
+
+    def measured(self) -> dict[str, Any]:
+        return super().measured() | {
+            f"mean_{name}": self.to_frame()[name].mean() for name in ("accuracy", "twin", "random")
+        }
 
     def findings(self) -> list[str]:
         lines = []

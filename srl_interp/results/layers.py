@@ -1,6 +1,7 @@
 """The results of `probe_layers`, `cka` and `patch`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -113,6 +114,9 @@ class Similarity(Result):
     def summary(self) -> pd.DataFrame:
         index, columns = ("checkpoint", "layer") if self.along_run else ("layer", "other_layer")
         return self.to_frame().pivot(index=index, columns=columns, values="cka").reset_index()
+
+    def measured(self) -> dict[str, Any]:
+        return {"mean_cka": self.to_frame()["cka"].mean()}
 
     def findings(self) -> list[str]:
         rows = self.to_frame()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -11,6 +12,7 @@ from srl_interp.stats.verdicts import Finding
 
 from .base import Result
 from .removal import Removal
+from .tables import figures_of
 from .wording import NO_SWAP, bracket, counted, percent, signed
 
 _CARRIES = {
@@ -99,6 +101,9 @@ class Mechanism(Result):
                     f"{row['at']}, mostly in {carrier}."
                 )
 
+    def measured(self) -> dict[str, Any]:
+        return figures_of(self.to_frame().iloc[0], "share", "control_share", interval="share")
+
     def findings(self) -> list[str]:
         whole = f"The twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
         if (self.full_interval[0] or 0) <= 0:
@@ -159,6 +164,9 @@ class SteeringCurve(Result):
         flipped = [percent(row.flipped, row.low, row.high) for row in rows.itertuples()]
         losses = {"Δ LM loss (nats)": rows["lm_loss"].round(3), "random Δ LM loss": rows["random_lm_loss"].round(3)}
         return rows[["strength"]].assign(flipped=flipped, random=rows["random_flipped"].map(percent), **losses)
+
+    def measured(self) -> dict[str, Any]:
+        return figures_of(self.to_frame().iloc[-1], "flipped", "random_flipped", "lm_loss", interval="flipped")
 
     def findings(self) -> list[str]:
         rows = self.to_frame()

@@ -1,6 +1,7 @@
 """The results of `train_proto_roles`, `contributions` and `faithfulness`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -106,6 +107,12 @@ class Contributions(Result):
             for row in self.to_frame("claims").query("animacy == 'fixed'").itertuples()
         ]
 
+    def measured(self) -> dict[str, Any]:
+        claims = self.to_frame("claims") if "claims" in self.tables else pd.DataFrame()
+        return {
+            f"{row['properties']}, animacy {row['animacy']}": row["difference"] for row in claims.to_dict("records")
+        }
+
     def findings(self) -> list[str]:
         rows = self.to_frame("origin")
         lines = [
@@ -151,6 +158,9 @@ class Faithfulness(Result):
     @property
     def title(self) -> str:
         return f"Faithfulness of word rankings for {self.settings['property']}"
+
+    def measured(self) -> dict[str, Any]:
+        return {f"spearman_{row.method}": row.spearman for row in self.to_frame().itertuples()}
 
     def findings(self) -> list[str]:
         rows = self.to_frame()

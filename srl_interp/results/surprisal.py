@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.surprisal import draw_factors, draw_parts, draw_words
 
 from .base import Result
+from .tables import figures_of
 from .wording import bracket, signed, with_interval
 
 
@@ -97,10 +98,21 @@ class Surprisal(Result):
             if row.whole:
                 yield f"Prediction {row.prediction} of the suite holds in {_accuracy(row)} of {row.items} items."
 
-    def findings(self) -> list[str]:
+    def measured(self) -> dict[str, Any]:
         whole = [row for row in self._rows("main", "surprisal") if row.part == "sentence"]
-        mean = sum(row.surprisal * row.n for row in whole) / (sum(row.n for row in whole) or 1)
-        level = f"A sentence has {mean:.1f} {self.unit} on average." if whole else "No word has a value."
+        found = (
+            {"surprisal": sum(row.surprisal * row.n for row in whole) / sum(row.n for row in whole)} if whole else {}
+        )
+        for row in self._compared("contrasts")[:1]:
+            found |= figures_of(row._asdict(), "difference", "accuracy", interval="difference")
+        found |= {row.effect: row.difference for row in self._compared("factors")}
+        return found | {
+            f"prediction_{row.prediction}": row.accuracy for row in self._rows("predictions", "accuracy") if row.whole
+        }
+
+    def findings(self) -> list[str]:
+        mean = self.measured().get("surprisal")
+        level = f"A sentence has {mean:.1f} {self.unit} on average." if mean is not None else "No word has a value."
         return [*(list(self._contrast_lines()) or [level]), "Intervals are 95%, over items."]
 
     def figures(self) -> dict[str, go.Figure]:

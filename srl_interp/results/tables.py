@@ -15,3 +15,9 @@ def tabulate(rows: Iterable[Mapping[str, Any]] | pd.DataFrame) -> Table:
         return {str(name): tuple(rows[name].tolist()) for name in rows}
     rows = list(rows)
     return {name: tuple(row.get(name) for row in rows) for name in dict.fromkeys(key for row in rows for key in row)}
+
+
+def figures_of(row: Any, *names: str, interval: str | None = None) -> dict[str, Any]:
+    """Some of a row's columns. `interval` names the one that its columns `low` and `high` belong to."""
+    ends = {f"{interval}_{end}": row[end] for end in ("low", "high") if interval}
+    return {name: row[name] for name in names if name in row} | ends

@@ -7,6 +7,7 @@ from srl_interp.models.model import Model
 from srl_interp.options.choices import TargetName
 from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
+from srl_interp.results.base import Result
 from srl_interp.results.neuron_map import NeuronMap
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import check_choice
@@ -52,5 +53,11 @@ def origin_of(options: Options) -> tuple[Any, str]:
     """The model in which a given target was selected, if that is known, and the sentences that chose it."""
     given = options.peek("neurons") if isinstance(options.peek("target"), str) else options.peek("target")
     saved = getattr(given, "features", None) or getattr(given, "target", None) or given
-    model = saved.model if isinstance(saved, Removal) else getattr(saved, "settings", {}).get("model")
+    model = (
+        saved.model
+        if isinstance(saved, Removal)
+        else saved.settings.get("model")
+        if isinstance(saved, Result)
+        else None
+    )
     return model, getattr(saved, "chosen_on", "")

@@ -67,7 +67,7 @@ def test_half_precision_leaves_the_rotations_exact_and_its_guards_tight():
 def test_a_bidirectional_decoder_is_refused():
     plain = tiny.module("gemma3")
     plain.config.use_bidirectional_attention = True
-    with pytest.raises(si.SrlInterpError, match=r"bidirectional|later tokens"):
+    with pytest.raises(si.SrlInterpError, match=r"both ways"):
         si.load_model(type(plain)(plain.config), tokenizer=tiny.tokenizer("gemma3"), dtype="bfloat16")
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.release.studies import SECOND_STUDIES, STUDIES, assert_holds, figures
 
+pytestmark = pytest.mark.full_fit
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = {
     name: pinned for path in FIXTURES.glob("v*/figures.json") for name, pinned in json.loads(path.read_text()).items()

@@ -9,7 +9,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import srl_interp as si
-from tests import ratings, tiny
+from tests import planted_answers, ratings, tiny
 
 HOSTILE = "=1+1</script><img src=x onerror=console.error(1)>\x1b[31m$x$%{y}"
 
@@ -21,6 +21,8 @@ def build(root):
         for row in tiny.planted_rows(count=44)
     ]
     data = {"data": si.load_data(rows), "protocol": si.Protocol(controls=2)}
+    path = planted_answers.two_step_path()
+    prompts = [{**row, "construction": HOSTILE * (row["item"] < "v2")} for row in planted_answers.path_prompts()]
     with chdir(root):
         tiny.save("gpt2", Path("base"), layers=1)
         spr = si.load_ratings(ratings.write(Path("spr")))
@@ -55,6 +57,10 @@ def build(root):
             si.sweep("sweep.toml", dry_run=True),
             si.explain(proto, [{"sentence": "The <b> doctor left", "predicate": "left", "argument": "doctor"}]),
             si.patch("base", target="subspace", rank=1, **small),
+            si.surprisal("base", planted_answers.EVENTS[:2]),
+            si.patch(path, data=prompts, target="heads", count=2),
+            si.dose_curve(path, data=prompts, target="subspace", strengths=[1]),
+            si.circuit(path, data=prompts, unit="edge"),
             si.surprisal(
                 "base",
                 [{"item": n, "condition": c, "sentence": f"Go {c} {n} [home]"} for n in "123" for c in ("a", HOSTILE)],

@@ -186,6 +186,8 @@ def test_another_results_neurons_bring_their_caveats(planted, planted_data):
     def warnings(model, **options):
         return " ".join(si.ablate(model, data=planted_data, neurons=chosen, controls=0, limit=30, **options).warnings)
 
-    assert "scored split" in (same := warnings(planted)) and "another model" not in same
-    assert "another model" in (other := warnings(tiny.planted_model("pythia"), split="train"))
-    assert "scored split" not in other
+    with pytest.raises(si.SrlInterpError, match="helped to choose"):
+        warnings(planted)
+    same = warnings(planted, protocol=si.Protocol(select_on="scored"))
+    assert "scored split" in same and "another model" not in same
+    assert "another model" in warnings(tiny.planted_model("pythia"), split="train")

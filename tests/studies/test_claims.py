@@ -1,5 +1,7 @@
 """A verdict or an interval says no more than was measured."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -37,8 +39,11 @@ def test_a_target_is_never_scored_on_the_items_that_chose_it(gpt2):
 
 
 def test_a_stored_result_of_folds_knows_its_items_too(gpt2):
-    stored = si.load_result(Path(__file__).parents[1] / "fixtures/v2/results/ablation-folds-crossed.json")
-    assert stored.target.chosen_on
+    content = json.loads(json.dumps(si.ablate(gpt2, **PAIRS, folds=2, count=2).to_dict()))
+    del content["target"]["chosen_on"]
+    Path("second.json").write_text(json.dumps(content | {"version": 2}))
+    with pytest.raises(si.SrlInterpError, match="helped to choose"):
+        si.ablate(gpt2, **PAIRS, target=si.load_result("second.json").target)
 
 
 @pytest.mark.parametrize("verb", [si.ablate, si.dose_curve])
@@ -71,7 +76,7 @@ def test_a_region_before_the_first_difference_cannot_differ(gpt2):
     result = si.surprisal(
         gpt2, [{"good": f"The *{noun}* ate soup.", "bad": f"The *{noun}* ate chairs."} for noun in ("cook", "nurse")]
     )
-    assert "cannot differ" in str(result) and "0.0%" not in str(result)
+    assert "cannot differ" in str(result) and "accuracy" not in result.summary()
 
 
 def test_noise_is_no_importance_but_under_the_papers_protocol(gpt2):
@@ -96,3 +101,10 @@ def test_a_comparison_on_stimuli_is_made_again_with_its_given_target(gpt2):
         si.compare(given, si.ablate(gpt2, **PAIRS, target=si.ablate(gpt2, **PAIRS, count=2).target)).save("c.json")
     )
     assert compared.questions and si.rerun(compared, model=gpt2).difference == compared.difference
+
+
+def test_specificity_on_pairs_shows_both_shares(gpt2):
+    table = {"group": ["a over b", "number agreement"], "log_prob_baseline": [4.0, 2.0], "log_prob_delta": [-1.0, -0.5]}
+    result = si.ablate(gpt2, **PAIRS, count=2)
+    result = replace(result, tables={**result.tables, "main": {**result.tables["main"], **table}})
+    assert "a over b -25%, number agreement -25%" in result.findings()[1]

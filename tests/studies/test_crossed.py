@@ -8,6 +8,7 @@ import srl_interp as si
 from srl_interp.methods.tasks.samples import Samples
 from tests import tiny
 
+pytestmark = pytest.mark.full_fit
 MARKED = {0: tiny.PLANTED["Agent"]}
 
 
@@ -18,7 +19,7 @@ def without(rows, *columns):
 @pytest.mark.core
 @pytest.mark.parametrize("family", ["gpt2", "pythia", "roberta"])
 def test_a_role_neuron_is_found_and_reads_as_the_role(family):
-    result = si.ablate(tiny.planted_model(family), data=tiny.crossed_rows("role"))
+    result = si.ablate(tiny.planted_model(family), data=tiny.crossed_rows("role"), select="contrast", layer=1)
     assert set(MARKED[0]) <= set(result.neurons[0]) and not set(tiny.PLANTED["Time"]) & set(result.neurons[0])
     assert result.verdict.reads == "role" and "Role or position? The role." in str(result)
     assert list(result.to_frame("cells")["answer"])[:2] == ["harms", "harms"] and "companion" not in result.settings
@@ -31,7 +32,10 @@ def test_a_subject_neuron_reads_as_position_and_is_not_selected(planted):
     assert result.verdict.reads == "position" and cells["baseline"].min() > 90
     assert cells["delta"][:, "subject"].max() < -20 and cells["delta"]["Agent", "elsewhere"] > -3
     assert si.ablate(planted, data=rows, neurons=MARKED, layer=1, protocol="standard").baseline < 70
-    assert any("No neuron is clearly higher" in warning for warning in si.ablate(planted, data=rows, layer=1).warnings)
+    assert any(
+        "No neuron is clearly higher" in warning
+        for warning in si.ablate(planted, data=rows, layer=1, select="contrast").warnings
+    )
 
 
 def test_a_subject_neuron_is_not_taken_for_the_role_where_most_agents_are_subjects(planted):
@@ -43,14 +47,41 @@ def test_a_subject_neuron_is_not_taken_for_the_role_where_most_agents_are_subjec
     assert found.to_frame()["effect_size"].max() < 0.3 and "No neuron is clearly higher for Agent" in found.warnings[0]
 
 
-@pytest.mark.parametrize("options", [{}, {"neurons": MARKED}, {"select": "attribution"}])
+@pytest.mark.parametrize("options", [{}, {"neurons": MARKED}, {"select": "contrast"}])
 def test_shuffled_roles_read_as_neither(planted, options):
     assert si.ablate(planted, data=tiny.crossed_rows("nothing"), layer=1, **options).verdict.reads == "inconclusive"
 
 
-def test_attribution_finds_the_role_neurons_too(planted):
-    result = si.ablate(planted, data=tiny.crossed_rows("role"), select="attribution", count=2, layer=1)
-    assert result.neurons == MARKED and result.verdict.reads == "role"
+def test_the_default_selection_finds_the_role_neurons(planted):
+    result = si.ablate(planted, data=tiny.crossed_rows("role"), count=2, layer=1)
+    assert result.neurons == MARKED and result.verdict.reads == "role" and "wider" not in result.tables
+    roles = result.to_frame("roles").iloc[0]
+    assert roles["role_high"] < -0.5 * roles["intact_role_score"] < -abs(roles["position_score"])
+    assert len(str(result).split("\n\n")[0].splitlines()) == 5 and "Role × function" in result.details()
+
+
+def test_neurons_that_everything_needs_read_as_general(planted):
+    everything = {0: [neuron for pair in tiny.PLANTED.values() for neuron in pair]}
+    result = si.ablate(planted, data=tiny.crossed_rows("role"), neurons=everything, layer=1)
+    assert result.verdict.reads == "general" and result.to_frame("margins")["share"].min() > 0.8
+
+
+def test_a_no_comes_with_the_effect_of_five_times_as_many(planted):
+    result = si.ablate(
+        planted, data=tiny.crossed_rows("nothing"), layer=1, count=3, protocol={"name": "crossed", "margin": 50}
+    )
+    assert result.verdict.matter.answer == "negligible" and list(result.to_frame("wider")["count"]) == [15]
+    assert "the best 15" in str(result)
+
+
+def test_a_corpus_needs_no_questions_unless_the_protocol_reads_them(planted):
+    rows, options = tiny.crossed_rows("role", 200), {"neurons": MARKED, "layer": 1, "controls": 0}
+    bare = without(rows, "question")
+    assert si.ablate(planted, data=bare, **options).log_prob == si.ablate(planted, data=rows, **options).log_prob
+    with pytest.raises(si.SrlInterpError, match="Add a column question"):
+        si.ablate(planted, data=bare, positions="question", **options)
+    with pytest.raises(si.SrlInterpError, match="needs the question"):
+        si.Protocol(question=False, positions="question")
 
 
 def test_the_readout_is_the_formula_on_the_plain_models_states(pairs):
@@ -72,9 +103,12 @@ def test_a_named_corpus_keeps_the_headline_and_constructions_gives_the_cells(gpt
     assert set(result.to_frame("cells")["corpus"]) == {"constructions"} == {result.settings["companion"]["name"]}
     assert "passive" in set(result.to_frame("groups")["construction"]) and list(result.figures()) == [
         "ablation",
+        "readout",
+        "margins",
+        "cells",
         "groups",
     ]
-    assert 0 < result.twin < 100 and "wording rule" in result.floors and "untrained model" in str(result)
+    assert 0 < result.twin < 100 and "wording rule" in result.floors and "untrained model" in result.details()
 
 
 @pytest.mark.parametrize("verb", [si.dose_curve, si.circuit, si.ablation_matrix, si.patch])

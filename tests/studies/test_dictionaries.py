@@ -35,9 +35,9 @@ def test_a_saelens_dictionary_edits_the_states_that_it_was_trained_on(gpt2, hook
     assert (result.target.site, list(result.places)) == (site, [1])
     assert result.to_frame("dictionary")["variance_explained"][0] == pytest.approx(1)
     before, after = edited(gpt2, result.target, gpt2.backend.site_name(site, 1))
-    codes = sae.encode(before - before.mean(-1, keepdim=True) * centred)
+    codes = sae.encode((before - before.mean(-1, keepdim=True) * centred).flatten(2))
     change = sae.decode(codes.index_fill(-1, torch.tensor([3, 40]), 0)) - sae.decode(codes)
-    assert change.abs().max() > 0.01 and torch.allclose(after - before, change, atol=1e-5)
+    assert change.abs().max() > 0.01 and torch.allclose((after - before).flatten(2), change, atol=1e-5)
 
 
 @torch.no_grad()
@@ -63,7 +63,10 @@ def test_a_misfit_another_place_and_a_transcoder_are_refused(gpt2):
     with pytest.raises(si.SrlInterpError, match="was trained at"):
         si.Features(saelens(), block=1, site="residual")
     with pytest.raises(si.SrlInterpError, match="transcoder"):
-        si.Features(sae_lens.Transcoder(sae_lens.TranscoderConfig(d_in=32, d_sae=64, d_out=32)), block=0)
+        si.Features(
+            sae_lens.Transcoder(sae_lens.TranscoderConfig(d_in=32, d_sae=64, d_out=32, apply_b_dec_to_input=False)),
+            block=0,
+        )
 
 
 def test_a_dictionary_of_another_model_is_pointed_out(gpt2):

@@ -13,6 +13,7 @@ NOUNS = ["doctor", "nurse", "teacher", "pilot", "lawyer", "farmer", "artist"]
 DATA = {
     "questions": {"data": "minimal-pairs", "protocol": {"name": "standard", "others": 10, "controls": 2}, "limit": 12},
     "pairs": {"data": "role-reversals", "protocol": {"name": "crossed", "others": 0, "controls": 2}, "limit": 10},
+    "events": {"data": "who-did-what", "protocol": {"name": "crossed", "others": 0, "controls": 2}, "limit": 10},
 }
 VALUES = {
     "role": "Theme",
@@ -22,11 +23,13 @@ VALUES = {
     "neurons": {0: [7]},
     "heads": {0: [2]},
     "erase_at": 1,
-    "count": 1,
+    "count": 5,
     "counts": [3],
     "fractions": [0.4],
-    "layer": 3,
-    "positions": "all",
+    "layer": 1,
+    "chat": True,
+    "strengths": [3.0],
+    "positions": "answer",
     "controls": 3,
     "split": "test",
     "score_on": "number-agreement",
@@ -35,7 +38,7 @@ VALUES = {
     "refit": True,
     "lm_loss": True,
     "training": {"epochs": 1},
-    "limit": 25,
+    "limit": 170,
     "seed": 7,
     "unit": "head",
     "rank": 2,
@@ -53,7 +56,7 @@ def model():
 @cache
 def targets(verb):
     if verb in (si.circuit, si.patch):
-        return {"whole": {}}
+        return {"whole": {}} | ({"heads": {"target": "heads"}} if verb is si.patch else {})
     saved = si.ablate(model(), **DATA["questions"], neurons={0: [1, 2, 3, 4]}).target
     named = {name: {"target": name} for name in ("neurons", "heads", "subspace")}
     return named | {"features": {"target": si.Features(tiny.Dictionary(), block=0)}, "saved": {"target": saved}}

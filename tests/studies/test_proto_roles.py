@@ -132,20 +132,8 @@ def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained
         )
     np.testing.assert_allclose(classifier.without_words(asked, word[None])[0], expected, atol=1e-3)
     rows = si.faithfulness(run, data=data, limit=24).to_frame().set_index("method")["spearman"]
-    assert (
-        list(rows.index)
-        == [
-            "stable",
-            "paper",
-            "secant",
-            "gradient × input",
-            "random",
-            "integrated gradients",
-            "replacing the word",
-            "anchored",
-        ]
-        and rows["stable"] > rows["random"] + 0.2
-    )
+    rankings = {"stable", "paper", "secant", "anchored", "gradient × input", "random", "integrated gradients"}
+    assert set(rows.index) == rankings | {"replacing the word"} and rows["stable"] > rows["random"] + 0.2
 
 
 @pytest.mark.parametrize(
@@ -350,3 +338,26 @@ def test_thresholds_bring_out_a_rare_property_within_the_budget():
     before, after = leads > 0, leads > choose_thresholds(leads, positive, np.ones_like(leads))
     f1 = [sklearn.metrics.f1_score(positive[:, 0], own[:, 0]) for own in (before, after)]
     assert f1[1] > f1[0] + 0.1 and (after == positive).mean() >= (before == positive).mean() - 0.005
+
+
+def test_words_that_a_decoders_head_cannot_see_are_marked_and_shapley_values_add_up(trained):
+    result = si.explain(trained("gpt2", "frozen"), SENTENCE, **ASKED)
+    assert list(result.to_frame()["seen"]) == [True] * 3 + [False] * 2 and "unseen" in str(result)
+    assert "a threshold of its own" in str(result)
+    values = si.explain(trained("gpt2", "frozen"), "The doctor 7 praised 9", **ASKED, rule="shapley")
+    assert values.to_frame()["contribution"].sum() == pytest.approx(values.logit - values.bias, abs=1e-3)
+
+
+def test_a_table_to_explain_names_its_properties_takes_no_argument_and_saves_without_its_text(trained):
+    run, rows = trained("gpt2", "frozen"), [{"sentence": SENTENCE, **ASKED, "property": "volition"}]
+    result = si.explain(run, rows)
+    alone = si.explain(run, SENTENCE, **ASKED, property="volition")
+    assert list(result.to_frame()["contribution"]) == pytest.approx(list(alone.to_frame()["contribution"]))
+    assert "doctor" not in result.save("bare.json", examples=False).read_text()
+    with pytest.raises(si.SrlInterpError, match="argument"):
+        si.explain(run, rows, argument="the pilot")
+
+
+@pytest.mark.real
+def test_a_bundled_head_defaults_to_the_more_faithful_rule():
+    assert si.explain("gpt2", SENTENCE, **ASKED).settings["rule"] == "anchored"

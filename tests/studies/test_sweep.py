@@ -1,8 +1,11 @@
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ import srl_interp as si
 from srl_interp.studies.batch.cells import Cell, run_cell
 from srl_interp.studies.batch.executors import worker_environments
 from srl_interp.studies.batch.report import gather_results
+from tests import tiny
 
 ROOT = Path(__file__).parents[2]
 
@@ -105,3 +109,35 @@ options = {{ epochs = 12, save_every = 0 }}
     assert [saved.kind for saved in gather_results("runs/sweep")] == ["sweep", "ablation", "training"]
     assert cells["delta"][0] == si.ablate(folder, select="attribution", count=2, cache=False, **options).delta
     assert cells["log_prob"][2] == si.finetune(folder, epochs=12, **options).metrics["log_prob"]
+
+
+def test_a_sweep_compares_its_measures_by_size_and_step_and_names_each_revision(monkeypatch):
+    def run_here(folders, workers):
+        for folder in folders:
+            options = json.loads((folder / "cell.json").read_text())["options"]
+            name, _, revision = options.pop("model").partition("@")
+            model = replace(tiny.load("gpt2", layers=int(name[-1])), name=name, branch=revision or None)
+            verb = si.surprisal if "stimuli" in options else partial(si.ablate, neurons={0: [0]}, controls=0)
+            verb(model, **options).save(folder / "result.json")
+
+    monkeypatch.setattr("srl_interp.studies.batch.sweep.run_locally", run_here)
+    file = write("""
+models = ["size1", "size2", "size1@step10", "size1@step200"]
+[[grid]]
+verbs = ["surprisal"]
+options = { stimuli = "who-did-what", limit = 32 }
+[[grid]]
+models = ["size1", "size2"]
+verbs = ["ablate"]
+options = { data = "minimal-pairs", limit = 20 }
+""")
+    result = si.sweep(file)
+    rows, figures = result.to_frame().query("verb == 'surprisal'"), result.figures()
+    stored = [
+        si.load_result(f"runs/sweep/cells/{cell}/result.json").to_frame("roles")["role_score"][0]
+        for cell in rows["cell"]
+    ]
+    assert list(rows["role_score"]) == stored and next(iter(figures)) == "decoded and used"
+    assert list(figures["surprisal: role score by parameters"].data[0].y) == stored[:2]
+    assert list(figures["surprisal: role score by step"].data[0].x) == [10, 200]
+    assert "size1@step200" in Path("runs/sweep/report.html").read_text("utf-8")

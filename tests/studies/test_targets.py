@@ -128,7 +128,7 @@ def test_after_erasure_the_class_means_agree_and_nothing_linear_is_left(gpt2, pa
 
 
 def test_erasing_at_the_layer_read_is_refused(gpt2, pairs):
-    with pytest.raises(si.SrlInterpError, match="by construction"):
+    with pytest.raises(si.SrlInterpError, match="layer must be from 3"):
         si.ablate(gpt2, data=pairs, target="subspace", erase_at=2, layer=2)
 
 
@@ -147,7 +147,8 @@ def test_subspace_controls_change_the_states_by_as_much(gpt2, pairs):
 
 @pytest.mark.parametrize("kind", ["neurons", "heads", "subspace", "features"])
 def test_a_saved_target_goes_back_in(gpt2, pairs, kind):
-    dictionary, options = Dictionary(), {"data": pairs, "limit": 30, "layer": 2, "controls": 0, "method": "resample"}
+    dictionary, options = Dictionary(), {"data": pairs, "limit": 30, "layer": 2, "controls": 0}
+    options |= {} if kind == "subspace" else {"method": "resample"}
     first = si.ablate(gpt2, target=si.Features(dictionary, block=0) if kind == "features" else kind, **options)
     loaded = si.load_result(first.save("result.json"))
     assert loaded == first

@@ -1,5 +1,6 @@
 """`load_data`: one way in for every corpus."""
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -66,6 +67,8 @@ def load_data(
         raise OptionError(
             "columns=, role= and sheet= say how to read a table of your own, not a named or loaded corpus."
         )
+    if isinstance(source, str) and source in SOURCES and SOURCES[source].generate and labels is None:
+        return _generated(source)
     corpus = _read(source, layout)
     if isinstance(source, Corpus):
         return source
@@ -81,6 +84,12 @@ def load_data(
         warn(note)
     is_named = isinstance(source, str) and corpus.name in SOURCES
     return replace(corpus, published=corpus.hash) if is_named else corpus
+
+
+@functools.cache
+def _generated(name: str) -> Corpus:
+    corpus = _read(name)
+    return replace(corpus, published=corpus.hash)
 
 
 def _relabel(corpus: Corpus, labels: Any) -> Corpus:

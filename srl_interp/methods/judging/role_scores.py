@@ -131,6 +131,7 @@ def read_role(outcome: Outcome, role: str, sides: Sides) -> tuple[Reading, str]:
         for found, level in zip((subject, elsewhere, unrelated), levels, strict=True)
     ]
     return reading, (
-        f"beyond random sets, the right participant's lead changes by {changes[0]} with the {role} as subject and by "
-        f"{changes[1]} elsewhere, and {sides.unrelated_name} by {changes[2]}"
+        f"on {outcome.task.corpus_name(outcome.items[0])} and beyond random sets, the right participant's lead changes "
+        f"by {changes[0]} with the {role} as subject and by {changes[1]} elsewhere, "
+        f"and {sides.unrelated_name} by {changes[2]}"
     )

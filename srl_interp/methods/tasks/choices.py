@@ -124,7 +124,7 @@ class ChoiceTask(Task[Choice]):
         return self._selected_on(self.protocol.select_on)
 
     def scored(self, role: str) -> list[Choice]:
-        if len(self.pool) < 2:
+        if len(self.pool) < 2 and self.split != "all":
             raise DataError(f"{self.name} has only {len(self.pool)} of its {self.noun} to score. Add items.")
         return sample(self.pool, self.limit, "scored", self.seed, per_role=MIN_ITEMS)
 

@@ -1,6 +1,5 @@
 """From a verb's `data` and options to a task."""
 
-import functools
 from typing import Any
 
 from srl_interp.data.bundled import constructions
@@ -86,11 +85,6 @@ def _fall_back_to_linear(samples: Samples, protocol: Protocol) -> Protocol:
     return protocol
 
 
-@functools.cache
-def _companion() -> Corpus:
-    return load_data(constructions.NAME)
-
-
 def open_questions(
     runner: Runner,
     protocol: Protocol,
@@ -117,7 +111,7 @@ def open_questions(
             users = (data for data in (corpus, score_on) if data and not data.published)
             samples.notes += check_functions(example for data in users for example in data.examples)
             if corpus.published and corpus.name != constructions.NAME:
-                samples.add_companion(_companion(), split)
+                samples.add_companion(load_data(constructions.NAME), split)
         return samples
 
     samples = draw(protocol.question)

@@ -16,6 +16,7 @@ from srl_interp.results.base import Result
 from srl_interp.results.effects import Comparison
 from srl_interp.results.loading import load_result
 from srl_interp.results.provenance import is_published, same_model
+from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, SrlInterpError, caveats, suggest
 from srl_interp.support.files import PathLike
 from srl_interp.targets.features import Features
@@ -74,7 +75,8 @@ def rerun(result: Result | PathLike, **overrides: Any) -> Any:
             s: _repeat("ablate", first.settings[s], t, overrides) for s, t in zip("ab", first.targets, strict=True)
         }
         return find_verb("compare", "rerun")(**sides, role=first.settings["role"], seed=first.settings["seed"])
-    return _repeat(_VERBS[first.kind], first.settings, getattr(first, "target", None), overrides)
+    given_or_found = saved if isinstance(saved := getattr(first, "target", None), Removal) else None
+    return _repeat(_VERBS[first.kind], first.settings, given_or_found, overrides)
 
 
 def _target(settings: Mapping[str, Any], saved: Any) -> dict[str, Any]:

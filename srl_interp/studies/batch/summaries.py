@@ -11,6 +11,7 @@ from typing import Any
 
 from srl_interp.data.questions.loading import load_data
 from srl_interp.results.base import Result
+from srl_interp.results.provenance import named_revision
 from srl_interp.support.errors import SrlInterpError
 
 from .cells import Cell
@@ -37,13 +38,10 @@ def cell_row(cell: Cell, columns: Sequence[str], folder: Path, result: Result | 
     values = {part.name: getattr(result, part.name) for part in fields(result)} if result else {}
     figures: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, int | float)}
     figures |= dict(zip(("low", "high"), values.get("interval") or (), strict=False)) | values.get("metrics", {})
-    if verdict := values.get("verdict"):
-        figures |= {"matter": verdict.matter.answer, "specific": verdict.specific.answer, "reads": verdict.reads}
-        # The answers rest on the declared measure, so the row shows it beside the change in F1.
-        low, high = verdict.matter.interval or (None, None)
-        figures |= {"log_prob_delta": values["log_prob"].delta, "beyond": verdict.matter.estimate}
-        figures |= {"beyond_low": low, "beyond_high": high}
     if result:
+        model = result.settings.get("model") or {}
+        figures |= result.measured() | {key: model.get(key) for key in ("family", "parameters")}
+        figures["revision"] = named_revision(model)
         row["protocol"] = row["protocol"] or result.settings.get("protocol", {}).get("name")
         figures["data_hash"] = (result.settings.get("data") or {}).get("hash")
     return {**row, **figures, "error": error}

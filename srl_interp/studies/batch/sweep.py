@@ -1,8 +1,10 @@
 """`sweep`: a grid of models × revisions × verbs × roles × seeds, from a TOML file."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from srl_interp.options.choices import Executor
 from srl_interp.results.base import Result
@@ -23,9 +25,14 @@ from .slurm import run_on_slurm
 from .summaries import cell_row, list_columns, staleness_warnings
 
 _BEGUN_EARLIER = (
-    "An earlier release began this sweep. Cells that name no protocol keep its default, standard with 5 random sets, "
-    "and its own cells have wider verdict intervals. Choose another out folder to run all of them afresh."
+    "An earlier release began this sweep, so its other cells keep that release's defaults. Choose another out folder "
+    "to run all of them afresh."
 )
+_EARLIER_DEFAULTS: dict[int, dict[str, Any]] = {
+    1: {"name": "standard", "controls": 5},
+    2: {"name": "crossed", "controls": 20, "question": True, "select_for": "answer", "match": "variance"},
+}
+"""The default protocol under each earlier version of the results' format."""
 
 
 def _finished(folder: Path) -> Result | None:
@@ -35,15 +42,22 @@ def _finished(folder: Path) -> Result | None:
         return None
 
 
-def _is_of_first_release(folder: Path) -> bool:
-    return bool(_finished(folder)) and json.loads(result_file(folder).read_bytes())["version"] == 1
+def _version(folder: Path) -> int | None:
+    return json.loads(result_file(folder).read_bytes())["version"] if _finished(folder) else None
 
 
-def _as_first_released(cell: Cell) -> Cell:
-    """The cell with the default protocol of the first release, so that it matches the cells that were run then."""
-    if not takes(find_verb(cell.verb, "sweep"), "protocol") or "protocol" in cell.options:
+def _as_begun(cell: Cell, version: int, selections: Mapping[str, Any]) -> Cell:
+    """The cell with the defaults of the release that began the sweep, so that it matches those that were run then."""
+    verb, defaults = find_verb(cell.verb, "sweep"), _EARLIER_DEFAULTS[version]
+    if not takes(verb, "protocol") or cell.options.get("protocol", defaults["name"]) != defaults["name"]:
         return cell
-    return replace(cell, options={**cell.options, "protocol": {"name": "standard", "controls": 5}})
+    select = {"select": way} if takes(verb, "select") and (way := selections.get(_selection_key(cell))) else {}
+    return replace(cell, options={**select, **cell.options, "protocol": defaults})
+
+
+def _selection_key(cell: Cell) -> str:
+    """The same for cells whose default selection is the same."""
+    return str([cell.options.get(key) for key in ("target", "data", "neurons", "heads", "protocol", "select")])
 
 
 def sweep(
@@ -76,13 +90,17 @@ def sweep(
         raise OptionError(f"{path}: slurm must be a table, and out a path in quotes.")
     root = Path(out or content.get("out") or Path("runs", Path(path).stem)).expanduser()
     folders = {cell.name: root / "cells" / cell.name for cell in cells}
-    earlier = [cell for cell in cells if _is_of_first_release(folders[cell.name])]
+    earlier = {cell.name: version for cell in cells if (version := _version(folders[cell.name])) in _EARLIER_DEFAULTS}
+    begun = ((cell, _finished(folders[cell.name])) for cell in cells if cell.name in earlier)
+    selections = {_selection_key(cell): result.settings.get("select") for cell, result in begun if result}
     for stage in [] if dry_run else sorted({cell.stage for cell in cells}):
         waiting = [cell for cell in cells if cell.stage == stage and not _finished(folders[cell.name])]
         for cell in waiting:
             if (damaged := result_file(folders[cell.name])).exists():
                 damaged.replace(damaged.with_suffix(".unreadable"))
-            (_as_first_released(cell) if earlier else cell).write(folders[cell.name])
+            (_as_begun(cell, min(filter(None, earlier.values())), selections) if earlier else cell).write(
+                folders[cell.name]
+            )
         if waiting and executor == "slurm":
             run_on_slurm([folders[cell.name] for cell in waiting], root / "slurm", content.get("slurm", {}))
         elif waiting:
@@ -96,7 +114,12 @@ def sweep(
     summary = Sweep(
         folder=str(root),
         failed=sum(row["status"] == "failed" for row in rows),
-        settings={"file": str(path), "content": content, "dry_run": dry_run},
+        settings={
+            "file": str(path),
+            "content": content,
+            "dry_run": dry_run,
+            "options_varied": [c for c in columns if c != "model"],
+        },
         warnings=caveats(warnings),
         tables={"main": tabulate(rows)},
     )

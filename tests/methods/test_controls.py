@@ -1,0 +1,57 @@
+"""Controls push as hard as their target, and a sentence is run once for all its questions."""
+
+import numpy as np
+import pytest
+import torch
+
+import srl_interp as si
+from srl_interp.engine.batching import Batch
+from srl_interp.engine.passes import run_edits
+from srl_interp.targets.heads import HeadTarget
+from srl_interp.targets.neurons import NeuronTarget
+from tests import tiny
+
+
+def fitted(model, **changes):
+    protocol = si.Protocol.named("crossed", layer=2, **changes)
+    return tiny.fitted_task(model, tiny.pairs(), protocol, limit=300, cache=False)
+
+
+@pytest.mark.parametrize("method", ["mean", "zero"])
+@pytest.mark.parametrize("kind", [NeuronTarget, HeadTarget])
+@torch.no_grad()
+def test_a_control_changes_the_stream_by_as_much_as_the_largest_units_do(kind, method):
+    module = tiny.module("pythia")  # its blocks add attention's and the MLP's outputs straight to the stream
+    for projection in tiny.projections(module, 0):
+        projection.weight[:, :8] *= 8
+    task = fitted(si.load_model(module, tokenizer=tiny.tokenizer("pythia")), method=method)
+    target, batch = kind(chosen={0: (0,) if kind is HeadTarget else (0, 1, 2, 3)}), Batch.of(task.profiled("train"), 0)
+    controls = target.controls(task)
+    intact, *edited = run_edits(
+        task.model, batch, 1, [None, *(part.edit(task, "after-first") for part in (target, *controls))]
+    )
+    pushes = np.array(
+        [(state - intact)[batch.positions("after-first")].square().sum(1).mean().sqrt() for state in edited]
+    )
+    np.testing.assert_allclose(pushes[1:], pushes[0], rtol=0.06)
+    assert min(control.strengths[0] for control in controls) > 2
+
+
+@pytest.mark.parametrize("family", ["gpt2", "roberta"])
+@pytest.mark.parametrize("positions", ["after-first", "answer"])
+def test_a_sentences_questions_share_a_pass_and_score_as_they_do_alone(family, positions, monkeypatch):
+    task, rows = fitted(tiny.load(family)), []
+    items, edits = task.samples.scorable[:12], [None, task.intervention({0: range(40)}, positions=positions)]
+    alone = np.concatenate([[scores["log_prob"][0] for scores in task.score([item], edits)] for item in items], 1)
+    monkeypatch.setattr("srl_interp.engine.passes.fused_parts", lambda model: None)
+    with task.model.hooked.hooks(fwd_hooks=[("hook_embed", lambda value, hook: rows.append(len(value)))]):
+        together = [scores["log_prob"][0] for scores in task.score(items, edits)]
+    np.testing.assert_allclose(together, alone, atol=1e-4)
+    assert (sum(rows) == 2 * len({item.sentence for item in items}) < 24) == (positions == "after-first")
+
+
+def test_a_result_of_the_second_release_reruns_with_its_question():
+    recorded = {
+        key: value for key, value in vars(si.Protocol.named("crossed")).items() if key not in ("question", "select_for")
+    }
+    assert si.Protocol.named(recorded).question and not si.Protocol.named({"name": "crossed", "controls": 3}).question

@@ -1,0 +1,174 @@
+"""The model's own answers to prompts, against plain `transformers` and planted rules."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import srl_interp as si
+from tests import planted_answers as planted
+from tests import tiny
+
+PROMPTS = [
+    {"prompt": "Anna was defeated by Tom. The trophy went to", "answer": "Tom", "foil": "Anna"},
+    {"prompt": "The doctor praised the nurse, who thanked", "answer": "the old doctor", "foil": "the nurse"},
+    {"prompt": "It was Bartholomew who left, not", "answer": "Wilhelmina", "foil": "him"},
+]
+TEMPLATE = "{% for m in messages %}user: {{ m.content }}\n{% endfor %}{% if add_generation_prompt %}reply:\n{% endif %}"
+
+
+@torch.no_grad()
+def plain_log_prob(module, tokenizer, prompt, answer, chat=False):
+    """A decoder's log-probability of the whole text, or an encoder's of the answer's tokens from left to right."""
+    if module.config.model_type in tiny.ENCODERS:
+        ids, start = torch.tensor(tokenizer(f"{prompt} {answer}").input_ids), len(tokenizer(prompt).input_ids) - 1
+        total = 0.0
+        for place in range(start, len(ids) - 1):
+            masked = ids.clone()
+            masked[place:-1] = tokenizer.mask_token_id
+            total += module(masked[None]).logits[0, place].log_softmax(0)[ids[place]].item()
+        return total
+    if chat:
+        turn = tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt}], tokenize=False, add_generation_prompt=True
+        )
+        ids = tokenizer(turn + answer, add_special_tokens=False).input_ids
+    else:
+        ids = [
+            tokenizer.bos_token_id or module.config.bos_token_id,
+            *tokenizer(f"{prompt} {answer}", add_special_tokens=False).input_ids,
+        ]
+    ids = torch.tensor(ids)
+    return module(ids[None]).logits[0, :-1].double().log_softmax(1).gather(1, ids[1:, None]).sum().item()
+
+
+def assert_margins_agree(module, tokenizer, model, chat=False):
+    found = si.surprisal(model, PROMPTS, unit="nats", chat=chat).examples()["margin"]
+    sums = [
+        [plain_log_prob(module, tokenizer, row["prompt"], row[k], chat) for k in ("answer", "foil")] for row in PROMPTS
+    ]
+    np.testing.assert_allclose(found, [answer - foil for answer, foil in sums], atol=1e-3)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("family", ["gpt2", "pythia", pytest.param("gemma2", marks=tiny.needs_bridge)])
+def test_margins_are_those_of_the_plain_model(family):
+    assert_margins_agree(tiny.module(family), tiny.tokenizer(family), tiny.load(family))
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["gpt2", "roberta-base", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_margins_are_those_of_a_published_model(name):
+    kind = transformers.AutoModelForMaskedLM if name == "roberta-base" else transformers.AutoModelForCausalLM
+    module, tokenizer = (
+        kind.from_pretrained(name, dtype=torch.float32),
+        transformers.AutoTokenizer.from_pretrained(name),
+    )
+    assert_margins_agree(module, tokenizer, si.load_model(module, tokenizer=tokenizer), chat="Instruct" in name)
+
+
+def test_chat_puts_prompts_and_sentences_in_the_template_and_needs_one(gpt2):
+    tokenizer, module = copy.deepcopy(tiny.tokenizer("gpt2")), tiny.module("gpt2")
+    tokenizer.chat_template = TEMPLATE
+    model = si.load_model(module, tokenizer=tokenizer)
+    assert_margins_agree(module, tokenizer, model, chat=True)
+    ids, start = torch.tensor(tokenizer.encode("user: The doctor left.")), len(tokenizer.encode("user:"))
+    log_probs = module(ids[None]).logits[0, :-1].log_softmax(1).gather(1, ids[1:, None])[start - 1 :]
+    words = si.surprisal(model, ["The doctor left."], unit="nats", chat=True).to_frame("words")
+    assert list(words["word"]) == ["The", "doctor", "left."]
+    assert words["surprisal"].sum() == pytest.approx(-log_probs.sum().item(), abs=1e-3)
+    with pytest.raises(si.SrlInterpError, match="needs a chat template"):
+        si.surprisal(gpt2, PROMPTS, chat=True)
+    with pytest.raises(si.SrlInterpError, match="chat= does not apply"):
+        si.ablate(model, data="minimal-pairs", chat=True)
+
+
+def test_an_encoder_fills_a_mask_inside_the_prompt_and_a_decoder_refuses_one(gpt2):
+    rows, tokenizer = (
+        [{"prompt": "The [MASK] praised the nurse.", "answer": "was", "foil": "by"}],
+        tiny.tokenizer("roberta"),
+    )
+    ids = [0, *tokenizer.encode("The"), tokenizer.mask_token_id, *tokenizer.encode(" praised the nurse."), 2]
+    logits = tiny.module("roberta")(torch.tensor([ids])).logits[0, ids.index(tokenizer.mask_token_id)]
+    expected = logits[tokenizer.encode(" was")] - logits[tokenizer.encode(" by")]
+    found = si.surprisal(tiny.load("roberta"), rows, unit="nats").examples()["margin"][0]
+    assert found == pytest.approx(expected.item(), abs=1e-4)
+    with pytest.raises(si.SrlInterpError, match="cannot fill the mask"):
+        si.surprisal(gpt2, rows)
+
+
+@pytest.mark.parametrize(
+    ("rule", "signs", "tracks"),
+    [
+        ("role", (1, 0, 0), "roles"),
+        ("subject", (0, 1, 0), "position"),
+        ("last name", (0, 0, -1), "position"),
+        ("favourite", (0, 0, 0), "neither"),
+    ],
+)
+def test_a_planted_rule_gets_its_scores_and_only_the_role_has_a_role_score(rule, signs, tracks):
+    result = si.surprisal(planted.following(rule), planted.EVENTS, unit="nats")
+    roles, lead = result.to_frame("roles"), result.examples()["margin"].abs().mean()
+    scores = roles.loc[0, ["role_score", "position_score", "order_score"]].to_numpy(float)
+    np.testing.assert_allclose(scores, lead * np.array(signs), atol=1e-4)
+    np.testing.assert_allclose(roles["role_score"], lead * signs[0], atol=1e-4)
+    assert lead > 1 and result.tracks == tracks and abs(roles["twin_role_score"][0]) < 0.01
+
+
+def test_events_are_resampled_whole_whatever_their_order_or_the_limit(gpt2):
+    events = [
+        {"verb": e.verb, "participle": e.participle, "agent_cue": e.agent_cue, "theme_cue": e.theme_cue}
+        for e in si.load_stimuli("who-did-what").rows[:7]
+    ]
+    result, turned = (si.surprisal(gpt2, rows, limit=140) for rows in (events, events[::-1]))
+    by_event, first = (
+        result.examples().groupby("item")["margin"].agg(["mean", "size"]),
+        result.to_frame("roles").iloc[0],
+    )
+    assert list(by_event["size"]) == [32] * 5
+    assert first["role_high"] - first["role_score"] == pytest.approx(2.776 * by_event["mean"].sem(), rel=0.06)
+    assert turned.to_frame("roles")["role_high"][0] == pytest.approx(first["role_high"], abs=1e-5)
+
+
+def test_a_model_that_fails_the_task_gets_no_verdict(gpt2):
+    result = si.ablate(gpt2, "Theme", data="who-did-what", limit=32, count=2, controls=2)
+    assert result.verdict.matter.estimate is None and result.verdict.reads == "inconclusive"
+    assert "fails the task" in str(result) and set(result.examples()["split"]) == {"dev"}
+    with pytest.raises(si.SrlInterpError, match="not for Time"):
+        si.ablate(gpt2, "Time", data="minimal-pairs", score_on="who-did-what")
+
+
+def test_removing_the_planted_path_matters_to_the_models_own_answer():
+    rows = [row | {"function": "subject" if row["voice"] == "active" else "oblique"} for row in planted.path_prompts()]
+    protocol = {"name": "crossed", "others": 0}
+    result = si.ablate(planted.two_step_path(), data=rows, target="heads", count=2, protocol=protocol)
+    assert result.places == {0: (1,), 1: (2,)} and result.verdict.matter.answer == "harms" and result.baseline == 100
+    roles = result.to_frame("roles").iloc[0]
+    assert roles["intact_role_score"] > 1 and abs(roles["ablated_role_score"]) < 0.05 * roles["intact_role_score"]
+
+
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [
+        (si.circuit, {}),
+        (si.dose_curve, {"counts": [2], "controls": 2}),
+        (si.ablation_matrix, {"count": 2, "controls": 2}),
+        (si.ablate, {"count": 2, "controls": 2, "folds": 2, "lm_loss": True, "by": "voice"}),
+    ],
+)
+def test_every_verb_takes_events(gpt2, verb, options):
+    result = verb(gpt2, data=planted.EVENTS[:4], **options)
+    assert np.isfinite(result.to_frame()["log_prob_delta"]).all() and "margin" in str(result)
+
+
+def test_a_readouts_selection_is_scored_on_events(gpt2):
+    result = si.ablate(gpt2, data="minimal-pairs", score_on="who-did-what", limit=30, layer=2, count=2, controls=2)
+    assert result.measures[1].name == "margin" and max(result.neurons) < 2 and len(result.to_frame("roles")) == 5
+
+
+@pytest.mark.real
+def test_gpt2_has_a_role_score_and_its_twin_has_none():
+    roles = si.surprisal("gpt2", "who-did-what", limit=256).to_frame("roles").iloc[0]
+    assert roles["role_low"] > 0 and abs(roles["twin_role_score"]) < 0.02
