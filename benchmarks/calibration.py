@@ -92,7 +92,10 @@ def random_targets(kind):
     trials = (by_own_controls if kind == "heads" else by_shared_sets)(Study(task, task), main + crossed, wanted)
     sides = task.sides(crossed, design.crossing)
     for outcome in trials:
-        yield outcome.of(main).finding(role_mask(main, "Agent")).answer, read_role(outcome.of(crossed), "Agent", sides)[0]
+        yield (
+            outcome.of(main).finding(role_mask(main, "Agent")).answer,
+            read_role(outcome.of(crossed), "Agent", sides)[0],
+        )
 
 
 def largest_neurons():
@@ -100,9 +103,14 @@ def largest_neurons():
     for seed in range(UNTRAINED):
         model = si.load_model(si.custom_gpt("tiny", seed=seed))
         states = si.activations(model, "constructions", site="neurons", pooling="tokens", question=False, limit=300)
-        writes = {b: a.std(0) * model.backend.writing_weights("neurons", b).norm(dim=1).detach().numpy() for b, a in states.arrays.items()}
+        writes = {
+            b: a.std(0) * model.backend.writing_weights("neurons", b).norm(dim=1).detach().numpy()
+            for b, a in states.arrays.items()
+        }
         neurons = {block: np.argsort(sizes)[-10:].tolist() for block, sizes in writes.items()}
-        verdict = si.ablate(model, data="constructions", neurons=neurons, layer="final", limit=600, seed=seed, cache=False).verdict
+        verdict = si.ablate(
+            model, data="constructions", neurons=neurons, layer="final", limit=600, seed=seed, cache=False
+        ).verdict
         yield verdict.matter.answer, verdict.reads
 
 
@@ -111,5 +119,4 @@ if __name__ == "__main__":
     for part in sys.argv[1:] or ("neurons", "heads", "subspace", "features", "largest"):
         figures = tally(largest_neurons() if part == "largest" else random_targets(part))
         print(part, json.dumps(figures), flush=True)
-        RESULTS.write_text(json.dumps(json.loads(RESULTS.read_text()) | {part: figures}, indent=1) + "
-")
+        RESULTS.write_text(json.dumps(json.loads(RESULTS.read_text()) | {part: figures}, indent=1) + "\n")

@@ -38,3 +38,18 @@ def test_a_tutorial_runs(name, shown, tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs" / "tutorials" / f"{name}.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert shown in capsys.readouterr().out
+
+
+@pytest.mark.real
+def test_the_tutorial_on_events_ends_in_a_figure_and_a_steered_continuation(capsys):
+    page = (ROOT / "docs" / "tutorials" / "own-events.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    plain, steered = (line.partition("sentenced")[2] for line in capsys.readouterr().out.splitlines()[-2:])
+    assert "mechanism" in names["heads"].figures() and Path("out/mechanism.html").exists()
+    assert "Anna" in plain and "Tom" in steered
+
+
+def test_the_walk_through_one_call_names_files_that_exist_each_once():
+    section = (ROOT / "docs" / "architecture.md").read_text("utf-8").partition("## One call")[2].partition("\n## ")[0]
+    files = re.findall(r"`([\w/]+\.py)`", section)
+    assert len(files) == len(set(files)) > 11 and all((ROOT / "srl_interp" / file).exists() for file in files)

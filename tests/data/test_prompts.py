@@ -82,3 +82,11 @@ def test_the_bundled_events_share_no_verb_cue_or_name():
     assert not any(
         form in cue.split() for event in stimuli.rows for form in event.content[:2] for cue in event.content[2:]
     )
+
+
+def test_words_beside_a_prompt_are_never_dropped_in_silence():
+    with pytest.raises(si.SrlInterpError, match="may hold words"):
+        si.load_stimuli([PROMPT | {"context": "It was a close match."}])
+    assert len(si.load_stimuli([PROMPT | {"context": "high"}], columns={"context": None})) == 1
+    with pytest.raises(si.SrlInterpError, match="no 'answer' or 'foil' column"):
+        si.load_stimuli([{"prompt": "The cup went to", "correct": "Anna", "incorrect": "Tom"}])

@@ -94,7 +94,10 @@ def _delimited_rows(document: Document, delimiter: str, strict: bool) -> Iterato
 
 
 def _quotes_tabs(lines: Sequence[str]) -> bool:
-    """Spreadsheets quote cells in TSV; other programs do not, and their sentences may begin with a quote."""
+    """Spreadsheets quote cells in TSV; other programs do not, and their sentences may begin with a quote.
+
+    Either fixed choice misreads one of the two in silence: it keeps a spreadsheet's quotes, or swallows the next rows.
+    """
     try:
         rows = list(csv.reader((f"{line}\n" for line in lines), delimiter="\t", strict=True))
     except csv.Error:

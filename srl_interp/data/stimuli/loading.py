@@ -12,7 +12,7 @@ from srl_interp.data.bundled import reversals
 from srl_interp.data.examples import Corpus, Note, Skip
 from srl_interp.data.files.layouts import Layout, MissingColumnsError
 from srl_interp.data.files.records import file_records, memory_records
-from srl_interp.data.files.tables import Record
+from srl_interp.data.files.tables import Record, column_key
 from srl_interp.data.questions.formats import open_documents
 from srl_interp.data.questions.loading import load_data
 from srl_interp.data.questions.table import MAPPABLE
@@ -99,6 +99,14 @@ def load_stimuli(
     return replace(loaded, reading=freeze(reading))
 
 
+def _holds_prompts(columns: set[str]) -> bool:
+    """Beside sentences, a lone column `prompt` or `answer` is a comprehension question's, and is only kept."""
+    named = len(columns & set(prompts.COLUMNS))
+    return named == 3 or (
+        "sentence" not in columns and (named == 2 or ("prompt" in columns and "prefix" not in columns))
+    )
+
+
 def _read_table(
     records: Sequence[Record], name: str, layout: Layout, contrast: Sequence[str], formulas: Sequence[Formula] = ()
 ) -> Iterator[Read]:
@@ -108,12 +116,7 @@ def _read_table(
         yield from (*formulas, *suites.read(table, numbers, formulas))
     elif table.found.keys() & {"agent_cue", "theme_cue"}:
         yield from events.read(table)
-    elif {"prompt", "foil"} <= table.found.keys() or (
-        table.found.keys() & {"prompt", "foil"}
-        and not contrast
-        and not {"condition", "sentence"} <= table.found.keys()
-        and "answer" in table.found
-    ):
+    elif _holds_prompts(set(table.found)):
         yield from prompts.read(table)
     else:
         yield from sentences.read(table, contrast)
@@ -223,7 +226,7 @@ def load_either(source: Any, **reading: Any) -> Corpus | Stimuli:
     ):
         return as_stimuli()
     try:
-        return load_data(source, **reading)
+        corpus = load_data(source, **reading)
     except MissingColumnsError as error:
         if not {"sentence", "answer"} & set(error.lacking):
             raise
@@ -231,3 +234,5 @@ def load_either(source: Any, **reading: Any) -> Corpus | Stimuli:
             return as_stimuli()
         except MissingColumnsError as second:
             raise DataError(f"{error} Nor does it hold stimuli: {second}") from None
+    first = corpus.examples[0]
+    return as_stimuli() if not first.question and "foil" in map(column_key, first.extra) else corpus

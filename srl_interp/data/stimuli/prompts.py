@@ -8,6 +8,7 @@ from typing import Any
 
 from srl_interp.data.examples import Note, Skip, Span
 from srl_interp.data.files.tables import column_key
+from srl_interp.support.errors import DataError
 from srl_interp.support.frozen import FrozenDict
 from srl_interp.support.hashing import digest
 
@@ -76,6 +77,12 @@ def cells_by_row(
     """Each row's number and its texts in these columns, with its item and other columns; or why it is skipped."""
     if lacking := [name for name in needed if name not in table.found]:
         raise table.layout.missing(table.name, lacking, ", ".join(needed), table.headers)
+    for name in ("context", "prefix", "suffix"):
+        if any(table.texts(name)):
+            raise DataError(
+                f"The column {table.found[name]!r} of {table.name} may hold words for the model to read. If so, put "
+                f"them in the column {needed[0]}. If not, pass columns={{{name!r}: None}}."
+            )
     columns = {name: table.texts(name) for name in (*needed, *optional)}
     spent = {table.found[name] for name in (*columns, "item") if name in table.found}
     for row, item in enumerate(table.items):
