@@ -33,6 +33,9 @@ def _with_answer(model: Model, prompt: str, answer: str) -> Input:
     places = np.array(offsets, np.int32)
     if (gold := cover(places, (len(head), len(head) + len(answer)))) is None:
         raise DataError(f"The answer {answer!r:.40} has no tokens in {model.name}.")
+    if before != prompt:  # what follows the answer is placed as in the prompt, which has a mask there
+        places[gold[1] + 1 :] += len(prompt) - len(after) - len(head + answer)
+        places[gold[0] : gold[1] + 1] = shift + len(before), shift + len(prompt) - len(after)
     tokens = np.array([*opening, *ids, *closing], np.int32)
     return Input(ids=tokens, start=len(opening), offsets=(places - shift).clip(0), gold=gold, sentence=prompt)
 
@@ -47,15 +50,14 @@ def _continued(texts: list[Input]) -> Iterator[tuple[int, Input]]:
     """For a decoder: each text's tokens from where the texts part, as those before cancel."""
     shortest = min(map(len, texts))
     same = np.all([text.ids[:shortest] == texts[0].ids[:shortest] for text in texts], 0)
-    shared = shortest if same.all() else int(same.argmin())
+    shared = int(same.argmin())
     for number, text in enumerate(texts):
-        if len(text) > shared:
-            last = min(text.gold[0], shared - text.start) - 1
-            predicts = np.arange(shared - 1, len(text) - 1), text.ids[shared:]
-            yield (
-                number,
-                replace(text, ids=text.ids[:-1], offsets=text.offsets[:-1], gold=(last, last), predicts=predicts),
-            )
+        last = min(text.gold[0], shared - text.start) - 1
+        predicts = np.arange(shared - 1, len(text) - 1), text.ids[shared:]
+        yield (
+            number,
+            replace(text, ids=text.ids[:-1], offsets=text.offsets[:-1], gold=(last, last), predicts=predicts),
+        )
 
 
 def _masked(model: Model, texts: list[Input]) -> Iterator[tuple[int, Input]]:
@@ -80,6 +82,8 @@ def answer_rows(model: Model, prompt: str, weights: Mapping[str, float], item: s
         return f"it is {TOO_LONG}"
     if len({text.ids.tobytes() for text in texts}) < len(texts):
         return SAME_TOKENS
+    if model.causal and any(len(a) < len(b) and (b.ids[: len(a)] == a.ids).all() for a in texts for b in texts):
+        return "one answer is the beginning of the other, and so always the likelier"
     rows: dict[bytes, Input] = {}
     for number, row in _continued(texts) if model.causal else _masked(model, texts):
         assert row.predicts

@@ -87,7 +87,7 @@ class Input:
             self.twin is not None and self.twin.tobytes(),
             self.predicts and frozenset(self.predicts[0].tolist()),
         )
-        return self.ids.tobytes(), self.start, twin, asked
+        return self.ids.tobytes(), self.start, twin, asked, self.parts
 
     def characters(self, first: int, last: int) -> Span:
         """The characters of the sentence that these tokens cover."""

@@ -35,6 +35,8 @@ def _chosen(positions: Any, value: Tensor) -> Mask:
     if isinstance(positions, str):
         return (torch.arange(length) >= (positions == "after-first" and length > 1))[None]
     wanted, mask = torch.as_tensor(positions, device="cpu"), torch.zeros(1, length, dtype=torch.bool)
+    if not wanted.numel() or wanted.is_floating_point():
+        raise OptionError(f"positions= names tokens by whole numbers, and at least one; not {positions!r:.40}.")
     if wanted.dtype == torch.bool:
         rows = torch.atleast_2d(wanted)
         if length >= rows.shape[1]:

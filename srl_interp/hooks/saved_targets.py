@@ -62,7 +62,9 @@ def ablate_target(
     if target.kind == "features" and dictionary is None:
         raise OptionError("A saved result does not hold its dictionary. Pass it as dictionary=.")
     hooks = [
-        hook for layer, own in target.erasers.items() for hook in erase_subspace(model, layer, torch.tensor(own), where)
+        hook
+        for layer, eraser in target.erasers.items()
+        for hook in erase_subspace(model, layer, torch.tensor(eraser), where)
     ]
     for block, rows in target.values.items():
         values, numbers = torch.tensor(rows), target.places[block]

@@ -14,10 +14,11 @@ from .tables import figures_of
 from .wording import percent, scores_table, with_interval
 
 _TRACKS = {
+    None: "One item gives no interval, and so no finding",
     "both": "The model tracks both roles and position",
     "roles": "The model tracks roles, and not clearly position",
     "position": "The model tracks position, and not clearly roles",
-    "neither": "The model clearly tracks neither roles nor position",
+    "neither": "The model does not clearly track roles or position, so this run shows neither",
 }
 
 
@@ -55,14 +56,14 @@ class Answers(Result):
         return rows[["group", "n"]].assign(margin=margins, right=rows["accuracy"].map(percent))
 
     def summary(self) -> pd.DataFrame:
-        return scores_table(self.to_frame("roles")) if self.tracks else self._by_group()
+        return scores_table(self.to_frame("roles")) if "roles" in self.tables else self._by_group()
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
-        return {"Margins": self._by_group()} if self.tracks else {}
+        return {"Margins": self._by_group()} if "roles" in self.tables else {}
 
     def measured(self) -> dict[str, Any]:
         whole = figures_of(self.to_frame().iloc[0], "margin", "accuracy", interval="margin")
-        row = self.to_frame("roles").iloc[0].drop(["construction", "n"]).to_dict() if self.tracks else {}
+        row = self.to_frame("roles").iloc[0].drop(["construction", "n"]).to_dict() if "roles" in self.tables else {}
         return whole | {re.sub("_(low|high)$", r"_score_\1", name): value for name, value in row.items()}
 
     def findings(self) -> list[str]:
@@ -70,16 +71,17 @@ class Answers(Result):
         lines = [
             f"The right answer leads by {whole['margin']} {self.unit}, in {whole['right']} of {whole['n']} prompts."
         ]
-        if self.tracks:
+        if "roles" in self.tables:
             row = self.summary().iloc[0]
+            order = f" Its score for the Agent coming first is {row['order score']}." if "order score" in row else ""
             lines[:0] = [
                 f"{_TRACKS[self.tracks]}: its role score is {row['role score']} {self.unit}, and its position score "
-                f"{row['position score']}.",
+                f"{row['position score']}.{order}",
                 f"An untrained model's role score is {row['twin role score']}.",
             ]
         return [*lines, "Intervals are 95%, over items or events. Those of later rows are corrected for their number."]
 
     def figures(self) -> dict[str, go.Figure]:
         named = self.unit, self.title, self.source
-        scores = {"roles": draw_scores(self.to_frame("roles"), *named)} if self.tracks else {}
+        scores = {"roles": draw_scores(self.to_frame("roles"), *named)} if "roles" in self.tables else {}
         return scores | {"margins": draw_margins(self.to_frame(), *named)}

@@ -101,7 +101,8 @@ class Result:
                 f"{name} {row[name]:.1f}" for name in ("untrained model", "no-model floor") if pd.notna(row[name])
             ]
             parts.append(f"{row['role']} {row['score']:.1f}" + (f" ({', '.join(against)})" if against else ""))
-        return [f"The intact readout's {self.measures[0].label}: {'; '.join(parts)}."]
+        whose = "model's" if (rows["floor_rule"] == "chance").all() else "readout's"
+        return [f"The intact {whose} {self.measures[0].label}: {'; '.join(parts)}."]
 
     @property
     def measures(self) -> tuple[Measure, Measure]:
@@ -135,6 +136,8 @@ class Result:
         if names:
             named = names[0] if len(names) == 1 else f"fitted on {names[0]}, scored on {names[1]}"
             parts.append(named + (f" ({settings['split']})" if settings.get("split") else ""))
+        if construction := settings.get("construction"):
+            parts.append(f"{construction} construction")
         if companion := settings.get("companion"):
             parts.append(f"with {companion['name']}")
         if protocol := settings.get("protocol"):

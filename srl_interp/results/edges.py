@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.mechanism import draw_edges, draw_shares
 
 from .base import Result
-from .wording import NO_SWAP, bracket, percent, signed
+from .wording import bracket, nothing_to_trace, percent, signed
 
 ENOUGH = 0.8
 EDGES_KEPT = 200
@@ -61,10 +61,10 @@ class EdgeCircuit(Result):
         return {"mean_faithfulness": self.to_frame()["faithfulness"].astype(float).mean()}
 
     def findings(self) -> list[str]:
-        rows, low = self.to_frame(), self.full_interval[0]
+        rows = self.to_frame()
         lines = [f"The twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."]
-        if low is None or low <= 0:
-            return [*lines, NO_SWAP]
+        if obstacle := nothing_to_trace(self.full_interval):
+            return [*lines, obstacle]
         first = rows[rows["faithfulness"].astype(float) >= ENOUGH].iloc[0]
         return [
             *lines,

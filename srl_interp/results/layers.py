@@ -164,7 +164,7 @@ class Patching(Result):
     def findings(self) -> list[str]:
         rows = self.to_frame()
         lines = [
-            f"Over {self.pairs} pairs, swapping the roles moves the readout by {signed(self.full_shift, 2)} nats "
+            f"Over {self.pairs} pairs, swapping the roles moves the answer by {signed(self.full_shift, 2)} nats "
             f"{bracket(self.interval, 2)}."
         ]
         if rows["recovered"].notna().all():

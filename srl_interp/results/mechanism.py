@@ -13,7 +13,7 @@ from srl_interp.stats.verdicts import Finding
 from .base import Result
 from .removal import Removal
 from .tables import figures_of
-from .wording import NO_SWAP, bracket, counted, percent, signed
+from .wording import bracket, counted, nothing_to_trace, percent, signed
 
 _CARRIES = {
     "harms": "That is clearly more than random {noun} move",
@@ -42,6 +42,7 @@ class Mechanism(Result):
         control_share: The same for matched random units, and `finding` the change in the margin beyond theirs.
         twin_shift: What the same search moves in an untrained model, in nats, and `twin_full_shift` its whole.
         target: What was exchanged, for `patch`, `ablate`, `dose_curve` and the hooks.
+        learned: The learned subspace of the highest rank, if there was a search.
 
     Examples:
         >>> result = si.patch("pythia-70m", data="who-did-what", heads={3: [1]}, controls=0, limit=32)
@@ -63,6 +64,7 @@ class Mechanism(Result):
     twin_shift: float | None
     twin_full_shift: float
     target: Removal
+    learned: Removal | None = None
 
     @property
     def amount(self) -> str:
@@ -89,25 +91,31 @@ class Mechanism(Result):
         if "counts" in self.tables:
             tables[f"By the number of {self.noun}"] = _with_shares(self.to_frame("counts"), "count")
         if "searches" in self.tables:
-            tables["Beside a learned subspace"] = _with_shares(self.to_frame("searches"), "search", "rank")
+            tables["Beside a learned subspace, in the constructions of training"] = _with_shares(
+                self.to_frame("searches"), "search", "rank"
+            )
         return tables
 
     def _head_lines(self) -> Iterator[str]:
-        for row in self._heads().to_dict("records"):
-            if pd.notna(row["low"]) and row["low"] > 0:
-                carrier = "its values" if row["travels_in"] == "values" else "where it attends"
-                yield (
-                    f"Head {row['block']}.{row['head']} carries {percent(row['share'])} from the {row['from']} to the "
-                    f"{row['at']}, mostly in {carrier}."
-                )
+        heads = [row for row in self._heads().to_dict("records") if pd.notna(row["low"]) and row["low"] > 0]
+        if heads and (known := self.to_frame().query("held_out == 'items'")["construction"][1:]).size:
+            yield f"Each head alone, in the construction {', '.join(known)}:"
+        for row in heads:
+            flow = self.to_frame("flow").set_index(["block", "head", "voice", "way", "part"])["share"]
+            at, source = (percent(flow[row["block"], row["head"], "all", way, row[way]]) for way in ("at", "from"))
+            carrier = "its values" if row["travels_in"] == "values" else "where it attends"
+            yield (
+                f"Head {row['block']}.{row['head']} carries {percent(row['share'])}, mostly in {carrier}. It reads "
+                f"most from the {row['from']} ({source}), and writes most at the {row['at']} ({at})."
+            )
 
     def measured(self) -> dict[str, Any]:
         return figures_of(self.to_frame().iloc[0], "share", "control_share", interval="share")
 
     def findings(self) -> list[str]:
         whole = f"The twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
-        if (self.full_interval[0] or 0) <= 0:
-            return [whole, NO_SWAP]
+        if obstacle := nothing_to_trace(self.full_interval):
+            return [whole, obstacle]
         layers = f" at layer {', '.join(map(str, self.target.places))}" * (self.target.kind == "subspace")
         against = f"{_CARRIES[self.finding.answer].format(noun=self.noun)}: {percent(self.control_share)}."
         twin = "finds nothing" if self.twin_shift is None else f"moves {signed(self.twin_shift, 2)} nats"
@@ -162,7 +170,8 @@ class SteeringCurve(Result):
     def summary(self) -> pd.DataFrame:
         rows = self.to_frame()
         flipped = [percent(row.flipped, row.low, row.high) for row in rows.itertuples()]
-        losses = {"Δ LM loss (nats)": rows["lm_loss"].round(3), "random Δ LM loss": rows["random_lm_loss"].round(3)}
+        losses = {"fall in margin": rows["shift"].round(2), "random fall": rows["random_shift"].round(2)}
+        losses |= {"Δ LM loss (nats)": rows["lm_loss"].round(3), "random Δ LM loss": rows["random_lm_loss"].round(3)}
         return rows[["strength"]].assign(flipped=flipped, random=rows["random_flipped"].map(percent), **losses)
 
     def measured(self) -> dict[str, Any]:
@@ -174,6 +183,7 @@ class SteeringCurve(Result):
         return [
             f"At strength {row['strength']:g}, {percent(*row[['flipped', 'low', 'high']])} of the {row['n']:.0f} right "
             f"answers flip, against {percent(row['random_flipped'])} for random directions of that length.",
+            f"The mean margin falls by {row['shift']:.2f} nats, against {signed(row['random_shift'], 2)}.",
             f"Added at every word, that changes the language-model loss by {signed(row['lm_loss'], 2)} nats a token, "
             f"and they by {signed(row['random_lm_loss'], 2)}.",
             "Intervals are 95%, over held-out items.",

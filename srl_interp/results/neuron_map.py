@@ -37,7 +37,7 @@ class NeuronMap(Result):
     def counts(self) -> pd.DataFrame:
         """Selected neurons by block (rows) and role (columns)."""
         blocks = range(self.settings["model"]["layers"])
-        counts = {role: [len(own.get(block, ())) for block in blocks] for role, own in self.neurons.items()}
+        counts = {role: [len(by_block.get(block, ())) for block in blocks] for role, by_block in self.neurons.items()}
         return pd.DataFrame(counts, index=pd.Index(blocks, name="layer"))
 
     def summary(self) -> pd.DataFrame:
@@ -49,7 +49,9 @@ class NeuronMap(Result):
         strongest = self.to_frame().sort_values("effect_size", ascending=False).groupby("role").head(2)
         rows = strongest[["layer", "neuron"]].merge(self.to_frame("top_examples")).rename(columns={"layer": "block"})
         columns = ("block", "neuron", "neuron_role", "activation", "role", "function", "sentence", "answer")
-        return {"What excites each role's two clearest neurons most": rows[[own for own in columns if own in rows]]}
+        return {
+            "What excites each role's two clearest neurons most": rows[[column for column in columns if column in rows]]
+        }
 
     def findings(self) -> list[str]:
         rows, pairs, totals = self.to_frame(), self.to_frame("coactivation").astype(float), self.counts().sum()

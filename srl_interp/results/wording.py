@@ -1,5 +1,6 @@
 """How figures are written in a result's sentences."""
 
+import math
 from collections.abc import Iterable
 
 import pandas as pd
@@ -32,7 +33,6 @@ QUESTIONS = {
     "faithfulness": "Does a ranking of words predict what removing them does?",
 }
 """What each kind of result answers."""
-NO_SWAP = "The answer does not clearly change in the twin: the model fails the task, and there is nothing to trace."
 
 
 def signed(value: float | None, digits: int = 1) -> str:
@@ -70,4 +70,18 @@ def scores_table(rows: pd.DataFrame) -> pd.DataFrame:
             name.replace("_", " ") + " score": [with_interval(mean, low, high, 2) for mean, low, high in values]
             for name, values in columns.items()
         }
+    )
+
+
+def nothing_to_trace(interval: Iterable[float | None]) -> str | None:
+    """Why no share can be given, unless the margin clearly falls in the twin. `interval` is that fall's."""
+    low, high = interval
+    if low is None or high is None or math.isnan(low):
+        return "Only one item was scored, which gives no interval, so there is nothing to trace. Add items."
+    if high < 0:
+        return "The twin favours the answer more than the prompt does, so there is nothing to trace. Are they swapped?"
+    return (
+        None
+        if low > 0
+        else "The answer does not clearly change in the twin: the model fails the task, so there is nothing to trace."
     )

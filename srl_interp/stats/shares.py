@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from .bootstrap import Bootstrap, half_width
 
 PINNED = 0.02
-"""A share that is known to within this much is given even if the whole is not clearly above zero."""
+"""A share that is known to within this much is given even if the whole is not clearly away from zero."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Shares:
             # The ratio's error is that of shift − share × whole, over the whole.
             draws = self.bootstrap.means(shifts - shift / whole * self.whole, among) / whole
             half = half_width(draws, len(set(self.bootstrap.units[among])), comparisons)
-            if self.bootstrap.interval(self.whole, among)[0] > 0 or half < PINNED < abs(shift / whole):
+            low, high = self.bootstrap.interval(self.whole, among)
+            if low > 0 or (high > 0 and half < PINNED < abs(shift / whole)):
                 row |= {"share": shift / whole, "low": shift / whole - half, "high": shift / whole + half}
         return row

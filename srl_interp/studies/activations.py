@@ -79,6 +79,7 @@ def activations(
     layers: int | Sequence[int] | None = None,
     pooling: Pooled | None = "answer",
     question: bool = True,
+    chat: bool = False,
     split: Split | None = None,
     limit: int | None = None,
     seed: int = 42,
@@ -95,6 +96,7 @@ def activations(
             blocks from 0. By default, all.
         pooling: The tokens that are averaged for each question. "tokens" or None gives a row to each of the sentence's.
         question: Put each question before its sentence, if the data has any. The `crossed` protocol does not.
+        chat: Give prompts to the model as a user's turn, in its tokenizer's own template.
         split: The split to read. By default all, which the column `split` tells apart.
         limit: Sample about this many questions.
         seed: Fixes that sample.
@@ -114,16 +116,17 @@ def activations(
     asked = range(count) if layers is None else layers if isinstance(layers, Iterable) else [layers]
     if not (places := sorted({check_count("layers", place, 0) for place in asked})) or places[-1] >= count:
         raise OptionError(f"layers must be from 0 to {count - 1} for the site {site!r}.")
-    if isinstance(source, Corpus):
+    if isinstance(source, Corpus) and not chat:
         items, about = _questions(loaded, source, split, limit, seed, question, pooling == "predicate")
     elif isinstance(source, Prompts) and pooling != "predicate" and question:
-        options = Options(activations, locals())
+        options = Options(activations, locals()).having(split=split or "all")
+        loaded = loaded.in_chat() if chat else loaded
         choices = open_task(Runner(loaded, Cache(None)), Protocol(), source, "Agent", options, selects=False).scored(
             "Agent"
         )
         items, about = [choice.texts[0] for choice in choices], [choice.row for choice in choices]
     else:
-        raise OptionError("activations reads questions; or prompts and events, which have no question or predicate.")
+        raise OptionError("activations reads questions without chat=, or prompts without question= and a predicate.")
     longest = max(map(len, items))
 
     def work(batch: Batch) -> Float[Tensor, "layer row coordinate"]:

@@ -28,7 +28,7 @@ from srl_interp.results.provenance import same_model
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, caveats
 from srl_interp.targets.base import Target
-from srl_interp.targets.choice import choose_target, origin_of
+from srl_interp.targets.choice import choose_target, named_target, origin_of
 
 SELECTED_ON_SCORED = "Neurons were chosen on the scored split, as in the paper. That can inflate their effect."
 
@@ -98,7 +98,7 @@ class Study:
 
 def protocol_of(options: Options, **defaults: Any) -> Protocol:
     """The protocol with the options that stand for its fields. A result's target brings its way of being removed."""
-    if isinstance(target := options.peek("target"), Removal):
+    if isinstance(target := named_target(options), Removal):
         defaults |= {"method": target.method, "positions": target.positions}
     changes = {name: options.peek(name) for name in ("method", "layer", "positions", "controls")}
     return Protocol.named(Protocol.named(options["protocol"], **defaults), **changes)

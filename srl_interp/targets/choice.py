@@ -10,7 +10,7 @@ from srl_interp.options.protocols import Protocol
 from srl_interp.results.base import Result
 from srl_interp.results.neuron_map import NeuronMap
 from srl_interp.results.removal import Removal
-from srl_interp.support.errors import check_choice
+from srl_interp.support.errors import OptionError, check_choice
 
 from .base import Target
 from .directions import DirectionTarget
@@ -27,13 +27,24 @@ _KINDS: dict[str, Any] = {
 }
 
 
+def named_target(options: Options) -> Any:
+    """The option `target`, where a result stands for the target that it holds."""
+    asked = options["target"]
+    if isinstance(asked, Result) and not isinstance(asked := getattr(asked, "target", None), Removal):
+        raise OptionError("That result holds no target. Pass one of ablate, or of patch with a target.")
+    return asked
+
+
 def choose_target(model: Model, role: str, options: Options, task: type[Task], protocol: Protocol) -> Target:
     """The target that a verb's options ask for. It reads only those that apply, so that the rest are refused.
 
     Args:
         task: The kind of task on which it will be selected.
     """
-    asked, selection = options["target"], task.default_selection(protocol) if options.has("select") else "attribution"
+    asked, selection = (
+        named_target(options),
+        task.default_selection(protocol) if options.has("select") else "attribution",
+    )
     if isinstance(asked, Target):
         return asked
     if isinstance(asked, Removal):

@@ -49,11 +49,13 @@ def sides_of(
 ) -> np.ndarray:
     """+1 for an item whose second name is the Agent, and -1 for one whose twin's is.
 
-    Without a column `order`, it is the side on which each lies `along` a direction, by default their main one.
+    Without a column `order`, it is the side on which each lies `along` a direction, by default their main one. A
+    direction that was fitted without that column may point either way, so +1 is always the side that it points to.
     """
     orders = [task.column(item.source, "order") for item in items]
     if set(orders) == {"first", "second"}:
-        return np.where(np.array(orders) == "second", 1, -1)
+        sides = np.where(np.array(orders) == "second", 1, -1)
+        return -sides if along is not None and sides @ differences @ along < 0 else sides
     if along is None:
         along = np.linalg.svd(differences, full_matrices=False)[2][0]
         along = along * (np.sign(np.sum(differences @ along)) or 1)

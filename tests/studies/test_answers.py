@@ -172,3 +172,9 @@ def test_a_readouts_selection_is_scored_on_events(gpt2):
 def test_gpt2_has_a_role_score_and_its_twin_has_none():
     roles = si.surprisal("gpt2", "who-did-what", limit=256).to_frame("roles").iloc[0]
     assert roles["role_low"] > 0 and abs(roles["twin_role_score"]) < 0.02
+
+
+def test_an_answer_that_begins_its_foil_is_skipped_and_one_event_gives_no_finding(gpt2):
+    result = si.surprisal(gpt2, [*PROMPTS, {"prompt": "We met", "answer": "the doctor", "foil": "the doctor's son"}])
+    assert len(result.examples()) == 3 and "the beginning of the other" in result.warnings[0]
+    assert si.surprisal(planted.following("role"), planted.EVENTS[:1]).tracks is None

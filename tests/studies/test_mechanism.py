@@ -1,5 +1,6 @@
 """Interchanges, edges and steering: on a planted path, and against plain torch hooks and TransformerLens."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -64,10 +65,12 @@ def test_the_planted_edges_are_recovered():
     assert curve["faithfulness"][110] == pytest.approx(1)
 
 
+@pytest.mark.full_fit
 def test_the_planted_direction_is_recovered_saved_and_steers():
-    model, result = path_model(), si.load_result(on_path("subspace").save("direction.json"))
+    model, result = path_model(), si.load_result(on_path("subspace", rank=1).save("direction.json"))
     direction, mark = result.target.directions[1], planted.feature(planted.MARK).numpy()
     assert abs(direction @ mark) / np.linalg.norm(direction) / np.linalg.norm(mark) > 0.99 and result.share > 0.95
+    assert si.patch(model, data=planted.path_prompts(), target=result.learned, controls=0).share > 0.5
     searches = result.to_frame("searches").set_index("search")["share"]
     assert searches["learned"] > 0.9 and searches.drop(["learned", "difference of means"]).abs().max() < 0.3
     tokens = torch.tensor([[planted.WORDS.index(word) for word in "<s> Anna had just v0ed Tom . Praise to".split()]])
@@ -268,3 +271,33 @@ def test_a_model_without_edges_is_told_which_capability_it_lacks(family):
         model.hooked.add_hook("hook_embed", lambda value, hook: value)
     with pytest.raises(si.SrlInterpError, match="lacks the capability 'edges'"):
         si.circuit(model, data=TWINS, unit="edge")
+
+
+def test_steering_goes_toward_the_other_role_whichever_way_the_direction_points():
+    saved = on_path("subspace").target
+    rows = [row | {"order": "first" if row["voice"] == "active" else "second"} for row in planted.path_prompts()]
+    for target in (saved, replace(saved, directions={1: -saved.directions[1]})):
+        assert si.dose_curve(path_model(), data=rows, target=target, strengths=[1]).to_frame()["flipped"][0] == 1
+
+
+def test_a_prompt_and_its_twin_are_one_item_and_a_twin_keeps_the_names_in_place():
+    rows = [{key: value for key, value in row.items() if key != "item"} for row in planted.path_prompts()]
+    scored = si.patch(path_model(), data=rows, heads=PATH, controls=0).examples()
+    assert set(scored["prompt"]) == set(scored["corrupted"])
+    moved = [
+        row | {"prompt": row["prompt"].replace("had just ", "").replace(" .", " once again .")} for row in rows[::2]
+    ]
+    with pytest.raises(si.SrlInterpError, match="do not line up"):
+        si.patch(path_model(), data=moved)
+
+
+def test_the_names_after_an_encoders_mask_are_found():
+    rows = [row | {key: f"[MASK] won, as {row[key]}" for key in ("prompt", "corrupted")} for row in TWINS]
+    rows = [row | {"answer": first, "foil": second} for row, (first, second) in zip(rows, NOUNS, strict=True)]
+    model = tiny.load("roberta")
+    item = tiny.stimulus_task(model, rows).twinned("Agent", training=True)[0]
+    words = {
+        part: model.tokenizer.source.decode(item.inputs[0].ids[np.array(item.inputs[0].parts) == part])
+        for part in ("first name", "second name")
+    }
+    assert words == {"first name": " doctor", "second name": " nurse"}

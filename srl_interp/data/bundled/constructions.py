@@ -201,14 +201,14 @@ class _Writer:
         """An event, and each way in which it is told: with its participants as drawn or reversed, in a template."""
         if number % 7 == 6:
             event = self.change()
-            return event, [(event, name, template) for name, own in _CHANGE.items() for template in own]
+            return event, [(event, name, template) for name, templates in _CHANGE.items() for template in templates]
         if number % 7 == 5:
             event, rival = self.dative(), "Recipient"
-            ways = [(name, template) for name, own in _DATIVE.items() for template in own]
+            ways = [(name, template) for name, templates in _DATIVE.items() for template in templates]
         else:
             event, rival = self.transitive(), "Theme"
             # Each construction comes in both voices, so that function tells nothing of role in any item.
-            names = [name for name, own in _TRANSITIVE.items() if len(own) == 2]
+            names = [name for name, templates in _TRANSITIVE.items() if len(templates) == 2]
             chosen = [names[number % 5], names[(number + 1 + number // 5 % 4) % 5]]
             chosen = [chosen[0], "active", "passive"] if number % 2 else chosen
             ways = [(name, template) for name in chosen for template in _TRANSITIVE[name]]

@@ -40,7 +40,7 @@ def fill_items(values: Sequence[str | None], name: str) -> tuple[list[str | None
 def item_hints(columns: Iterable[str], name: str) -> list[str]:
     """A note for a table without an item column, if one of its other columns looks like one."""
     likely = sorted(
-        (column for column in columns if _ITEM_LIKE.search(column)), key=lambda own: "item" not in own.lower()
+        (column for column in columns if _ITEM_LIKE.search(column)), key=lambda header: "item" not in header.lower()
     )
     if not likely:
         return []

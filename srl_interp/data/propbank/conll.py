@@ -85,11 +85,11 @@ def read(
         raise DataError(f"{document.name} has {len(blocks)} sentences, but its words have {len(words)}. Use UD r1.4.")
     for index, block in enumerate(blocks):
         frames, (line, first) = tuple(_frames(document, block)), block[0]
-        own = [cells[3] for _, cells in block] if words is None else words[index]
-        if len(own) != len(block):
-            raise document.fault(line, f"{len(block)} words, but the sentence's source has {len(own)}. Use UD r1.4.")
+        tokens = [cells[3] for _, cells in block] if words is None else words[index]
+        if len(tokens) != len(block):
+            raise document.fault(line, f"{len(block)} words, but the sentence's source has {len(tokens)}. Use UD r1.4.")
         name = f"{PurePosixPath(first[0]).name}:{index}"
-        yield Framed(name, tuple(clean_text(word) or "_" for word in own), frames, document.name, line, split)
+        yield Framed(name, tuple(clean_text(word) or "_" for word in tokens), frames, document.name, line, split)
 
 
 def _source_words(document: Document) -> list[list[str]]:

@@ -66,8 +66,8 @@ def read_v2(
     """The bulk items, each followed by its passive if it has one. Sentences count from 1; span ends are inclusive."""
     for (subset, split, name, *numbers, function, phrase), rated in _group(document, _V2).items():
         (file, _, number), (verb, begin, last) = name.partition(" "), map(int, numbers)
-        own = trees.get(file, ())
-        tree = own[int(number) - 1] if number.isdecimal() and 0 < int(number) <= len(own) else None
+        in_file = trees.get(file, ())
+        tree = in_file[int(number) - 1] if number.isdecimal() and 0 < int(number) <= len(in_file) else None
         found = " ".join(tree.words[begin : last + 1]) if tree else ""
         if tree is None or verb >= len(tree.words) or found.lower() != html.unescape(phrase).lower():
             raise document.fault(

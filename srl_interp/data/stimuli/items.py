@@ -68,9 +68,11 @@ def usual_conditions(rows: Sequence[Stimulus]) -> list[str]:
 
 def _find_condition(given: str, conditions: Sequence[str], name: str) -> str:
     """By its name in any letter case, or by the header of its column. "-1" is not "1"."""
-    found = [own for own in conditions if own.casefold() == label(given).casefold()]
+    found = [known for known in conditions if known.casefold() == label(given).casefold()]
     found = found or [
-        own for own in conditions if own[:1].isalpha() and column_key(own) == column_key(given).removeprefix("sentence")
+        known
+        for known in conditions
+        if known[:1].isalpha() and column_key(known) == column_key(given).removeprefix("sentence")
     ]
     if len(found) != 1:
         raise OptionError(f"{name} has no condition {given!r}. {suggest(given, sorted(conditions))}")

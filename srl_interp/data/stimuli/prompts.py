@@ -113,4 +113,5 @@ def read(table: StimulusTable) -> Iterator[Prompt | Skip | Note]:
         elif len(MASK.findall(cells["prompt"])) > 1:
             yield Skip("its prompt has more than one mask", *cells["origin"])
         else:
-            yield Prompt(**cells | answers)
+            twins = cells["corrupted"] and min(cells["prompt"], cells["corrupted"])  # they are one piece of evidence
+            yield Prompt(**cells | answers | {"item": cells["item"] or twins})

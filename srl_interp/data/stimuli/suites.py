@@ -101,7 +101,9 @@ def read(table: StimulusTable, numbers: Sequence[str], formulas: Sequence[Formul
         else:
             sentences[item, conditions[row].casefold()].append(row)
     listed = [{int(numbers[row]) for row in rows} for rows in sentences.values()]
-    usual = {number for number in set().union(*listed) if 4 * sum(number in own for own in listed) > 3 * len(listed)}
+    usual = {
+        number for number in set().union(*listed) if 4 * sum(number in present for present in listed) > 3 * len(listed)
+    }
     spent = {table.found[field] for field in ("item", "condition", "sentence")}
     for (item, _), rows in sentences.items():
         parts = dict(sorted((int(numbers[row]), texts[row].strip()) for row in rows))

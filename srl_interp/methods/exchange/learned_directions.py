@@ -4,7 +4,7 @@ A search can swap an answer where the model represents nothing of the kind, so i
 toward two arbitrary tokens (Arora et al. 2024).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -67,26 +67,32 @@ def _relabelled(task: ExchangeTask, items: Sequence[Twinned], layer: int, direct
     return relabelled
 
 
-def search_rows(
+def run_searches(
     task: ExchangeTask,
     twin: ExchangeTask,
     role: str,
     directions: dict[int, np.ndarray],
     ranks: Sequence[int],
     shares: Shares,
-) -> Iterator[dict[str, Any]]:
-    """What each search moves on the scored items, as a share of the trained model's full shift."""
-    ((layer, direction),), real = directions.items(), (task.confirming(role, LEARN_ON), task.scored(role))
+) -> tuple[list[dict[str, Any]], dict[int, np.ndarray]]:
+    """What each search moves on the familiar scored items, as a share of the trained model's full shift.
+
+    With those rows comes the last subspace that was learned in earnest, as an eraser by its layer.
+    """
+    ((layer, direction),), real = directions.items(), (task.confirming(role, LEARN_ON), task.familiar(role))
     arbitrary = [_relabelled(task, items, layer, direction) for items in real]
     searches = {
         "learned": (task, real),
         "learned, untrained model": (twin, real),
         "learned, arbitrary labels": (task, arbitrary),
     }
+    rows, learned, centre = [], {}, task.profiles.of("input", "train", [layer])[layer].mean
     for rank in ranks:
         for name, (learner, (train, scored)) in searches.items():
-            eraser = eraser_along(learn_basis(learner, train, layer, rank), np.zeros(task.model.d_model))
+            eraser = eraser_along(learn_basis(learner, train, layer, rank), centre)
             before, after = learner.margins(
                 scored, [None, SubspaceTarget(erasers={layer: eraser}).edit(learner, "all")]
             )
-            yield {"search": name, "rank": rank, **shares.of(before - after)}
+            rows.append({"search": name, "rank": rank, **shares.of(before - after)})
+            learned |= {layer: eraser} if name == "learned" else {}
+    return rows, learned

@@ -36,7 +36,9 @@ def judge_claims(
     A separation is the slope of a contribution on the share of positive ratings, pooled over the kind's properties.
     With animacy "fixed", animate arguments are compared only with animate ones, and inanimate with inanimate.
     """
-    rated = np.array([[np.mean(np.array(own) >= POSITIVE) if own else np.nan for own in i.ratings] for i in items])
+    rated = np.array(
+        [[np.mean(np.array(scores) >= POSITIVE) if scores else np.nan for scores in i.ratings] for i in items]
+    )
     for held in animacy:
         strata = [held == "fixed" and is_animate(item) for item in items]
         for kind, (members, claimed) in CLAIMS.items():
@@ -44,8 +46,8 @@ def judge_claims(
             labels = _centred(rated[:, columns], strata)
             if not (spread := np.square(labels).sum(1)).any():
                 continue
-            products = {name: (_centred(own[:, columns], strata) * labels).sum(1) for name, own in parts.items()}
-            slopes = {name: own.sum() / spread.sum() for name, own in products.items()}
+            products = {name: (_centred(part[:, columns], strata) * labels).sum(1) for name, part in parts.items()}
+            slopes = {name: product.sum() / spread.sum() for name, product in products.items()}
             gaps, spreads = bootstrap.means(np.stack([products["argument"] - products["predicate"], spread]))
             difference = slopes["argument"] - slopes["predicate"]
             draws = gaps / np.where(spreads > 0, spreads, np.nan)

@@ -101,12 +101,12 @@ class Classifier:
         cls, source: Any, head: Any, rule: str | None, device: str | None = None, dtype: str | None = None
     ) -> "Classifier":
         """`source` is a run of `train_proto_roles`, or a backbone with `head` such a run, or with a bundled head."""
-        own = None if is_short_name(source) else _readout_file(source)
+        its_head = None if is_short_name(source) else _readout_file(source)
         given = None if head is None else _readout_file(head)
         if head is not None and given is None:
             raise ModelError(f"{head!s:.80} holds no proto-role head. Pass the folder that train_proto_roles wrote.")
-        if own and not (own.parent / "config.json").exists():  # a frozen run holds only its head
-            source = PropertyReadout.load(own).about["backbone"]["source"]
+        if its_head and not (its_head.parent / "config.json").exists():  # a frozen run holds only its head
+            source = PropertyReadout.load(its_head).about["backbone"]["source"]
             if source is None:
                 raise ModelError("This head was trained on a model in memory. Pass that model, and this run as head=.")
         model = (
@@ -114,9 +114,9 @@ class Classifier:
             if rule == "shapley"
             else load_for_rule(source, rule or "stable", device, dtype)
         )
-        chosen = given or own
+        chosen = given or its_head
         for path in [chosen] if chosen else sorted(BUNDLED.glob("*.safetensors")):
-            if _fits(found := PropertyReadout.load(path), model) and (path == own or not found.markers):
+            if _fits(found := PropertyReadout.load(path), model) and (path == its_head or not found.markers):
                 found = found.to(model.device, torch.promote_types(model.dtype, torch.float32))
                 return cls(model, found, str(path) if chosen else f"bundled {path.stem}")
         if chosen:
@@ -197,7 +197,7 @@ class Classifier:
             self.model, tokens, mask, torch.from_numpy(sets).to(mask.device), health, layer, to_bias
         )
         pooled = join_stacks(
-            [torch.stack([pool(store[own].to(dtype), pooling) for own in range(layer + 1)], 1) for store in groups]
+            [torch.stack([pool(store[depth].to(dtype), pooling) for depth in range(layer + 1)], 1) for store in groups]
         )
         if shares is not None:
             z, _, beta, _ = unstack(torch.linalg.vector_norm(pooled, dim=-1))

@@ -28,9 +28,9 @@ Masks = Bool[np.ndarray, "player position"]
 def group_masks(sentence: Sentence, argument: Sequence[Span], predicate: Span, others: Sequence[Span]) -> Masks:
     """The positions of each of `GROUPS`. Every token of the text is in exactly one."""
     masks, free = [], ~sentence.special
-    for own in (*map(sentence.positions, (argument, [predicate], others)), free):
-        masks.append(own & free)
-        free = free & ~own
+    for group in (*map(sentence.positions, (argument, [predicate], others)), free):
+        masks.append(group & free)
+        free = free & ~group
     return np.stack(masks)
 
 
@@ -50,19 +50,19 @@ class Donors:
     @classmethod
     def bundled(cls, model: Model) -> "Donors":
         """For a sentence that comes without a corpus: the phrases and verbs of minimal-pairs."""
-        own = [example for example in load_data("minimal-pairs").dev if example.role in ("Agent", "Theme")]
-        return cls(model, ((e.sentence, e.answers[0], e.predicate_span or (0, 0), (), None) for e in own))
+        examples = [example for example in load_data("minimal-pairs").dev if example.role in ("Agent", "Theme")]
+        return cls(model, ((e.sentence, e.answers[0], e.predicate_span or (0, 0), (), None) for e in examples))
 
     def stand_in(self, sentence: Sentence, masks: Masks, kind: Hashable, random: np.random.Generator) -> np.ndarray:
         """The sentence's tokens with every group replaced, by a stretch of the same length if there is one."""
         ids = sentence.ids.copy()
         for group, mask in enumerate(masks):
             pools = (
-                [own for text, own in self.stretches.get(key, ()) if text != sentence.text]
+                [stretch for text, stretch in self.stretches.get(key, ()) if text != sentence.text]
                 for key in ((group, kind), group, None)
             )
             if mask.any() and (pool := next(filter(None, pools), None)):
-                gaps = np.array([len(own) for own in pool]) - mask.sum()
+                gaps = np.array([len(stretch) for stretch in pool]) - mask.sum()
                 costs = np.where(
                     gaps < 0, -100 * gaps, gaps
                 )  # a longer stretch is cut, which beats repeating a shorter
@@ -92,7 +92,7 @@ def run_coalitions(
     """The logits with each draw's coalitions present, and the other players' tokens from that draw's `absent`."""
     missing = (~present @ players for present in coalitions)
     inputs = np.concatenate(
-        [np.where(gone, own, asked.sentence.ids) for gone, own in zip(missing, absent, strict=True)]
+        [np.where(gone, stand_in, asked.sentence.ids) for gone, stand_in in zip(missing, absent, strict=True)]
     )
     logits = classifier.logits([replace(asked, sentence=replace(asked.sentence, ids=ids)) for ids in inputs])
     return logits.reshape(len(absent), -1, *logits.shape[1:])

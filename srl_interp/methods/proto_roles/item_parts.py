@@ -64,12 +64,12 @@ def shapley_parts(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's value and that of all the others, as [group, item, property, class]; and the logits."""
     donors, found = rated_donors(classifier, ratings, same_animacy, seed), []
-    for item, one, own in progress("Running coalitions", list(zip(items, asked, groups, strict=True))):
+    for item, one, players in progress("Running coalitions", list(zip(items, asked, groups, strict=True))):
         random = generator("shapley", seed, item.sentence, item.argument)
-        absent = stand_ins(classifier.model, donors, one, own, donor_kind(item, same_animacy), random, draws)
-        found.append(group_values(classifier, one, own, absent))
-    values = np.stack([own[0] for own in found], 1)
-    return values, values.sum(0) - values, np.stack([own[1] for own in found])
+        absent = stand_ins(classifier.model, donors, one, players, donor_kind(item, same_animacy), random, draws)
+        found.append(group_values(classifier, one, players, absent))
+    values = np.stack([valued[0] for valued in found], 1)
+    return values, values.sum(0) - values, np.stack([valued[1] for valued in found])
 
 
 def decomposed_parts(
@@ -78,11 +78,11 @@ def decomposed_parts(
     """β and γ as [part, item, property, class], the logits, ‖β‖ / ‖z‖ as [part, layer, item], and the items' health."""
 
     def work(rows: list[int]) -> tuple[Health, list[np.ndarray], tuple[np.ndarray, ...]]:
-        own, shares = Health(rule, strict=False), list[np.ndarray]()
+        checked, shares = Health(rule, strict=False), list[np.ndarray]()
         return (
-            own,
+            checked,
             shares,
-            classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], own, shares),
+            classifier.decompose([asked[row] for row in rows], [focus[row] for row in rows], checked, shares),
         )
 
     count = len(focus[0])
@@ -91,9 +91,9 @@ def decomposed_parts(
         np.empty((len(asked), len(PROPERTIES), CLASSES)),
     )
     by_layer, healths = np.empty((count, classifier.readout.layer + 1, len(asked))), []
-    for rows, (own, shares, (z, _, *parts)) in map_rows(
+    for rows, (checked, shares, (z, _, *parts)) in map_rows(
         asked, work, classifier.model.device, "Decomposing", weight=2 + 2 * count
     ):
         (beta[:, rows], gamma[:, rows]), logits[rows], by_layer[..., rows] = parts, z, shares[0]
-        healths.append((rows, own))
+        healths.append((rows, checked))
     return beta, gamma, logits, by_layer, Health.gather(healths)

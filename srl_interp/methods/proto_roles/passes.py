@@ -132,7 +132,7 @@ def join_stacks(stacks: Sequence[Tensor]) -> Tensor:
 
 def gradients_of(scores: Float[Tensor, "batch score"], leaf: Tensor) -> Float[Tensor, "score ..."]:
     """Each score's gradient, from the one forward pass that made them all."""
-    return torch.stack([torch.autograd.grad(own, leaf, retain_graph=True)[0] for own in scores.sum(0)])
+    return torch.stack([torch.autograd.grad(score, leaf, retain_graph=True)[0] for score in scores.sum(0)])
 
 
 def gradient_times_input(

@@ -27,6 +27,7 @@ from srl_interp.support.errors import DataError, OptionError, check_count
 
 from .base import ALL_SEEN, MIN_ITEMS, Among, Labelled, Task, Values
 
+ALL = "all"
 PROFILE_SAMPLE = 2000
 """The most choices whose activations are kept for means and selection."""
 
@@ -90,8 +91,8 @@ class ChoiceTask(Task[Choice]):
         if any(named) and (strays := set(named) - set(SPLIT_NAMES.values())):
             raise DataError(f"The column split of {self.name} must say train, dev or test, not {strays.pop()!r:.40}.")
         self.folds = check_count("folds", options["folds"], 2) if selects and options.peek("folds") is not None else 0
-        unasked = options.peek("split") is None and "dev" not in named
-        if self.folds or ((len(set(named)) == 1 or unasked) and not selects):
+        whole = options.peek("split") == ALL or (options.peek("split") is None and "dev" not in named)
+        if self.folds or ((len(set(named)) == 1 or whole) and not selects):
             self.split, self.train, self.pool = "all", choices, choices
             options.use(*["split"] * (set(named) == {SPLIT_NAMES.get(options.peek("split"), "")} and not self.folds))
             return
@@ -184,6 +185,8 @@ class ChoiceTask(Task[Choice]):
         values = intact[self.judged.name].mean(0)
         if (interval := self.bootstrap(items).interval(values, among))[0] > 0:
             return None
+        if np.isnan(interval[0]):
+            return "it needs at least 2 sentences or items"
         lead = f"{signed(values[among].mean(), 2)} {self.judged.unit} {bracket(interval, 2)}"
         return f"the intact model does not show the contrast: its {self.judged.name} is {lead}"
 

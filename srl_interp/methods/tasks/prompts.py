@@ -12,10 +12,13 @@ from srl_interp.data.examples import Skip
 from srl_interp.data.questions.crossing import ELSEWHERE, SUBJECT, Crossing, named_function
 from srl_interp.data.sampling import whole_units
 from srl_interp.data.stimuli.events import CONSTRUCTIONS, cross
-from srl_interp.data.stimuli.prompts import Prompt, Prompts
+from srl_interp.data.stimuli.prompts import MASK, Prompt, Prompts
 from srl_interp.data.stimuli.sets import describe_skips
+from srl_interp.data.stimuli.text import join_parts
 from srl_interp.engine.answers import answer_rows, answer_tokens
+from srl_interp.engine.encoding import Input
 from srl_interp.engine.runner import Runner
+from srl_interp.engine.scored_sentences import frame_sentence
 from srl_interp.engine.twins import lines_up, name_parts, parts_around_names
 from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
@@ -99,7 +102,9 @@ class PromptTask(ChoiceTask):
             replace(row, twin=twin.ids, parts=name_parts(row, twin, spans))
             for row, twin in zip(item.inputs, twins, strict=True)
         ]
-        return Twinned(item, rows, twins)
+        theirs = spans and not prompt.parts and parts_around_names(prompt.corrupted or "", prompt.answer, prompt.foil)
+        moved = theirs and name_parts(twins[0], rows[0], theirs) != rows[0].parts
+        return None if moved else Twinned(item, rows, twins)
 
     def _for_interchange(self, items: Sequence[Choice]) -> Sequence[Choice]:
         return items
@@ -148,6 +153,14 @@ class PromptTask(ChoiceTask):
 
     def confirming(self, role: str, size: int) -> Sequence[Choice]:
         return self.selection_samples(role, size)[0]
+
+    def scorable_texts(self) -> Sequence[Input]:
+        """Each prompt with its answer, as plain text."""
+        model, texts = replace(self.model, chat=False), []
+        for prompt in (item.prompt for item in self.pool if isinstance(item, Asked)):
+            before, *after = MASK.split(prompt.prompt)
+            texts.append(frame_sentence(model, join_parts([before, prompt.answer, *after])[0], None, prompt.item))
+        return list(filter(None, texts))
 
     def missing_effect(self, items: Sequence[Choice], intact: Scores, among: Among) -> str | None:
         reason = super().missing_effect(items, intact, among)

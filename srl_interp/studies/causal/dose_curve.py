@@ -83,7 +83,7 @@ def dose_curve(
         raise OptionError(f"fractions are shares above 0 and up to 1, such as 0.01; not {shares}.")
     study, wanted = open_removal(options, protocol_of(options), ["counts", "fractions", "strengths"])
     if isinstance(wanted, DirectionTarget) and study.task.has_twins and not (doses or shares or positions):
-        return steering_curve(study, wanted, strengths, controls)
+        return steering_curve(study, wanted, strengths, study.task.protocol.changes.get("controls", controls))
     if strengths is not None:
         raise OptionError(
             "strengths= steers a subspace on prompts or events, without counts=, fractions= or positions=."

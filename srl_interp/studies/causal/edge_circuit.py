@@ -15,6 +15,8 @@ from srl_interp.support.errors import OptionError
 from srl_interp.support.hashing import generator
 from srl_interp.support.progress import one_bar, step
 
+from .interchange import only_construction
+
 ESTIMATE_ON, CONFIRMED, RANDOM = 200, 20, 2
 SIZES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 """The circuits' shares of all edges, as in Mueller et al. (2025)."""
@@ -70,5 +72,5 @@ def trace_edges(study: Study) -> EdgeCircuit:
         full_shift=float(shares.whole.mean()),
         full_interval=shares.bootstrap.interval(shares.whole),
         tables={"main": curve, "faithfulness": curve, "edges": tabulate(rows), "examples": tabulate(examples)},
-        **study.conclude(role=role, unit="edge"),
+        **study.conclude(role=role, unit="edge", **only_construction(task, items)),
     )

@@ -47,7 +47,7 @@ def run_folds(study: Study, design: Design, wanted: Target, refit: bool) -> Run:
         step(f"Selecting in fold {number}", 0.5 / len(folds))
         fold.choose_layer(wanted.lowest_layer)
         fold.fit(wanted.sites)
-        targets.append(wanted.select(fold, study.role))
+        targets.append(wanted.afresh().select(fold, study.role))
     controls, outcomes, rows = wanted.shared_controls(folds, targets), [], []
     chosen = [set(list_neurons(target.places())) for target in targets]
     for index, (part, share) in enumerate(zip(studies, shares, strict=True)):

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from srl_interp.methods.exchange.flow import flow_rows, head_rows, word_rows
-from srl_interp.methods.exchange.learned_directions import search_rows
+from srl_interp.methods.exchange.learned_directions import run_searches
 from srl_interp.methods.judging.outcome import Outcome
 from srl_interp.methods.sites.unit_sets import list_neurons
-from srl_interp.methods.tasks.base import Twinned
+from srl_interp.methods.tasks.base import Task, Twinned
 from srl_interp.methods.tasks.exchange import ExchangeTask
 from srl_interp.results.measures import MARGIN
 from srl_interp.results.mechanism import Mechanism
@@ -21,6 +21,7 @@ from srl_interp.studies.setup import Study
 from srl_interp.support.errors import NoNeuronsError, OptionError
 from srl_interp.support.progress import one_bar, step
 from srl_interp.targets.base import Target
+from srl_interp.targets.subspaces import SubspaceTarget
 
 from .steps import edits_of, with_origin
 
@@ -44,6 +45,12 @@ def constructions_of(task: ExchangeTask, items: Sequence[Twinned]) -> dict[str, 
     return {"all": np.ones(len(items), bool)} | each
 
 
+def only_construction(task: Task, items: Sequence[Any]) -> dict[str, Any]:
+    """For a result's settings: the construction of these items, if the task has others too."""
+    ours, every = ({task.column(item, "construction") for item in some} for some in (items, task.scored(items[0].role)))
+    return {"construction": ours.pop()} if len(ours) == 1 < len(every) else {}
+
+
 def _share_row(
     shares: Shares, shifts: np.ndarray, among: np.ndarray | None = None, comparisons: int = 1
 ) -> dict[str, Any]:
@@ -52,13 +59,15 @@ def _share_row(
     return {**shares.of(shifts[0], among, comparisons), "control_share": controls}
 
 
-def _construction_rows(task: ExchangeTask, role: str, shares: Shares, shifts: np.ndarray) -> Iterator[dict[str, Any]]:
+def _construction_rows(
+    task: ExchangeTask, role: str, shares: Shares, shifts: np.ndarray, apart: bool
+) -> Iterator[dict[str, Any]]:
     items, familiar = task.scored(role), set(task.familiar(role))
     known, groups = np.array([item in familiar for item in items]), constructions_of(task, items)
     for number, (name, among) in enumerate(groups.items()):
         about = {
             "construction": name,
-            "held_out": "items" if known[among].any() else "construction",
+            "held_out": "data" if apart else "items" if known[among].any() else "construction",
             "n": int(among.sum()),
         }
         found = _share_row(shares, shifts, among, len(groups) - 1 if number else 1)
@@ -103,7 +112,10 @@ def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int]) -> Mecha
     shares = Shares(margins[0] - task.twins_margins(items), task.bootstrap(items))
     intact, exchanged, *rest = ({MARGIN.name: row[None]} for row in margins[: 1 + len(shifts)])
     outcome = Outcome(task, items, intact, exchanged, rest, pool=target.pool(controls))
-    finding, main = outcome.finding(np.ones(len(items), bool)), list(_construction_rows(task, role, shares, shifts))
+    finding, main = (
+        outcome.finding(np.ones(len(items), bool)),
+        list(_construction_rows(task, role, shares, shifts, selector is not task)),
+    )
     by_item = zip(items, margins[0], margins[1], margins[0] - shares.whole, strict=True)
     tables: dict[str, Any] = {
         "main": main,
@@ -113,13 +125,18 @@ def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int]) -> Mecha
     step("Reading an untrained model", 0.2)
     twin_shift, twin_whole = _in_untrained(study, twin := task.untrained(), wanted.afresh())
     step("Tracing", 0.15)
+    learned = None
     if not shares.bootstrap.interval(shares.whole)[0] > 0:
-        finding = replace(finding, answer="inconclusive", reason="the model fails the task")
+        finding = replace(finding, answer="inconclusive", reason="there is nothing to trace")
     elif saved.kind == "heads":
         tables |= _head_tables(task, role, ranking[: len(list_neurons(saved.places))], shares)
     elif saved.directions and not wanted.places() and plain.selector is plain.task:
-        means = {"search": "difference of means", "rank": 1, **shares.of(shifts[0])}
-        tables["searches"] = [means, *search_rows(task, twin, role, dict(saved.directions), ranks, shares)]
+        known = np.isin(list(map(id, items)), list(map(id, task.familiar(role))))
+        shares_there = Shares(shares.whole[known], task.bootstrap(task.familiar(role)))
+        means = {"search": "difference of means", "rank": 1, **shares_there.of(shifts[0, known])}
+        searches, erasers = run_searches(task, twin, role, dict(saved.directions), ranks, shares_there)
+        tables["searches"] = [means, *searches]
+        learned = replace(saved, erasers=erasers, places=SubspaceTarget(erasers=erasers).places(), directions={})
     settings = wanted.settings() | {"role": role} | ({"rank": ranks} if "searches" in tables else {})
     settings |= {"target_given": True} if wanted.places() else {}
     return Mechanism(
@@ -135,6 +152,7 @@ def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int]) -> Mecha
         twin_shift=twin_shift,
         twin_full_shift=twin_whole,
         target=saved,
+        learned=learned,
         tables={name: table for name, rows in tables.items() if (table := tabulate(rows))},
         **plain.conclude(target.warnings(selector, controls), selects=not wanted.places(), **settings),
     )

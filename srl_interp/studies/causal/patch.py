@@ -38,7 +38,7 @@ from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import Study, open_removal, open_study, protocol_of
 from srl_interp.support.errors import DataError, OptionError, skip_warnings
 
-from .interchange import exchange_target
+from .interchange import exchange_target, only_construction
 from .swapping import check_ranks, swap_roles
 
 
@@ -93,7 +93,7 @@ def _patch_stream(study: Study) -> Patching:
         ]
     checked, warnings = measure_baselines(task, scored, task.score(scored, [None])[0], [role])
     if not interval[0] > 0:
-        warnings.insert(0, "The readout does not clearly follow the swap, so there is no answer to trace.")
+        warnings.insert(0, "The answer does not clearly follow the swap, so there is no answer to trace.")
     return Patching(
         role=role,
         layer=task.layer,
@@ -101,7 +101,9 @@ def _patch_stream(study: Study) -> Patching:
         full_shift=full,
         interval=interval,
         tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
-        **study.conclude(warnings, role=role),
+        **study.conclude(
+            warnings, role=role, **only_construction(task, [getattr(item, "source", item) for item in items])
+        ),
     )
 
 
@@ -168,6 +170,8 @@ def patch(
     learns = isinstance(target, str) and target == "subspace"
     options = options.having(target="neurons") if target == "stream" else options
     study, wanted = open_removal(options, protocol_of(options), ["rank"] * learns)
+    if rank is not None and study.selector is not study.task:
+        raise OptionError("rank= learns a subspace on the stimuli that it is scored on. Pass those as data=.")
     if not learns or study.selector.has_twins:
         return exchange_target(study, wanted, check_ranks(rank, (1,), study.task.model))
     if not isinstance(study.task, QuestionTask) or controls is not None:

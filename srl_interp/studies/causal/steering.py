@@ -15,7 +15,7 @@ from srl_interp.methods.tasks.exchange import ExchangeTask
 from srl_interp.models.model import Hook, Model
 from srl_interp.results.mechanism import SteeringCurve
 from srl_interp.results.tables import tabulate
-from srl_interp.results.wording import NO_SWAP
+from srl_interp.results.wording import nothing_to_trace
 from srl_interp.stats.bootstrap import share_interval
 from srl_interp.studies.setup import Study
 from srl_interp.support.errors import DataError, OptionError
@@ -94,7 +94,7 @@ def steering_curve(
             item.row({"strength": strength, "margin": a, "steered_margin": b})
             for item, a, b in zip(items, margins[0], steered[0], strict=True)
         ]
-    fails = not task.bootstrap(items).interval(margins[0] - task.twins_margins(items))[0] > 0
+    obstacle = nothing_to_trace(task.bootstrap(items).interval(margins[0] - task.twins_margins(items)))
     settings = wanted.settings() | {"role": role, "strengths": doses, "controls": controls}
     saved = with_origin(target.saved(plain.selector), plain, wanted)
     assert saved
@@ -104,6 +104,6 @@ def steering_curve(
         target=saved,
         tables={"main": tabulate(rows), "constructions": tabulate(by_construction), "examples": tabulate(examples)},
         **plain.conclude(
-            [NO_SWAP] * fails, selects=not wanted.places(), target_given=bool(wanted.places()), **settings
+            filter(None, [obstacle]), selects=not wanted.places(), target_given=bool(wanted.places()), **settings
         ),
     )

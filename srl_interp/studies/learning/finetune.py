@@ -178,7 +178,7 @@ def _with_present_columns(result: Training, items: Sequence[Encoded], corpus: Co
     if result.settings["data"].get("columns_hash") == corpus.columns_hash or list(stored["id"]) != _ids(items):
         return result
     measures = stored[["predicted", "f1", "log_prob"]].to_dict("records")
-    rows = tabulate(example_row(item.example, own) for item, own in zip(items, measures, strict=True))
+    rows = tabulate(example_row(item.example, measured) for item, measured in zip(items, measures, strict=True))
     if rows == result.tables["examples"]:
         return result
     settings, tables = {**result.settings, "data": corpus.describe()}, {**result.tables, "examples": rows}

@@ -49,7 +49,9 @@ def _score_rows(
         yield row
 
 
-def _tracks(row: dict[str, Any]) -> str:
+def _tracks(row: dict[str, Any]) -> str | None:
+    if np.isnan(row["role_low"]):
+        return None
     biased = any(
         row.get(f"{n}_low", 0) > ROUNDING or row.get(f"{n}_high", 0) < -ROUNDING for n in ("position", "order")
     )

@@ -70,12 +70,12 @@ def tag(
     pairs = Counter((example.role, canonical_role(raw)) for example, raw in labelled)
     roles = Counter(canonical_role(raw) for _, raw in labelled)
     result = Tagging(
-        agreement=100 * sum(count for (own, found), count in pairs.items() if own == found) / len(labelled),
+        agreement=100 * sum(count for (given, found), count in pairs.items() if given == found) / len(labelled),
         warnings=caveats(warnings),
         settings={"model": describe_plain(tagger.plain), "data": corpus.describe(), "versions": versions()},
         tables={
             "main": tabulate({"role": r, "n": n, "share": 100 * n / len(labelled)} for r, n in roles.most_common()),
-            "confusion": tabulate({"own": own, "tagger": found, "n": n} for (own, found), n in pairs.items()),
+            "confusion": tabulate({"own": given, "tagger": found, "n": n} for (given, found), n in pairs.items()),
             "labels": tabulate({"id": e.id, "sentence_id": e.sentence_id, "label": raw} for e, raw in labelled),
         },
     )

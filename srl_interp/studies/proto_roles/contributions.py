@@ -110,26 +110,26 @@ def contributions(
         ]
         names = (*PARTS, "other arguments", "modifiers")
         focus = [
-            np.stack([core, one.sentence.positions([item.predicate]), own[2], own[0] & ~core])
-            for item, one, own, core in zip(items, asked, groups, cores, strict=True)
+            np.stack([core, one.sentence.positions([item.predicate]), masks[2], masks[0] & ~core])
+            for item, one, masks, core in zip(items, asked, groups, cores, strict=True)
         ]
-        beta, gamma, logits, shares, health = decomposed_parts(classifier, asked, [own[:2] for own in focus], rule)
+        beta, gamma, logits, shares, health = decomposed_parts(classifier, asked, [masks[:2] for masks in focus], rule)
         # The further parts go apart, so that they drop no item from the main comparison. Where they fail, they are
         # empty.
-        more, _, _, more_shares, fit = decomposed_parts(classifier, asked, [own[2:] for own in focus], rule)
+        more, _, _, more_shares, fit = decomposed_parts(classifier, asked, [masks[2:] for masks in focus], rule)
         beta, shares = (
             np.concatenate([beta, np.where(fit.sound[:, None, None], more, 0)]),
             np.concatenate([shares, more_shares]),
         )
         focus = [
-            own & np.array([True, True, sound, sound])[:, None] for own, sound in zip(focus, fit.sound, strict=True)
+            masks & np.array([True, True, sound, sound])[:, None] for masks, sound in zip(focus, fit.sound, strict=True)
         ]
         health.require(health.sound.any())
-        filled = np.array([own.any(1) for own in focus]).T & health.sound
+        filled = np.array([masks.any(1) for masks in focus]).T & health.sound
         layers = [
             {"part": name, "layer": layer, "n": among.sum(), "share": values[among].mean()}
-            for name, own, among in zip(names, shares, filled, strict=True)
-            for layer, values in enumerate(own if among.any() else ())
+            for name, by_layer, among in zip(names, shares, filled, strict=True)
+            for layer, values in enumerate(by_layer if among.any() else ())
         ]
     predicted = classifier.readout.predicts(logits)
     items, sizes = list(compress(items, health.sound)), np.array([one.sum(1) for one in focus]).T[..., None]
@@ -175,9 +175,9 @@ def _parts(
     """Each part's whole net contribution, and its size, over the items that have such a part."""
     for kind, (name, values, size) in product(KINDS, zip(names, totals, sizes, strict=True)):
         if (among := size[:, 0] > 0).any():
-            own, magnitude = values[:, _GROUPS[kind]].mean(1), np.abs(values[:, _GROUPS[kind]]).mean(1)
+            net, magnitude = values[:, _GROUPS[kind]].mean(1), np.abs(values[:, _GROUPS[kind]]).mean(1)
             low, high = bootstrap.interval(magnitude, among)
-            place = {"properties": kind, "part": name, "n": among.sum(), "net": own[among].mean()}
+            place = {"properties": kind, "part": name, "n": among.sum(), "net": net[among].mean()}
             yield place | {"size": magnitude[among].mean(), "low": low, "high": high}
 
 
@@ -202,9 +202,9 @@ def _cells(
         cell = np.array([(item.voice, item.function) == (voice, function) for item in items])
         for (group, members), (side, part), score in product(_GROUPS.items(), enumerate(PARTS), SCORES):
             for kind, values in scores[score].items() if cell.any() else ():
-                own = values[side][:, members]
-                counts = np.isfinite(own).sum(1)
-                by_item, among = np.nansum(own, 1) / counts.clip(1), cell & (counts > 0)
+                scored = values[side][:, members]
+                counts = np.isfinite(scored).sum(1)
+                by_item, among = np.nansum(scored, 1) / counts.clip(1), cell & (counts > 0)
                 row: dict[str, Any] = {
                     "properties": group,
                     "voice": voice,
@@ -212,7 +212,7 @@ def _cells(
                     "part": part,
                     "score": score,
                 }
-                row |= {"evidence": kind, "n": among.sum(), "dropped": np.isnan(own[cell]).sum()}
+                row |= {"evidence": kind, "n": among.sum(), "dropped": np.isnan(scored[cell]).sum()}
                 if among.any():
                     row |= dict(zip(("low", "high"), bootstrap.interval(by_item, among), strict=True))
                     row |= {"mean": by_item[among].mean(), "median": np.median(by_item[among])}
@@ -247,6 +247,6 @@ def _origins(
             sides = {"argument": argument, "predicate": predicate, "difference": argument - predicate}
             yield {
                 **{"properties": kind, "items": name, "n": among.sum(), "measure": measure},
-                **{side: own[among].mean() for side, own in sides.items()},
+                **{side: side_values[among].mean() for side, side_values in sides.items()},
                 **{"low": low, "high": high, "answer": _answer(low, high)},
             }

@@ -54,10 +54,12 @@ def _locate(classifier: Classifier, sentence: str, **phrases: Any) -> dict[str, 
     if phrases["predicate"] is None or phrases["argument"] is None:
         raise OptionError("explain needs predicate= and argument=, such as predicate='followed', argument='The dog'.")
     plain = classifier.readout.read(classifier.model, sentence)
-    located = {name: [] if own is None else plain.locate(own, name, whole_words=True) for name, own in phrases.items()}
+    located = {
+        name: [] if phrase is None else plain.locate(phrase, name, whole_words=True) for name, phrase in phrases.items()
+    }
     if len(located["predicate"]) != 1 or len(located["argument"]) != 1:
         raise OptionError("The predicate and the argument are each one stretch of the sentence.")
-    plain.require_apart([span for own in located.values() for span in own], "The predicate and the argument")
+    plain.require_apart([span for spans in located.values() for span in spans], "The predicate and the argument")
     return located
 
 
@@ -100,12 +102,16 @@ def _explain_one(
         (scores,), logits, delta = classifier.word_scores(asked, masks, [index], health)
         bias = contrast(delta)[index]
     parts = [
-        next((key for key, own in located.items() for span in own if start < span[1] and end > span[0]), "")
+        next((key for key, spans in located.items() for span in spans if start < span[1] and end > span[0]), "")
         for start, end in words
     ]
     rows = (
         {"word": sentence[start:end], "start": start, "end": end, "part": parts[n], "contribution": scores[n]}
-        | {"per_token": scores[n] / masks[n].sum(), **{key: own[n] for key, own in columns.items()}, "seen": seen[n]}
+        | {
+            "per_token": scores[n] / masks[n].sum(),
+            **{key: column[n] for key, column in columns.items()},
+            "seen": seen[n],
+        }
         for n, (start, end) in enumerate(words)
     )
     warnings = health.warnings()

@@ -68,7 +68,7 @@ def _judge(
     logits = contrast(base.without_words(asked, masks)).numpy()[which.ravel()]
     effects, without, only = np.split(logits[0] - logits[1:], [len(seen), len(seen) + len(cases)])
     for case, ((n, index), method) in enumerate(cases):
-        if all(rank_agreement(own[n, seen], effects[:, index]) is not None for own in rankings.values()):
+        if all(rank_agreement(ranking[n, seen], effects[:, index]) is not None for ranking in rankings.values()):
             scores = rankings[method][n, seen]
             yield {
                 **{
@@ -171,7 +171,7 @@ def faithfulness(
             scores = classifiers[rule].word_scores(asked, words, indices, own)[0]
             rankings |= {rule: scores} if own.sound.all() else {}
         rankings |= _measured_rankings(base, asked, words, indices, absent, chance)
-        judged = [{**item_row(item), "item": row, **own} for own in _judge(base, asked, words, indices, rankings)]
+        judged = [{**item_row(item), "item": row, **found} for found in _judge(base, asked, words, indices, rankings)]
         rows, ranked = rows + judged, ranked + bool(judged)
     if not rows:
         raise DataError("No item has three words that can reach the head, so there is nothing to rank.")
@@ -194,7 +194,7 @@ def faithfulness(
         "rules": rules,
         "max_words": max_words,
     }
-    widened = any(own.model.dtype != base.model.dtype for own in classifiers.values())
+    widened = any(classifier.model.dtype != base.model.dtype for classifier in classifiers.values())
     options["dtype"] = None if widened else str(base.model.dtype).removeprefix("torch.")
     return Faithfulness(
         settings={**base.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},

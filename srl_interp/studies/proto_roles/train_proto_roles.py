@@ -160,7 +160,7 @@ def train_proto_roles(
     run.check()
     splits = [ratings.split(name, limit, seed) for name in SPLITS]
     parts = [ask_items(reader, readout, split) for split in splits]
-    items, asked = [i for own, _ in parts for i in own], [one for _, own in parts for one in own]
+    items, asked = [i for part, _ in parts for i in part], [one for _, part in parts for one in part]
     shape = readout, asked, items, len(parts[0][0]), len(parts[1][0])
     task: ProtoTask = MarkedTask(*shape).attach(reader, upper_layers) if mode == "full" else FrozenTask(*shape)
     task.tunes_thresholds, task.head_pace = thresholds == "dev", head_pace
