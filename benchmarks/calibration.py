@@ -72,7 +72,7 @@ def by_own_controls(study, items, wanted):
 
 def tally(verdicts):
     answers, readings = map(Counter, zip(*verdicts, strict=True))
-    counts = {"said to matter": answers["harms"], "said to help": answers["helps"], "read as role": readings["role"]}
+    counts = {"said to harm": answers["harms"], "said to help": answers["helps"], "read as role": readings["role"]}
     return {"trials": answers.total(), **{f"{name}, %": 100 * n / answers.total() for name, n in counts.items()}}
 
 
@@ -94,7 +94,7 @@ def random_targets(kind):
     for outcome in trials:
         yield (
             outcome.of(main).finding(role_mask(main, "Agent")).answer,
-            read_role(outcome.of(crossed), "Agent", sides)[0],
+            read_role(outcome.of(crossed), design.crossing, sides)[0],
         )
 
 

@@ -64,7 +64,7 @@ def steer(model: Any, target: Any, *, strength: float = 1.0, positions: Any = "a
 
     Examples:
         >>> model = si.to_hooked("pythia-70m")
-        >>> found = si.ablate(model, data="who-did-what", target="subspace", erase_at=4, controls=0, limit=32)
+        >>> found = si.ablate(model, data="who-did-what", target="subspace", erase_at=2, controls=0, limit=32)
         >>> hooks = si.hooks.steer(model, found.target, strength=2, positions=[2])
         >>> model.run_with_hooks("Anna defeated Tom.", fwd_hooks=hooks).ndim
         3

@@ -45,9 +45,9 @@ class Mechanism(Result):
         learned: The learned subspace of the highest rank, if there was a search.
 
     Examples:
-        >>> result = si.patch("pythia-70m", data="who-did-what", heads={3: [1]}, controls=0, limit=32)
+        >>> result = si.patch("pythia-70m", data="who-did-what", heads={2: [1]}, controls=0, limit=32)
         >>> result.target.places, result.to_frame()["construction"][0]
-        ({3: (1,)}, 'all')
+        ({2: (1,)}, 'all')
     """
 
     kind = "mechanism"

@@ -55,7 +55,9 @@ class Sweep(Result):
         if "parameters" not in rows or (rows := rows.dropna(subset=["parameters", "model"])).empty:
             return pd.DataFrame(columns=["verb", "step"])
         steps = pd.to_numeric(rows["revision"].astype(str).str.extract(r"step[-_]?([0-9]+)")[0])
-        options = rows[self.settings.get("options_varied", [])].astype(object).where(lambda table: table.notna(), "")
+        options = (
+            rows[list(self.settings.get("options_varied", []))].astype(object).where(lambda table: table.notna(), "")
+        )
         return rows.assign(
             step=steps,
             name=rows["model"].str.partition("@")[0],

@@ -101,7 +101,7 @@ def judge_reading(subject: Finding, elsewhere: Finding, unrelated: Finding, lead
         subject: The effect on the margin with the role as subject, and `elsewhere` that with it elsewhere.
         unrelated: The effect on a contrast that has nothing to do with the two roles.
         lead: It lies below zero as far as the margin loses a larger share than that contrast.
-        lopsided: One function clearly loses only a small part of the share that the other does.
+        lopsided: The harm clearly keeps to one function, although the other's margin does not rise.
     """
     answers = {subject.answer, elsewhere.answer}
     if "harms" in answers and ("helps" in answers or lopsided):

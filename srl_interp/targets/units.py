@@ -122,8 +122,8 @@ class UnitTarget(Target):
         return self.holding(ranking[: WIDER * max(count, self.count or 0)]) if len(ranking) > count else None
 
     def neighbours(self, task: Task) -> int:
-        """How many of the nearest units a control is drawn from."""
-        return NEIGHBOURS
+        """How many of the nearest units a control is drawn from. Rescaled ones can come from afar, and overlap less."""
+        return NEIGHBOURS * (5 if task.protocol.match == "change" else 1)
 
     def places(self) -> Neurons:
         return self.chosen

@@ -26,7 +26,7 @@ def test_a_repeat_runs_no_pass_and_a_second_role_only_scores(planted, planted_da
     first = si.ablate(planted, data=planted_data)
     passes.clear()
     assert si.ablate(planted, data=planted_data) == first and not passes
-    second = si.ablate(planted, "Time", data=planted_data)
+    second = si.ablate(planted, "Time", data=planted_data, select="contrast")
     assert sum(passes) == len(second.examples())
     assert si.ablate(planted, data=planted_data, cache=False) == first
 

@@ -57,7 +57,7 @@ def test_only_the_blocks_in_between_run(model, pairs):
 
 def test_long_sentences_are_counted_and_never_cut(pairs):
     model = tiny.load("gpt2", context=28)
-    items, skipped = encode(model, pairs.dev)
+    items, skipped = encode(model, pairs.dev, question=False)
     assert set(skipped) == {TOO_LONG} and len(items) + len(skipped) == len(pairs.dev) and max(map(len, items)) == 28
     result = si.ablate(model, data=pairs, neurons={0: [1]}, layer=1, limit=100, controls=0)
     assert result.settings["skipped"][TOO_LONG] >= len(skipped) and any(TOO_LONG in note for note in result.warnings)

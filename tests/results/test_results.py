@@ -65,7 +65,7 @@ def test_a_stored_result_opens_whole(path):
     result, stored = si.load_result(path), json.loads(path.read_text())
     kind = stored["kind"]
     assert_holds(json.loads(json.dumps(result.to_dict())), {**stored, "version": RESULT_VERSION}, kind, exact=True)
-    assert result.title in str(result) and result.plot().data
+    assert result.title in getattr(result, "details", result.__str__)() and result.plot().data
 
 
 def test_every_committed_analysis_opens_with_its_figures():
@@ -220,7 +220,9 @@ def test_exported_latex_compiles_whatever_a_role_is_called(planted, tmp_path):
 def test_an_ablation_leads_with_the_declared_measure_and_shows_its_sentences(results):
     result = results["ablation"]
     changed = result.most_changed(3)
-    assert result.summary().columns[2] == "Δ log-prob (nats)" and str(result).index("matter?") < str(result).index("F1")
+    assert result.summary().columns[2] == "Δ log-prob (nats)" and result.details().index(
+        "matter?"
+    ) < result.details().index("F1")
     assert abs(changed.iloc[0, -1]) == result.examples().query("role == 'Agent'")["delta_log_prob"].abs().max()
     assert f"<mark>{changed['answer'][0]}</mark>" in result._repr_html_()
     top = result.to_frame("contexts").query("block == 0 and number == 5").iloc[0]

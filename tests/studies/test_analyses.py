@@ -8,7 +8,7 @@ import sklearn.decomposition
 
 import srl_interp as si
 from srl_interp.engine.encoding import encode
-from srl_interp.methods.exchange.patching import find_pairs
+from srl_interp.engine.twins import find_pairs
 from tests import tiny
 
 _planted = cache(tiny.planted_model)

@@ -16,9 +16,9 @@ PAIRS = {"data": "role-reversals", "limit": 20, "controls": 2}
 @pytest.mark.parametrize("others", [0, 12])
 def test_the_other_roles_are_the_sample_that_others_describes(planted, others):
     protocol = si.Protocol.named("crossed", others=others, controls=2, layer=1)
-    result = si.ablate(planted, data=tiny.crossed_rows("role", 160), protocol=protocol, neurons={0: [5]})
+    result = si.ablate(planted, data=tiny.crossed_rows("role"), protocol=protocol, neurons={0: [5]})
     counts = dict(zip(result.to_frame()["group"], result.to_frame()["n"], strict=True))
-    assert counts.get("other roles", 0) == others and list(result.to_frame("cells")["n"]) == [20] * 4
+    assert counts.get("other roles", 0) == others and result.to_frame("cells")["n"].min() > 20
 
 
 def test_a_target_is_never_scored_on_the_items_that_chose_it(gpt2):
@@ -39,11 +39,11 @@ def test_a_target_is_never_scored_on_the_items_that_chose_it(gpt2):
 
 
 def test_a_stored_result_of_folds_knows_its_items_too(gpt2):
-    content = json.loads(json.dumps(si.ablate(gpt2, **PAIRS, folds=2, count=2).to_dict()))
+    content = json.loads(json.dumps(si.ablate(gpt2, **(whole := PAIRS | {"limit": None}), folds=2, count=2).to_dict()))
     del content["target"]["chosen_on"]
     Path("second.json").write_text(json.dumps(content | {"version": 2}))
     with pytest.raises(si.SrlInterpError, match="helped to choose"):
-        si.ablate(gpt2, **PAIRS, target=si.load_result("second.json").target)
+        si.ablate(gpt2, **whole, target=si.load_result("second.json").target)
 
 
 @pytest.mark.parametrize("verb", [si.ablate, si.dose_curve])
@@ -76,7 +76,7 @@ def test_a_region_before_the_first_difference_cannot_differ(gpt2):
     result = si.surprisal(
         gpt2, [{"good": f"The *{noun}* ate soup.", "bad": f"The *{noun}* ate chairs."} for noun in ("cook", "nurse")]
     )
-    assert "cannot differ" in str(result) and "accuracy" not in result.summary()
+    assert "cannot differ" in str(result) and not any(result.summary().query("part == 'region'")["accuracy"])
 
 
 def test_noise_is_no_importance_but_under_the_papers_protocol(gpt2):

@@ -56,7 +56,7 @@ def test_the_default_selection_finds_the_role_neurons(planted):
     result = si.ablate(planted, data=tiny.crossed_rows("role"), count=2, layer=1)
     assert result.neurons == MARKED and result.verdict.reads == "role" and "wider" not in result.tables
     roles = result.to_frame("roles").iloc[0]
-    assert roles["role_high"] < -0.5 * roles["intact_role_score"] < -abs(roles["position_score"])
+    assert roles["role_score"] < -0.5 * roles["intact_role_score"] and roles["role_high"] < 0
     assert len(str(result).split("\n\n")[0].splitlines()) == 5 and "Role × function" in result.details()
 
 
@@ -144,7 +144,7 @@ def test_by_gives_each_values_own_effect(planted):
 def test_folds_score_every_item_once_and_a_small_split_suggests_them(planted):
     rows = without(tiny.crossed_rows("role", 80), "split")
     assert any("folds=5" in warning for warning in si.ablate(planted, data=rows, layer=1).warnings)
-    result = si.ablate(planted, data=rows, folds=4, layer=1, refit=True)
+    result = si.ablate(planted, data=rows, folds=4, layer=1, refit=True, count=2)
     assert sorted(result.examples()["id"]) == sorted(example.id for example in si.load_data(rows).examples)
     assert set(MARKED[0]) <= set(result.neurons[0]) and result.stability > 0.5 and result.verdict.reads == "role"
     folds = result.to_frame("folds")

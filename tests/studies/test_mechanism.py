@@ -194,6 +194,7 @@ def test_exchanging_every_head_moves_everything_and_patterns_are_the_plain_model
     np.testing.assert_allclose(arrays[1], expected[1 : 1 + len(rows)], atol=1e-5)
 
 
+@pytest.mark.full_fit
 def test_heads_are_exchanged_through_a_readout(gpt2):
     options = {"limit": 30, "layer": 2, "controls": 2}
     result, stream = si.patch(gpt2, target="heads", **options), si.patch(gpt2, limit=30, layer=2)

@@ -7,30 +7,38 @@ from functools import cache
 import pytest
 
 import srl_interp as si
+from tests import planted_answers as planted
 from tests import tiny
 
 NOUNS = ["doctor", "nurse", "teacher", "pilot", "lawyer", "farmer", "artist"]
 DATA = {
     "questions": {"data": "minimal-pairs", "protocol": {"name": "standard", "others": 10, "controls": 2}, "limit": 12},
     "pairs": {"data": "role-reversals", "protocol": {"name": "crossed", "others": 0, "controls": 2}, "limit": 10},
-    "events": {"data": "who-did-what", "protocol": {"name": "crossed", "others": 0, "controls": 2}, "limit": 10},
+    "prompts": {
+        "data": [
+            row | {"function": "subject" if row["voice"] == "active" else "object"}
+            for row in planted.path_prompts()[:16]
+        ],
+        "protocol": {"name": "crossed", "others": 0, "controls": 2},
+        "limit": 10,
+    },
 }
 VALUES = {
     "role": "Theme",
     "roles": ["Theme"],
     "method": "zero",
-    "select": "contrast",
+    "select": ("contrast", "attribution"),
     "neurons": {0: [7]},
     "heads": {0: [2]},
-    "erase_at": 1,
-    "count": 5,
+    "erase_at": (1, 2),
+    "count": (1, 5, 12),
     "counts": [3],
     "fractions": [0.4],
-    "layer": 1,
+    "layer": (1, 3),
     "chat": True,
     "strengths": [3.0],
     "positions": "answer",
-    "controls": 3,
+    "controls": (0, 4),
     "split": "test",
     "score_on": "number-agreement",
     "by": "voice",
@@ -38,11 +46,12 @@ VALUES = {
     "refit": True,
     "lm_loss": True,
     "training": {"epochs": 1},
-    "limit": 170,
+    "limit": (25, 2),
     "seed": 7,
     "unit": "head",
     "rank": 2,
 }
+"""What each option is set to. Of several, one may happen to be what the study would have chosen."""
 ALWAYS = {"model", "data", "protocol", "target", "cache", "tokenizer", "retrain", "train_embeddings"}
 """What the cases themselves vary, what changes no figure by design, and what tests/train covers."""
 VERBS = (si.ablate, si.dose_curve, si.ablation_matrix, si.circuit, si.patch)
@@ -88,9 +97,9 @@ def test_an_option_changes_the_study_or_is_refused(verb, data):
     for option in inspect.signature(verb).parameters.keys() - ALWAYS:
         every = verb is si.ablate and option in ("method", "select", "neurons", "heads", "erase_at", "count")
         for kind in kinds if every else [random.Random(f"{verb.__name__} {data} {option}").choice(kinds)]:
-            value = "attribution" if (option, data, kind) == ("select", "questions", "features") else VALUES[option]
-            changed = outcome(verb, data, kind, **{option: value})
-            assert changed is None or changed != default(verb, data, kind), (option, kind)
+            values = VALUES[option] if isinstance(VALUES[option], tuple) else [VALUES[option]]
+            changed = (outcome(verb, data, kind, **{option: value}) for value in values)
+            assert any(found is None or found != default(verb, data, kind) for found in changed), (option, kind)
 
 
 @pytest.mark.parametrize(

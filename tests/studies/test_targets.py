@@ -169,6 +169,7 @@ def test_dose_curves_and_matrices_take_every_kind(gpt2, pairs, kind):
     assert matrix.neurons["Agent"] == si.ablate(gpt2, **options).places
 
 
+@pytest.mark.full_fit
 def test_the_learned_subspace_swaps_a_planted_role(planted):
     rows = []
     for n, row in enumerate(tiny.crossed_rows("role")[::2]):

@@ -19,3 +19,14 @@ def cell_rows(outcome: Outcome, crossing: Crossing) -> list[dict[str, Any]]:
         {"role": role, "function": function, **outcome.judged_row(mask), **outcome.baseline_row(mask), "corpus": corpus}
         for (role, function), mask in masks.items()
     ]
+
+
+def follows_function(outcome: Outcome, crossing: Crossing) -> bool:
+    """Whether both roles are harmed in one function, clearly more than in the other, where neither clearly is."""
+    homes = [outcome.task.cell_of(item, crossing) for item in outcome.items]
+    masks = [np.array([home == cell for home in homes]) for cell in crossing.cells]
+    if not all(mask.any() for mask in masks):
+        return False
+    harmed, judged = [outcome.finding(mask).answer == "harms" for mask in masks], outcome.task.judged.name
+    leads = {outcome.judge([(1.0, judged, masks[n]), (-1.0, judged, masks[n + 1])]).answer for n in (0, 2)}
+    return (harmed, leads) in (([True, False] * 2, {"harms"}), ([False, True] * 2, {"helps"}))

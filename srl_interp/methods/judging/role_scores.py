@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from srl_interp.data.questions.crossing import Crossing
 from srl_interp.methods.tasks.base import Among, Sides, Task, Values
 from srl_interp.results.measures import MARGIN
 from srl_interp.results.wording import bracket, signed
 from srl_interp.stats.bootstrap import Bootstrap, t_interval
 from srl_interp.stats.verdicts import Finding, Reading, judge_reading
 
+from .cells import follows_function
 from .outcome import Outcome
 
 SIGNS = {"role": 1, "position": -1}
@@ -99,15 +101,16 @@ def margin_rows(outcome: Outcome, role: str, sides: Sides) -> Iterator[dict[str,
             }
 
 
-def read_role(outcome: Outcome, role: str, sides: Sides) -> tuple[Reading, str]:
+def read_role(outcome: Outcome, crossing: Crossing, sides: Sides) -> tuple[Reading, str]:
     """What the harm follows, and the evidence for that in words."""
-    bootstrap, contrasts = outcome.bootstrap, list(_contrasts(role, sides).values())
+    bootstrap, role = outcome.bootstrap, crossing.role
+    contrasts = list(_contrasts(role, sides).values())
     score, *interval = half_sum(bootstrap, outcome.baseline[MARGIN.name].mean(0), sides.subject, sides.elsewhere)
     if not interval[0] > 0:
         figure = f"its role score is {signed(score, 2)} nats {bracket(interval, 2)}"
         return "inconclusive", f"the intact model does not tell the two roles apart: {figure}"
     if not sides.unrelated[1].any():
-        return "inconclusive", "with others=0 no unrelated contrast was scored, so general damage cannot be ruled out"
+        return "inconclusive", "no unrelated contrast was scored, so general damage cannot be ruled out"
     subject, elsewhere, unrelated = (outcome.judge([(1.0, *contrast)]) for contrast in contrasts)
     if subject.reason or elsewhere.reason:
         return "inconclusive", subject.reason or elsewhere.reason or ""
@@ -125,7 +128,9 @@ def read_role(outcome: Outcome, role: str, sides: Sides) -> tuple[Reading, str]:
         lead = outcome.judge(
             [*((SMALLER / 2 / score, *side) for side in contrasts[:2]), (-1 / levels[2], *contrasts[2])]
         )
-    reading = judge_reading(subject, elsewhere, unrelated, lead, spared(0, 1) or spared(1, 0))
+    reading = judge_reading(
+        subject, elsewhere, unrelated, lead, spared(0, 1) or spared(1, 0) or follows_function(outcome, crossing)
+    )
     changes = [
         f"{(found.estimate or 0) / level:+.0%}" if level > 0 else f"{signed(found.estimate, 2)} nats"
         for found, level in zip((subject, elsewhere, unrelated), levels, strict=True)

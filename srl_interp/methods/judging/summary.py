@@ -100,7 +100,7 @@ def summarise(
     if crossed and design.crossing:
         further["cells"] = cell_rows(crossed, design.crossing)
         if not isinstance(sides, str):
-            reading, evidence = read_role(crossed, design.role, sides)
+            reading, evidence = read_role(crossed, design.crossing, sides)
             further |= {
                 "roles": list(role_rows(crossed, sides)),
                 "margins": list(margin_rows(crossed, design.role, sides)),

@@ -330,7 +330,9 @@ class QuestionTask(Task[Encoded]):
         subject, elsewhere = (np.array([home == cell for home in homes]) for cell in crossing.cells[:2])
         if min(subject.sum(), elsewhere.sum()) < MIN_ITEMS:
             return f"too few sentences have questions on both the {crossing.role} and the {crossing.rival} of one verb"
-        return Sides(subject, elsewhere, (UNRELATED, np.array(list(map(bool, homes)))), "finding either phrase at all")
+        # The rival's questions took no part in the selection, and do not need whatever marks this role alone.
+        rivals = np.array([home in crossing.cells[2:] for home in homes])
+        return Sides(subject, elsewhere, (UNRELATED, rivals), "finding either phrase at all")
 
     def corpus_name(self, item: Encoded) -> str:
         return self._home(item).target.name
