@@ -73,7 +73,7 @@ class SentenceStates:
         norms = torch.stack([torch.linalg.vector_norm(part.sub_(mean).float(), dim=0) for part in parts])
         # A coordinate that is constant, up to rounding, must not be blown up to unit variance.
         scale = torch.linalg.vector_norm(norms, dim=0) / len(self.values) ** 0.5
-        scale = scale.clamp(min=1e-4 * scale.median() + 1e-12)
+        scale = scale.clamp(min=1e-4 * mean.abs().maximum(scale.median()) + 1e-12)
         for part in parts:
             part /= scale
         return mean, scale

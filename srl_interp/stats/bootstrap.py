@@ -66,6 +66,20 @@ class Bootstrap:
             float(np.mean(values[rows])), self.means(values, among), len(set(self.units[rows])), comparisons
         )
 
+    def half_sum(
+        self,
+        values: Float[np.ndarray, " row"],
+        one: Bool[np.ndarray, " row"],
+        other: Bool[np.ndarray, " row"],
+        sign: int = 1,
+        comparisons: int = 1,
+    ) -> tuple[float, float, float]:
+        """Half the sum or the difference of the means of two sets of rows, and its interval's two ends."""
+        estimate = float(values[one].mean() + sign * values[other].mean()) / 2
+        draws = (self.means(values, one) + sign * self.means(values, other)) / 2
+        units = min(len(set(self.units[among])) for among in (one, other))
+        return estimate, *t_interval(estimate, draws, units, comparisons)
+
     def interval_with_seeds(
         self, values: Float[np.ndarray, "seed row"], among: Bool[np.ndarray, " row"] | None = None, comparisons: int = 1
     ) -> Interval:

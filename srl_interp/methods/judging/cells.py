@@ -22,11 +22,14 @@ def cell_rows(outcome: Outcome, crossing: Crossing) -> list[dict[str, Any]]:
 
 
 def follows_function(outcome: Outcome, crossing: Crossing) -> bool:
-    """Whether both roles are harmed in one function, clearly more than in the other, where neither clearly is."""
+    """Whether both roles are harmed beyond the controls in one function alone, and clearly lose more there."""
     homes = [outcome.task.cell_of(item, crossing) for item in outcome.items]
     masks = [np.array([home == cell for home in homes]) for cell in crossing.cells]
     if not all(mask.any() for mask in masks):
         return False
-    harmed, judged = [outcome.finding(mask).answer == "harms" for mask in masks], outcome.task.judged.name
-    leads = {outcome.judge([(1.0, judged, masks[n]), (-1.0, judged, masks[n + 1])]).answer for n in (0, 2)}
-    return (harmed, leads) in (([True, False] * 2, {"harms"}), ([False, True] * 2, {"helps"}))
+    harmed = [outcome.finding(mask).answer == "harms" for mask in masks]
+    changes = outcome.changes(outcome.task.judged.name)[0].mean(0)
+    leads = [outcome.bootstrap.half_sum(changes, masks[n], masks[n + 1], -1) for n in (0, 2)]
+    if harmed == [True, False] * 2:
+        return all(high < 0 for _, _, high in leads)
+    return harmed == [False, True] * 2 and all(low > 0 for _, low, _ in leads)

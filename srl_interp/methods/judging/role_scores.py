@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from srl_interp.data.questions.crossing import Crossing
-from srl_interp.methods.tasks.base import Among, Sides, Task, Values
+from srl_interp.methods.tasks.base import Among, Sides, Task
 from srl_interp.results.measures import MARGIN
 from srl_interp.results.wording import bracket, signed
-from srl_interp.stats.bootstrap import Bootstrap, t_interval
 from srl_interp.stats.verdicts import Finding, Reading, judge_reading
 
 from .cells import follows_function
@@ -29,16 +28,6 @@ With enough items, any two shares differ clearly, even 99% and 100%.
 LOPSIDED = 0.25
 """A function that loses clearly less than this part of the other's share counts as unharmed."""
 MOST_CONSTRUCTIONS = 30
-
-
-def half_sum(
-    bootstrap: Bootstrap, values: Values, one: Among, other: Among, sign: int = 1, comparisons: int = 1
-) -> tuple[float, float, float]:
-    """Half the sum or the difference of the means of two sets of items, and its interval's two ends."""
-    estimate = float(values[one].mean() + sign * values[other].mean()) / 2
-    draws = (bootstrap.means(values, one) + sign * bootstrap.means(values, other)) / 2
-    units = min(len(set(bootstrap.units[among])) for among in (one, other))
-    return estimate, *t_interval(estimate, draws, units, comparisons)
 
 
 def by_construction(task: Task, items: Sequence[Any], sides: Sides) -> Iterator[tuple[str, Among, Among]]:
@@ -105,7 +94,7 @@ def read_role(outcome: Outcome, crossing: Crossing, sides: Sides) -> tuple[Readi
     """What the harm follows, and the evidence for that in words."""
     bootstrap, role = outcome.bootstrap, crossing.role
     contrasts = list(_contrasts(role, sides).values())
-    score, *interval = half_sum(bootstrap, outcome.baseline[MARGIN.name].mean(0), sides.subject, sides.elsewhere)
+    score, *interval = bootstrap.half_sum(outcome.baseline[MARGIN.name].mean(0), sides.subject, sides.elsewhere)
     if not interval[0] > 0:
         figure = f"its role score is {signed(score, 2)} nats {bracket(interval, 2)}"
         return "inconclusive", f"the intact model does not tell the two roles apart: {figure}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from srl_interp.methods.judging.role_scores import SIGNS, by_construction, half_sum
+from srl_interp.methods.judging.role_scores import SIGNS, by_construction
 from srl_interp.methods.tasks.base import Sides, Values
 from srl_interp.methods.tasks.choices import Choice
 from srl_interp.methods.tasks.prompts import PromptTask
@@ -44,7 +44,7 @@ def _score_rows(
             scores["order"] = margins, both & (orders == "first"), both & (orders == "second"), -1
         row: dict[str, Any] = {"construction": name, "n": int(both.sum())}
         for score, (values, one, other, sign) in (scores | {"twin_role": (twin, subject, elsewhere, 1)}).items():
-            found = half_sum(bootstrap, values, one, other, sign, len(groups) - 1 if number else 1)
+            found = bootstrap.half_sum(values, one, other, sign, len(groups) - 1 if number else 1)
             row |= dict(zip((f"{score}_score", f"{score}_low", f"{score}_high"), found, strict=True))
         yield row
 
