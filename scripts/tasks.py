@@ -8,6 +8,16 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+QUICK = [
+    *(f"tests/{folder}" for folder in ("hooks", "methods", "readouts", "stats")),
+    *(f"tests/data/test_{name}.py" for name in ("prompts", "stimuli", "user_files", "written_text")),
+    *(f"tests/engine/test_{name}.py" for name in ("cache", "passes")),
+    *(
+        f"tests/studies/test_{name}.py"
+        for name in ("answers", "claims", "evidence", "mechanism", "predictions", "seams")
+    ),
+]
+"""Tests of each layer of the package that start no process and train nothing."""
 
 
 def run(*command: object) -> None:
@@ -55,6 +65,7 @@ def lowest() -> Path:
 TASKS = {
     "install": environment,
     "demo": lambda: run(environment() / "python", "examples/quickstart.py"),
+    "quick": lambda: pytest(environment(), "-m", "not real and not full_fit", *QUICK),
     "test": lambda: pytest(environment()),
     "test-tl3": lambda: pytest(environment(".venv-tl3", "test", "3.9.0"), "-m", "core"),
     "test-lowest": lambda: pytest(lowest(), "-m", "core"),

@@ -44,7 +44,7 @@ def test_a_tutorial_runs(name, shown, tmp_path, monkeypatch, capsys):
 def test_the_tutorial_on_events_ends_in_a_figure_and_a_steered_continuation(capsys):
     page = (ROOT / "docs" / "tutorials" / "own-events.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-    plain, steered = (line.partition("sentenced")[2] for line in capsys.readouterr().out.splitlines()[-2:])
+    plain, steered = (line.partition("arrested")[2] for line in capsys.readouterr().out.splitlines()[-2:])
     assert "mechanism" in names["heads"].figures() and Path("out/mechanism.html").exists()
     assert "Anna" in plain and "Tom" in steered
 

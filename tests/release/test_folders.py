@@ -44,4 +44,4 @@ def test_a_half_done_sweep_runs_only_its_other_cell_and_runs_it_alike():
     before = done.read_bytes()
     assert list(si.sweep("sweep.toml").to_frame()["status"]) == ["done", "done"] and done.read_bytes() == before
     first, second = (si.load_result(path).settings for path in Path("runs/sweep/cells").glob("*/result.json"))
-    assert first["protocol"] == second["protocol"]
+    assert si.Protocol.named(first["protocol"]) == si.Protocol.named(second["protocol"])

@@ -17,7 +17,7 @@ DATA = {
     "prompts": {
         "data": [
             row | {"function": "subject" if row["voice"] == "active" else "object"}
-            for row in planted.path_prompts()[:16]
+            for row in planted.path_prompts()[:24]
         ],
         "protocol": {"name": "crossed", "others": 0, "controls": 2},
         "limit": 10,
@@ -46,7 +46,7 @@ VALUES = {
     "refit": True,
     "lm_loss": True,
     "training": {"epochs": 1},
-    "limit": (25, 2),
+    "limit": (40, 2),
     "seed": 7,
     "unit": "head",
     "rank": 2,

@@ -147,6 +147,10 @@ class PromptTask(ChoiceTask):
             functions == SUBJECT, functions == ELSEWHERE, (MARGIN.name, ~role_mask(items, self.role)), self.others_name
         )
 
+    def scored(self, role: str) -> list[Choice]:
+        """A limit cuts no item, so that what is scored stays counterbalanced."""
+        return whole_units(self.pool, self.limit, "scored", self.seed)
+
     def selection_samples(self, role: str, size: int) -> list[Sequence[Choice]]:
         """Whole items, since a prompt's liking for a name or a place is cancelled only by its item's other prompts."""
         return [whole_units(self.training(role), size, "attribution", self.seed)]
@@ -239,9 +243,6 @@ class EventTask(PromptTask):
             if item.extra["construction"] == next(iter(CONSTRUCTIONS))
         ]
         return whole_units(sorted(first, key=lambda item: item.sentence), self.limit, "train", self.seed)
-
-    def scored(self, role: str) -> list[Choice]:
-        return whole_units(self.pool, self.limit, "scored", self.seed)
 
     def cell_of(self, item: Choice, crossing: Crossing) -> Cell | None:
         """The role that the cue asks for, and its function."""
