@@ -44,9 +44,13 @@ def test_a_tutorial_runs(name, shown, tmp_path, monkeypatch, capsys):
 def test_the_tutorial_on_events_ends_in_a_figure_and_a_steered_continuation(capsys):
     page = (ROOT / "docs" / "tutorials" / "own-events.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-    plain, steered = (line.partition("arrested")[2] for line in capsys.readouterr().out.splitlines()[-2:])
+    printed = [line.split(" ", 1)[1].split("| Tom leads by") for line in capsys.readouterr().out.splitlines()[-4:]]
+    texts, (arrested_down, arrested_up, treated_down, treated_up) = (
+        [a for a, _ in printed],
+        [float(b) for _, b in printed],
+    )
     assert "mechanism" in names["heads"].figures() and Path("out/mechanism.html").exists()
-    assert "Anna" in plain and "Tom" in steered
+    assert arrested_down < treated_down and arrested_up > treated_up and texts[2] != texts[3], printed
 
 
 def test_the_walk_through_one_call_names_files_that_exist_each_once():

@@ -124,6 +124,7 @@ class Mechanism(Result):
             f"There is no verdict: {self.finding.reason}." if self.finding.reason else against,
             f"In an untrained model the same study {twin}, of its {signed(self.twin_full_shift, 2)}.",
             *self._head_lines(),
+            *self._search_lines(),
             "Intervals are 95%, over held-out items.",
         ]
 
