@@ -109,6 +109,12 @@ class Mechanism(Result):
                 f"most from the {row['from']} ({source}), and writes most at the {row['at']} ({at})."
             )
 
+    def _search_lines(self) -> Iterator[str]:
+        if "searches" in self.tables:
+            best = self.to_frame("searches").groupby("search")["share"].max()
+            if best["learned, arbitrary labels"] >= best["learned"]:
+                yield "The learned subspace's share is no evidence: the same search moves two arbitrary tokens further."
+
     def measured(self) -> dict[str, Any]:
         return figures_of(self.to_frame().iloc[0], "share", "control_share", interval="share")
 

@@ -80,20 +80,18 @@ class Sweep(Result):
                         title = f"{verb}: {measure.replace('_', ' ')} by {by}"
                         yield title, draw_trend(part, measure, by, "line", title, self.source)
 
+    def _decoded_and_used(self, rows: pd.DataFrame) -> Iterator[tuple[str, go.Figure]]:
+        """For the models that have both a role score and a readout."""
+        if not {"role_score", "readout_twin"} <= set(rows):
+            return
+        final, used = rows[rows["step"].isna()], ["role_score", "role_score_low", "role_score_high"]
+        read = final.dropna(subset="readout_twin").drop(columns=used)
+        both = read.merge(final.dropna(subset="role_score")[["model", *used]], on="model")
+        both["decoded"] = both["readout_score"] - both[["readout_twin", "readout_floor"]].max(axis=1)
+        if len(both):
+            title = "What can be decoded, and what is used"
+            yield "decoded and used", draw_decoded_against_used(both, title, self.source)
+
     def figures(self) -> dict[str, go.Figure]:
-        rows, figures = self._models(), {}
-        if {"role_score", "readout_twin"} <= set(rows):
-            final, used = rows[rows["step"].isna()], ["model", "role_score", "role_score_low", "role_score_high"]
-            read = final.dropna(subset="readout_twin").drop(columns=used[1:])
-            both = read.merge(final.dropna(subset="role_score")[used], on="model")
-            both["decoded"] = both["readout_score"] - both[["readout_twin", "readout_floor"]].max(axis=1)
-            figures |= (
-                {
-                    "decoded and used": draw_decoded_against_used(
-                        both, "What can be decoded, and what is used", self.source
-                    )
-                }
-                if len(both)
-                else {}
-            )
-        return figures | dict(self._trends(rows)) | {"status": draw_status(self.to_frame(), self.title, self.source)}
+        rows, status = self._models(), draw_status(self.to_frame(), self.title, self.source)
+        return dict([*self._decoded_and_used(rows), *self._trends(rows), ("status", status)])

@@ -137,23 +137,21 @@ def _read_path(source: str | os.PathLike[str], layout: Layout, contrast: Sequenc
                 raise DataError(f"{document.name} is one of several suites. Each has its own predictions: pass one.")
             records, formulas = suites.unfold(document, records[0])
         for row in _read_table(records, document.name, layout, contrast, formulas):
-            if (
-                isinstance(row, Stimulus | prompts.Prompt) and row.item and len(documents) > 1
-            ):  # each file numbers its own items
+            # Each file numbers its own items.
+            if isinstance(row, Stimulus | prompts.Prompt) and row.item and len(documents) > 1:
                 row = replace(row, item=f"{document.path.stem} {row.item}")
             yield row
 
 
 def _gather(name: str, read: Sequence[Any], kind: type) -> Stimuli:
     """Prompts or events, without repeats."""
-    rows, noun = [row for row in read if type(row) is kind], f"{kind.__name__.lower()}s"
+    rows: list[Any] = [row for row in read if type(row) is kind]
+    noun = f"{kind.__name__.lower()}s"
     firsts = {row.content: row for row in sorted(rows, key=lambda row: (row.item or "", str(row.extra)), reverse=True)}
     skips = [row for row in read if isinstance(row, Skip)]
     skips += [Skip("it repeats another row", *row.origin) for row in rows if firsts[row.content] is not row]
-    rows, notes = (
-        [row for row in rows if firsts[row.content] is row],
-        [row.text for row in read if isinstance(row, Note)],
-    )
+    rows = [row for row in rows if firsts[row.content] is row]
+    notes = [row.text for row in read if isinstance(row, Note)]
     notes += [f"{name}: {len(skips)} {noun} were skipped: {describe_skips(skips)}."] * bool(skips)
     notes += oddity_notes([(text, row.origin[1]) for row in rows for text in row.content], name)
     for note in notes:

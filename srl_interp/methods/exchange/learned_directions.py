@@ -86,7 +86,8 @@ def run_searches(
         "learned, untrained model": (twin, real),
         "learned, arbitrary labels": (task, arbitrary),
     }
-    rows, learned, centre = [], {}, task.profiles.of("input", "train", [layer])[layer].mean
+    learned: dict[int, np.ndarray] = {}
+    rows, centre = [], task.profiles.of("input", "train", [layer])[layer].mean
     for rank in ranks:
         for name, (learner, (train, scored)) in searches.items():
             eraser = eraser_along(learn_basis(learner, train, layer, rank), centre)
