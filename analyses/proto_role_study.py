@@ -13,6 +13,7 @@ PROPERTIES = "instigation,volition,change_of_state"
 # float32 is twice as fast as the authors' float64, and each result records how well its parts add up.
 RATINGS = {"data": "spr2", "dtype": "float32"}
 SHORT_DEV = {"split": "dev", "max_words": 13, "limit": None, "property": PROPERTIES, **RATINGS}
+LIMIT = 300
 
 RUNS = {}
 for model in ("roberta-base", "gpt2"):
@@ -29,5 +30,18 @@ for model in ("roberta-base", "gpt2"):
     # Only the words up to its spans reach GPT-2's frozen head, so it takes longer sentences to rank 200 items.
     longer = {"max_words": 15} if model == "gpt2" else {}
     RUNS[f"{model}.faithfulness.bundled"] = partial(si.faithfulness, model, **(SHORT_DEV | longer))
+
+# The paper's own models are read by their bundled heads.
+SENTENCE = "The police dog tirelessly followed the ruthless criminal using his scent."
+FIGURE_1 = [
+    {"sentence": SENTENCE, "predicate": "followed", "argument": argument, "property": "instigation"}
+    for argument in ("The police dog", "the ruthless criminal")
+]
+for model in ("gpt2-medium", "roberta-large"):
+    RUNS[f"{model}.figure-1"] = partial(si.explain, model, FIGURE_1)
+    RUNS[f"{model}.contributions.anchored"] = partial(si.contributions, model, rule="anchored", limit=LIMIT, **RATINGS)
+    RUNS[f"{model}.contributions.shapley"] = partial(
+        si.contributions, model, rule="shapley", same_animacy=True, draws=1, limit=LIMIT, **RATINGS
+    )
 
 make(RUNS)

@@ -20,7 +20,7 @@ SHORT_FITS = {
     "srl_interp.readouts.predicate.STEPS": (10, 10),
     "srl_interp.readouts.predicate.EVALUATIONS": 2,
     "srl_interp.methods.exchange.subspace_search.STEPS": 3,
-    "srl_interp.methods.exchange.learned_directions.STEPS": 3,
+    "srl_interp.targets.learned_directions.STEPS": 3,
     "srl_interp.methods.judging.recovery.REFITS": 2,
 }
 """Most tests ask nothing of how good a fit is. Those that do are marked `full_fit`."""

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from srl_interp.methods.exchange.flow import flow_rows, head_rows, word_rows
-from srl_interp.methods.exchange.learned_directions import run_searches
 from srl_interp.methods.judging.outcome import Outcome
 from srl_interp.methods.sites.unit_sets import list_neurons
 from srl_interp.methods.tasks.base import Task, Twinned
@@ -21,6 +20,7 @@ from srl_interp.studies.setup import Study
 from srl_interp.support.errors import NoNeuronsError, OptionError
 from srl_interp.support.progress import one_bar, step
 from srl_interp.targets.base import Target
+from srl_interp.targets.learned_directions import run_searches
 from srl_interp.targets.subspaces import SubspaceTarget
 
 from .steps import edits_of, with_origin

@@ -59,10 +59,10 @@ def contributions(
     """Measure, over a corpus, whether evidence for a property comes from the argument or from the verb.
 
     Args:
-        model: gpt2 or roberta-base, which have bundled heads, or a run of `train_proto_roles`.
+        model: gpt2, gpt2-medium, roberta-base or roberta-large, with a bundled head; or a `train_proto_roles` run.
         rule: The rules of the decomposition. See `decompose`. Or shapley: exact values from running the model with
-            groups of words replaced by those of other items. By default anchored for a fine-tuned classifier, and
-            stable for a frozen one. With the bundled heads, anchored is the more faithful.
+            groups of words replaced by those of other items. By default anchored, and stable for a frozen head of
+            your own.
         modifiers: Put the whole argument in focus. By default, as with the authors, its modifiers are left out.
         same_animacy: Under shapley, replace an argument only by one that is as animate, by the raters' sentience.
         draws: Under shapley, the replacements that each item's values are averaged over. Each costs 16 passes.

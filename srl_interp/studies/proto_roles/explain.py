@@ -199,7 +199,7 @@ def explain(
     Beside each contribution stands what really removing the word does, and the result warns when the two disagree.
 
     Args:
-        model: gpt2 or roberta-base, which have bundled heads, or a run of `train_proto_roles`.
+        model: gpt2, gpt2-medium, roberta-base or roberta-large, with a bundled head; or a `train_proto_roles` run.
         sentence: The sentence; or a table or file with the columns sentence, predicate and argument, and perhaps
             others and property.
         predicate: The verb, as a substring or a character span. In a passive, include its auxiliary and "by".

@@ -118,7 +118,7 @@ def faithfulness(
     A word is removed by zeroing its token embeddings, so that positions and spans stay where they are.
 
     Args:
-        model: gpt2 or roberta-base, which have bundled heads, or a run of `train_proto_roles`.
+        model: gpt2, gpt2-medium, roberta-base or roberta-large, with a bundled head; or a `train_proto_roles` run.
         property: One of the ten proto-role properties, or several split by commas.
         rules: The rules to compare.
         head: A frozen-backbone run of `train_proto_roles`, in place of the bundled head.

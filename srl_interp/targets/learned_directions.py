@@ -15,15 +15,15 @@ from srl_interp.data.sampling import shuffled_groups
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.passes import read_layers
 from srl_interp.hooks.directions import erase_subspace
+from srl_interp.methods.exchange.subspace_search import BATCH, LEARNING_RATE, STEPS, orthonormal, random_basis
 from srl_interp.methods.tasks.base import Twinned
 from srl_interp.methods.tasks.exchange import ExchangeTask
 from srl_interp.results.measures import MARGIN
 from srl_interp.stats.shares import Shares
 from srl_interp.support.hashing import generator
-from srl_interp.targets.directions import eraser_along, sides_of, twin_differences
-from srl_interp.targets.subspaces import SubspaceTarget
 
-from .subspace_search import BATCH, LEARNING_RATE, STEPS, orthonormal, random_basis
+from .directions import eraser_along, sides_of, twin_differences
+from .subspaces import SubspaceTarget
 
 LEARN_ON = 200
 
