@@ -11,22 +11,20 @@ import srl_interp as si
 
 # The paper does not score the other roles, and leaving them out saves a third of the time.
 PAPER, STANDARD = si.Protocol.named("paper", others=0), si.Protocol(controls=5)
-WHOLE = {"paper": PAPER, "standard": STANDARD}
-SHORT = {"paper": PAPER, "standard": si.Protocol(others=100, controls=5)}
-MODELS = {"pythia-70m": (WHOLE, None), "gpt2": (WHOLE, None), "pythia-160m": (SHORT, 600), "pythia-410m": (SHORT, 300)}
-MODELS["gpt2-medium"] = ({"paper": PAPER}, 300)
+LIMITS = {"pythia-70m": None, "gpt2": None, "pythia-160m": 600, "pythia-410m": 300, "gpt2-medium": 300}
 EMBEDDINGS = {
     "protocol": si.Protocol.named(PAPER, seeds=2, controls=2),
     "training": {"epochs": 2, "out": "runs/pythia-70m"},
 }
 
 RUNS = {}
-for model, (protocols, limit) in MODELS.items():
-    for name, protocol in protocols.items():
+for model, limit in LIMITS.items():
+    for name, protocol in {"paper": PAPER, "standard": STANDARD}.items():
         twin = (model, name) == ("pythia-70m", "standard")
         RUNS[f"{model}.{name}.layers"] = partial(si.probe_layers, protocol=protocol, twin=twin, limit=limit or 1000)
-        for role in ("Agent", "Time"):
-            RUNS[f"{model}.{name}.{role.lower()}"] = partial(si.ablate, role=role, protocol=protocol, limit=limit)
+    for role in ("Agent", "Time"):
+        RUNS[f"{model}.paper.{role.lower()}"] = partial(si.ablate, role=role, protocol=PAPER, limit=limit)
+del RUNS["gpt2-medium.standard.layers"]
 RUNS |= {
     "pythia-70m.embeddings.agent": partial(si.ablate, role="Agent", train_embeddings=True, **EMBEDDINGS),
     "pythia-70m.embeddings.time": partial(si.ablate, role="Time", train_embeddings=True, **EMBEDDINGS),
@@ -37,8 +35,8 @@ RUNS |= {
     "gpt2.standard.circuit": partial(si.circuit, protocol=si.Protocol(others=0), limit=500),
     "pythia-70m.paper.neurons": partial(si.find_neurons, protocol=PAPER, points=300),
     "pythia-70m.standard.neurons": partial(si.find_neurons, protocol=STANDARD, limit=2000, points=300),
+    "pythia-70m.standard.agent": partial(si.ablate, protocol=STANDARD),
     "pythia-70m.on-pairs.agent": partial(si.ablate, protocol=STANDARD, score_on="minimal-pairs"),
-    "roberta-base.standard.agent": partial(si.ablate, protocol=STANDARD, limit=600),
 }
 load = lru_cache(1)(si.load_model)
 

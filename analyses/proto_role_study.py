@@ -13,7 +13,7 @@ PROPERTIES = "instigation,volition,change_of_state"
 # float32 is twice as fast as the authors' float64, and each result records how well its parts add up.
 RATINGS = {"data": "spr2", "dtype": "float32"}
 SHORT_DEV = {"split": "dev", "max_words": 13, "limit": None, "property": PROPERTIES, **RATINGS}
-LIMIT = 300
+LIMIT = 240
 
 RUNS = {}
 for model in ("roberta-base", "gpt2"):

@@ -31,7 +31,6 @@ STEPS = {
     "paper.layers": lambda: si.probe_layers(MODEL, data="qasrl", protocol="paper", limit=500),
     "neurons": lambda: si.find_neurons(MODEL, data="qasrl", protocol=STANDARD, points=300),
     "paper.neurons": lambda: si.find_neurons(MODEL, data="qasrl", protocol="paper", points=300),
-    "matrix": lambda: si.ablation_matrix(MODEL, data="qasrl", protocol=STANDARD),
     "checkpoints": lambda: si.probe_layers(MODEL, data="qasrl", protocol=STANDARD, checkpoints=True, limit=1000),
 }
 

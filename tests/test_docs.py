@@ -50,7 +50,8 @@ def test_the_tutorial_on_events_ends_in_a_figure_and_a_steered_continuation(caps
         [float(b) for _, b in printed],
     )
     assert "mechanism" in names["heads"].figures() and Path("out/mechanism.html").exists()
-    assert arrested_down < treated_down and arrested_up > treated_up and texts[2] != texts[3], printed
+    assert arrested_down < treated_down and arrested_up > treated_up
+    assert "treated Tom" in texts[2] and "treated Anna" in texts[3]
 
 
 def test_the_walk_through_one_call_names_files_that_exist_each_once():

@@ -18,7 +18,7 @@ PAPER_CELLS = {
     "table_04_other_roles": ("Δ other roles", "role == 'Agent'", -0.3),
     "table_08_critical_layers": ("layer", "role == 'Time' and protocol == 'paper'", 1),
     "table_09_neurons": ("effect_size", "role == 'Time'", 2.8),
-    "table_10_gpt2": ("Δ", "role == 'Agent' and protocol == 'standard'", -1.7),
+    "table_10_gpt2": ("Δ", "role == 'Time' and protocol == 'paper'", -1.4),
     "table_11_pythia": ("Δ", "role == 'Agent' and protocol == 'paper'", 1.3),
     "table_12_components": ("for 80%", "protocol == 'paper'", 4.8),
     "table_13_best_probes": ("F1", "protocol == 'standard'", 51.7),

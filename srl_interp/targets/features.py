@@ -228,11 +228,11 @@ class FeatureTarget(UnitTarget):
         size = np.sqrt((profile.variance + profile.mean**2) / profile.rate.clip(1e-12)) * self._norms(task)
         return {self.source.block: np.stack([profile.rate, size])}
 
-    def push(self, task: Task, block: int) -> float:
+    def pushes(self, task: Task, block: int, sets: Sequence[Self]) -> list[float]:
         """Features seldom fire together, so their squared changes add up."""
         profile = self._profile(task)
         squares = (profile.variance + profile.mean**2 * (task.protocol.method == "zero")) * self._norms(task) ** 2
-        return float(np.sqrt(squares[list(self.chosen[block])].sum()))
+        return [float(np.sqrt(squares[list(features.chosen[block])].sum())) for features in sets]
 
     def _margins(self, task: Task, role: str) -> Margins:
         return margins_of(task, role, [self._profile(task, task.protocol.select_on)], [self._norms(task)])

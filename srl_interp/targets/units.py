@@ -84,33 +84,33 @@ class UnitTarget(Target):
     def edit(self, task: Task, positions: str) -> Intervention:
         return replace(self.removing(task, positions), strengths=self.strengths)
 
-    def push(self, task: Task, block: int) -> float:
-        """The typical norm of what the removal adds to a token's stream in a block.
+    def pushes(self, task: Task, block: int, sets: Sequence[Self]) -> list[float]:
+        """For each set of such units, the typical norm of what its removal adds to a token's stream in a block.
 
         A few hundred tokens give the units' correlations. Their spreads come from all, since a unit may seldom fire.
         """
-        edit = self.removing(task, task.protocol.positions)
-        profile, columns = task.profiles.of(edit.site, "train", [block])[block], list(edit.columns(block) or ())
-        bank = profile.bank[:, columns].astype(float) - profile.bank[:, columns].mean(0)
-        bank /= bank.std(0).clip(1e-12)
-        correlations, spreads = bank.T @ bank / len(bank), np.sqrt(profile.variance[columns])
-        np.fill_diagonal(correlations, 1)
-        offset = profile.mean[columns] * (edit.method == "zero")
-        moments = correlations * np.outer(spreads, spreads) + np.outer(offset, offset)
-        weights = task.model.backend.writing_weights(edit.site, block).detach()[columns].float().cpu().numpy()
-        return float(np.sqrt(max(0.0, (moments * (weights @ weights.T)).sum())))
+        edits = [units.removing(task, task.protocol.positions) for units in sets]
+        profile, found = task.profiles.of(edits[0].site, "train", [block])[block], []
+        written = task.model.backend.writing_weights(edits[0].site, block).detach().float().cpu().numpy()
+        for edit in edits:
+            columns = list(edit.columns(block) or ())
+            bank = profile.bank[:, columns].astype(float) - profile.bank[:, columns].mean(0)
+            bank /= bank.std(0).clip(1e-12)
+            correlations, spreads = bank.T @ bank / len(bank), np.sqrt(profile.variance[columns])
+            np.fill_diagonal(correlations, 1)
+            offset = profile.mean[columns] * (edit.method == "zero")
+            moments = correlations * np.outer(spreads, spreads) + np.outer(offset, offset)
+            found.append(float(np.sqrt(max(0.0, (moments * (written[columns] @ written[columns].T)).sum()))))
+        return found
 
     def rescaled(self, task: Task, controls: Sequence[Self]) -> list[Self]:
         """The controls, each made to change the stream by as much as this target does, block by block."""
         if task.protocol.match != "change" or not controls:
             return list(controls)
-        wanted = {block: self.push(task, block) for block in self.chosen}
-        pushes = ({block: control.push(task, block) for block in wanted} for control in controls)
+        pushes = {block: self.pushes(task, block, [self, *controls]) for block in self.chosen}
         return [
-            replace(
-                control, strengths={block: wanted[block] / push if push else 1.0 for block, push in by_block.items()}
-            )
-            for control, by_block in zip(controls, pushes, strict=True)
+            replace(control, strengths={block: push[0] / push[n] if push[n] else 1.0 for block, push in pushes.items()})
+            for n, control in enumerate(controls, 1)
         ]
 
     def in_order(self) -> list[tuple[int, int]]:

@@ -41,7 +41,7 @@ def test_a_control_changes_the_stream_by_as_much_as_the_largest_units_do(kind, m
 @pytest.mark.parametrize("positions", ["after-first", "answer"])
 def test_a_sentences_questions_share_a_pass_and_score_as_they_do_alone(family, positions, monkeypatch):
     task, rows = fitted(tiny.load(family)), []
-    items, edits = task.samples.scorable[:12], [None, task.intervention({0: range(40)}, positions=positions)]
+    items, edits = task.samples.scorable[:12], [None, task.intervention({0: list(range(40))}, positions=positions)]
     alone = np.concatenate([[scores["log_prob"][0] for scores in task.score([item], edits)] for item in items], 1)
     monkeypatch.setattr("srl_interp.engine.passes.fused_parts", lambda model: None)
     with task.model.hooked.hooks(fwd_hooks=[("hook_embed", lambda value, hook: rows.append(len(value)))]):

@@ -79,6 +79,7 @@ def test_each_gpu_gets_a_worker(monkeypatch):
     assert worker_environments(None) == [{"CUDA_VISIBLE_DEVICES": "4"}, {"CUDA_VISIBLE_DEVICES": "6"}]
 
 
+@pytest.mark.full_fit
 @pytest.mark.skipif(os.name == "nt", reason="needs process groups")
 def test_a_killed_sweep_finishes_with_the_same_results_and_a_failure_stops_nothing(folder):
     file = write(f"""
