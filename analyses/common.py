@@ -9,13 +9,15 @@ import srl_interp as si
 
 RESULTS = Path(__file__).parent / "results"
 OUT = Path("out/analyses")
+SHOWN_WITH_WORDS = ("gpt2.events.heads", "figure-1")
+"""None of these has a corpus's text."""
 
 
 def stored(name: str, compute: Callable[[], si.Result]) -> si.Result:
-    """Delete `results/NAME.json` to compute it afresh. Stored results hold no corpus text."""
+    """Delete `results/NAME.json` to compute it afresh. A result keeps its sentences only if a figure shows them."""
     path = RESULTS / f"{name}.json"
     if not path.exists():
-        compute().save(path, examples=False)
+        compute().save(path, examples=name.endswith(SHOWN_WITH_WORDS))
     return si.load_result(path)
 
 

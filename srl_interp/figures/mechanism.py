@@ -20,7 +20,9 @@ def _placed(heads: pd.DataFrame, parts: Sequence[str]) -> pd.DataFrame:
     group = heads.groupby(["block", "at"])["head"]
     offsets = (group.cumcount() - (group.transform("size") - 1) / 2) * 0.45
     sizes = heads["shift"].abs() / max(heads["shift"].abs().max(), 1e-12)
-    return heads.assign(x=heads["at"].map(parts.index) + offsets, weight=sizes)
+    # Lines run up and to the right, which leaves these two corners free.
+    corners = (offsets < 0).map({True: "top left", False: "bottom right"})
+    return heads.assign(x=heads["at"].map(parts.index) + offsets, weight=sizes, corner=corners)
 
 
 def _story_traces(heads: pd.DataFrame, parts: Sequence[str], floor: float) -> Iterator[go.Scatter]:
@@ -51,7 +53,7 @@ def _story_traces(heads: pd.DataFrame, parts: Sequence[str], floor: float) -> It
         y=[row["block"] for row in rows],
         mode="markers+text",
         text=[f"{row['block']}.{row['head']}{share}" for row, share in zip(rows, shares, strict=True)],
-        textposition="top center",
+        textposition=[row["corner"] for row in rows],
         textfont={"size": 11},
         marker={"size": [9 + 17 * row["weight"] for row in rows], "color": colours, "opacity": 1},
         hovertext=[label(f"from the {row['from']} to the {row['at']}, in its {row['travels_in']}") for row in rows],

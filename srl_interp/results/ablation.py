@@ -180,9 +180,7 @@ class Ablation(Result):
             if name in self.tables:
                 rows = self.to_frame(name)
                 title = f"Role × function, on {rows['corpus'][0]}" if name == "cells" else f"By {self.settings['by']}"
-                beyond = [
-                    f"{signed(r.beyond, 3)} {bracket((r.beyond_low, r.beyond_high), 3)}" for r in rows.itertuples()
-                ]
+                beyond = [with_interval(r.beyond, r.beyond_low, r.beyond_high, 3) for r in rows.itertuples()]
                 scores = {shown.label: rows["baseline"], "ablated": rows["ablated"]}
                 scores |= {
                     column: rows[column] for column in ("twin", "floor") if column in rows and rows[column].any()
