@@ -22,8 +22,9 @@ for model, limit in LIMITS.items():
     for name, protocol in {"paper": PAPER, "standard": STANDARD}.items():
         twin = (model, name) == ("pythia-70m", "standard")
         RUNS[f"{model}.{name}.layers"] = partial(si.probe_layers, protocol=protocol, twin=twin, limit=limit or 1000)
+    fewer = {"controls": 3} if model in ("pythia-160m", "pythia-410m") else {}
     for role in ("Agent", "Time"):
-        RUNS[f"{model}.paper.{role.lower()}"] = partial(si.ablate, role=role, protocol=PAPER, limit=limit)
+        RUNS[f"{model}.paper.{role.lower()}"] = partial(si.ablate, role=role, protocol=PAPER, limit=limit, **fewer)
 del RUNS["gpt2-medium.standard.layers"]
 RUNS |= {
     "pythia-70m.embeddings.agent": partial(si.ablate, role="Agent", train_embeddings=True, **EMBEDDINGS),
@@ -35,7 +36,6 @@ RUNS |= {
     "gpt2.standard.circuit": partial(si.circuit, protocol=si.Protocol(others=0), limit=500),
     "pythia-70m.paper.neurons": partial(si.find_neurons, protocol=PAPER, points=300),
     "pythia-70m.standard.neurons": partial(si.find_neurons, protocol=STANDARD, limit=2000, points=300),
-    "pythia-70m.standard.agent": partial(si.ablate, protocol=STANDARD),
     "pythia-70m.on-pairs.agent": partial(si.ablate, protocol=STANDARD, score_on="minimal-pairs"),
 }
 load = lru_cache(1)(si.load_model)

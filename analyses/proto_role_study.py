@@ -31,13 +31,14 @@ for model in ("roberta-base", "gpt2"):
     longer = {"max_words": 15} if model == "gpt2" else {}
     RUNS[f"{model}.faithfulness.bundled"] = partial(si.faithfulness, model, **(SHORT_DEV | longer))
 
-# The paper's own models are read by their bundled heads.
+# The paper's own models are fine-tuned for Table 1, and otherwise read by their bundled heads.
 SENTENCE = "The police dog tirelessly followed the ruthless criminal using his scent."
 FIGURE_1 = [
     {"sentence": SENTENCE, "predicate": "followed", "argument": argument, "property": "instigation"}
     for argument in ("The police dog", "the ruthless criminal")
 ]
 for model in ("gpt2-medium", "roberta-large"):
+    RUNS[f"{model}.proto-roles"] = partial(si.run_recipe, f"training/proto-roles-{model}-cpu.toml")
     RUNS[f"{model}.figure-1"] = partial(si.explain, model, FIGURE_1)
     RUNS[f"{model}.contributions.anchored"] = partial(si.contributions, model, rule="anchored", limit=LIMIT, **RATINGS)
     RUNS[f"{model}.contributions.shapley"] = partial(
