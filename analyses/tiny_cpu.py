@@ -25,7 +25,6 @@ STEPS = {
     "retrain.agent": lambda: si.ablate(MODEL, "Agent", data="qasrl", **RETRAIN),
     "cka": temporal_cka,
     "random-paper": lambda: si.run_recipe("training/random-tiny.toml"),
-    "circuit": lambda: si.circuit(MODEL, data="qasrl", protocol=STANDARD),
     "paper.circuit": lambda: si.circuit(MODEL, data="qasrl", protocol="paper"),
     "layers": lambda: si.probe_layers(MODEL, data="qasrl", protocol=STANDARD, after=f"{REGIMES}/frozen/seed-42"),
     "paper.layers": lambda: si.probe_layers(MODEL, data="qasrl", protocol="paper", limit=500),
