@@ -17,7 +17,8 @@ _SCORES = {
 def draw_scores(rows: pd.DataFrame, unit: str, title: str, source: str) -> go.Figure:
     """The role score and the position score in each construction, beside an untrained model's role score."""
     figure, names = go.Figure(), [label(name, 10) for name in rows["construction"]]
-    for score, (name, colour) in _SCORES.items():
+    for score in (score for score in _SCORES if f"{score}_score" in rows):
+        name, colour = _SCORES[score]
         bars = error_bars(rows, f"{score}_score", f"{score}_low", f"{score}_high", color="#333")
         figure.add_bar(
             x=names, y=rows[f"{score}_score"], error_y=bars, name=name, marker_color=colour, yhoverformat=".2f"

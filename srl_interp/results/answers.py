@@ -74,10 +74,11 @@ class Answers(Result):
         if "roles" in self.tables:
             row = self.summary().iloc[0]
             order = f" Its score for the Agent coming first is {row['order score']}." if "order score" in row else ""
+            twin = [f"An untrained model's role score is {row['twin role score']}."] if "twin role score" in row else []
             lines[:0] = [
                 f"{_TRACKS[self.tracks]}: its role score is {row['role score']} {self.unit}, and its position score "
                 f"{row['position score']}.{order}",
-                f"An untrained model's role score is {row['twin role score']}.",
+                *twin,
             ]
         return [*lines, "Intervals are 95%, over items or events. Those of later rows are corrected for their number."]
 

@@ -41,6 +41,7 @@ class Mechanism(Result):
         share: The part of that which the exchange moves. It is None if the model fails the task.
         control_share: The same for matched random units, and `finding` the change in the margin beyond theirs.
         twin_shift: What the same search moves in an untrained model, in nats, and `twin_full_shift` its whole.
+            A `brief` study has neither.
         target: What was exchanged, for `patch`, `ablate`, `dose_curve` and the hooks.
         learned: The learned subspace of the highest rank, if there was a search.
 
@@ -62,7 +63,7 @@ class Mechanism(Result):
     control_share: float | None
     finding: Finding
     twin_shift: float | None
-    twin_full_shift: float
+    twin_full_shift: float | None
     target: Removal
     learned: Removal | None = None
 
@@ -96,6 +97,11 @@ class Mechanism(Result):
             )
         return tables
 
+    def _twin_lines(self) -> Iterator[str]:
+        if self.twin_full_shift is not None:
+            found = "finds nothing" if self.twin_shift is None else f"moves {signed(self.twin_shift, 2)} nats"
+            yield f"In an untrained model the same study {found}, of its {signed(self.twin_full_shift, 2)}."
+
     def _head_lines(self) -> Iterator[str]:
         heads = [row for row in self._heads().to_dict("records") if pd.notna(row["low"]) and row["low"] > 0]
         if heads and (known := self.to_frame().query("held_out == 'items'")["construction"][1:]).size:
@@ -124,11 +130,10 @@ class Mechanism(Result):
             return [whole, obstacle]
         layers = f" at layer {', '.join(map(str, self.target.places))}" * (self.target.kind == "subspace")
         against = f"{_CARRIES[self.finding.answer].format(noun=self.noun)}: {percent(self.control_share)}."
-        twin = "finds nothing" if self.twin_shift is None else f"moves {signed(self.twin_shift, 2)} nats"
         return [
             f"{whole} Exchanging {self.amount}{layers} moves {percent(self.share, *self.interval)} of that.",
             f"There is no verdict: {self.finding.reason}." if self.finding.reason else against,
-            f"In an untrained model the same study {twin}, of its {signed(self.twin_full_shift, 2)}.",
+            *self._twin_lines(),
             *self._head_lines(),
             *self._search_lines(),
             "Intervals are 95%, over held-out items.",

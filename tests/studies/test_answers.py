@@ -117,6 +117,15 @@ def test_a_planted_rule_gets_its_scores_and_only_the_role_has_a_role_score(rule,
     assert lead > 1 and result.tracks == tracks and abs(roles["twin_role_score"][0]) < 0.01
 
 
+def test_the_untrained_model_can_be_left_out():
+    whole, alone = (si.surprisal(planted.following("role"), planted.EVENTS, twin=twin) for twin in (True, False))
+    assert alone.to_frame("roles").equals(whole.to_frame("roles").filter(regex="^(?!twin)"))
+    assert "untrained" not in str(alone) and len(alone.plot().data) == len(whole.plot().data) - 1
+    for stimuli in ("role-reversals", [{"prompt": "The doctor saw the", "answer": "nurse", "foil": "saw"}]):
+        with pytest.raises(si.SrlInterpError, match="twin= does not apply"):
+            si.surprisal(tiny.load("gpt2"), stimuli, twin=False)
+
+
 def test_events_are_resampled_whole_whatever_their_order_or_the_limit(gpt2):
     events = [
         {"verb": e.verb, "participle": e.participle, "agent_cue": e.agent_cue, "theme_cue": e.theme_cue}

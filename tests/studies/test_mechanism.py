@@ -46,6 +46,15 @@ def test_the_planted_heads_and_their_words_are_recovered():
     assert "had just" in active[2] and "by" in passive[2]
 
 
+def test_a_brief_study_gives_the_same_share_and_nothing_else():
+    whole, brief = on_path("heads", count=2), on_path("heads", count=2, brief=True)
+    assert (brief.target, brief.finding.answer) == (whole.target, whole.finding.answer)
+    assert (brief.share, *brief.interval) == pytest.approx((whole.share, *whole.interval), abs=1e-5)
+    assert set(brief.tables) == {"main", "examples"} and "untrained" not in str(brief)
+    assert si.rerun(brief, model=path_model(), data=planted.path_prompts()) == brief
+    assert on_path("subspace", brief=True).learned is None
+
+
 def test_the_stream_shows_the_planted_steps():
     moved = on_path("stream").to_frame().query("recovered > 50")
     assert list(zip(moved["layer"], moved["region"], strict=True)) == [(0, "between"), (1, "second name")]

@@ -50,6 +50,7 @@ VALUES = {
     "seed": 7,
     "unit": "head",
     "rank": 2,
+    "brief": True,
 }
 """What each option is set to. Of several, one may happen to be what the study would have chosen."""
 ALWAYS = {"model", "data", "protocol", "target", "cache", "tokenizer", "retrain", "train_embeddings"}

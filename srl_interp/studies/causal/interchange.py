@@ -93,7 +93,7 @@ def _head_tables(task: ExchangeTask, role: str, heads: Sequence[tuple[int, int]]
 
 
 @one_bar()
-def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int]) -> Mechanism:
+def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int], brief: bool) -> Mechanism:
     """The steps of an interchange. `ranks` are those of the subspaces that are learned beside a direction."""
     step(f"Selecting {wanted.noun}", 0.15)
     study, role = exchanging(plain, wanted), plain.role
@@ -103,7 +103,9 @@ def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int]) -> Mecha
     if (saved := with_origin(target.saved(plain.selector), plain, wanted)) is None:
         raise OptionError(f"These {target.noun} have no saved form, which patch needs. Define the target's `saved`.")
     ranking, curve = target.in_order(), {}
-    for count in sorted({count for count in target.counts_shown if count <= len(ranking) and not wanted.places()}):
+    for count in sorted(
+        {count for count in target.counts_shown if count <= len(ranking) and not (wanted.places() or brief)}
+    ):
         curve[count] = [part := target.holding(ranking[:count]), *part.controls(selector)[:CURVE_CONTROLS]]
     step(f"Exchanging {wanted.noun}", 0.5)
     sets = [[target, *(controls := target.controls(selector))], *curve.values()]
@@ -123,21 +125,22 @@ def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int]) -> Mecha
         "examples": [item.row({"margin": a, "exchanged_margin": b, "twin_margin": c}) for item, a, b, c in by_item],
     }
     step("Reading an untrained model", 0.2)
-    twin_shift, twin_whole = _in_untrained(study, twin := task.untrained(), wanted.afresh())
+    twin = None if brief else task.untrained()
+    twin_shift, twin_whole = _in_untrained(study, twin, wanted.afresh()) if twin else (None, None)
     step("Tracing", 0.15)
     learned = None
     if not shares.bootstrap.interval(shares.whole)[0] > 0:
         finding = replace(finding, answer="inconclusive", reason="there is nothing to trace")
-    elif saved.kind == "heads":
+    elif saved.kind == "heads" and not brief:
         tables |= _head_tables(task, role, ranking[: len(list_neurons(saved.places))], shares)
-    elif saved.directions and not wanted.places() and plain.selector is plain.task:
+    elif twin and saved.directions and not wanted.places() and plain.selector is plain.task:
         known = np.isin(list(map(id, items)), list(map(id, task.familiar(role))))
         shares_there = Shares(shares.whole[known], task.bootstrap(task.familiar(role)))
         means = {"search": "difference of means", "rank": 1, **shares_there.of(shifts[0, known])}
         searches, erasers = run_searches(task, twin, role, dict(saved.directions), ranks, shares_there)
         tables["searches"] = [means, *searches]
         learned = replace(saved, erasers=erasers, places=SubspaceTarget(erasers=erasers).places(), directions={})
-    settings = wanted.settings() | {"role": role} | ({"rank": ranks} if "searches" in tables else {})
+    settings = wanted.settings() | {"role": role, "brief": brief} | ({"rank": ranks} if "searches" in tables else {})
     settings |= {"target_given": True} if wanted.places() else {}
     return Mechanism(
         role=role,

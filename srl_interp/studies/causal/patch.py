@@ -118,6 +118,7 @@ def patch(
     neurons: NeuronSet = None,
     heads: HeadSet = None,
     rank: Ranks = None,
+    brief: bool = False,
     data: DataSource = "minimal-pairs",
     protocol: Preset = "crossed",
     layer: Layer | None = None,
@@ -144,6 +145,7 @@ def patch(
         neurons: Your own neurons in place of a selection: block → indices.
         heads: Your own attention heads in place of a selection: block → head numbers.
         rank: The sizes of the subspaces that are learned: by default 1 on prompts, and 1 and 8 through a readout.
+        brief: Give only the share beside its controls: no untrained model, curve, tracing of words or learned search.
         data: Prompts, events, pairs or a corpus, by name, as a file or in memory. It supplies the training and the
             scored split.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
@@ -169,11 +171,13 @@ def patch(
         return _patch_stream(open_study(options, protocol_of(options), ["target"]))
     learns = isinstance(target, str) and target == "subspace"
     options = options.having(target="neurons") if target == "stream" else options
-    study, wanted = open_removal(options, protocol_of(options), ["rank"] * learns)
+    study, wanted = open_removal(options, protocol_of(options), ["brief", *["rank"] * (learns and not brief)])
     if rank is not None and study.selector is not study.task:
         raise OptionError("rank= learns a subspace on the stimuli that it is scored on. Pass those as data=.")
     if not learns or study.selector.has_twins:
-        return exchange_target(study, wanted, check_ranks(rank, (1,), study.task.model))
-    if not isinstance(study.task, QuestionTask) or controls is not None:
-        raise OptionError("A subspace is found on prompts or events, or without controls= learned on a corpus's pairs.")
+        return exchange_target(study, wanted, check_ranks(rank, (1,), study.task.model), brief)
+    if not isinstance(study.task, QuestionTask) or controls is not None or brief:
+        raise OptionError(
+            "A subspace is found on prompts or events, or learned on a corpus's pairs without controls= and brief=."
+        )
     return swap_roles(study, study.task, check_ranks(rank, (1, 8), study.task.model))

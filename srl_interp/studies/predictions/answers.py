@@ -13,7 +13,7 @@ from srl_interp.results.answers import Answers
 from srl_interp.results.measures import MARGIN
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.setup import versions
-from srl_interp.support.errors import caveats
+from srl_interp.support.errors import OptionError, caveats
 
 ROUNDING = 1e-4
 """A score within this of zero is not taken for more, however narrow its interval."""
@@ -34,7 +34,7 @@ def _group_rows(task: PromptTask, items: Sequence[Choice], margins: Values) -> I
 
 
 def _score_rows(
-    task: PromptTask, items: Sequence[Choice], sides: Sides, margins: Values, twin: Values
+    task: PromptTask, items: Sequence[Choice], sides: Sides, margins: Values, twin: Values | None
 ) -> Iterator[dict[str, Any]]:
     bootstrap, groups = task.bootstrap(items), list(by_construction(task, items, sides))
     orders = np.array([str(item.column("order")) for item in items])
@@ -42,8 +42,10 @@ def _score_rows(
         scores = {score: (margins, subject, elsewhere, sign) for score, sign in SIGNS.items()}
         if {"first", "second"} <= set(orders[both := subject | elsewhere]):
             scores["order"] = margins, both & (orders == "first"), both & (orders == "second"), -1
+        if twin is not None:
+            scores["twin_role"] = twin, subject, elsewhere, 1
         row: dict[str, Any] = {"construction": name, "n": int(both.sum())}
-        for score, (values, one, other, sign) in (scores | {"twin_role": (twin, subject, elsewhere, 1)}).items():
+        for score, (values, one, other, sign) in scores.items():
             found = bootstrap.half_sum(values, one, other, sign, len(groups) - 1 if number else 1)
             row |= dict(zip((f"{score}_score", f"{score}_low", f"{score}_high"), found, strict=True))
         yield row
@@ -58,23 +60,29 @@ def _tracks(row: dict[str, Any]) -> str | None:
     return (("neither", "position"), ("roles", "both"))[bool(row["role_low"] > ROUNDING)][biased]
 
 
-def score_answers(task: PromptTask, scale: float, **settings: Any) -> Answers:
+def score_answers(task: PromptTask, scale: float, *, twin: bool, **settings: Any) -> Answers:
     """Each prompt's margin, in nats over `scale`, and where role is crossed with function, the two scores."""
     design = task.plan(task.role)
-    items, tracks = design.items, None
-    margins = task.score(items, [None])[0][MARGIN.name][0] / scale
+    if not twin and not design.crossing:
+        raise OptionError(f"twin= does not apply, since {design.obstacle}. Leave it out.")
+
+    def margins_in(one: PromptTask, label: str) -> Values:
+        found: Values = one.score(design.items, [None], label)[0][MARGIN.name][0] / scale
+        return found
+
+    items, tracks, margins = design.items, None, margins_in(task, "Scoring")
     rows = [item.row({"margin": margin}) for item, margin in zip(items, margins, strict=True)]
     tables = {"main": tabulate(_group_rows(task, items, margins)), "examples": tabulate(rows)}
     if design.crossing:
-        twin = task.untrained().score(items, [None], "Scoring an untrained model")[0][MARGIN.name][0] / scale
-        scores = list(_score_rows(task, items, task.sides(items, design.crossing), margins, twin))
+        untrained = margins_in(task.untrained(), "Scoring an untrained model") if twin else None
+        scores = list(_score_rows(task, items, task.sides(items, design.crossing), margins, untrained))
         tables["roles"], tracks = tabulate(scores), _tracks(scores[0])
-    about = {"model": task.runner.identity, **task.describe(), "sentences": None, **settings, "versions": versions()}
+    about = {"model": task.runner.identity, **task.describe(), "sentences": None, "versions": versions()}
     return Answers(
         unit=settings["unit"],
         masked=not task.model.causal,
         tracks=tracks,
         tables=tables,
-        settings=about,
+        settings=about | settings | {"twin": twin},
         warnings=caveats(task.warnings()),
     )

@@ -82,6 +82,7 @@ def surprisal(
     correct_spaces: bool = False,
     bos: bool = True,
     chat: bool = False,
+    twin: bool = True,
     split: Split | None = None,
     limit: int | None = None,
     columns: Mapping[str, str | None] | None = None,
@@ -101,6 +102,7 @@ def surprisal(
         correct_spaces: Count the probability that a word ends, in place of that of the space before it.
         bos: Start a decoder's input with its BOS token. Without it the first word has no value.
         chat: Give each text to the model as a user's turn, in its tokenizer's own template.
+        twin: For events, also score an untrained model of the same architecture.
         split: For prompts or events with a column split, the one to score. By default it is dev if there is one.
         limit: For prompts or events, sample about this many prompts.
         columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
@@ -124,9 +126,10 @@ def surprisal(
     runner, scale = Runner(load_model(model).in_chat() if chat else load_model(model), Cache(None)), _NATS[unit]
     if isinstance(loaded, Prompts):
         task = open_task(runner, Protocol.named("crossed", others=0), loaded, "Agent", asked, selects=False)
+        asked.use("twin")
         asked.refuse_unused("prompts")
         assert isinstance(task, PromptTask)
-        return score_answers(task, scale, unit=unit, chat=chat)
+        return score_answers(task, scale, twin=twin, unit=unit, chat=chat)
     asked.use("correct_spaces", *["bos"] * (not chat))
     asked.refuse_unused("sentences" + " in a chat template" * chat)
     if not bos and not runner.model.causal:
