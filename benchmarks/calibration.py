@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from srl_interp.data.sampling import sample
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
 from srl_interp.methods.judging.role_scores import read_role
+from srl_interp.methods.sites.unit_sets import list_neurons
 from srl_interp.methods.tasks.base import role_mask
 from srl_interp.methods.tasks.opening import open_questions
 from srl_interp.studies.causal.steps import score
@@ -30,7 +32,7 @@ from srl_interp.targets.neurons import NeuronTarget
 from srl_interp.targets.subspaces import SubspaceTarget
 
 RESULTS = Path(__file__).with_name("results") / "calibration.json"
-SETS, DRAWS, QUESTIONS, UNTRAINED, SEED = 40, 10, 150, 40, 42
+SETS, DRAWS, HEAD_SETS, QUESTIONS, UNTRAINED, SEED = 40, 10, 120, 150, 40, 42
 CONTROLS = si.Protocol.named("crossed").controls
 
 
@@ -59,15 +61,20 @@ def by_shared_sets(study, items, wanted):
             yield replace(whole, ablated=scores, controls=[whole.controls[other] for other in others], pool=None)
 
 
-def by_own_controls(study, items, wanted):
-    """Heads are few, so a set's controls overlap. Each random set of three is a target, against its own controls."""
+def by_own_controls(study, items, wanted, unselected):
+    """Heads are few, so each random set of three is a target, against its own controls.
+
+    Over half of such sets hold one of the Agent's own heads, and `unselected` leaves those out.
+    """
     random, task = np.random.default_rng(SEED), study.task
-    blocks = [block for block, heads in wanted.select(task, "Agent").places().items() for _ in heads]
+    selected = list_neurons(wanted.select(task, "Agent").places())
     task.protocol = replace(task.protocol, controls=CONTROLS)
-    for _ in range(SETS):
-        heads = {block: iter(random.permutation(task.model.n_heads).tolist()) for block in blocks}
-        target = wanted.holding([(block, next(heads[block])) for block in blocks])
-        yield score(study, items, target, target.controls(task), "A random target")
+    for _ in range(HEAD_SETS):
+        heads = {block: iter(random.permutation(task.model.n_heads).tolist()) for block, _ in selected}
+        drawn = [(block, next(heads[block])) for block, _ in selected]
+        if not (unselected and set(drawn) & set(selected)):
+            target = wanted.holding(drawn)
+            yield score(study, items, target, target.controls(task), "A random target")
 
 
 def tally(verdicts):
@@ -83,15 +90,17 @@ def random_targets(kind):
         states = si.activations(model, "qasrl", layers=2, pooling="tokens", question=False, limit=400).arrays[2]
         wanted = FeatureTarget(source=si.Features(RandomDictionary(states), site="input", block=2))
     else:
-        wanted = {"neurons": NeuronTarget, "heads": HeadTarget, "subspace": SubspaceTarget}[kind]()
+        wanted = {"neurons": NeuronTarget, "heads": HeadTarget, "subspace": SubspaceTarget}[
+            kind.removeprefix("unselected-")
+        ]()
     task.choose_layer(wanted.lowest_layer)
     task.fit(wanted.sites)
     design = task.plan("Agent")
     main = sample(task.scored("Agent"), QUESTIONS, "calibration")
     crossed = sample([item for item in design.crossed if task.cell_of(item, design.crossing)], QUESTIONS, "calibration")
-    trials = (by_own_controls if kind == "heads" else by_shared_sets)(Study(task, task), main + crossed, wanted)
+    trials = partial(by_own_controls, unselected=kind != "heads") if kind.endswith("heads") else by_shared_sets
     sides = task.sides(crossed, design.crossing)
-    for outcome in trials:
+    for outcome in trials(Study(task, task), main + crossed, wanted):
         yield (
             outcome.of(main).finding(role_mask(main, "Agent")).answer,
             read_role(outcome.of(crossed), design.crossing, sides)[0],
@@ -116,7 +125,7 @@ def largest_neurons():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ("neurons", "heads", "subspace", "features", "largest"):
+    for part in sys.argv[1:] or ("neurons", "heads", "unselected-heads", "subspace", "features", "largest"):
         figures = tally(largest_neurons() if part == "largest" else random_targets(part))
         print(part, json.dumps(figures), flush=True)
         RESULTS.write_text(json.dumps(json.loads(RESULTS.read_text()) | {part: figures}, indent=1) + "\n")
