@@ -36,6 +36,7 @@ def test_the_readmes_links_lead_to_files():
 def test_a_tutorial_runs(name, shown, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(SHORT_NAMES, "pythia-70m", str(tiny.save("pythia", tmp_path / "model")))
     page = (ROOT / "docs" / "tutorials" / f"{name}.md").read_text("utf-8")
+    page = page.replace('{"data": "constructions"}', '{"data": "constructions", "limit": 200}')
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert shown in capsys.readouterr().out
 

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -17,11 +18,12 @@ from .verbs import build_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for _name in list_verbs():
-    app.command(_name.replace("_", "-"))(build_command(_name))
-app.command("report")(batches.report)
+_COMMANDS: dict[str, Callable[..., None]] = {name: build_command(name) for name in list_verbs()}
+_COMMANDS["report"] = batches.report
 for _command in (batches.run, batches.rerun, batches.sweep, storage.data, storage.cache):
-    app.command()(_command)
+    _COMMANDS[_command.__name__] = _command
+for _name, _command in _COMMANDS.items():  # without `short_help`, the list of commands cuts each summary short
+    app.command(_name.replace("_", "-"), short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 
 
 def _show_version(asked: bool) -> None:

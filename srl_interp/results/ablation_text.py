@@ -31,10 +31,10 @@ def _cost(result: "Ablation") -> str:
     if result.control_delta is None:
         return f"{line}. No random {noun} were removed to compare with."
     kind = "that push as hard" if result.settings["protocol"]["match"] == "change" else "that match them"
-    line += f", and to {result.baseline + result.control_delta:.1f} without random {noun} {kind}."
+    line += f", and to {result.baseline + result.control_delta:.1f} if random {noun} {kind} are removed instead."
     if matter.estimate is not None:
         change = f"{signed(matter.estimate, 2)} {judged.unit} {bracket(matter.interval, 2)}"
-        line += f" Beyond those, the {judged.label} changes by {change}."
+        line += f" Compared with those, the {judged.label} changes by {change}."
     return line
 
 
@@ -60,7 +60,8 @@ def _strength(result: "Ablation") -> str:
     if not baselines:
         return f"{line}."
     best = max(baselines, key=baselines.__getitem__)
-    return f"{line}. Its strongest baseline scores {baselines[best]:.1f} ({best})."
+    twin = "" if result.twin in (None, baselines[best]) else f" On an untrained model it scores {result.twin:.1f}."
+    return f"{line}. Its strongest baseline scores {baselines[best]:.1f} ({best}).{twin}"
 
 
 def brief(result: "Ablation") -> list[str]:

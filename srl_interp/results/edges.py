@@ -62,7 +62,9 @@ class EdgeCircuit(Result):
 
     def findings(self) -> list[str]:
         rows = self.to_frame()
-        lines = [f"The twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."]
+        lines = [
+            f"The swapped twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
+        ]
         if obstacle := nothing_to_trace(self.full_interval):
             return [*lines, obstacle]
         first = rows[rows["faithfulness"].astype(float) >= ENOUGH].iloc[0]

@@ -74,12 +74,12 @@ class Mechanism(Result):
 
     @property
     def title(self) -> str:
-        return f"Exchanging {self.amount} with the twin's"
+        return f"Exchanging {self.amount} between a sentence and its swapped twin"
 
     def summary(self) -> pd.DataFrame:
         rows = self.to_frame()
         return _with_shares(rows, "construction", "held_out", "n").assign(
-            **{"full shift (nats)": rows["full_shift"].round(2)}
+            **{"full shift (nats)": [signed(shift, 2) for shift in rows["full_shift"]]}
         )
 
     def _heads(self) -> pd.DataFrame:
@@ -100,7 +100,8 @@ class Mechanism(Result):
     def _twin_lines(self) -> Iterator[str]:
         if self.twin_full_shift is not None:
             found = "finds nothing" if self.twin_shift is None else f"moves {signed(self.twin_shift, 2)} nats"
-            yield f"In an untrained model the same study {found}, of its {signed(self.twin_full_shift, 2)}."
+            whole = signed(self.twin_full_shift, 2)
+            yield f"In an untrained model the whole swap moves {whole} nats, and the same study {found}."
 
     def _head_lines(self) -> Iterator[str]:
         heads = [row for row in self._heads().to_dict("records") if pd.notna(row["low"]) and row["low"] > 0]
@@ -109,7 +110,7 @@ class Mechanism(Result):
         for row in heads:
             flow = self.to_frame("flow").set_index(["block", "head", "voice", "way", "part"])["share"]
             at, source = (percent(flow[row["block"], row["head"], "all", way, row[way]]) for way in ("at", "from"))
-            carrier = "its values" if row["travels_in"] == "values" else "where it attends"
+            carrier = "its values" if row["travels_in"] == "values" else "its pattern, or where it attends"
             yield (
                 f"Head {row['block']}.{row['head']} carries {percent(row['share'])}, mostly in {carrier}. It reads "
                 f"most from the {row['from']} ({source}), and writes most at the {row['at']} ({at})."
@@ -125,7 +126,9 @@ class Mechanism(Result):
         return figures_of(self.to_frame().iloc[0], "share", "control_share", interval="share")
 
     def findings(self) -> list[str]:
-        whole = f"The twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
+        whole = (
+            f"The swapped twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
+        )
         if obstacle := nothing_to_trace(self.full_interval):
             return [whole, obstacle]
         layers = f" at layer {', '.join(map(str, self.target.places))}" * (self.target.kind == "subspace")
@@ -182,7 +185,7 @@ class SteeringCurve(Result):
     def summary(self) -> pd.DataFrame:
         rows = self.to_frame()
         flipped = [percent(row.flipped, row.low, row.high) for row in rows.itertuples()]
-        losses = {"fall in margin": rows["shift"].round(2), "random fall": rows["random_shift"].round(2)}
+        losses = {"fall in margin": rows["shift"].round(3), "random fall": rows["random_shift"].round(3)}
         losses |= {"Δ LM loss (nats)": rows["lm_loss"].round(3), "random Δ LM loss": rows["random_lm_loss"].round(3)}
         return rows[["strength"]].assign(flipped=flipped, random=rows["random_flipped"].map(percent), **losses)
 

@@ -85,9 +85,10 @@ class Surprisal(Result):
             lower = row.difference >= 0
             relation = "less surprising than" if lower else "more surprising than"
             share = f" It is the less surprising in {_accuracy(row)} of {row.pairs} pairs." if _accuracy(row) else ""
+            doubt = " That cannot be told from no difference." if pd.notna(row.low) and row.low <= 0 <= row.high else ""
             yield (
                 f"{row.expected[0].upper()}{row.expected[1:]} is {relation} {row.other} over the {row.compares}, by "
-                f"{self._amount(row, 1 if lower else -1)} on average.{share}"
+                f"{self._amount(row, 1 if lower else -1)} on average.{doubt}{share}"
             )
         if self.tables.get("contrasts") and not self._compared("contrasts"):
             yield f"The {self.settings['data']['compares']} cannot differ between the conditions, or has no value."

@@ -13,7 +13,7 @@ QUESTIONS = {
     "comparison": "Do two ablations differ on the same questions?",
     "patching": "Where does the answer for {role} travel?",
     "interchange": "Does exchanging a few directions swap who is read as {role}?",
-    "mechanism": "Does exchanging this part with the twin's swap who did what?",
+    "mechanism": "Does exchanging this part swap who did what?",
     "edge-circuit": "Along which paths does who did what reach the answer?",
     "steering-curve": "How hard does the direction have to push to change the model's answer?",
     "answers": "Does the model's own answer follow who did what?",

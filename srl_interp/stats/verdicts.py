@@ -73,8 +73,10 @@ def judge(
     target, controls = effects[0], effects[1:]
     count = len(controls)
     sets = min(count, pool.sets) if pool else count
-    if count < 2 or sets < 2:
+    if count < 2:
         return Finding("inconclusive", margin, reason="it needs at least 2 matched random sets")
+    if sets < 2:
+        return Finding("inconclusive", margin, reason=f"the {count} random sets overlap too much to count as two")
     if units < 2:
         return Finding("inconclusive", margin, reason="it needs at least 2 sentences or items")
     freedom = min(count - 1, (sets - 1) * pool.size**0.5) if pool else count - 1

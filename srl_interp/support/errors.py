@@ -59,7 +59,8 @@ def caveats(messages: Iterable[str]) -> tuple[str, ...]:
 
 def skip_warnings(count: int, things: str, reason: str) -> tuple[str, ...]:
     """The warning that so many things were left out, or none if none were."""
-    return (f"{count} {things} were skipped: {reason}.",) if count else ()
+    which = f"One of the {things} was" if count == 1 else f"{count} {things} were"
+    return (f"{which} skipped: {reason}.",) if count else ()
 
 
 def suggest(value: object, known: Iterable[object]) -> str:

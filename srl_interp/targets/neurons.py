@@ -16,6 +16,7 @@ from .attribution import rank_by_attribution
 from .contexts import context_rows
 from .rivals import measure_margins
 from .selection import choose_by_pca, rank_by_pca
+from .sinks import sink_neurons
 from .units import UnitTarget
 
 DEFAULT_COUNT = 20
@@ -55,7 +56,9 @@ class NeuronTarget(UnitTarget):
         if self.selection == "contrast":
             return measure_margins(task, role, range(task.layer)).ranking()
         if self.selection == "attribution":
-            return rank_by_attribution(task, role, task.intervention(dict.fromkeys(range(task.layer))))
+            ranking = rank_by_attribution(task, role, task.intervention(dict.fromkeys(range(task.layer))))
+            sinks = sink_neurons(task) if task.protocol.match == "change" else set()
+            return [pair for pair in ranking if pair not in sinks]
         return rank_by_pca(task, role)
 
     def traits(self, task: Task) -> dict[int, np.ndarray]:

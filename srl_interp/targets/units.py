@@ -22,6 +22,9 @@ from .base import WIDER, Target
 from .matching import NEIGHBOURS, can_match, draw_partners, total_variance
 from .rivals import unclear_warning
 
+STRAINED = 20
+"""A control that is scaled by more than this brings a warning."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class UnitTarget(Target):
@@ -188,6 +191,11 @@ class UnitTarget(Target):
         notes, traits = list(self.notes), self.traits(task) if controls and task.protocol.match == "variance" else None
         if task.protocol.controls and not controls:
             notes.append(f"The {self.noun} fill over half of a block, so no matched random set exists.")
+        if (most := max((factor for c in controls for factor in c.strengths.values()), default=0)) > STRAINED:
+            notes.append(
+                f"Random {self.noun} had to be scaled up to {most:.0f} times to push as hard, which may do more harm "
+                f"than any removal. Leave out the largest {self.noun}, or compare with match='variance'."
+            )
         sizes = {block: np.atleast_2d(values)[-1] for block, values in (traits or {}).items()}
         if sizes and (size := total_variance(self.chosen, sizes)):
             ratio = sum(total_variance(control.chosen, sizes) for control in controls) / len(controls) / size

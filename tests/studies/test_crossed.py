@@ -60,6 +60,15 @@ def test_the_default_selection_finds_the_role_neurons(planted):
     assert len(str(result).split("\n\n")[0].splitlines()) == 5 and "Role × function" in result.details()
 
 
+@pytest.mark.real
+def test_the_neurons_of_an_attention_sink_are_not_selected_and_warn_if_given():
+    """Pythia-70M's neuron 2.181 is near 100 at the first token and the first full stop, and near 0 elsewhere."""
+    model, options = si.load_model("pythia-70m"), {"data": "constructions", "layer": 3, "limit": 60, "controls": 3}
+    found, given = si.ablate(model, **options), si.ablate(model, neurons={2: [181]}, **options)
+    assert 181 not in found.neurons.get(2, ()) and found.log_prob.control_delta > -1 > given.log_prob.control_delta
+    assert ["had to be scaled up" in str(result) for result in (found, given)] == [False, True]
+
+
 def test_neurons_that_everything_needs_read_as_general(planted):
     everything = {0: [neuron for pair in tiny.PLANTED.values() for neuron in pair]}
     result = si.ablate(planted, data=tiny.crossed_rows("role"), neurons=everything, layer=1)

@@ -11,7 +11,7 @@ from srl_interp.data.identity import content_order, drop_repeats, text_key
 from srl_interp.data.questions.predicates import with_implied_predicate
 from srl_interp.data.sampling import partition, sample, shuffled_groups
 from srl_interp.engine.encoding import Encoded, Reader, encode
-from srl_interp.support.errors import DataError, OptionError, check_count
+from srl_interp.support.errors import DataError, OptionError, check_count, skip_warnings
 
 from .base import ALL_SEEN, MIN_ITEMS
 
@@ -237,4 +237,4 @@ class Samples:
         }
 
     def warnings(self) -> list[str]:
-        return [*self.notes, *(f"{count} questions were skipped: {reason}." for reason, count in self.skipped.items())]
+        return [*self.notes, *(w for why, n in self.skipped.items() for w in skip_warnings(n, "questions", why))]
