@@ -42,7 +42,7 @@ class _Job:
 def one_bar() -> Iterator[None]:
     """Show the jobs inside as one bar, which `step` labels and divides."""
     with progress("Starting", total=1) as bar:
-        bar.smoothing = bar.miniters = 0  # the time left goes by the whole run, since steps differ in speed
+        bar.smoothing = 0  # the time left goes by the whole run, since steps differ in speed
         token = _STUDY.set(_Study(bar))
         try:
             yield
@@ -73,6 +73,7 @@ def progress(label: str, items: Iterable[Any] | None = None, *, total: int | Non
         delay=1 if live else 5,
         mininterval=0.2 if live else 30,
         maxinterval=30,
+        miniters=0,  # else a step that came from the cache silences the bar until as much again is done
         smoothing=0.05,
         bar_format="{desc}: {percentage:3.0f}%|{bar}| {remaining} left{postfix}" if sized else "{desc}: {elapsed}",
         disable=bool(os.environ.get("SRL_INTERP_QUIET")) or os.environ.get("RANK", "0") != "0",

@@ -20,7 +20,7 @@ EARLIER_DEFAULTS = {
 }
 
 
-@pytest.fixture(params=["v1", "v2"])
+@pytest.fixture(params=["v1", "v2", "v3"])
 def pinned(request):
     folder = Path(__file__).parents[1] / "fixtures" / request.param / "surface"
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
