@@ -37,9 +37,17 @@ def draw_trend(rows: pd.DataFrame, measure: str, by: str, line: str, title: str,
     return finish(figure, title, source, showlegend=True)
 
 
+def _label_places(x: pd.Series, y: pd.Series) -> pd.Series:
+    """A label stands to the top right of its point, unless another point is just to the right."""
+    across, up = (values.to_numpy(float) / ((values.max() - values.min()) or 1) for values in (x, y))
+    ahead, above = across - across[:, None], up - up[:, None]
+    crowded = ((ahead > 0) & (ahead < 0.06) & (abs(above) < 0.1)).any(axis=1)
+    return pd.Series(["bottom left" if near else "top right" for near in crowded], index=x.index)
+
+
 def draw_decoded_against_used(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
     """Each model's role score against how far its readout is above its strongest baseline."""
-    figure = go.Figure()
+    figure, places = go.Figure(), _label_places(rows["decoded"], rows["role_score"])
     for index, (family, models) in enumerate(rows.groupby("family")):
         figure.add_scatter(
             x=models["decoded"],
@@ -47,7 +55,7 @@ def draw_decoded_against_used(rows: pd.DataFrame, title: str, source: str) -> go
             error_y=error_bars(models, "role_score", "role_score_low", "role_score_high"),
             mode="markers+text",
             text=[label(str(model).rpartition("/")[2]) for model in models["model"]],
-            textposition="top right",
+            textposition=list(places[models.index]),
             textfont={"size": 10},
             cliponaxis=False,
             name=label(family),
