@@ -18,10 +18,15 @@ from .verbs import build_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-_COMMANDS: dict[str, Callable[..., None]] = {name: build_command(name) for name in list_verbs()}
-_COMMANDS["report"] = batches.report
-for _command in (batches.run, batches.rerun, batches.sweep, storage.data, storage.cache):
-    _COMMANDS[_command.__name__] = _command
+_COMMANDS: dict[str, Callable[..., None]] = {
+    **{name: build_command(name) for name in list_verbs()},
+    "report": batches.report,
+    "run": batches.run,
+    "rerun": batches.rerun,
+    "sweep": batches.sweep,
+    "data": storage.data,
+    "cache": storage.cache,
+}
 for _name, _command in _COMMANDS.items():  # without `short_help`, the list of commands cuts each summary short
     app.command(_name.replace("_", "-"), short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.mechanism import draw_edges, draw_shares
 
 from .base import Result
-from .wording import bracket, nothing_to_trace, percent, signed
+from .wording import full_shift_line, nothing_to_trace, percent
 
 ENOUGH = 0.8
 EDGES_KEPT = 200
@@ -62,9 +62,7 @@ class EdgeCircuit(Result):
 
     def findings(self) -> list[str]:
         rows = self.to_frame()
-        lines = [
-            f"The swapped twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
-        ]
+        lines = [full_shift_line(self.full_shift, self.full_interval)]
         if obstacle := nothing_to_trace(self.full_interval):
             return [*lines, obstacle]
         first = rows[rows["faithfulness"].astype(float) >= ENOUGH].iloc[0]

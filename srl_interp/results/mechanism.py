@@ -13,7 +13,7 @@ from srl_interp.stats.verdicts import Finding
 from .base import Result
 from .removal import Removal
 from .tables import figures_of
-from .wording import bracket, counted, nothing_to_trace, percent, signed
+from .wording import counted, full_shift_line, nothing_to_trace, percent, signed
 
 _CARRIES = {
     "harms": "That is clearly more than random {noun} move",
@@ -126,9 +126,7 @@ class Mechanism(Result):
         return figures_of(self.to_frame().iloc[0], "share", "control_share", interval="share")
 
     def findings(self) -> list[str]:
-        whole = (
-            f"The swapped twin lowers the margin by {signed(self.full_shift, 2)} nats {bracket(self.full_interval, 2)}."
-        )
+        whole = full_shift_line(self.full_shift, self.full_interval)
         if obstacle := nothing_to_trace(self.full_interval):
             return [whole, obstacle]
         layers = f" at layer {', '.join(map(str, self.target.places))}" * (self.target.kind == "subspace")

@@ -73,6 +73,11 @@ def scores_table(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def full_shift_line(shift: float, interval: Iterable[float | None]) -> str:
+    """The sentence on the whole that an interchange's shares are shares of."""
+    return f"The swapped twin lowers the margin by {signed(shift, 2)} nats {bracket(interval, 2)}."
+
+
 def nothing_to_trace(interval: Iterable[float | None]) -> str | None:
     """Why no share can be given, unless the margin clearly falls in the twin. `interval` is that fall's."""
     low, high = interval

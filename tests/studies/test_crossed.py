@@ -62,7 +62,7 @@ def test_the_default_selection_finds_the_role_neurons(planted):
 
 @pytest.mark.real
 def test_the_neurons_of_an_attention_sink_are_not_selected_and_warn_if_given():
-    """Pythia-70M's neuron 2.181 is near 100 at the first token and the first full stop, and near 0 elsewhere."""
+    """Pythia-70M's neuron 2.181 fires at position 0, and its sd is over 100 times its block's 95th percentile."""
     model, options = si.load_model("pythia-70m"), {"data": "constructions", "layer": 3, "limit": 60, "controls": 3}
     found, given = si.ablate(model, **options), si.ablate(model, neurons={2: [181]}, **options)
     assert 181 not in found.neurons.get(2, ()) and found.log_prob.control_delta > -1 > given.log_prob.control_delta
