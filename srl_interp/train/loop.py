@@ -229,6 +229,8 @@ class _Trainer:
         schedule, history = self.schedule, self.history
         if schedule.checkpoints and history.step == 0:
             self._keep_checkpoint()
+        with self._autocast():
+            self.task.prepare()
         self.task.train()
         with progress(label, total=self.total, initial=history.step) as bar:
             while history.step < self.total and not history.stopped:

@@ -17,6 +17,7 @@ from srl_interp.models.plain import Plain
 from srl_interp.readouts.properties import KIND, Asked, Logits, PropertyReadout, collate, is_predicted, lead, pool
 from srl_interp.readouts.tensor_files import tensor_path
 from srl_interp.stats.thresholds import choose_thresholds
+from srl_interp.support.progress import progress
 
 from .tasks import Rows, Task, bucketed_batches, evaluation_batches
 
@@ -115,8 +116,6 @@ class MarkedTask(ProtoTask):
         if upper_layers is not None:
             for part in (*blocks_of(plain.module)[self.frozen :], *final_norm_of(plain.module)):
                 part.requires_grad_(True)
-        # Items always run in the same company, so that a resumed run gets the same states to the last bit.
-        self.groups = {row: rows for rows in self.batches_between(0, len(self.asked)) for row in rows}
         self.entering: dict[int, Tensor] = {}
         return self
 
@@ -125,22 +124,25 @@ class MarkedTask(ProtoTask):
         return pool(self.backbone(input_ids=tokens, attention_mask=mask.long(), use_cache=False)[0], pooling)
 
     @torch.no_grad()
-    def _run_frozen(self, rows: Rows) -> None:
-        def keep(module: Any, inputs: Any, output: Any) -> None:
-            for row, state in zip(rows, output[0] if isinstance(output, tuple) else output, strict=True):
-                self.entering[row] = state[: len(self.asked[row])].cpu()
-
-        with only_blocks(self.plain.module, slice(self.frozen)) as blocks, blocks[-1].register_forward_hook(keep):
-            self.backbone.eval()
-            self._run(rows)
-        self.backbone.train(self.training)
+    def prepare(self) -> None:
+        """Items always run in the same company, so that a resumed run gets the same states to the last bit."""
+        if not self.frozen:
+            return
+        self.eval()
+        outputs: list[Any] = []
+        with (
+            only_blocks(self.plain.module, slice(self.frozen)) as blocks,
+            blocks[-1].register_forward_hook(lambda module, inputs, output: outputs.append(output)),
+        ):
+            for rows in progress("Running the frozen blocks", self.batches_between(0, len(self.asked))):
+                self._run(rows)
+                output = outputs.pop()
+                for row, state in zip(rows, output[0] if isinstance(output, tuple) else output, strict=True):
+                    self.entering[row] = state[: len(self.asked[row])].cpu()
 
     def logits(self, rows: Rows) -> Logits:
         if not self.frozen:
             return self.head(self._run(rows))
-        for row in rows:
-            if row not in self.entering:
-                self._run_frozen(self.groups[row])
         states = pad_sequence([self.entering[row] for row in rows], batch_first=True).to(self.device)
         with (
             only_blocks(self.plain.module, slice(self.frozen, None)) as blocks,

@@ -81,6 +81,9 @@ class Schedule:
 class Task(torch.nn.Module):
     """A model with its data. The loop trains the parameters that require gradients."""
 
+    def prepare(self) -> None:
+        """Work that is done once before the steps, and so is no part of their time."""
+
     def batches(self, epoch: int, size: int, seed: int) -> Sequence[Rows]:
         """An epoch's batches, from the arguments alone. Every epoch has as many."""
         raise NotImplementedError
