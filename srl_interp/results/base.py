@@ -127,7 +127,11 @@ class Result:
         """The model, the data and the protocol, in a line."""
         settings = self.settings
         models = [settings[key] for key in ("model", "other_model") if settings.get(key)]
-        parts = ["@".join(filter(None, (model["name"], named_revision(model)))) for model in models]
+        parts = [
+            "@".join(filter(None, (model["name"], named_revision(model))))
+            + (" with added hooks" if model.get("user_hooks") else "")
+            for model in models
+        ]
         names = [
             data["name"] + (f" with {data['labels']} labels" if data.get("labels", "given") != "given" else "")
             for key in ("data", "score_on")

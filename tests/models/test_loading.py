@@ -55,6 +55,7 @@ def test_a_users_hook_applies_and_survives(family):
     logits = model.run(TOKENS, TOKENS > 0)
     after = si.ablate(model, **QUICK)
     assert after.settings["model"]["user_hooks"] and not before.settings["model"]["user_hooks"]
+    assert "with added hooks" in after.source and "hooks" not in before.source
     assert after.log_prob.baseline != pytest.approx(before.log_prob.baseline)
     assert model.hooked.training and model.run(TOKENS, TOKENS > 0).equal(logits)
 
