@@ -27,7 +27,7 @@ from srl_interp.options.choices import Site, Split
 from srl_interp.options.kinds import DataSource, ModelSource
 from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
-from srl_interp.support.errors import DataError, OptionError, check_choice, check_count, warn
+from srl_interp.support.errors import DataError, OptionError, caveats, check_choice, check_count, skip_warnings
 
 Pooled = Literal["answer", "predicate", "sentence", "sequence", "tokens"]
 
@@ -61,8 +61,7 @@ def _questions(
         items = [item for item in items if item.verb]
     if not items:
         raise DataError(f"No question of {corpus.name} can be read: {', '.join(set(skipped))}.")
-    if skipped:
-        warn(f"{len(skipped)} questions were skipped: {', '.join(sorted(set(skipped)))}.")
+    caveats(skip_warnings(len(skipped), "questions", ", ".join(sorted(set(skipped)))))
 
     def row(item: Encoded, columns: dict[str, Any]) -> dict[str, Any]:
         return item.row({"split": splits[id(item.example)], **columns})

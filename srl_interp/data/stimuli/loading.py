@@ -16,7 +16,7 @@ from srl_interp.data.files.tables import Record, column_key
 from srl_interp.data.questions.formats import open_documents
 from srl_interp.data.questions.loading import load_data
 from srl_interp.data.questions.table import MAPPABLE
-from srl_interp.support.errors import DataError, OptionError, suggest, warn
+from srl_interp.support.errors import DataError, OptionError, skip_warnings, suggest, warn
 from srl_interp.support.frozen import freeze
 
 from . import events, prompts, sentences, suites
@@ -152,7 +152,7 @@ def _gather(name: str, read: Sequence[Any], kind: type) -> Stimuli:
     skips += [Skip("it repeats another row", *row.origin) for row in rows if firsts[row.content] is not row]
     rows = [row for row in rows if firsts[row.content] is row]
     notes = [row.text for row in read if isinstance(row, Note)]
-    notes += [f"{name}: {len(skips)} {noun} were skipped: {describe_skips(skips)}."] * bool(skips)
+    notes += skip_warnings(len(skips), f"{noun} of {name}", describe_skips(skips))
     notes += oddity_notes([(text, row.origin[1]) for row in rows for text in row.content], name)
     for note in notes:
         warn(note)
@@ -183,8 +183,7 @@ def _assemble(name: str, read: Sequence[Read], asked: Sequence[str]) -> Stimuli:
         known = ", ".join(usual or sorted({row.condition or "" for row in rows})[:12])
         doubt = "which condition should be likelier, so no accuracy is given" if unordered else "which to compare"
         notes.append(f"{name} has the conditions {known}, and leaves open {doubt}. Pass contrast=(likelier, other).")
-    if skips:
-        notes.append(f"{name}: {len(skips)} sentences were skipped: {skipped}.")
+    notes += skip_warnings(len(skips), f"sentences of {name}", skipped)
     compared = [row for row in compared if row.condition in (unordered or [row.condition])]
     whole = is_blimp(compared[0].extra)  # BLiMP is scored on whole sentences
     if not whole and 0 < (bare := sum(not row.region for row in compared)) < len(compared):

@@ -24,7 +24,7 @@ from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Scores
 from srl_interp.results.measures import MARGIN
-from srl_interp.support.errors import DataError, ModelError, OptionError
+from srl_interp.support.errors import DataError, ModelError, OptionError, skip_warnings
 from srl_interp.support.hashing import digest, generator
 
 from .base import Among, Cell, Design, Sides, Twinned, role_mask
@@ -56,8 +56,7 @@ class PromptTask(ChoiceTask):
         choices = [choice for prompts in self._sets() for choice in self._frame(prompts)]
         if not choices:
             raise DataError(f"{self.name} has nothing that {self.model.name} can score: {describe_skips(self.skips)}.")
-        if self.skips:
-            self.notes.append(f"{self.name}: {len(self.skips)} rows were skipped: {describe_skips(self.skips)}.")
+        self.notes += skip_warnings(len(self.skips), f"rows of {self.name}", describe_skips(self.skips))
         self.deal(choices, options, selects=selects)
 
     @staticmethod

@@ -27,7 +27,7 @@ from srl_interp.results.tables import tabulate
 from srl_interp.stats.agreement import rank_agreement
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.studies.setup import versions
-from srl_interp.support.errors import DataError, caveats, check_choice, check_count
+from srl_interp.support.errors import DataError, caveats, check_choice, check_count, skip_warnings
 from srl_interp.support.files import PathLike
 from srl_interp.support.hashing import generator
 from srl_interp.support.progress import progress
@@ -185,8 +185,7 @@ def faithfulness(
         for (name, method), part in frame.groupby(["property", "method"], sort=False)
     )
     notes = [warning for health in healths.values() for warning in health.warnings()]
-    if left := len(wanted) - ranked:
-        notes.append(f"{left} items were skipped: fewer than three words reach the head, or {TOO_LONG}.")
+    notes += skip_warnings(len(wanted) - ranked, "items", f"fewer than three words reach the head, or {TOO_LONG}")
     options: dict[str, Any] = {
         "data": ratings.describe(),
         "split": find_split(split),
