@@ -33,10 +33,10 @@ for model, tuned in TUNED.items():
     RUNS[f"{model}.contributions.shapley"] = partial(
         si.contributions, tuned, rule="shapley", same_animacy=True, draws=1, **RATINGS
     )
+    limit = 150 if model.startswith("roberta") else None  # enough to show whether the rule diverges
+    RUNS[f"{model}.contributions.paper"] = partial(si.contributions, tuned, rule="paper", limit=limit, **RATINGS)
 
 for model in ("roberta-base", "gpt2"):
-    limit = 150 if model == "roberta-base" else None  # enough to show that the rule diverges
-    RUNS[f"{model}.contributions.paper"] = partial(si.contributions, TUNED[model], rule="paper", limit=limit, **RATINGS)
     RUNS[f"{model}.faithfulness"] = partial(si.faithfulness, TUNED[model], **SHORT_DEV)
     # Only the words up to its spans reach GPT-2's frozen head, so it takes longer sentences to rank 200 items.
     longer = {"max_words": 15} if model == "gpt2" else {}
