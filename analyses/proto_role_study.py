@@ -33,8 +33,10 @@ for model, tuned in TUNED.items():
     RUNS[f"{model}.contributions.shapley"] = partial(
         si.contributions, tuned, rule="shapley", same_animacy=True, draws=1, **RATINGS
     )
-    limit = 150 if model.startswith("roberta") else None  # enough to show whether the rule diverges
-    RUNS[f"{model}.contributions.paper"] = partial(si.contributions, tuned, rule="paper", limit=limit, **RATINGS)
+
+# 150 items show that the authors' rule diverges. On roberta-large no item's parts add up, so it gives no result.
+for model, limit in {"roberta-base": 150, "gpt2": None, "gpt2-medium": None}.items():
+    RUNS[f"{model}.contributions.paper"] = partial(si.contributions, TUNED[model], rule="paper", limit=limit, **RATINGS)
 
 for model in ("roberta-base", "gpt2"):
     RUNS[f"{model}.faithfulness"] = partial(si.faithfulness, TUNED[model], **SHORT_DEV)
