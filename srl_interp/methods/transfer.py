@@ -12,11 +12,12 @@ from srl_interp.data.questions.columns import column_value, filled_columns
 from srl_interp.engine.cache import Arrays
 from srl_interp.engine.encoding import Encoded, hash_items
 from srl_interp.methods.sites.recording import read_states
-from srl_interp.methods.tasks.base import MIN_ITEMS, role_mask
+from srl_interp.methods.tasks.base import role_mask
 from srl_interp.methods.tasks.samples import Samples
 from srl_interp.methods.tasks.spans import QuestionTask
 from srl_interp.readouts.base import Readout
 from srl_interp.readouts.states import SentenceStates
+from srl_interp.stats.sample_size import MIN_ITEMS
 from srl_interp.support.errors import DataError, OptionError, suggest
 from srl_interp.support.progress import progress
 

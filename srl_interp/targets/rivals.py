@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Float
 
 from srl_interp.methods.sites.recording import Profile
-from srl_interp.methods.tasks.base import SMALL_GROUP, Among, Task
+from srl_interp.methods.tasks.base import Among, Task
+from srl_interp.stats.sample_size import SMALL_GROUP
 from srl_interp.support.errors import NoNeuronsError
 
 from .pca import Pooled, cohens_d

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from srl_interp.data.roles import UNKNOWN
-from srl_interp.methods.tasks.base import MIN_ITEMS, Task
+from srl_interp.methods.tasks.base import Task
+from srl_interp.stats.sample_size import MIN_ITEMS
 from srl_interp.support.errors import DataError, NoNeuronsError
 
 from .pca import Pooled, effect_sizes, select_by_pca

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from srl_interp.methods.tasks.base import SMALL_GROUP, Task, role_mask
+from srl_interp.methods.tasks.base import Task, role_mask
 from srl_interp.readouts.base import Scores
+from srl_interp.stats.sample_size import SMALL_GROUP
 
 from .outcome import Outcome
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from srl_interp.methods.tasks.base import SMALL_GROUP, Among, Design, Task, role_mask
+from srl_interp.methods.tasks.base import Among, Design, Task, role_mask
 from srl_interp.options.protocols import seed_series
 from srl_interp.results.tables import tabulate
 from srl_interp.results.verdict import Verdict
+from srl_interp.stats.sample_size import SMALL_GROUP
 from srl_interp.stats.verdicts import Reading
 from srl_interp.support.errors import OptionError, suggest
 

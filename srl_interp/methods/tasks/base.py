@@ -29,10 +29,6 @@ from srl_interp.results.measures import Measure
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.support.errors import OptionError, check_count
 
-MIN_ITEMS = 10
-"""The fewest questions on which a role is fitted or scored, and the fewest items in a cell."""
-SMALL_GROUP = 30
-"""A subgroup with fewer items is not reported."""
 ALL_SEEN = "Every scored item of {} helped to choose this target, so none is held out. Score it on other data."
 Among = Bool[np.ndarray, " item"]
 Values = Float[np.ndarray, " item"]

@@ -23,9 +23,10 @@ from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Scores
 from srl_interp.results.measures import ACCURACY, PREFERENCE
 from srl_interp.results.wording import bracket, signed
+from srl_interp.stats.sample_size import MIN_ITEMS
 from srl_interp.support.errors import DataError, OptionError, check_count
 
-from .base import ALL_SEEN, MIN_ITEMS, Among, Labelled, Task, Values
+from .base import ALL_SEEN, Among, Labelled, Task, Values
 
 ALL = "all"
 PROFILE_SAMPLE = 2000

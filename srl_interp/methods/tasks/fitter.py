@@ -16,9 +16,9 @@ from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Fitting, Readout, Scores
 from srl_interp.readouts.kinds import find_readout
 from srl_interp.readouts.states import SentenceStates
+from srl_interp.stats.sample_size import MIN_ITEMS
 from srl_interp.support.errors import DataError
 
-from .base import MIN_ITEMS
 from .samples import Samples
 
 QUICK_SAMPLE = 1200

@@ -15,10 +15,11 @@ from srl_interp.engine.runner import Runner
 from srl_interp.engine.scored_sentences import cut_warnings, frame_sentence, scoring_rows
 from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
+from srl_interp.stats.sample_size import MIN_ITEMS
 from srl_interp.support.errors import DataError, skip_warnings
 from srl_interp.support.hashing import digest
 
-from .base import MIN_ITEMS, Among
+from .base import Among
 from .choices import Choice, ChoiceTask
 from .samples import REPEATED
 

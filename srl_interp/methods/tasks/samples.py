@@ -11,9 +11,10 @@ from srl_interp.data.identity import content_order, drop_repeats, text_key
 from srl_interp.data.questions.predicates import with_implied_predicate
 from srl_interp.data.sampling import partition, sample, shuffled_groups
 from srl_interp.engine.encoding import Encoded, Reader, encode
+from srl_interp.stats.sample_size import MIN_ITEMS
 from srl_interp.support.errors import DataError, OptionError, check_count, skip_warnings
 
-from .base import ALL_SEEN, MIN_ITEMS
+from .base import ALL_SEEN
 
 RARE_ROLE = 30
 """Under a limit, a rare role is topped up to this many training questions."""

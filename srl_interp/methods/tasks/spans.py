@@ -28,9 +28,10 @@ from srl_interp.readouts.base import Readout, Scores
 from srl_interp.readouts.spans import SpanReadout
 from srl_interp.results.measures import MARGIN, UNRELATED
 from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.stats.sample_size import MIN_ITEMS, SMALL_GROUP
 from srl_interp.support.errors import DataError, OptionError
 
-from .base import MIN_ITEMS, SMALL_GROUP, Among, Cell, Design, Labelled, Sides, Task, Twinned, Values, role_mask
+from .base import Among, Cell, Design, Labelled, Sides, Task, Twinned, Values, role_mask
 from .fitter import Fitter
 from .samples import Samples
 

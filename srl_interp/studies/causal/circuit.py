@@ -9,7 +9,7 @@ import numpy as np
 from srl_interp.hooks.overwriting import head_coordinates
 from srl_interp.methods.judging.baselines import measure_baselines
 from srl_interp.methods.judging.outcome import Outcome
-from srl_interp.methods.tasks.base import MIN_ITEMS, role_mask
+from srl_interp.methods.tasks.base import role_mask
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Component, Layer, Method, Positions, Split
 from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Preset
@@ -19,6 +19,7 @@ from srl_interp.results.edges import EdgeCircuit
 from srl_interp.results.effects import Circuit
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import percentile_interval
+from srl_interp.stats.sample_size import MIN_ITEMS
 from srl_interp.stats.structure import count_for_share
 from srl_interp.studies.setup import open_study, protocol_of
 from srl_interp.support.errors import check_choice
