@@ -30,6 +30,16 @@ def word_range(sentence: str, span: Span) -> Span:
     return _touched(_word_edges(sentence), span)
 
 
+def whole_words(sentence: str, span: Span) -> str:
+    """A span's text, with the rest of any word that it cuts. These are the words that F1 in words counts."""
+    start, end = span
+    first, last = word_range(sentence, span)
+    if touched := word_spans(sentence)[first:last]:
+        start = min(start, touched[0][0])
+        end = max(end, touched[-1][1])
+    return sentence[start:end].strip()
+
+
 def _units(item: Encoded, metric: str) -> tuple[tuple[list[int], list[int]], Sequence[Span]]:
     """The starts and ends of the units that are counted, and the answers that are compared."""
     edges, answers = _word_edges(item.sentence), item.example.answers

@@ -19,7 +19,7 @@ from srl_interp.results.measures import F1, LOG_PROB, MARGIN, UNRELATED
 
 from .base import Fitting, Readout, Scores
 from .floors import score_floors
-from .metrics import score_spans
+from .metrics import score_spans, whole_words
 
 LogProbs = Float[Tensor, "*batch position 2"]
 
@@ -80,9 +80,9 @@ def span_scores(evidence: Arrays, items: Sequence[Encoded], metric: str) -> Scor
 
 
 def span_texts(items: Sequence[Encoded], scores: Scores) -> list[str]:
-    """The words of the first seed's best spans."""
+    """The first seed's best spans, as whole words."""
     spans = zip(items, scores["first"][0], scores["last"][0], strict=True)
-    return [item.sentence[slice(*item.characters(first, last))] for item, first, last in spans]
+    return [whole_words(item.sentence, item.characters(first, last)) for item, first, last in spans]
 
 
 @dataclass(frozen=True)

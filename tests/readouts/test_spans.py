@@ -12,7 +12,7 @@ from srl_interp.methods.sites.recording import read_states
 from srl_interp.readouts.fitting import PRIOR, fit_adamw, fit_converged
 from srl_interp.readouts.floors import score_floors
 from srl_interp.readouts.metrics import score_span, score_spans
-from srl_interp.readouts.spans import best_spans
+from srl_interp.readouts.spans import best_spans, span_texts
 from srl_interp.readouts.states import SentenceStates
 from srl_interp.support.hashing import derive_seed
 
@@ -53,6 +53,18 @@ def test_many_spans_score_as_each_does_alone(gpt2, pairs, metric):
         for run in zip(first, last, strict=True)
     ]
     np.testing.assert_allclose(score_spans(items, first, last, metric), alone)
+
+
+def test_an_answer_is_the_whole_words_that_its_tokens_touch(model):
+    sentence = "Laura has been rewarded by Zoë Quixote"
+    row = {"sentence": sentence, "question": "Who?", "answer": "Laura", "role": "Theme"}
+    (item,), _ = encode(model, si.load_data([row]).examples)
+    word_of = [sentence[:end].strip().count(" ") for _, end in item.offsets]
+    pieces = [token for token, (start, end) in enumerate(item.offsets) if sentence[start:end].strip()]
+    assert len(pieces) > len(sentence.split())
+    for first, last in itertools.combinations_with_replacement(pieces, 2):
+        (answer,) = span_texts([item], {"first": np.array([[first]]), "last": np.array([[last]])})
+        assert answer.split() == sentence.split()[word_of[first] : word_of[last] + 1]
 
 
 def plain_loss(states, values, weight):
