@@ -17,7 +17,7 @@ MOVERS = """
     truck car bus train boat tractor van ship bicycle cart wagon taxi ball rock crate trolley barge rocket sledge tram
 """.split()
 COLLISIONS = """
-    bump block pull crush scratch tow ram trail dent smash damage pass
+    bump block pull crush scratch tow ram/rammed/rammed trail dent smash damage pass
     strike/struck/struck overtake/overtook/overtaken drag/dragged/dragged
 """.split()
 

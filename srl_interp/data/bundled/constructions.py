@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from srl_interp.data.examples import Example
+from srl_interp.data.examples import Example, Span
 from srl_interp.support.frozen import FrozenDict
 
 from . import construction_words as words
@@ -101,7 +101,9 @@ class _Writer:
     """Draws events and sentences from the words of one split."""
 
     def __init__(self, split: str, seed: int) -> None:
-        self.split, self.draw = split, random.Random(f"{NAME} {seed} {split}")
+        self.split = split
+        self.draw = random.Random(f"{NAME} {seed} {split}")
+        self.written: set[str] = set()
 
     def pick(self, pool: Sequence[str], count: int = 1) -> list[str]:
         return self.draw.sample(words_of_split(pool, self.split), count)
@@ -197,6 +199,14 @@ class _Writer:
             return [*first, (",", ""), (draw.choice(lexicon.LINKS), ""), *second]
         return [(draw.choice(words.FRAMES), ""), *pieces] if draw.random() < 0.12 else pieces
 
+    def new_sentence(self, event: _Event, construction: str, template: str) -> tuple[str, dict[str, Span]]:
+        """A sentence that this split does not have yet, with its named spans."""
+        while True:
+            sentence, spans = write_sentence(self.sentence(event, construction, template))
+            if sentence not in self.written:
+                self.written.add(sentence)
+                return sentence, spans
+
     def tellings(self, number: int) -> tuple[_Event, list[tuple[_Event, str, str]]]:
         """An event, and each way in which it is told: with its participants as drawn or reversed, in a template."""
         if number % 7 == 6:
@@ -221,7 +231,7 @@ class _Writer:
         swapped = ("Agent", "Recipient" if "Recipient" in event.cast else "Theme")
         rivals = {} if tellings[0][1] in _CHANGE else dict([swapped, swapped[::-1]])
         for index, (told, construction, template) in enumerate(tellings):
-            sentence, spans = write_sentence(self.sentence(told, construction, template))
+            sentence, spans = self.new_sentence(told, construction, template)
             slots = [slot.split(":") for slot in template.split() if ":" in slot]
             for order, (role, function) in zip(("first", "second", "third"), slots, strict=False):
                 yield Example(

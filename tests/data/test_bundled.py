@@ -1,0 +1,31 @@
+"""The data that comes with the package is spelt rightly, and gives no cause for a warning."""
+
+import lemminflect
+import pytest
+
+import srl_interp as si
+from srl_interp.data.bundled import construction_words, lexicon
+from srl_interp.data.bundled.generation import verb_forms
+from srl_interp.data.stimuli.loading import BUNDLED
+from srl_interp.methods.tasks.samples import Samples
+
+
+def test_every_generated_verb_form_is_in_the_dictionary():
+    entries = [*construction_words.COLLISIONS, *construction_words.GIVING, *construction_words.CHANGES, *lexicon.VERBS]
+    for base, past, participle in map(verb_forms, entries):
+        assert past in lemminflect.getInflection(base, "VBD")
+        assert participle in lemminflect.getInflection(base, "VBN")
+
+
+@pytest.mark.parametrize("name", ["constructions", "minimal-pairs"])
+@pytest.mark.parametrize("split", ["dev", "test"])
+def test_a_bundled_corpus_raises_no_warning(gpt2, name, split):
+    corpus = si.load_data(name)
+    samples = Samples(gpt2, corpus, split=split, score_on=None, limit=None, seed=0)
+    assert len(samples.unseen) == len(corpus.train)
+    assert samples.warnings() == []
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_bundled_stimuli_raise_no_warning(gpt2, name):
+    assert si.surprisal(gpt2, name).warnings == ()
