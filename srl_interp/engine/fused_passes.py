@@ -29,6 +29,8 @@ Stack = Float[Tensor, "row token *rest"]
 Tap = Callable[[str, int, Tensor, slice], Tensor]
 """Sees, and may change, a step's result. It gets the step's name, the block, the stack and the stack's tokens."""
 _OUTPUTS = {"heads": "attention output", "neurons": "mlp output"}
+_UNCHANGED = {"input": (), "heads": (), "attention output": ("attention output",), "attention": ("attention output",)}
+"""The outputs that a block need not compute again after an edit at a site. After any later site it needs neither."""
 _AGREES: WeakKeyDictionary[torch.nn.Module, bool] = WeakKeyDictionary()
 
 
@@ -193,7 +195,7 @@ class FusedPass:
     def _stacked(self, edits: Sequence[TokenEdit]) -> Stack:
         """The last states under edits that begin at one site of one block."""
         start, site = edits[0].first_block, edits[0].site
-        unchanged = {"input": (), "heads": (), "attention": ("attention output",)}.get(site, tuple(_OUTPUTS.values()))
+        unchanged = _UNCHANGED.get(site, tuple(_OUTPUTS.values()))
         unchanged += ("mlp output",) if self.parts.parallel and site != "input" else ()
         known = {
             name: self.kept[name, start].repeat(len(edits), 1, 1) for name in set(unchanged) - {_OUTPUTS.get(site)}

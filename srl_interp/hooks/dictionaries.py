@@ -12,12 +12,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from srl_interp.models.backends import backend_of
 from srl_interp.models.model import Hook, Mask
 from srl_interp.models.torch_state import is_out_of_memory
 from srl_interp.support.errors import OptionError, first_line
 
 from .overwriting import Replacement
-from .sites import add_at, bind
+from .sites import add_at, bind, unwrap
 
 _SITES = {
     "hook_resid_pre": "input",
@@ -32,6 +33,8 @@ _SITES = {
     "mlp.hook_post": "neurons",
 }
 """The hooks that a SAELens dictionary may name → our sites."""
+_MODULE_OUTPUTS = ("mlp.hook_out", "attn.hook_out")
+"""The hooks that come before the norm, in a family that norms these outputs."""
 Codes = Float[Tensor, "batch position feature"]
 
 
@@ -56,6 +59,11 @@ class Dictionary:
                 "This dictionary is a transcoder, which predicts an MLP's output from its input. Only an autoencoder, "
                 "which reconstructs one site, can be a target."
             )
+        if hasattr(config, "n_attn_layers"):
+            raise OptionError(
+                "This is a temporal dictionary, whose features at a token depend on the tokens before it. Only one "
+                "that encodes each token on its own can be a target."
+            )
         processing = getattr(about, "model_from_pretrained_kwargs", None) or {}
         self.source, self._top_k = source, hasattr(source, "num_latents")
         self.from_library = self._top_k or hasattr(config, "d_sae")
@@ -65,8 +73,14 @@ class Dictionary:
             processing.get("center_writing_weights"),
             getattr(source, "hook_z_reshaping_mode", False),
         )
+        self._before_norm = str(getattr(about, "hook_name", "")).endswith(_MODULE_OUTPUTS)
         if self.place and self.place[0] == "heads" and processing.get("fold_value_biases"):
             raise OptionError("This hook_z dictionary was trained with folded value biases, which is not supported.")
+
+    def site_in(self, model: Any, site: str) -> str:
+        """Where it runs in this model: at `site`, or just before that site's norm if it was trained there."""
+        has_norm = site in ("mlp", "attention") and backend_of(unwrap(model)).family.output_norms
+        return f"{site} output" if has_norm and self._before_norm else site
 
     def _placed(self, value: Tensor) -> Tensor:
         """The dictionary runs where, and in the dtype that, its weights are."""
@@ -129,4 +143,4 @@ def replace_features(
         codes[..., list(indices)] = torch.as_tensor(replacement).to(codes)
         return add_at(value, strength * (dictionary.decode(codes) - before), where)
 
-    return [bind(model, site, block, edit)]
+    return [bind(model, dictionary.site_in(model, site), block, edit)]

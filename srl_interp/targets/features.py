@@ -1,5 +1,6 @@
 """A sparse dictionary's features as a target."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -81,6 +82,21 @@ def _in_stream(site: str, block: int) -> tuple[str, int]:
 
 def _bare_name(name: str) -> str:
     return SHORT_NAMES.get(name.lower(), name).rstrip("/").rpartition("/")[2].lower()
+
+
+def _origin_warnings(trained_on: str | None, model: Model) -> list[str]:
+    """A warning unless this is known to be the model that a dictionary names. Only a hub's names prove that."""
+    if not trained_on:
+        return []
+    if model.folder and os.path.realpath(os.path.expanduser(trained_on)) == os.path.realpath(model.folder):
+        return []
+    if model.revision and not model.branch:
+        return []  # another published model has been refused
+    name = f"{model.name}@{model.branch}" if model.branch else model.name
+    return [
+        f"The dictionary was trained on {trained_on}, and nothing shows that {name} has the same weights. Its features "
+        "mean nothing in another model."
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,16 +188,19 @@ class FeatureTarget(UnitTarget):
     def afresh(self) -> Self:
         return replace(self, shared={})
 
+    def _site(self, task: Task) -> str:
+        return self.dictionary.site_in(task.model, self.source.site)
+
     def _profile(self, task: Task, on: str = "train") -> Profile:
         encode = self.shared.setdefault("encode", partial(self.dictionary.encode, self.source.site))
-        return task.profiles.of_transformed(self.source.site, on, self.source.block, encode)
+        return task.profiles.of_transformed(self._site(task), on, self.source.block, encode)
 
     def width(self, task: Task) -> int:
         return len(self._profile(task).mean)
 
     def _tokens(self, task: Task) -> Tensor:
         """Some training tokens' values at the site, shaped as a hook gets them."""
-        model, site, block = task.model, self.source.site, self.source.block
+        model, site, block = task.model, self._site(task), self.source.block
         tokens = torch.from_numpy(task.profiles.of(site, "train", [block])[block].bank).to(model.device)[None]
         return tokens.unflatten(2, (model.n_heads, -1)) if site == "heads" else tokens
 
@@ -219,8 +238,7 @@ class FeatureTarget(UnitTarget):
 
     def warnings(self, task: Task, controls: Sequence[Self]) -> list[str]:
         notes, share = super().warnings(task, controls), self.explained(task)
-        if (name := self.dictionary.model_name) and _bare_name(name) != _bare_name(task.model.name):
-            notes.append(f"The dictionary was trained on {name}. Its features mean nothing in another model.")
+        notes += _origin_warnings(self.dictionary.model_name, task.model)
         return notes + [f"The dictionary explains only {share:.0%} of its site's variance."] * (share < POOR_FIT)
 
     def traits(self, task: Task) -> dict[int, np.ndarray]:
@@ -262,7 +280,13 @@ class FeatureTarget(UnitTarget):
         source, (method, positions) = self.source, task.way_of_editing(positions)
         profiles = {source.block: self._profile(task)}
         return FeatureEdit(
-            source.site, {source.block: indices}, method, positions, profiles, task.seed, dictionary=self.dictionary
+            self._site(task),
+            {source.block: indices},
+            method,
+            positions,
+            profiles,
+            task.seed,
+            dictionary=self.dictionary,
         )
 
     def removing(self, task: Task, positions: str) -> FeatureEdit:
@@ -270,8 +294,8 @@ class FeatureTarget(UnitTarget):
 
     def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
         profiles = {self.source.block: self._profile(task, task.protocol.select_on)}
-        fit = {"site": self.source.site, "block": self.source.block, "variance_explained": self.explained(task)}
+        fit = {"site": self._site(task), "block": self.source.block, "variance_explained": self.explained(task)}
         return {"contexts": list(context_rows(task, role, self.chosen, profiles)), "dictionary": [fit]}
 
     def saved(self, task: Task, **parts: Any) -> Removal:
-        return super().saved(task, dictionary=self.source.dictionary)
+        return replace(super().saved(task, dictionary=self.source.dictionary), site=self.source.site)

@@ -1,9 +1,12 @@
 """Dictionaries run as they were trained. SAELens and sparsify are the judges."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 import srl_interp as si
+from tests import tiny
 
 sae_lens, sparsify = pytest.importorskip("sae_lens"), pytest.importorskip("sparsify")
 STUDY = {"data": "role-reversals", "limit": 10, "controls": 0}
@@ -73,3 +76,52 @@ def test_a_dictionary_of_another_model_is_pointed_out(gpt2):
     assert "trained on gemma-2b" in str(
         si.ablate(gpt2, **STUDY, target=si.Features(saelens(model_name="gemma-2b"), features=[1])).warnings
     )
+
+
+@pytest.mark.parametrize("trained_on", ["gpt2-small", "elsewhere/gpt2"])
+def test_a_folder_is_not_the_dictionarys_model_for_having_its_name(tmp_path, trained_on):
+    folder = tiny.save("gpt2", tmp_path / "gpt2")
+    result = si.ablate(folder, **STUDY, target=si.Features(saelens(model_name=trained_on), features=[1]))
+    assert f"trained on {trained_on}" in str(result.warnings)
+
+
+def test_a_dictionarys_own_model_brings_no_warning_and_an_earlier_checkpoint_does(gpt2, folder):
+    def warnings(model, trained_on):
+        return str(si.ablate(model, **STUDY, target=si.Features(saelens(model_name=trained_on), features=[1])).warnings)
+
+    published = replace(gpt2, name="openai-community/gpt2", revision="607a30d")
+    assert "trained on" not in warnings(folder, str(folder)) + warnings(published, "gpt2-small")
+    assert "gpt2@step1000" in warnings(replace(published, branch="step1000"), "gpt2-small")
+
+
+@tiny.needs_bridge
+@pytest.mark.parametrize(
+    ("hook", "module"),
+    [
+        ("mlp.hook_out", "mlp"),
+        ("attn.hook_out", "self_attn.o_proj"),
+        ("hook_mlp_out", "post_feedforward_layernorm"),
+        ("hook_attn_out", "post_attention_layernorm"),
+    ],
+)
+def test_gemmas_dictionaries_run_on_their_own_side_of_the_output_norm(hook, module):
+    """Features 3 and 35 are the two signs of coordinate 3, so removing them zeroes it."""
+    model, plain = tiny.load("gemma2"), tiny.module("gemma2")
+    target = si.Features(saelens(hook_name=f"blocks.1.{hook}"), features=[3, 35])
+    study = STUDY | {"method": "zero", "positions": "all", "target": target}
+    result = si.ablate(model, **study)
+
+    zero = tiny.setter([3])
+    plain.model.layers[1].get_submodule(module).register_forward_hook(lambda _, args, out: zero(out.clone()))
+    logits = model.hooked.run_with_hooks(TOKENS, fwd_hooks=si.hooks.ablate_target(model, result.target))
+    torch.testing.assert_close(logits, plain(TOKENS).logits, atol=1e-4, rtol=0)
+
+    # A user's hook makes the study run through those same hook functions, and not through the fused passes.
+    model.hooked.add_hook("blocks.0.hook_resid_pre", lambda value, hook: value)
+    assert result.log_prob.delta == pytest.approx(si.ablate(model, **study).log_prob.delta, rel=0.02)
+
+
+def test_a_temporal_dictionary_is_refused():
+    config = sae_lens.TemporalSAEConfig(d_in=32, d_sae=64, n_heads=2, bottleneck_factor=4, kval_topk=8)
+    with pytest.raises(si.SrlInterpError, match="temporal dictionary"):
+        si.Features(sae_lens.TemporalSAE(config), block=1)

@@ -24,6 +24,8 @@ SITES = {
     "input": "blocks.{}.hook_resid_pre",
 }
 """Our name for a place in a block → its hook's name."""
+BEFORE_OUTPUT_NORMS = {"mlp output": "blocks.{}.mlp.hook_out", "attention output": "blocks.{}.attn.hook_out"}
+"""Two more places, in a family that norms these outputs. Its "mlp" and "attention" come after the norm."""
 
 
 class Backend(ABC):
@@ -132,6 +134,8 @@ class Backend(ABC):
 
     def site_name(self, site: str, block: int) -> str:
         """The name of the hook at a site, such as "neurons", of a block."""
+        if site in BEFORE_OUTPUT_NORMS and self.family.output_norms:
+            return BEFORE_OUTPUT_NORMS[site].format(block)
         check_choice("site", site, SITES)
         if not 0 <= block < self.hooked.cfg.n_layers:
             raise ModelError(f"There is no block {block}: this model has blocks 0 to {self.hooked.cfg.n_layers - 1}.")
