@@ -12,6 +12,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from srl_interp.models.model import Mask, Model, Tokens
+from srl_interp.models.products import fast_products
 from srl_interp.models.torch_state import is_out_of_memory
 from srl_interp.support.errors import ModelError, OptionError
 from srl_interp.support.progress import progress
@@ -210,7 +211,8 @@ def map_rows(
                 pending += [group[len(group) // 2 :], group[: len(group) // 2]]
                 continue
             try:
-                value = work(group)
+                with fast_products(device):
+                    value = work(group)
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
