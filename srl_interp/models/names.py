@@ -5,10 +5,11 @@ from pathlib import Path
 
 from srl_interp.support.errors import ModelError
 
+_PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b")
 SHORT_NAMES = {
     **{name: f"openai-community/{name}" for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")},
     **{name: f"FacebookAI/{name}" for name in ("roberta-base", "roberta-large")},
-    **{f"pythia-{size}": f"EleutherAI/pythia-{size}" for size in ("14m", "70m", "160m", "410m", "1b", "1.4b", "2.8b")},
+    **{f"pythia-{size}": f"EleutherAI/pythia-{size}" for size in _PYTHIA_SIZES},
     "gpt2-small": "openai-community/gpt2",
     "distilgpt2": "distilbert/distilgpt2",
     **{name: f"google-bert/{name}" for name in ("bert-base-uncased", "bert-base-cased")},

@@ -20,6 +20,7 @@ from accelerate.utils import reduce
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from srl_interp.models.products import fast_products
 from srl_interp.models.torch_state import is_out_of_memory
 from srl_interp.results.base import Result
 from srl_interp.results.loading import load_result
@@ -97,7 +98,7 @@ class _Trainer:
     def _restore(self) -> dict[str, Any]:
         if (state := self.run.load_state()) is None:
             return {}
-        tensors, about = state
+        tensors, about = self.task.read_state(state[0]), state[1]
         self.history = History(**about["history"])
         self._assign({name: tensors[f"weights/{name}"] for name in self.weights})
         self.best = {name: tensors[key] for name in self.weights if (key := f"best/{name}") in tensors}
@@ -114,9 +115,12 @@ class _Trainer:
         for name, value in values.items():
             self.weights[name].copy_(value)
 
-    def _autocast(self) -> torch.autocast:
+    @contextmanager
+    def _arithmetic(self) -> Iterator[None]:
+        """The run's precision, and the device's fastest products."""
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
-        return torch.autocast(self.device.type, dtype, enabled=self.precision != "no")
+        with torch.autocast(self.device.type, dtype, enabled=self.precision != "no"), fast_products(self.device):
+            yield
 
     def _ends_epoch(self, step: int) -> bool:
         return step % self.per_epoch == 0 or step == self.total
@@ -174,7 +178,7 @@ class _Trainer:
             self._seed_dropout(index := peers.process_index * parts + part)
             with self.model.no_sync() if part < parts - 1 and peers.num_processes > 1 else nullcontext():
                 # A process with nothing to do must still take part in the exchange of gradients.
-                with self._autocast():
+                with self._arithmetic():
                     loss = self.model(shards[index]) if len(shards[index]) else 0 * self.model(rows[:1])
                 loss = loss.float() / self.task.terms(rows)
                 self.scaler.scale(loss * peers.num_processes).backward()
@@ -196,7 +200,7 @@ class _Trainer:
         peers, history, batches = self.peers, self.history, self.task.held_out()
         self.task.eval()
         own = batches[peers.process_index :: peers.num_processes]
-        with self._autocast():
+        with self._arithmetic():
             totals = np.sum([self.task.measure(rows) for rows in own or batches[:1]], 0) * (1 if own else 0)
         if peers.num_processes > 1:
             totals = reduce(torch.tensor(totals, device=self.device), "sum").cpu().numpy()
@@ -229,7 +233,7 @@ class _Trainer:
         schedule, history = self.schedule, self.history
         if schedule.checkpoints and history.step == 0:
             self._keep_checkpoint()
-        with self._autocast():
+        with self._arithmetic():
             self.task.prepare()
         self.task.train()
         with progress(label, total=self.total, initial=history.step) as bar:
@@ -267,7 +271,7 @@ def train(task: Task, schedule: Schedule, run: Run, label: str, conclude: Callab
                 raise ModelError("Training ran out of memory. Run it again with a larger accumulation=.") from error
             if main:
                 export_once(run.model, task.export)
-                with torch.no_grad():
+                with torch.no_grad(), fast_products(device):
                     conclude(outcome).save(run.result)
         if main:
             remove(run.state)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -20,6 +21,7 @@ from srl_interp.readouts.linear import SPAN_HEAD
 from srl_interp.readouts.spans import LogProbs, gold_log_prob, sentence_log_probs, span_evidence, span_scores
 from srl_interp.readouts.tensor_files import save_tensors, tensor_path
 
+from .embeddings import ReachedRows, Table, scaled_as
 from .tasks import Rows, Task, bucketed_batches, evaluation_batches
 
 REGIMES: dict[Regime, str] = {
@@ -39,12 +41,30 @@ class SpanTask(Task):
         super().__init__()
         self.plain, self.regime, self.items, self.held, self.metric = plain, regime, train, held, metric
         self.backbone = plain.module.base_model.requires_grad_(regime == "full")
-        embedding = self.backbone.get_input_embeddings().weight
-        embedding.requires_grad_(regime in ("full", "frozen", "random"))
+        table = self.table.requires_grad_(False)
+        tokens = np.unique(np.concatenate([[plain.tokenizer.padding], *(item.ids for item in train)]))
+        trains_table = regime in ("full", "frozen", "random")
+        self.embeddings = ReachedRows(table, torch.from_numpy(tokens).long()) if trains_table else None
         # As a parameter of its own, the row is trained while weight decay cannot reach the others.
-        row = embedding[plain.tokenizer.separator].detach().clone()
+        row = table[plain.tokenizer.separator].detach().clone()
         self.separator = torch.nn.Parameter(row) if regime == "sep-only" else None
         self.head = torch.nn.Parameter(draw_weights(len(row), seed))
+
+    @property
+    def table(self) -> Table:
+        """The token embeddings as they were at the start."""
+        table: Tensor = self.backbone.get_input_embeddings().weight
+        return table
+
+    def read_state(self, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        table_name = next(name for name, weight in self.named_parameters() if weight is self.table)
+        state = dict(tensors)
+        for key, stored in tensors.items():
+            kind, _, name = key.partition("/")
+            if name == table_name and self.embeddings is not None:
+                for part, value in self.embeddings.from_whole_table(self.table, kind, stored).items():
+                    state[f"{kind}/embeddings.{part}"] = value
+        return state
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -54,12 +74,15 @@ class SpanTask(Task):
     def _log_probs(self, items: Sequence[Encoded]) -> tuple[LogProbs, Batch]:
         batch = Batch.of(items, self.plain.tokenizer.padding, self.device)
 
-        def substitute(module: Any, inputs: Any, embedded: Tensor) -> Tensor:
-            assert self.separator is not None
-            return torch.where((batch.tokens == self.plain.tokenizer.separator)[..., None], self.separator, embedded)
+        def substitute(embedding: Any, inputs: Any, embedded: Tensor) -> Tensor:
+            if self.embeddings is not None:
+                return self.embeddings.substitute(embedding, inputs, embedded)
+            if self.separator is not None:
+                is_separator = batch.tokens == self.plain.tokenizer.separator
+                return torch.where(is_separator[..., None], scaled_as(embedding, self.separator), embedded)
+            return embedded
 
-        embedding = self.backbone.get_input_embeddings()
-        with nullcontext() if self.separator is None else embedding.register_forward_hook(substitute):
+        with self.backbone.get_input_embeddings().register_forward_hook(substitute):
             states = self.backbone(**self.plain.tokenizer.inputs(batch.tokens, batch.mask), use_cache=False)[0]
         return sentence_log_probs((states @ self.head.T).float(), batch), batch
 
@@ -91,6 +114,7 @@ class SpanTask(Task):
     @torch.no_grad()
     def export(self, folder: Path) -> None:
         if self.separator is not None:
-            self.backbone.get_input_embeddings().weight[self.plain.tokenizer.separator] = self.separator
-        self.plain.save(folder)
+            self.table[self.plain.tokenizer.separator] = self.separator
+        with nullcontext() if self.embeddings is None else self.embeddings.written_into(self.table):
+            self.plain.save(folder)
         save_tensors(tensor_path(folder, SPAN_HEAD), SPAN_HEAD, {"weight": self.head}, {"regime": self.regime})

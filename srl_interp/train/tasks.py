@@ -100,6 +100,10 @@ class Task(torch.nn.Module):
         """The multiple of the schedule's rate at which the parameter of this name learns."""
         return 1
 
+    def read_state(self, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """A stopped run's tensors, named `kind/parameter` by this task's parameters, whichever release stored them."""
+        return tensors
+
     def held_out(self) -> Sequence[Rows]:
         """The batches that `measure` takes."""
         raise NotImplementedError
