@@ -1,0 +1,184 @@
+"""The first paper's claims about size, on Pythia at the paper's four widths and on its custom Tiny and Small.
+
+    python analyses/size_study.py [MODEL ...]
+
+Each finished unit is a small file in `analyses/results/sizes/MODEL`, and is not run again, so the study can be
+continued on another machine. The weights stay in `runs/sizes`, from where a unit that was stopped resumes.
+
+The plan, which was fixed before any result was seen:
+
+- Everything follows the `paper` protocol on all of QA-SRL, except that the best epoch is chosen on a held-out tenth of
+  the training sentences. The dev split is scored.
+- There are three seeds of three epochs, and for Pythia-160M three seeds of one epoch.
+- `frozen` and `random` have the paper's rate. That of `full` is 1, 3, 10, 30 or 100 times the paper's: one epoch is run
+  at 3 and at 10, and then further in the direction that scores better on the held-out training sentences.
+- The Agent's and the Time's neurons are those that the paper's PCA selects in the pre-trained model. Each seed also has
+  one random set, with as many neurons in each block as the Agent has.
+- An effect is the change in a role's F1 against `full` with the same seed, with a 95% interval over seeds and
+  sentences.
+- The reversal holds if the Agent's interval is below zero at width 128 or 256, and above zero at width 768. It fails if
+  the intervals rule out a loss of 1.9 F1, the paper's smallest effect, at both of the former, or such a gain at the
+  latter. Otherwise it is undecided.
+- Emergence falls with size, as in the paper, if the interval of the score at width 768 is below that at width 128.
+"""
+
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import srl_interp as si
+
+STORE = Path(__file__).parent / "results" / "sizes"
+RUNS = Path("runs/sizes")
+PROTOCOL = si.Protocol.named("paper", select_on="train")
+SEEDS = (42, 1042, 2042)
+RATE_FACTORS = (1, 3, 10, 30, 100)
+CONDITIONS = ("full", "without-agent", "frozen", "random", "without-time", "without-random")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model of the study. `paper_rate` is the paper's rate of full fine-tuning at its width."""
+
+    name: str
+    width: int
+    paper_rate: float
+    epochs: int = 3
+
+    @property
+    def is_custom(self) -> bool:
+        return not self.name.startswith("pythia")
+
+    @property
+    def model(self) -> str:
+        return str(RUNS / self.name / "pretrain") if self.is_custom else self.name
+
+    def path(self, unit: str) -> Path:
+        return STORE / self.name / f"{unit}.json"
+
+
+SUBJECTS = (
+    Subject("pythia-14m", 128, 4e-5),
+    Subject("pythia-31m", 256, 2e-5),
+    Subject("pythia-70m", 512, 1e-5),
+    Subject("pythia-160m", 768, 1e-5, epochs=1),
+    Subject("tiny", 128, 4e-5),
+    Subject("small", 256, 2e-5),
+)
+
+
+def stored(subject: Subject, unit: str, compute: Callable[[], si.Result]) -> si.Result:
+    if not subject.path(unit).exists():
+        compute().save(subject.path(unit), examples=False)
+        print("Stored", subject.name, unit, flush=True)
+    return si.load_result(subject.path(unit))
+
+
+def finetune(subject: Subject, unit: str, regime: str, **options: object) -> si.Training:
+    options = {"epochs": subject.epochs, **options}
+    out = RUNS / subject.name / unit
+    return si.finetune(subject.model, regime, data="qasrl", protocol=PROTOCOL, sample_seed=SEEDS[0], out=out, **options)
+
+
+def with_scores_alone(run: si.Training) -> si.Training:
+    """The run with each question's F1 in place of its text. All runs share one list of the questions."""
+    examples, path = run.examples(), STORE / "questions.csv"
+    questions = pd.DataFrame({"sentence": pd.factorize(examples["sentence"])[0], "role": examples["role"]})
+    if not path.exists():
+        questions.to_csv(path, index=False)
+    if not questions.astype(str).equals(pd.read_csv(path).astype(str)):
+        sys.exit(f"{run.folder} scored other questions than those in {path}, so it cannot be compared with the rest.")
+    scores = {"f1": tuple(examples["f1"].round(1))}
+    return replace(run, tables={"main": run.tables["main"], "roles": run.tables["roles"], "scores": scores})
+
+
+def choose_rate(subject: Subject) -> float:
+    """The rate of full fine-tuning, from training sentences alone."""
+
+    def pilot(factor: int) -> si.Training:
+        run = finetune(subject, f"pilot-{factor}", "full", epochs=1, learning_rate=factor * subject.paper_rate)
+        return replace(run, metrics={"held_out_f1": run.tables["main"]["f1"][0]}, tables={"main": run.tables["main"]})
+
+    def held_out_f1(place: int) -> float:
+        factor = RATE_FACTORS[place]
+        return stored(subject, f"pilot-{factor}", lambda: pilot(factor)).metrics["held_out_f1"]
+
+    best, direction = (2, 1) if held_out_f1(2) > held_out_f1(1) else (1, -1)
+    while 0 <= best + direction < len(RATE_FACTORS) and held_out_f1(best + direction) > held_out_f1(best):
+        best += direction
+    return RATE_FACTORS[best] * subject.paper_rate
+
+
+def find_neurons(model: object) -> si.NeuronMap:
+    return si.find_neurons(model, data="qasrl", protocol="paper", top=0, points=300, cache=False)
+
+
+def draw_like(neurons: dict[int, tuple[int, ...]], width: int, seed: int) -> dict[int, list[int]]:
+    """As many other neurons in each block."""
+    random, drawn = np.random.default_rng(seed), {}
+    for block, chosen in sorted(neurons.items()):
+        others = np.setdiff1d(np.arange(4 * width), chosen)
+        drawn[block] = sorted(random.choice(others, len(chosen), replace=False).tolist())
+    return drawn
+
+
+def run_condition(subject: Subject, condition: str, seed: int, rate: float, found: si.NeuronMap) -> None:
+    unit = f"{condition}.{seed}"
+    if condition in ("frozen", "random"):
+        stored(subject, unit, lambda: with_scores_alone(finetune(subject, unit, condition, seed=seed)))
+        return
+
+    silenced = {
+        "full": None,
+        "without-agent": found.neurons["Agent"],
+        "without-time": found.neurons["Time"],
+        "without-random": draw_like(found.neurons["Agent"], subject.width, seed),
+    }[condition]
+    if silenced is not None and not silenced:
+        print(f"{subject.name} has no neurons for {condition}.", flush=True)
+        return
+    is_followed = condition == "full" and seed == SEEDS[0]
+
+    def train() -> si.Training:
+        options = {"seed": seed, "learning_rate": rate, "silence": silenced, "checkpoints": int(is_followed)}
+        return finetune(subject, unit, "full", **options)
+
+    # These two need the run's weights, so they are stored before the run itself is.
+    if is_followed:
+        stored(subject, "cka", lambda: si.cka(subject.model, train(), data="qasrl", protocol="paper"))
+        stored(subject, "neurons-after", lambda: find_neurons(train()))
+    stored(subject, unit, lambda: with_scores_alone(train()))
+
+
+def pretrain(subject: Subject) -> None:
+    """Pre-train a custom model. Another machine rounds differently, so its units cannot join those of the last."""
+    if not Path(subject.model, "result.json").exists():
+        shutil.rmtree(STORE / subject.name, ignore_errors=True)
+    stored(subject, "pretrain", lambda: si.run_recipe(f"training/pretrain-{subject.name}-cpu.toml"))
+
+
+def run(subject: Subject) -> None:
+    if subject.path(f"{CONDITIONS[-1]}.{SEEDS[-1]}").exists():
+        return
+    if subject.is_custom:
+        pretrain(subject)
+    found = stored(subject, "neurons", lambda: find_neurons(subject.model))
+    rate = choose_rate(subject)
+    # The headline's runs come first, in case time runs out.
+    for conditions in (CONDITIONS[:2], CONDITIONS[2:4], CONDITIONS[4:]):
+        for seed in SEEDS:
+            for condition in conditions:
+                run_condition(subject, condition, seed, rate, found)
+
+
+if __name__ == "__main__":
+    by_name = {subject.name: subject for subject in SUBJECTS}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"The study has no model {unknown.pop()!r}. It has: {', '.join(by_name)}.")
+    for name in sys.argv[1:] or by_name:
+        run(by_name[name])
