@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from srl_interp.hooks.collection import collect
+from srl_interp.hooks.collection import keep_activations
 from srl_interp.models.families import rotation_switch
 from srl_interp.models.model import Hook, Model, States
 from srl_interp.support.errors import ModelError
@@ -112,7 +112,7 @@ def read_layers(
         before: dict[int, Tensor] = {}
         below = ("residual", [layer - 1 for layer in layers if 0 < layer < top], after)
         watch = [*watch, below, ("input", [0] if top and 0 in layers else [], before)]
-        readers = [hook for watched in watch for hook in collect(model, *watched)]
+        readers = [hook for watched in watch for hook in keep_activations(model, *watched)]
         last = model.run(batch.tokens, batch.mask, hooks=[*hooks, *readers], layer=top)
         states = {**before, **{block + 1: state for block, state in after.items()}, top: last}
     return {layer: batch.watched(states[layer], layer) for layer in layers}

@@ -24,7 +24,8 @@ def track_gradients(
         model: The result of `to_hooked` or `load_model`.
         site: A site's name, as the module lists them.
         blocks: The blocks, from 0.
-        store: Gets `(activation, handle)` for each block. The handle's gradient is the site's.
+        store: Gets `(activation, handle)` for each block. The handle's gradient is the site's. Both are those of
+            the latest pass, since `generate` keeps no gradients.
 
     Returns:
         Hooks, as a list of `(name, function)`.

@@ -8,9 +8,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from srl_interp.models.model import Hook, Mask
-from srl_interp.support.errors import OptionError, check_choice
+from srl_interp.support.errors import OptionError
 
+from .origins import warn_of_other_model
+from .positions import Where, read_positions
 from .sites import add_at, bind
+from .tracking import Tracker
 
 
 def erase_subspace(
@@ -29,26 +32,7 @@ def erase_subspace(
     return [bind(model, "input", layer, erase)]
 
 
-def _chosen(positions: Any, value: Tensor) -> Mask:
-    """The positions of one pass. A lone token is a step of generation, whose earlier positions are in the cache."""
-    length = value.shape[1]
-    if isinstance(positions, str):
-        return (torch.arange(length) >= (positions == "after-first" and length > 1))[None]
-    wanted, mask = torch.as_tensor(positions, device="cpu"), torch.zeros(1, length, dtype=torch.bool)
-    if not wanted.numel() or wanted.is_floating_point():
-        raise OptionError(f"positions= names tokens by whole numbers, and at least one; not {positions!r:.40}.")
-    if wanted.dtype == torch.bool:
-        rows = torch.atleast_2d(wanted)
-        if length >= rows.shape[1]:
-            return torch.nn.functional.pad(rows, (0, length - rows.shape[1]))
-        wanted = torch.tensor(rows.shape[1] - 1)
-    if length > 1 and not ((-length <= wanted) & (wanted < length)).all():
-        raise OptionError(f"positions= reaches beyond this input, which has {length} tokens.")
-    mask[0, wanted if length > 1 else wanted[wanted == -1]] = True
-    return mask
-
-
-def steer(model: Any, target: Any, *, strength: float = 1.0, positions: Any = "after-first") -> list[Hook]:
+def steer(model: Any, target: Any, *, strength: float = 1.0, positions: Where = "after-first") -> list[Hook]:
     """Add a result's direction to the residual stream, in a run or a generation of your own.
 
     Args:
@@ -56,8 +40,8 @@ def steer(model: Any, target: Any, *, strength: float = 1.0, positions: Any = "a
         target: A result that found a subspace on prompts or events, or its `target`.
         strength: The multiple of the difference of means that is added. For events, a positive one makes the second
             name the Agent, and a negative one the Theme.
-        positions: "after-first", "all", a token's number, a list of them, or a mask. Numbers count from the prompt's
-            first token, which may be a BOS, and -1 is the last token of every step.
+        positions: "after-first", "all", a token's number, a list of them, a slice, or a mask. Numbers count each row's
+            own tokens from its first, which may be a BOS, and -1 is the last token of every step.
 
     Returns:
         Hooks, as a list of `(name, function)`.
@@ -72,13 +56,15 @@ def steer(model: Any, target: Any, *, strength: float = 1.0, positions: Any = "a
     target = getattr(target, "target", target)
     if not getattr(target, "directions", None):
         raise OptionError("steer needs a direction. Pass the result of patch(model, data=events, target='subspace').")
-    if isinstance(positions, str):
-        check_choice("positions", positions, ["after-first", "all"])
+    chosen = read_positions("positions", positions)
+    warn_of_other_model(model, target.model)
+    tracker = Tracker(model)
 
     def add(direction: Tensor, value: Tensor) -> Tensor:
         if len(direction) != value.shape[-1]:
             raise OptionError(f"The direction has width {len(direction)}, and this model {value.shape[-1]}.")
-        return add_at(value, (strength * direction).to(value.device).expand(value.shape), _chosen(positions, value))
+        push = (strength * direction).to(value.device).expand(value.shape)
+        return add_at(value, push, chosen.mask(tracker.current(value)))
 
     return [
         bind(model, "input", layer, partial(add, torch.tensor(direction)))

@@ -1,6 +1,7 @@
 """Hooks that overwrite activations: with zeros, with a mean, or with those of another run."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,12 +11,15 @@ from torch import Tensor
 from srl_interp.models.model import Hook, Mask
 from srl_interp.support.errors import OptionError
 
-from .sites import bind, unwrap
+from .origins import warn_of_other_model
+from .positions import Marks, Where, read_positions
+from .sites import apply, bind, unwrap
+from .tracking import Pass, Tracker
 
 Replacement = Float[Tensor, "*batch coordinate"] | float
 
 
-def ablate_site(
+def overwrite_site(
     model: Any,
     site: str,
     block: int,
@@ -26,29 +30,7 @@ def ablate_site(
     in_place: bool = False,
     strength: float = 1.0,
 ) -> list[Hook]:
-    """Overwrite some coordinates of a site, or all of them. With another run's activations this is patching.
-
-    Args:
-        model: The result of `to_hooked` or `load_model`.
-        site: A site's name, as the module lists them.
-        block: The block, from 0.
-        indices: Coordinates along the last axis; heads are laid end to end.
-        replacement: A number, or a tensor that broadcasts to [batch, position, chosen coordinates].
-        where: The positions to edit. By default, all.
-        in_place: Spare the copy. Only without gradients, and where no earlier hook keeps the activation.
-        strength: How far to move toward the replacement. Above 1 it is overshot.
-
-    Returns:
-        Hooks, as a list of `(name, function)`.
-
-    Examples:
-        >>> model = si.to_hooked("pythia-70m")
-        >>> seen = {}
-        >>> hooks = si.hooks.ablate_site(model, "mlp", 0, replacement=2.0) + si.hooks.collect(model, "mlp", [0], seen)
-        >>> _ = model.run_with_hooks("The cook left", fwd_hooks=hooks)
-        >>> seen[0].unique().tolist()
-        [2.0]
-    """
+    """`ablate_site` for one pass, whose `replacement` and `where` are already laid out as its activations are."""
 
     def overwrite(value: Tensor) -> Tensor:
         flat = value.flatten(2)
@@ -67,12 +49,99 @@ def ablate_site(
     return [bind(model, site, block, overwrite)]
 
 
+def _lay_out(values: Float[Tensor, "row column coordinate"], current: Pass) -> tuple[Tensor, Mask]:
+    """Values for each token of the prompt, at the positions of one pass; and the positions that have one.
+
+    Like a mask, they lie over the padded batch, or a lone row of them serves the tokens of every input.
+    """
+    rows, width = len(current.real), current.prompt_width
+    values = values.to(current.real.device)
+    if values.shape[:2] == (rows, width):
+        columns = torch.arange(current.start, current.real.shape[1], device=values.device)
+        return values[:, columns.clamp(max=width - 1)], current.mask & (columns < width)
+    if len(values) == 1 and values.shape[1] >= current.prompt_lengths.max():
+        in_prompt = current.mask & (current.numbers < current.prompt_lengths)
+        return values[0, current.numbers.clamp(max=values.shape[1] - 1)], in_prompt
+    raise OptionError(
+        f"replacement= has {tuple(values.shape[:2])} rows and positions, but the input has {(rows, width)}. "
+        "Collect it from an input of the same shape."
+    )
+
+
+def ablate_site(
+    model: Any,
+    site: str,
+    block: int,
+    *,
+    indices: Sequence[int] | None = None,
+    replacement: Replacement = 0.0,
+    where: Where | None = None,
+    in_place: bool = False,
+    strength: float = 1.0,
+) -> list[Hook]:
+    """Overwrite some coordinates of a site, or all of them. With another run's activations this is patching.
+
+    Args:
+        model: The result of `to_hooked` or `load_model`.
+        site: A site's name, as the module lists them.
+        block: The block, from 0.
+        indices: Coordinates along the last axis; heads are laid end to end.
+        replacement: A number, or a tensor that broadcasts to [batch, position, chosen coordinates]. One with a
+            value for each position covers the prompt, and leaves generated tokens alone.
+        where: The tokens to edit, in any way that the module lists. By default, all.
+        in_place: Spare the copy. Only without gradients, and where no earlier hook keeps the activation.
+        strength: How far to move toward the replacement. Above 1 it is overshot.
+
+    Returns:
+        Hooks, as a list of `(name, function)`.
+
+    Examples:
+        >>> model = si.to_hooked("pythia-70m")
+        >>> seen = {}
+        >>> hooks = si.hooks.ablate_site(model, "mlp", 0, replacement=2.0) + si.hooks.collect(model, "mlp", [0], seen)
+        >>> _ = model.run_with_hooks("The cook left", fwd_hooks=hooks)
+        >>> seen[0].unique().tolist()
+        [2.0]
+    """
+    values = torch.as_tensor(replacement, dtype=None if isinstance(replacement, Tensor) else torch.float64)
+    by_token = values.ndim > 1 and values.shape[-2] > 1
+    overwrite = partial(overwrite_site, model, site, block, indices=indices, in_place=in_place, strength=strength)
+    if where is None and not by_token:
+        return overwrite(replacement=values)
+
+    tracker = Tracker(model)
+    positions = read_positions("where", "all" if where is None else where)
+    if by_token:
+        values = values[None] if values.ndim == 2 else values.flatten(2)
+
+    marks = positions.marks if isinstance(positions, Marks) else None
+
+    def is_laid_out(value: Tensor) -> bool:
+        if by_token and values.shape[:2] != value.shape[:2]:
+            return False
+        return where is None or (marks is not None and marks.shape == value.shape[:2])
+
+    def edit(value: Tensor) -> Tensor:
+        # A study's own passes go around the model's call, and lay their tensors out themselves.
+        if not tracker.saw(value) and is_laid_out(value):
+            return apply(overwrite(replacement=values, where=marks), value)
+
+        current = tracker.current(value)
+        new, mask = values, positions.mask(current)
+        if by_token:
+            new, covered = _lay_out(values, current)
+            mask = mask & covered
+        return apply(overwrite(replacement=new, where=mask), value)
+
+    return [bind(model, site, block, edit)]
+
+
 def ablate_neurons(
     model: Any,
     neurons: Any,
     *,
     replacement: Mapping[int, Replacement] | None = None,
-    where: Mask | None = None,
+    where: Where | None = None,
 ) -> list[Hook]:
     """Zero some neurons, or set them to other values.
 
@@ -80,7 +149,7 @@ def ablate_neurons(
         model: The result of `to_hooked` or `load_model`.
         neurons: Block → indices, or a result of `ablate`. `ablate_target` also takes over its replacement values.
         replacement: Block → a value for each of its indices. By default, zero.
-        where: The positions to edit, as a mask. By default, all.
+        where: The tokens to edit, in any way that the module lists. By default, all.
 
     Returns:
         Hooks, as a list of `(name, function)`.
@@ -93,11 +162,13 @@ def ablate_neurons(
         >>> float(seen[0][..., 17].abs().max())
         0.0
     """
+    origin = getattr(neurons, "settings", {}).get("model")
     neurons = getattr(neurons, "neurons", neurons)
     if not isinstance(neurons, Mapping) or any(isinstance(own, Mapping) for own in neurons.values()):
         raise OptionError(
             "neurons maps a block to indices. Of find_neurons' result, pass one role's: .neurons['Agent']."
         )
+    warn_of_other_model(model, origin)
     return [
         hook
         for block, indices in neurons.items()
@@ -117,13 +188,13 @@ def head_coordinates(model: Any, heads: Sequence[int]) -> list[int]:
     return [head * width + offset for head in heads for offset in range(width)]
 
 
-def ablate_heads(model: Any, heads: Mapping[int, Sequence[int]], *, where: Mask | None = None) -> list[Hook]:
+def ablate_heads(model: Any, heads: Mapping[int, Sequence[int]], *, where: Where | None = None) -> list[Hook]:
     """Zero the output of attention heads.
 
     Args:
         model: The result of `to_hooked` or `load_model`.
         heads: Block → head numbers.
-        where: The positions to edit, as a mask. By default, all.
+        where: The tokens to edit, in any way that the module lists. By default, all.
 
     Returns:
         Hooks, as a list of `(name, function)`.

@@ -1,20 +1,25 @@
 """The hooks that repeat a result's edit."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
-from srl_interp.models.model import Hook, Mask, Tokens
+from srl_interp.models.model import Hook, Tokens
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError
 from srl_interp.support.hashing import generator
 
 from .dictionaries import Dictionary, replace_features
 from .directions import erase_subspace
-from .overwriting import ablate_site, head_coordinates
+from .origins import warn_of_other_model
+from .overwriting import head_coordinates, overwrite_site
+from .positions import Where, read_positions
+from .sites import apply, bind
+from .tracking import Pass, Tracker
 
 
 def draw_donors(ids: np.ndarray, rows: int, length: int, seed: int) -> np.ndarray:
@@ -22,26 +27,37 @@ def draw_donors(ids: np.ndarray, rows: int, length: int, seed: int) -> np.ndarra
     return generator("donors", seed, ids).integers(rows, size=length)
 
 
-def _sparing_first(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A lone token is a step of generation, whose first position is in the cache, and so is edited."""
+def _replacements(target: Removal, block: int, current: Pass, tokens: Tokens | None) -> Float[Tensor, "*batch unit"]:
+    """What a block's units become in one pass: a value for each unit, or for each unit at each position."""
+    rows = torch.tensor(target.values[block])
+    if target.method != "resample":
+        return rows[0]
 
-    def spare(value: Tensor, hook: Any) -> Tensor:
-        edited = function(value, hook=hook)
-        return torch.cat([value[:, :1], edited[:, 1:]], 1) if value.shape[1] > 1 else edited
-
-    return spare
+    prompts = current.prompt_tokens if tokens is None else tokens
+    real = current.real[:, : current.prompt_width].cpu()
+    if prompts is None or prompts.shape != real.shape:
+        raise OptionError(
+            "Under method='resample' the donors depend on the input. Run the model on tokens, or pass those of this "
+            f"input, of shape {tuple(real.shape)}, as tokens=."
+        )
+    donors = []
+    for ids, kept, numbers in zip(prompts.cpu(), real, current.numbers.cpu().numpy(), strict=True):
+        own_ids = ids[kept].numpy().astype(np.int32)
+        donors.append(draw_donors(own_ids, len(rows), current.real.shape[1], target.seed)[numbers])
+    return rows[np.stack(donors)]
 
 
 def ablate_target(
-    model: Any, target: Any, *, where: Mask | None = None, tokens: Tokens | None = None, dictionary: Any = None
+    model: Any, target: Any, *, where: Where | None = None, tokens: Tokens | None = None, dictionary: Any = None
 ) -> list[Hook]:
     """Make the very edit that a result made, with its replacement values, in a run of your own.
 
     Args:
         model: The result of `to_hooked` or `load_model`.
         target: A result of `ablate`, or its `target`.
-        where: The positions to edit, as a mask. By default the result's, if those were "all" or "after-first".
-        tokens: Under `resample`, the unpadded tokens that will be run, which decide the donors.
+        where: The tokens to edit, in any way that the module lists. By default the result's, if those were "all" or
+            "after-first".
+        tokens: Under `resample`, the input's tokens, which decide the donors. Only a run from embeddings needs them.
         dictionary: For features from a saved result, the dictionary that they belong to.
 
     Returns:
@@ -61,24 +77,24 @@ def ablate_target(
     dictionary = target.dictionary if dictionary is None else dictionary
     if target.kind == "features" and dictionary is None:
         raise OptionError("A saved result does not hold its dictionary. Pass it as dictionary=.")
-    hooks = [
-        hook
-        for layer, eraser in target.erasers.items()
-        for hook in erase_subspace(model, layer, torch.tensor(eraser), where)
-    ]
-    for block, rows in target.values.items():
-        values, numbers = torch.tensor(rows), target.places[block]
-        if target.method != "resample":
-            values = values[0]
-        elif tokens is None:
-            raise OptionError("Under method='resample' the donors depend on the input. Pass it as tokens=.")
-        else:
-            inputs = tokens.cpu().numpy().astype(np.int32)
-            values = values[np.stack([draw_donors(ids, len(values), len(ids), target.seed) for ids in inputs])]
-        if target.kind == "features":
-            hooks += replace_features(model, Dictionary(dictionary), target.site, block, numbers, values, where)
-        else:
-            indices = head_coordinates(model, numbers) if target.kind == "heads" else numbers
-            hooks += ablate_site(model, target.site, block, indices=indices, replacement=values, where=where)
-    spare = where is None and target.positions == "after-first"
-    return [(name, _sparing_first(function)) for name, function in hooks] if spare else hooks
+    positions = read_positions("where", target.positions if where is None else where)
+    features = Dictionary(dictionary) if target.kind == "features" else None
+    warn_of_other_model(model, target.model)
+    tracker = Tracker(model)
+
+    def erase(layer: int, value: Tensor) -> Tensor:
+        mask = positions.mask(tracker.current(value))
+        return apply(erase_subspace(model, layer, torch.tensor(target.erasers[layer]), mask), value)
+
+    def replace_units(block: int, value: Tensor) -> Tensor:
+        current = tracker.current(value)
+        mask = positions.mask(current)
+        values = _replacements(target, block, current, tokens)
+        numbers = target.places[block]
+        if features is not None:
+            return apply(replace_features(model, features, target.site, block, numbers, values, mask), value)
+        indices = head_coordinates(model, numbers) if target.kind == "heads" else numbers
+        return apply(overwrite_site(model, target.site, block, indices=indices, replacement=values, where=mask), value)
+
+    hooks = [bind(model, "input", layer, partial(erase, layer)) for layer in target.erasers]
+    return hooks + [bind(model, target.site, block, partial(replace_units, block)) for block in target.values]

@@ -24,6 +24,13 @@ def bind(model: Any, site: str, block: int, function: Callable[[Tensor], Tensor 
     return backend_of(unwrap(model)).site_name(site, block), lambda value, hook: function(value)
 
 
+def apply(hooks: list[Hook], value: Tensor) -> Tensor:
+    """What the hooks of one site make of an activation."""
+    for _, function in hooks:
+        value = function(value, hook=None)
+    return value
+
+
 def add_at(value: Tensor, change: Tensor, where: Mask | None) -> Tensor:
     """An activation plus a change of [batch, position, coordinate], at some positions or at all."""
     change = change if where is None else change * where.to(value.device)[..., None]

@@ -9,7 +9,7 @@ from srl_interp.support.hashing import digest
 from .names import TOKENIZER_KEY
 
 _OWN_LENS_HOOKS = ("transformer_lens.model_bridge.component_setup",)
-_OWN_TORCH_HOOKS = ("transformer_lens.model_bridge", "transformers.")
+_OWN_TORCH_HOOKS = ("transformer_lens.model_bridge", "transformers.", "srl_interp.models.backends")
 
 
 _HASHES: dict[str, str] = {}
@@ -49,7 +49,7 @@ def describe_config(config: Any) -> dict[str, Any]:
 
 
 def count_user_hooks(module: torch.nn.Module) -> int:
-    """Forward hooks that neither TransformerLens nor transformers put there for its own wiring."""
+    """Forward hooks that neither TransformerLens, transformers nor this package put there for its own wiring."""
     count = 0
     for part in module.modules():
         lens = {handle.hook.id: getattr(handle, "user_hook", None) for handle in getattr(part, "fwd_hooks", ())}

@@ -25,6 +25,14 @@ Mask = Bool[Tensor, "batch position"]
 States = Float[Tensor, "batch position width"]
 
 
+def fingerprint_of(hooked: Any) -> str:
+    """A hash of what a TransformerLens model computes."""
+    backend = backend_of(hooked)
+    settings = json.loads(json.dumps(backend.settings(), default=str))
+    device = next(hooked.parameters()).device
+    return digest(hash_weights(hooked), settings, backend.processing, device.type)[:16]
+
+
 class _ReachedBlocks(Exception):
     """Carries the first block's arguments out of the model's own forward pass."""
 
@@ -129,8 +137,7 @@ class Model:
 
     def fingerprint(self) -> str:
         """A hash of what the model computes. It is taken anew each time, since weights can change in place."""
-        settings = json.loads(json.dumps(self.backend.settings(), default=str))
-        return digest(hash_weights(self.hooked), settings, self.processing, self.device.type)[:16]
+        return fingerprint_of(self.hooked)
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -22,6 +22,14 @@ def same_model(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
     return bool(published or a["fingerprint"] == b["fingerprint"])
 
 
+def other_model_warning(origin: Mapping[str, Any]) -> str:
+    """The warning for editing one model by what was selected in another."""
+    return (
+        f"What is edited was selected in another model, {origin['name']}. Its numbers mean nothing here, "
+        "unless one model was trained from the other."
+    )
+
+
 def resampled(settings: Mapping[str, Any]) -> str:
     """What the bootstrap intervals cover."""
     return "sentences or items and over seeds" if settings["protocol"]["seeds"] > 1 else "sentences or items"

@@ -24,7 +24,7 @@ from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
-from srl_interp.results.provenance import same_model
+from srl_interp.results.provenance import other_model_warning, same_model
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, caveats
 from srl_interp.targets.base import Target
@@ -73,10 +73,7 @@ class Study:
         notes = [*warnings, *selector.warnings(), *task.warnings(), *processing_warnings(task.model)]
         notes += [SELECTED_ON_SCORED] * (selects and selector.protocol.select_on == "scored")
         if self.origin and not same_model(self.origin, task.runner.identity):
-            notes.append(
-                f"What is edited was selected in another model, {self.origin['name']}. Its numbers mean nothing here, "
-                "unless one model was trained from the other."
-            )
+            notes.append(other_model_warning(self.origin))
         if selector is not task:
             about = (
                 selector.describe()

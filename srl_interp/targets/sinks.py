@@ -11,7 +11,7 @@ from torch import Tensor
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Arrays
 from srl_interp.engine.passes import map_batches
-from srl_interp.hooks.collection import collect
+from srl_interp.hooks.collection import keep_activations
 from srl_interp.methods.tasks.base import Task
 
 MASSIVE = 10
@@ -24,7 +24,7 @@ def sink_neurons(task: Task) -> set[tuple[int, int]]:
 
     def at_start(batch: Batch) -> Tensor:
         store: dict[int, Tensor] = {}
-        model.run(batch.tokens, batch.mask, hooks=collect(model, "neurons", blocks, store), layer=task.layer)
+        model.run(batch.tokens, batch.mask, hooks=keep_activations(model, "neurons", blocks, store), layer=task.layer)
         return torch.stack([store[block][0, 0] for block in blocks])
 
     def compute() -> Arrays:

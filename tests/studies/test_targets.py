@@ -217,5 +217,3 @@ def test_a_given_target_keeps_its_edit_in_a_dose_curve_a_rerun_and_generation(gp
         si.rerun(curve, model=gpt2)
     features = si.ablate(gpt2, target=si.Features(Dictionary(), block=0), **options)
     assert si.rerun(features, model=gpt2) == features and curve.settings["protocol"]["positions"] == "all"
-    ((_, hook),) = si.hooks.ablate_target(gpt2, si.ablate(gpt2, neurons={0: [1]}, method="zero", **options))
-    assert [hook(torch.ones(1, size, 4), None)[0, :, 1].tolist() for size in (2, 1)] == [[1, 0], [0]]

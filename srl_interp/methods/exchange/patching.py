@@ -16,7 +16,7 @@ from srl_interp.engine.passes import map_batches, read_layers, run_edits
 from srl_interp.engine.runner import Evidence, gather
 from srl_interp.engine.scored_sentences import scoring_rows
 from srl_interp.engine.twins import REGIONS, Pair
-from srl_interp.hooks.overwriting import ablate_site
+from srl_interp.hooks.overwriting import overwrite_site
 from srl_interp.methods.tasks.base import Task
 from srl_interp.methods.tasks.choices import Choice
 from srl_interp.methods.tasks.pairs import PairTask
@@ -38,7 +38,7 @@ class _Patch(TokenEdit):
         return [self.block]
 
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
-        return ablate_site(model, "input", block, replacement=lay(self.values), where=lay(self.where))
+        return overwrite_site(model, "input", block, replacement=lay(self.values), where=lay(self.where))
 
 
 def patch_pairs(

@@ -13,7 +13,7 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.engine.passes import twin_activations
 from srl_interp.hooks.attribution import track_gradients
-from srl_interp.hooks.overwriting import ablate_site
+from srl_interp.hooks.overwriting import overwrite_site
 from srl_interp.hooks.saved_targets import draw_donors
 from srl_interp.models.model import Hook, Model
 from srl_interp.support.hashing import digest
@@ -101,7 +101,7 @@ class Intervention(TokenEdit):
         return track_gradients(model, self.site, self.blocks, store)
 
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
-        return ablate_site(
+        return overwrite_site(
             model,
             self.site,
             block,

@@ -8,11 +8,14 @@ from typing import Any, ClassVar
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from srl_interp.models.families import Family
 from srl_interp.models.fused import FusedModel
 from srl_interp.models.wiring import Wiring
 from srl_interp.support.errors import ModelError, check_choice
+
+from .calls import Report
 
 SITES = {
     "neurons": "blocks.{}.mlp.hook_post",
@@ -64,6 +67,10 @@ class Backend(ABC):
     @abstractmethod
     def start_pass(self, inputs: Mapping[str, Int[Tensor, "batch position"]]) -> None:
         """Call the model's own forward pass, in a way that embeds the tokens and builds the blocks' arguments."""
+
+    @abstractmethod
+    def watch_calls(self, report: Report) -> list[RemovableHandle]:
+        """Report the inputs of each pass before its blocks run, until the handles are removed. No output changes."""
 
     def block_arguments(self, block: int, state: Tensor, first: dict[str, Any]) -> dict[str, Any]:
         """A block's keyword arguments, from those of the first block."""

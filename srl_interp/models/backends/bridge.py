@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from srl_interp.models.activations import fuse_activations
 from srl_interp.models.families import Family, context_length, family_of_config, rotation_switch
@@ -16,6 +17,7 @@ from srl_interp.models.wiring import Bias, Gated, Nonlinear, Norm, Shared, Step,
 from srl_interp.support.errors import ModelError, first_line
 
 from .base import Backend
+from .calls import Call, Report
 
 
 class BridgeBackend(Backend):
@@ -44,6 +46,18 @@ class BridgeBackend(Backend):
 
     def start_pass(self, inputs: Mapping[str, Tensor]) -> None:
         self.plain(**inputs, use_cache=False)
+
+    def watch_calls(self, report: Report) -> list[RemovableHandle]:
+        def on_call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            tokens = args[0] if args else kwargs.get("input_ids")
+            given = kwargs.get("inputs_embeds") if tokens is None else tokens
+            if given is None:  # the model refuses this call itself
+                return
+            cache = kwargs.get("past_key_values")
+            cached = 0 if cache is None else int(cache.get_seq_length())
+            report(Call(given.shape[:2], tokens, kwargs.get("attention_mask"), cached))
+
+        return [self.plain.register_forward_pre_hook(on_call, with_kwargs=True)]
 
     def block_arguments(self, block: int, state: Tensor, first: dict[str, Any]) -> dict[str, Any]:
         if (kind := rotation_kinds(self.plain.config)[block]) is None:

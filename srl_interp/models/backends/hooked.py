@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from einops import rearrange
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from srl_interp.models.families import FAMILIES, Family
 from srl_interp.models.torch_state import seeded
@@ -15,6 +16,7 @@ from srl_interp.models.wiring import Bias, Nonlinear, Norm, Shared, Step, Wiring
 from srl_interp.support.errors import ModelError
 
 from .base import SITES, Backend
+from .calls import Call, Report, generation_notes
 
 CONVERTED = ("gpt2", "pythia")
 """The families whose `HookedTransformer` is known in full. Any other is read through its neurons and its stream."""
@@ -53,6 +55,28 @@ class HookedBackend(Backend):
 
     def start_pass(self, inputs: Mapping[str, Tensor]) -> None:
         self.hooked(inputs["input_ids"], attention_mask=inputs["attention_mask"])
+
+    def watch_calls(self, report: Report) -> list[RemovableHandle]:
+        # `generate` and `run_with_hooks` go around the model's own call, so the embedding and the blocks are watched.
+        embedded: list[Tensor] = []
+
+        def on_embedding(module: Any, args: tuple[Any, ...]) -> None:
+            notes = generation_notes()
+            if notes is None or "prompt" not in notes or args[0].shape[1] > 1:
+                embedded.clear()
+            embedded.append(args[0])  # `generate` embeds each token once, even without a KV cache
+
+        def on_block(block: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            rows, length = args[0].shape[:2]
+            entry = kwargs.get("past_kv_cache_entry")
+            cached = 0 if entry is None else entry.past_keys.shape[1]
+            tokens = torch.cat(embedded, 1)[:, -length:] if embedded else None
+            if tokens is not None and tokens.shape != (rows, length):
+                tokens = None
+            report(Call((rows, length), tokens, kwargs.get("attention_mask"), cached))
+
+        handles = [block.register_forward_pre_hook(on_block, with_kwargs=True) for block in self.hooked.blocks]
+        return [self.hooked.embed.register_forward_pre_hook(on_embedding), *handles]
 
     def unembedding(self) -> tuple[Tensor, Tensor | None]:
         return self.hooked.W_U.T, self.hooked.b_U
