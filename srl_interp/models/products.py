@@ -63,7 +63,7 @@ def _multiply(inputs: Inputs, weight: Weight, bias: Bias | None) -> Outputs:
 
 
 class _Linear(torch.autograd.Function):
-    """oneDNN's linear layer, with the gradients that torch does not define for it."""
+    """oneDNN's linear layer on a matrix of inputs, with the gradients that torch does not define for it."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Inputs, weight: Weight, bias: Bias | None) -> Outputs:
@@ -74,23 +74,23 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, gradient: Outputs) -> tuple[Inputs | None, Weight | None, Bias | None]:
         inputs, weight = ctx.saved_tensors
         wants_inputs, wants_weight, wants_bias = ctx.needs_input_grad
-        rows = gradient.flatten(0, -2)
 
         for_inputs = linear(gradient, weight.T) if wants_inputs else None
-        for_weight = summed_outer_products(rows, inputs.flatten(0, -2)) if wants_weight else None
-        for_bias = rows.sum(0) if wants_bias else None
+        for_weight = _summed_outer_products(gradient, inputs) if wants_weight else None
+        for_bias = gradient.sum(0) if wants_bias else None
         return for_inputs, for_weight, for_bias
 
 
 def linear(inputs: Inputs, weight: Weight, bias: Bias | None = None) -> Outputs:
     """`torch.nn.functional.linear`, by the faster route."""
     if uses_onednn() and _suits_onednn(inputs, weight, bias):
-        outputs: Tensor = _Linear.apply(inputs, weight, bias)
-        return outputs
+        # Reshaped out here, since torch forbids editing in place a view that was made within a `Function`.
+        outputs: Tensor = _Linear.apply(inputs.flatten(0, -2), weight, bias)
+        return outputs.unflatten(0, inputs.shape[:-1])
     return torch.nn.functional.linear(inputs, weight, bias)
 
 
-def summed_outer_products(left: Float[Tensor, "row outer"], right: Float[Tensor, "row inner"]) -> Weight:
+def _summed_outer_products(left: Float[Tensor, "row outer"], right: Float[Tensor, "row inner"]) -> Weight:
     """`left.T @ right`. oneDNN copies its first operand to transpose it, so the narrower one goes first."""
     if left.shape[1] <= right.shape[1]:
         return linear(left.T, right.T)
