@@ -7,6 +7,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from srl_interp.models.products import linear
+
 Hidden = Float[Tensor, "token width"]
 Unembedding = Float[Tensor, "vocabulary width"]
 Targets = Int[Tensor, " token"]
@@ -17,10 +19,11 @@ def _chunks(hidden: Hidden, weight: Unembedding, targets: Targets) -> Iterator[t
 
     On a CPU the rows are few enough for their logits to stay in the processor's cache.
     """
-    size = max(1, (1 << (22 if hidden.is_cpu else 27)) // len(weight))
+    fitting = max(1, (1 << (22 if hidden.is_cpu else 27)) // len(weight))
+    size = fitting - fitting % 16 if fitting > 16 else fitting
     for start in range(0, len(hidden), size):
         rows = slice(start, start + size)
-        logits = hidden[rows] @ weight.T
+        logits = linear(hidden[rows], weight)
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         wanted, top = logits.gather(1, targets[rows, None])[:, 0], logits.amax(1)
         probabilities = torch.softmax(logits, 1, out=logits)
@@ -33,20 +36,18 @@ class _SmoothedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Hidden, weight: Unembedding, targets: Targets, smoothing: float) -> Tensor:
         hidden, centre = hidden.to(weight.dtype), weight.mean(0)
-        for_hidden, for_weight = torch.empty_like(hidden), torch.zeros_like(weight)
+        for_hidden = torch.empty_like(hidden)
+        for_weight = weight.new_zeros(weight.T.shape)  # transposed, so that the probabilities need not be
         loss = -smoothing * (hidden * centre).sum()
         for rows, probabilities, normaliser, wanted in _chunks(hidden, weight, targets):
             loss += (normaliser - (1 - smoothing) * wanted).sum()
             probabilities[torch.arange(len(wanted), device=wanted.device), targets[rows]] -= 1 - smoothing
-            for_hidden[rows] = probabilities @ weight
-            if torch.is_autocast_enabled(hidden.device.type):
-                for_weight += probabilities.T @ hidden[rows]
-            else:
-                for_weight.addmm_(probabilities.T, hidden[rows])
+            for_hidden[rows] = linear(probabilities, weight.T)
+            for_weight += linear(hidden[rows].T, probabilities.T)
         # The uniform part of the target has a gradient in closed form.
         for_hidden -= smoothing * centre
-        for_weight -= smoothing / len(weight) * hidden.sum(0)
-        ctx.save_for_backward(for_hidden, for_weight)
+        for_weight -= smoothing / len(weight) * hidden.sum(0)[:, None]
+        ctx.save_for_backward(for_hidden, for_weight.T)
         return loss
 
     @staticmethod
