@@ -14,15 +14,18 @@ Table = Float[Tensor, "vocabulary width"]
 class ReachedRows(torch.nn.Module):
     """The rows of some tokens, which stand in for a whole table under AdamW and give the same weights.
 
-    Any other row never has a gradient, so all that AdamW would do to it is weight decay. `decay` is one number that
-    never has a gradient either, so it shrinks as those rows would, and they are multiplied by it when they are read.
+    Any other row never has a gradient, so all that AdamW would do to it is weight decay. `decay` is one number whose
+    gradient is zero too, so it shrinks as those rows would, and they are multiplied by it when they are read.
     """
 
     tokens: Int[Tensor, " row"]
     slots: Int[Tensor, " vocabulary"]
 
-    def __init__(self, table: Table, tokens: Int[Tensor, " row"]) -> None:
+    def __init__(self, embedding: Any, tokens: Int[Tensor, " row"]) -> None:
         super().__init__()
+        table = embedding.weight
+        if embedding.padding_idx is not None:  # torch gives that row no gradient, wherever it occurs
+            tokens = tokens[tokens != embedding.padding_idx]
         slots = torch.full((len(table),), -1, device=table.device)
         slots[tokens] = torch.arange(len(tokens), device=table.device)
         self.register_buffer("tokens", tokens.to(table.device), persistent=False)
@@ -34,7 +37,8 @@ class ReachedRows(torch.nn.Module):
         """A forward hook for the embedding, whose own table is left as it was at the start."""
         slots = self.slots[inputs[0]]
         trained = scaled_as(embedding, torch.nn.functional.embedding(slots.clamp(min=0), self.rows))
-        return torch.where((slots >= 0)[..., None], trained, embedded * self.decay)
+        decay = self.decay.detach() + 0 * self.decay  # AdamW skips a parameter unless it has a gradient, even of zero
+        return torch.where((slots >= 0)[..., None], trained, embedded * decay)
 
     @contextmanager
     def written_into(self, table: Table) -> Iterator[None]:

@@ -42,9 +42,9 @@ class SpanTask(Task):
         self.plain, self.regime, self.items, self.held, self.metric = plain, regime, train, held, metric
         self.backbone = plain.module.base_model.requires_grad_(regime == "full")
         table = self.table.requires_grad_(False)
-        tokens = np.unique(np.concatenate([[plain.tokenizer.padding], *(item.ids for item in train)]))
+        tokens = torch.from_numpy(np.unique(np.concatenate([item.ids for item in train]))).long()
         trains_table = regime in ("full", "frozen", "random")
-        self.embeddings = ReachedRows(table, torch.from_numpy(tokens).long()) if trains_table else None
+        self.embeddings = ReachedRows(self.backbone.get_input_embeddings(), tokens) if trains_table else None
         # As a parameter of its own, the row is trained while weight decay cannot reach the others.
         row = table[plain.tokenizer.separator].detach().clone()
         self.separator = torch.nn.Parameter(row) if regime == "sep-only" else None
