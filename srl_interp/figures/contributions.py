@@ -12,12 +12,16 @@ from srl_interp.support.text import label
 
 from .style import DIVERGING, add_curve, error_bars, finish, series_colour
 
+UNSEEN = "#888888"
+"""The colour of a word that has no value, since it cannot reach the head."""
+
 
 def shade_words(values: pd.Series) -> list[str]:
-    """Light enough for black text."""
+    """Light enough for black text. A word without a value is `UNSEEN`."""
     reach = max(float(values.abs().max()), 1e-12)
-    colours = sample_colorscale(DIVERGING, (0.5 + 0.33 * values / reach).tolist(), colortype="tuple")
-    return ["#" + "".join(f"{round(255 * channel):02x}" for channel in colour) for colour in colours]
+    colours = sample_colorscale(DIVERGING, (0.5 + 0.33 * values.fillna(0) / reach).tolist(), colortype="tuple")
+    shades = ["#" + "".join(f"{round(255 * channel):02x}" for channel in colour) for colour in colours]
+    return [UNSEEN if missing else shade for shade, missing in zip(shades, values.isna(), strict=True)]
 
 
 def _ticks(texts: Iterable[str]) -> dict[str, object]:
@@ -46,16 +50,21 @@ def draw_words(
     if removal is not None:
         marker = {"color": "#222", "symbol": "diamond", "size": 9}
         figure.add_scatter(y=removal, mode="markers", marker=marker, name="removing the word", yhoverformat=".3f")
-    for index, part in enumerate(("argument", "predicate")):
+    bands = {
+        "argument": (series_colour(0), "top left"),
+        "predicate": (series_colour(1), "bottom left"),
+        "unseen": (UNSEEN, "top right"),
+    }
+    for part, (colour, corner) in bands.items():
         if parts is not None and len(places := np.flatnonzero(parts == part)):
             figure.add_vrect(
                 places[0] - 0.5,
                 places[-1] + 0.5,
-                fillcolor=series_colour(index),
+                fillcolor=colour,
                 opacity=0.1,
                 line_width=0,
                 annotation_text=part,
-                annotation_position=("top left", "bottom left")[index],
+                annotation_position=corner,
             )
     figure.update_xaxes(title="Word", **_ticks(words))
     figure.update_yaxes(title=label(axis, 40))

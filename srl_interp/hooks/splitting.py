@@ -49,7 +49,7 @@ def decompose_states(
     focus: Focus,
     store: MutableMapping[int, Tensor],
     *,
-    rule: str = "stable",
+    rule: str = "anchored",
     to_bias: Mask | None = None,
     layer: int | None = None,
 ) -> list[Hook]:
@@ -63,7 +63,7 @@ def decompose_states(
         model: The result of `to_hooked` or `load_model`.
         focus: For each focus set, the positions in it.
         store: Gets each layer's stack.
-        rule: stable, paper, secant, or anchored, which is stable with the position embeddings in δ.
+        rule: anchored, stable, paper or secant. The first is the second with the position embeddings in δ.
         to_bias: Positions whose embeddings go to δ, such as special tokens.
         layer: Decompose only up to this layer.
 

@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 from rich.text import Text
 
 from srl_interp.data.ratings.items import PROPERTIES
-from srl_interp.figures.contributions import draw_shares, draw_words, shade_words
+from srl_interp.figures.contributions import UNSEEN, draw_shares, draw_words, shade_words
 from srl_interp.support.text import printable
 
 from .arrays import Array
@@ -24,6 +24,19 @@ def health_line(rule: str, error: float | None, growth: float | None) -> str:
     if rule == "shapley":
         return "Shapley values are measured by running the model with words replaced, and add up to the change."
     return f"Rule {rule}: completeness error {error:.1e}, growth {growth:.3g}."
+
+
+def _seen(words: pd.DataFrame) -> pd.Series:
+    """Whether each word can reach the head. The zero of one that cannot is no measurement, and is not drawn."""
+    return words["seen"].astype(bool) if "seen" in words else pd.Series(True, words.index)
+
+
+def _as_html(text: str, colour: str | None) -> str:
+    if colour is None:
+        return html.escape(text)
+    if colour == UNSEEN:
+        return f'<s style="color:{colour}" title="unseen">{html.escape(text)}</s>'
+    return f'<span style="background:{colour};color:#000">{html.escape(text)}</span>'
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -84,7 +97,9 @@ class Explanation(Result):
     """What `explain` returns: an argument's predicted properties, and each word's part in one.
 
     `properties` holds the probability that each property is rated 4 or 5, and `predicted` those that pass
-    the classifier's threshold. `logit` is `property`'s high logit less the mean of its other two, and `bias` is its δ.
+    the classifier's threshold. `predicate` is in the form that the classifier was trained on, and `given_predicate` is
+    what was asked for, if that differs. `logit` is `property`'s high logit less the mean of its other two, and `bias`
+    is its δ.
 
     "main" has each word's signed `contribution` (β) to that logit, the same `per_token`, and its `removal`: how far
     the logit falls when the word's embeddings are zeroed. `seen` is false for a word that cannot reach the head.
@@ -108,6 +123,7 @@ class Explanation(Result):
     growth: float
     agreement: float | None = None
     reliability: Mapping[str, Any] | None = None
+    given_predicate: str | None = None
 
     @property
     def title(self) -> str:
@@ -124,6 +140,11 @@ class Explanation(Result):
         return {"By group, exactly": self.to_frame("groups")} if "groups" in self.tables else {}
 
     def _checks(self) -> Iterator[str]:
+        if self.given_predicate:
+            yield (
+                f"The predicate {self.given_predicate!r} was read as {self.predicate!r}, the form that the classifier "
+                "was trained on."
+            )
         if not all(self.tables["main"].get("seen", ())):
             yield "A decoder's head cannot see the words after both the argument and the predicate: they are unseen."
         if self.agreement is not None:
@@ -160,29 +181,30 @@ class Explanation(Result):
         ]
 
     def _pieces(self) -> list[tuple[str, str | None]]:
-        """The sentence in order, with a colour for each word: blue for, red against."""
+        """The sentence in order, with a colour for each word: blue for, red against, grey if unseen."""
         rows, pieces, done = self.to_frame(), list[tuple[str, str | None]](), 0
-        for start, end, colour in zip(rows["start"], rows["end"], shade_words(rows["contribution"]), strict=True):
+        colours = shade_words(rows["contribution"].where(_seen(rows)))
+        for start, end, colour in zip(rows["start"], rows["end"], colours, strict=True):
             pieces += [(printable(self.sentence[done:start]), None), (printable(self.sentence[start:end]), colour)]
             done = end
         return pieces
 
     def coloured(self) -> Text:
         """The sentence for a terminal, to print with `rich`."""
-        return Text.assemble(*((text, f"black on {colour}" if colour else "") for text, colour in self._pieces()))
+        styles = {None: "", UNSEEN: "dim strike"}
+        return Text.assemble(*((text, styles.get(colour, f"black on {colour}")) for text, colour in self._pieces()))
 
     def _repr_html_(self) -> str:
-        spans = (
-            f'<span style="background:{colour};color:#000">{html.escape(text)}</span>' if colour else html.escape(text)
-            for text, colour in self._pieces()
-        )
+        spans = (_as_html(text, colour) for text, colour in self._pieces())
         return f'<p style="font-size:1.3em">{"".join(spans)}</p>{super()._repr_html_()}'
 
     def figures(self) -> dict[str, go.Figure]:
         rows, axis = self.to_frame(), f"Contribution to {self.settings['property']} (logits)"
+        measured = rows.filter(["contribution", "removal"])[_seen(rows)].reindex(rows.index)
+        parts = rows["part"].where(_seen(rows), "unseen")
         return {
             "words": draw_words(
-                rows["word"], rows["contribution"], axis, self.title, self.source, rows["part"], rows.get("removal")
+                rows["word"], measured["contribution"], axis, self.title, self.source, parts, measured.get("removal")
             )
         }
 
@@ -206,7 +228,8 @@ class Explanations(Result):
         return f"{names} in {counted(len(rows['logit']), 'sentence')}"
 
     def _without_text(self) -> Self:
-        kept = ("sentence_number", "property", "part", "contribution", "removal", "logit", "agreement", *PROPERTIES)
+        kept = ["sentence_number", "property", "part", "contribution", "removal", "seen", "logit", "agreement"]
+        kept += PROPERTIES
         tables = {name: {key: table[key] for key in kept if key in table} for name, table in self.tables.items()}
         warnings = tuple(
             warning.partition(" was skipped.")[0] + " was skipped." if " was skipped." in warning else warning
@@ -230,7 +253,8 @@ class Explanations(Result):
     def figures(self) -> dict[str, go.Figure]:
         rows = self.to_frame().replace({"part": {"": "rest"}})
         means = (
-            rows.groupby(["sentence_number", "part"])[["contribution", "removal"]]
+            rows[_seen(rows)]
+            .groupby(["sentence_number", "part"])[["contribution", "removal"]]
             .sum()
             .groupby("part")
             .mean()

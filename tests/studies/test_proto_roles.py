@@ -13,6 +13,7 @@ import torch
 
 import srl_interp as si
 from srl_interp.data.ratings.items import PROPERTIES, PROTO_PATIENT
+from srl_interp.data.ratings.predicates import as_rated, voice_of
 from srl_interp.methods.proto_roles.claims import judge_claims
 from srl_interp.methods.proto_roles.classifier import Classifier, ask_items
 from srl_interp.methods.proto_roles.passes import Health
@@ -61,7 +62,8 @@ def test_a_frozen_head_learns_the_planted_rule_which_the_argument_carries(family
         and result.to_frame().set_index("part")["contribution"].idxmax() == "argument"
     )
     study = si.contributions(run, data=data)
-    assert study.to_frame("origin").query("measure == 'size of net'")["answer"].iloc[0] == "more from the argument"
+    spread = study.examples().groupby("part")["instigation"].std()
+    assert spread["argument"] > spread["predicate"]
     (constant,) = (warning for warning in study.warnings if "the same answer" in warning)
     assert "volition" in constant and "instigation" not in constant
 
@@ -96,7 +98,7 @@ def test_an_explanation_splits_the_plain_models_logit(family, trained, mode):
 
 def test_a_fine_tuned_classifier_is_explained_with_its_markers_in_the_bias(trained):
     run = trained("gpt2", "full")
-    chosen = [si.explain(own, SENTENCE, **ASKED).settings["rule"] for own in (run, trained("gpt2", "frozen"))]
+    chosen = [si.explain(run, SENTENCE, **ASKED).settings["rule"], "stable"]
     classifier = Classifier.open(run, None, None)
     asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
     rest = [classifier.decompose([asked], [~asked.sentence.special[None]], Health(rule))[3] for rule in chosen]
@@ -361,3 +363,68 @@ def test_a_table_to_explain_names_its_properties_takes_no_argument_and_saves_wit
 @pytest.mark.real
 def test_a_bundled_head_defaults_to_the_more_faithful_rule():
     assert si.explain("gpt2", SENTENCE, **ASKED).settings["rule"] == "anchored"
+
+
+def test_every_verb_defaults_to_the_anchored_rule(trained, data, gpt2):
+    run = trained("gpt2", "frozen")
+    results = si.explain(run, SENTENCE, **ASKED), si.contributions(run, data=data, limit=4)
+    parts = si.decompose(gpt2, SENTENCE, focus=SENTENCE)
+    assert {result.settings["rule"] for result in (*results, parts)} == {"anchored"}
+    positions = tiny.module("gpt2").transformer.wpe.weight[: len(parts.tokens)].detach()
+    np.testing.assert_allclose(parts.delta[0], positions, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "given", "rated", "voice"),
+    [
+        ("The board was warned by the auditor.", "warned", "was warned by", "passive"),
+        ("The board was warned by the auditor.", "was warned", "was warned by", "passive"),
+        ("The board was warned by the auditor.", "warned by", "was warned by", "passive"),
+        ("It may not have been sternly told off by us.", "told", "may not have been sternly told off by", "passive"),
+        ("She wasn't seen by them.", "seen", "wasn't seen by", "passive"),
+        ("The board was warned.", "was warned", "warned", "passive"),
+        ("The auditor has warned the board.", "has warned", "warned", "active"),
+        ("The auditor was standing by the door.", "standing", "standing", "active"),
+        ("The auditor has passed by the door.", "passed", "passed", "active"),
+        ("The auditor has a dog.", "has", "has", "active"),
+        ("The auditor took care of it.", "took care of", "took care of", "active"),
+    ],
+)
+def test_a_predicate_takes_the_form_of_the_rated_items(sentence, given, rated, voice):
+    span = sentence.index(given), sentence.index(given) + len(given)
+    assert sentence[slice(*as_rated(sentence, span, []))] == rated
+    assert voice_of(sentence, span) == voice
+
+
+def test_the_verb_of_a_generated_passive_gives_that_passives_predicate(data_folder):
+    passives = [item for item in si.load_ratings().items if item.generated]
+    found = []
+    for item in passives:
+        start, end = item.predicate
+        last_word = item.sentence.rindex(" ", start, end - len(" by")) + 1, end - len(" by")
+        if item.sentence[slice(*last_word)].endswith("ed"):
+            found.append(as_rated(item.sentence, last_word, [item.argument]) == item.predicate)
+    assert len(found) > 300 and np.mean(found) > 0.95
+
+
+def test_a_passive_is_explained_alike_however_its_predicate_is_named(trained, data):
+    run, sentence = trained("gpt2", "frozen"), "The pilot was praised by the doctor"
+    short, whole = (
+        si.explain(run, sentence, predicate=p, argument="the doctor") for p in ("praised", "was praised by")
+    )
+    assert short.properties == whole.properties and short.predicate == "was praised by"
+    assert "'praised' was read as 'was praised by'" in str(short) and "was read as" not in str(whole)
+    assert si.explain(run, sentence, predicate="praised", argument="by the doctor").predicate == "was praised"
+
+    actives = {"mode": "frozen", "data": replace(data, passives=False), "epochs": 1}
+    run = si.train_proto_roles(tiny.save("gpt2", Path("base")), **actives)
+    assert si.explain(run, sentence, predicate="was praised by", argument="the doctor").predicate == "praised"
+
+
+def test_words_that_cannot_reach_the_head_are_marked_and_not_drawn_as_zeros(trained):
+    result = si.explain(trained("gpt2", "frozen"), SENTENCE, **ASKED)
+    figure = result.plot()
+    for trace in figure.data:
+        assert list(np.isnan(trace.y)) == [False, False, False, True, True]
+    assert "unseen" in [note.text for note in figure.layout.annotations]
+    assert 'title="unseen">pilot<' in result._repr_html_()

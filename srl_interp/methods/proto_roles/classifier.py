@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +23,23 @@ from srl_interp.models.checks import check_batch
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.names import is_short_name
-from srl_interp.options.choices import Rule
 from srl_interp.readouts.properties import BUNDLED, KIND, Asked, Logits, PropertyReadout, collate, contrast, pool
 from srl_interp.readouts.tensor_files import tensor_path
+from srl_interp.results.base import Result
 from srl_interp.results.loading import load_result
 from srl_interp.support.errors import DataError, ModelError
 from srl_interp.support.folders import is_finished
 from srl_interp.support.hashing import digest
 
-from .passes import Health, gradient_times_input, gradients_of, join_stacks, load_for_rule, run_decomposition
+from .passes import (
+    DEFAULT_RULE,
+    Health,
+    gradient_times_input,
+    gradients_of,
+    join_stacks,
+    load_for_rule,
+    run_decomposition,
+)
 
 
 @torch.no_grad()
@@ -112,7 +121,7 @@ class Classifier:
         model = (
             load_model(source, device=device, dtype=dtype)
             if rule == "shapley"
-            else load_for_rule(source, rule or "stable", device, dtype)
+            else load_for_rule(source, rule or DEFAULT_RULE, device, dtype)
         )
         chosen = given or its_head
         for path in [chosen] if chosen else sorted(BUNDLED.glob("*.safetensors")):
@@ -129,10 +138,19 @@ class Classifier:
             "Make one with train_proto_roles(model, mode='frozen'), and pass its folder."
         )
 
+    @cached_property
+    def run(self) -> Result | None:
+        """The result of the run that trained it, if the head is still in that run's folder."""
+        if self.name.startswith("bundled "):
+            return None
+        folders = [folder for folder in Path(self.name).parents[:2] if is_finished(folder)]
+        return load_result(folders[0]) if folders else None
+
     @property
-    def default_rule(self) -> Rule:
-        """`anchored` where it was measured to rank words better: in fine-tuned classifiers and the bundled heads."""
-        return "anchored" if self.readout.markers or self.name.startswith("bundled ") else "stable"
+    def saw_passives(self) -> bool:
+        """Whether its training items included generated passives, as they do by default. V1 has none."""
+        data = self.run.settings["data"] if self.run else {}
+        return bool(data.get("passives", True)) and data.get("name") != "spr1"
 
     def describe(self) -> dict[str, Any]:
         weights = digest(*(value.float().cpu().numpy() for value in self.readout.state_dict().values()))[:16]
@@ -153,8 +171,7 @@ class Classifier:
         if self.name.startswith("bundled "):
             rows = json.loads((BUNDLED / "reliability.json").read_text("utf-8"))[self.name.removeprefix("bundled ")]
         else:
-            runs = [folder for folder in Path(self.name).parents[:2] if is_finished(folder)]
-            rows = load_result(runs[0]).to_frame("properties").to_dict("records") if runs else []
+            rows = self.run.to_frame("properties").to_dict("records") if self.run else []
         return next((row for row in rows if (row["set"], row["property"]) == (voice, name)), None)
 
     def integrated_gradients(

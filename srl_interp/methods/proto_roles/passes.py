@@ -16,8 +16,11 @@ from srl_interp.hooks.splitting import Focus, apply_linearised, decompose_states
 from srl_interp.models.backends import is_wrapped
 from srl_interp.models.loading import choose_device, load_model
 from srl_interp.models.model import Hook, Mask, Model, States, Tokens
+from srl_interp.options.choices import Rule
 from srl_interp.support.errors import ModelError
 
+DEFAULT_RULE: Rule = "anchored"
+"""It ranks words best in every classifier in which the rules were compared."""
 GROWTH_LIMIT = 10.0
 ERROR_LIMIT = 1e-3
 Stacks = Float[Tensor, "row batch position width"]

@@ -146,6 +146,8 @@ def _recall(verb: str, option: str, settings: Mapping[str, Any]) -> Any:
         return None if (path := settings["head"]["name"]).startswith("bundled ") else path
     if option == "split" and settings.get("split") == "all":
         return None
+    if option == "special" and settings["rule"] == "anchored":  # the rule decides it
+        return None
     if option == "dtype":
         return settings.get("dtype") if verb == "faithfulness" else settings["model"].get("dtype")
     return settings.get(option)

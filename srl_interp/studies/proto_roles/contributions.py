@@ -15,7 +15,7 @@ from srl_interp.methods.proto_roles.claims import judge_claims
 from srl_interp.methods.proto_roles.classifier import Classifier, ask_items
 from srl_interp.methods.proto_roles.coalitions import DRAWS, GROUPS, group_masks
 from srl_interp.methods.proto_roles.item_parts import decomposed_parts, other_arguments, shapley_parts
-from srl_interp.methods.proto_roles.passes import Health
+from srl_interp.methods.proto_roles.passes import DEFAULT_RULE, Health
 from srl_interp.methods.proto_roles.rows import item_row
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Split, Subset, WordRule
@@ -61,8 +61,7 @@ def contributions(
     Args:
         model: gpt2, gpt2-medium, roberta-base or roberta-large, with a bundled head; or a `train_proto_roles` run.
         rule: The rules of the decomposition. See `decompose`. Or shapley: exact values from running the model with
-            groups of words replaced by those of other items. By default anchored, and stable for a frozen head of
-            your own.
+            groups of words replaced by those of other items. By default anchored.
         modifiers: Put the whole argument in focus. By default, as with the authors, its modifiers are left out.
         same_animacy: Under shapley, replace an argument only by one that is as animate, by the raters' sentience.
         draws: Under shapley, the replacements that each item's values are averaged over. Each costs 16 passes.
@@ -91,7 +90,7 @@ def contributions(
         raise OptionError("same_animacy= and draws= apply to rule='shapley', which replaces words.")
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
     wanted, classifier = ratings.split(split, limit, seed), Classifier.open(model, head, rule, device, dtype)
-    rule = rule or classifier.default_rule
+    rule = rule or DEFAULT_RULE
     items, asked = ask_items(classifier.model, classifier.readout, wanted)
     skipped = skip_warnings(len(wanted) - len(items), "items", TOO_LONG)
     others = other_arguments(ratings.items)

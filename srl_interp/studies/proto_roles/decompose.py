@@ -54,8 +54,8 @@ def decompose(
     sentence: str,
     *,
     focus: Phrase = None,
-    rule: Rule = "stable",
-    special: SpecialPart = "gamma",
+    rule: Rule = "anchored",
+    special: SpecialPart | None = None,
     target: Token = None,
     device: str | None = None,
     dtype: str | None = None,
@@ -69,9 +69,10 @@ def decompose(
         sentence: The sentence.
         focus: A substring, a character span, or a list of them. For several focus sets that share one reference pass, a
             mapping from names to those, or None for each word in turn; `beta` and `gamma` then gain a first axis.
-        rule: Ours (stable), the published one, which can diverge (paper), one that adds up over words (secant),
-            or ours with the special tokens and the position embeddings in δ (anchored).
-        special: The part that special tokens go to: an encoder's, and the BOS of a decoder that needs one.
+        rule: Ours, which has the position embeddings in δ (anchored) or with their words (stable); the published one,
+            which can diverge (paper); or one that adds up over words (secant).
+        special: The part that special tokens go to: an encoder's, and the BOS of a decoder that needs one. By default
+            delta under anchored, and gamma under the other rules.
         target: For a decoder, the next token whose logit is split. By default, the likeliest.
         device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
         dtype: float32 by default; or bfloat16, float16 or float64.
@@ -85,7 +86,11 @@ def decompose(
         True
     """
     check_choice("rule", rule, RULES)
+    if special is None:
+        special = "delta" if rule == "anchored" else "gamma"
     check_choice("special", special, ("gamma", "delta"))
+    if rule == "anchored" and special == "gamma":
+        raise OptionError("The rule anchored puts special tokens in δ. To have them in γ, pass rule='stable'.")
     loaded = load_for_rule(model, rule, device, dtype)
     predicts = loaded.causal and loaded.has_language_head
     if target is not None and not predicts:
@@ -96,7 +101,7 @@ def decompose(
         torch.from_numpy(a).to(loaded.device) for a in (encoded.ids, np.stack(masks), encoded.special)
     )
     health, top = Health(rule), loaded.n_layers
-    to_bias = specials[None] if special == "delta" or rule == "anchored" else None
+    to_bias = specials[None] if special == "delta" else None
     groups = run_decomposition(
         loaded, tokens[None], torch.ones_like(specials)[None], inside[:, None], health, top, to_bias
     )

@@ -15,6 +15,7 @@ from srl_interp.data.examples import Span
 from srl_interp.data.files.records import read_records
 from srl_interp.data.files.tables import Record, column_key, is_blank
 from srl_interp.data.ratings.items import PROPERTIES, find_property
+from srl_interp.data.ratings.predicates import as_rated, voice_of
 from srl_interp.data.spans import clean_phrase, clean_text
 from srl_interp.methods.proto_roles.classifier import Classifier
 from srl_interp.methods.proto_roles.coalitions import (
@@ -26,7 +27,7 @@ from srl_interp.methods.proto_roles.coalitions import (
     stand_ins,
     word_gains,
 )
-from srl_interp.methods.proto_roles.passes import Health
+from srl_interp.methods.proto_roles.passes import DEFAULT_RULE, Health
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import WordRule
 from srl_interp.options.kinds import DataSource, ModelSource, Phrase
@@ -45,9 +46,6 @@ WEAK = 0.4
 _PHRASES = ("predicate", "argument", "others")
 POOR = 0.3
 """The rank correlation with removal below which an explanation warns."""
-_PASSIVE = re.compile(
-    r"\b(am|is|are|was|were|be|been|being|get|gets|got|gotten)( not| \w+ly| just| then)? (?!\w+ing\b)\w+( by)?$", re.I
-)
 
 
 def _locate(classifier: Classifier, sentence: str, **phrases: Any) -> dict[str, list[Span]]:
@@ -87,7 +85,9 @@ def _explain_one(
     if isinstance(sentence, str):  # as the classifier's training sentences were
         phrases, sentence = {name: clean_phrase(sentence, own) for name, own in phrases.items()}, clean_text(sentence)
     located = _locate(classifier, sentence, **phrases)
-    (verb,), (phrase,), name = located["predicate"], located["argument"], PROPERTIES[index]
+    (given,), (phrase,), name = located["predicate"], located["argument"], PROPERTIES[index]
+    verb = as_rated(sentence, given, [phrase, *located["others"]], passives=classifier.saw_passives)
+    located["predicate"] = [verb]
     asked = classifier.readout.ask(classifier.model, sentence, verb, phrase)
     words = asked.sentence.require_fit(classifier.model).words()
     masks, health, tables = asked.sentence.word_masks(), Health(rule), {}
@@ -121,7 +121,7 @@ def _explain_one(
         warnings.append(
             f"The contributions agree poorly with really removing each word (Spearman ρ {agreement:.2f}).{cure}"
         )
-    voice = "passive" if _PASSIVE.search(sentence[: verb[1]]) else "active"
+    voice = voice_of(sentence, given)
     record = classifier.reliability(name, voice)
     if record and not (record["kappa"] or 0) >= WEAK:
         warnings.append(
@@ -130,6 +130,7 @@ def _explain_one(
     fields = {
         "sentence": sentence,
         "predicate": sentence[slice(*verb)],
+        "given_predicate": None if given == verb else sentence[slice(*given)],
         "argument": sentence[slice(*phrase)],
         "properties": dict(zip(PROPERTIES, scipy.special.softmax(logits, -1)[:, 2], strict=True)),
         "predicted": tuple(compress(PROPERTIES, classifier.readout.predicts(logits))),
@@ -202,12 +203,13 @@ def explain(
         model: gpt2, gpt2-medium, roberta-base or roberta-large, with a bundled head; or a `train_proto_roles` run.
         sentence: The sentence; or a table or file with the columns sentence, predicate and argument, and perhaps
             others and property.
-        predicate: The verb, as a substring or a character span. In a passive, include its auxiliary and "by".
+        predicate: The verb, as a substring or a character span. It is read in the form that the classifier was
+            trained on, so "warned" in "was warned by" stands for all three words.
         argument: The noun phrase, likewise.
         others: The verb's other arguments, for a group of their own among the Shapley values.
         property: One of the ten proto-role properties.
         rule: The rules of the decomposition, as in `decompose`; or shapley, which measures by replacing words.
-            By default anchored, and stable for a frozen head of your own.
+            By default anchored.
         head: A frozen-backbone run, for a `model` that is its backbone.
         seed: Fixes what shapley draws.
         device: Such as cpu or cuda:1. By default CUDA, else MPS, else the CPU.
@@ -231,7 +233,7 @@ def explain(
     if unused := unused + ["property"] * ("property" in columns and index != find_property("instigation")):
         raise OptionError(f"{unused[0]}= does not apply to this table, whose columns say that for each row.")
     classifier = Classifier.open(model, head, rule, device, dtype)
-    rule = rule or classifier.default_rule
+    rule = rule or DEFAULT_RULE
     settings = {
         **classifier.describe(),
         "property": PROPERTIES[index],
