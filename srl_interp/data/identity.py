@@ -1,11 +1,15 @@
-"""What counts as the same sentence, and as the same piece of evidence. Everything that tells rows apart asks here."""
+"""What counts as the same sentence, and as the same piece of evidence. Everything that tells rows apart asks here.
+
+An item is known by some texts: its sentence, its counterfactual, its event. Items that share one of those, or have the
+same `item` in one table, are one *unit*. A unit is split, sampled, resampled and held out as a whole.
+"""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from srl_interp.support.hashing import digest
 
@@ -25,6 +29,14 @@ class Sampled(Protocol):
     def sentence(self) -> str: ...
     @property
     def role(self) -> str: ...
+
+
+T = TypeVar("T", bound=Sampled)
+
+
+def texts_of(example: Sampled) -> Sequence[str]:
+    """The texts by which an item is known. One that has more than its sentence lists them all in `known_by`."""
+    return getattr(example, "known_by", None) or (example.sentence,)
 
 
 def _squeezed(text: str) -> str:
@@ -63,13 +75,13 @@ def drop_repeats(examples: Sequence[Example]) -> tuple[Example, ...]:
     return tuple({id(example): example for example in examples if id(example) in kept}.values())
 
 
-def link_units(rows: Iterable[tuple[str | None, str]]) -> list[str]:
-    """For each (item, sentence), the name of what is split and resampled as a whole.
+def link_units(rows: Iterable[tuple[str | None, Sequence[str]]]) -> list[str]:
+    """For each item's name and the texts by which it is known, the name of its unit.
 
-    That is the item, else the sentence. Items that share a sentence are one unit, so that no sentence can land on two
-    sides of a split, or count twice in an interval.
+    That is the item, else its first text. Items that share a text are one unit, so that no text can land on two sides
+    of a split, or count twice in an interval.
     """
-    named = [(sentence if item is None else item, text_key(sentence)) for item, sentence in rows]
+    named = [(texts[0] if item is None else item, texts) for item, texts in rows]
     parents: dict[str, str] = {}
 
     def root(unit: str) -> str:
@@ -79,15 +91,30 @@ def link_units(rows: Iterable[tuple[str | None, str]]) -> list[str]:
         return unit
 
     owners: dict[str, str] = {}
-    for unit, sentence in named:
-        low, high = sorted((root(unit), root(owners.setdefault(sentence, unit))))
-        parents[high] = low
+    for unit, texts in named:
+        for text in texts:
+            owner = owners.setdefault(text_key(text), unit)
+            low, high = sorted((root(unit), root(owner)))
+            parents[high] = low
     return [root(unit) for unit, _ in named]
 
 
 def units_of(examples: Iterable[Sampled]) -> list[str]:
     """`link_units` of these examples."""
-    return link_units((example.item, example.sentence) for example in examples)
+    return link_units((example.item, texts_of(example)) for example in examples)
+
+
+def apart_from(examples: Sequence[T], others: Sequence[Sampled]) -> list[T]:
+    """The examples that share no unit with any of the `others`, which come from the same table."""
+    units = units_of([*examples, *others])
+    taken = set(units[len(examples) :])
+    return [example for example, unit in zip(examples, units, strict=False) if unit not in taken]
+
+
+def never_seen(examples: Sequence[T], was_seen: Callable[[str], bool]) -> list[T]:
+    """The examples in whose unit no text was seen. What was seen may come from another table, with other item names."""
+    seen = [example for example in examples if any(map(was_seen, texts_of(example)))]
+    return apart_from(examples, seen)
 
 
 def sentence_marks(sentences: Iterable[str]) -> str:

@@ -9,6 +9,8 @@ from srl_interp.support.hashing import generator
 from .identity import Sampled, units_of
 
 T = TypeVar("T", bound=Sampled)
+FEWEST_UNITS = 4
+"""However low a limit is, a sample of whole units has this many."""
 
 
 def shuffled_groups(examples: Iterable[T], *seed: object) -> list[list[T]]:
@@ -45,7 +47,7 @@ def partition(examples: Sequence[T], shares: Sequence[float], *seed: object) -> 
     return [[e for e in examples if place.get(id(e), 0) == part] for part in range(len(shares))]
 
 
-def whole_units(examples: Sequence[T], limit: int | None, *seed: object, fewest: int = 4) -> list[T]:
+def whole_units(examples: Sequence[T], limit: int | None, *seed: object, fewest: int = FEWEST_UNITS) -> list[T]:
     """About `limit` examples in their original order, of at least the `fewest` units, none of which is cut."""
     chosen: set[int] = set()
     for number, group in enumerate(shuffled_groups(examples, *seed)):

@@ -5,26 +5,48 @@ from dataclasses import replace
 
 import numpy as np
 
-from srl_interp.data.stimuli.prompts import MASK
-from srl_interp.data.stimuli.text import needs_space
+from srl_interp.data.stimuli.blanks import MASK, around_answer, fill
+from srl_interp.data.stimuli.text import space_is_unclear
 from srl_interp.models.model import Model
 from srl_interp.support.errors import DataError, ModelError
 
+from .chat import as_reply, place_of_turn
 from .encoding import TOO_LONG, Input, cover
 
 SAME_TOKENS = "its answer and its foil are the same tokens"
+UNKNOWN = "the tokenizer reads its answer or its foil as an unknown token"
+
+
+def _stretches(model: Model, prompt: str, answer: str) -> tuple[str, str, str]:
+    """The text that the model reads: up to the answer, the answer, and what follows it."""
+    # A chat's answer is the reply, so a blank in the user's turn is only text.
+    before, after = (prompt, "") if model.chat and not MASK.search(prompt) else around_answer(prompt)
+    if model.causal and any(map(str.isalnum, after)):
+        raise DataError(
+            f"{model.name} reads from left to right, so it cannot fill the mask or blank in {prompt!r:.80}. End the "
+            "prompt where the answer goes, or use a masked model. If the blank is only text, put [MASK] at the end."
+        )
+    if model.chat:
+        return *as_reply(model.tokenizer, before.rstrip(" "), answer.lstrip(" ")), ""
+    if not MASK.search(prompt) and space_is_unclear(before, answer):
+        raise DataError(
+            f"A space may or may not be meant between {before[-40:]!r} and the answer {answer!r:.40}. Say which by a "
+            f"[MASK] where the answer goes: end the prompt in {before[-8:] + '[MASK]'!r} for no space, or in "
+            f"{before[-8:] + ' [MASK]'!r} for one."
+        )
+    head, answer, tail = fill(prompt, answer)
+    return head, answer, "" if model.causal else tail
+
+
+def scored_text(model: Model, prompt: str, answer: str) -> str:
+    """The whole text in which an answer is scored, with any chat template."""
+    return "".join(_stretches(model, prompt, answer))
 
 
 def _with_answer(model: Model, prompt: str, answer: str) -> Input:
     """The whole text as the tokenizer cuts it, with the answer as its gold span. Offsets count from the prompt."""
-    before, after = MASK.split(prompt) if MASK.search(prompt) else (prompt, "")
-    if model.causal and any(map(str.isalnum, after)):
-        raise DataError(f"{model.name} reads from left to right, so it cannot fill the mask in {prompt!r:.80}.")
-    turn, shift = model.tokenizer.as_turn(before.rstrip(" ")) if model.chat else (before, 0)
-    if model.chat or before != prompt:  # a template or a mask says itself what comes before the answer
-        answer = answer.lstrip(" ")
-    head = turn + " " * (before == prompt or model.chat) * needs_space(turn, answer)
-    ids, offsets, _ = model.tokenizer.encode_as_written(head + answer + after * (not model.causal))
+    head, answer, tail = _stretches(model, prompt, answer)
+    ids, offsets, _ = model.tokenizer.encode_as_written(head + answer + tail)
     opening, closing = ([] if model.chat else [model.bos], []) if model.causal else model.tokenizer.frame(causal=False)
     if opening and ids[:1] == opening:
         ids, offsets = ids[1:], offsets[1:]
@@ -33,17 +55,35 @@ def _with_answer(model: Model, prompt: str, answer: str) -> Input:
     places = np.array(offsets, np.int32)
     if (gold := cover(places, (len(head), len(head) + len(answer)))) is None:
         raise DataError(f"The answer {answer!r:.40} has no tokens in {model.name}.")
-    if before != prompt:  # what follows the answer is placed as in the prompt, which has a mask there
+
+    before, after = around_answer(prompt)
+    if model.chat:
+        places -= place_of_turn(model.tokenizer, head, before.rstrip(" "))
+    elif before != prompt:  # the answer takes the mask's characters, and what follows it keeps its own
         places[gold[1] + 1 :] += len(prompt) - len(after) - len(head + answer)
-        places[gold[0] : gold[1] + 1] = shift + len(before), shift + len(prompt) - len(after)
+        places[gold[0] : gold[1] + 1] = len(before), len(prompt) - len(after)
     tokens = np.array([*opening, *ids, *closing], np.int32)
-    return Input(ids=tokens, start=len(opening), offsets=(places - shift).clip(0), gold=gold, sentence=prompt)
+    return Input(ids=tokens, start=len(opening), offsets=places.clip(0), gold=gold, sentence=prompt)
+
+
+def _gold_tokens(text: Input) -> list[int]:
+    tokens: list[int] = text.ids[text.start + text.gold[0] : text.start + text.gold[1] + 1].tolist()
+    return tokens
 
 
 def answer_tokens(model: Model, prompt: str, answer: str) -> tuple[int, ...]:
     """The tokens that an answer has after a prompt."""
-    text = _with_answer(model, prompt, answer)
-    return tuple(text.ids[text.start + text.gold[0] : text.start + text.gold[1] + 1].tolist())
+    return tuple(_gold_tokens(_with_answer(model, prompt, answer)))
+
+
+def without_answer(model: Model, row: Input) -> Input:
+    """The first of a prompt's `answer_rows` with no trace of the answer: none of its tokens, and one mask at most."""
+    first, last = row.gold
+    end = row.size if model.causal else last + 1
+    dropped = np.arange(first + 1, end)
+    ids = np.delete(row.ids, row.start + dropped)
+    offsets = np.delete(row.offsets, dropped, axis=0)
+    return Input(ids=ids, start=row.start, offsets=offsets, gold=(first, first), sentence=row.sentence, item=row.item)
 
 
 def _continued(texts: list[Input]) -> Iterator[tuple[int, Input]]:
@@ -80,6 +120,8 @@ def answer_rows(model: Model, prompt: str, weights: Mapping[str, float], item: s
     texts, signs = [_with_answer(model, prompt, answer) for answer in weights], list(weights.values())
     if max(map(len, texts)) > model.context:
         return f"it is {TOO_LONG}"
+    if any(map(model.tokenizer.has_unknown, map(_gold_tokens, texts), weights)):
+        return UNKNOWN
     if len({text.ids.tobytes() for text in texts}) < len(texts):
         return SAME_TOKENS
     if model.causal and any(len(a) < len(b) and (b.ids[: len(a)] == a.ids).all() for a in texts for b in texts):

@@ -9,7 +9,10 @@ from srl_interp.data.examples import Span
 from srl_interp.models.model import Model
 from srl_interp.support.errors import ModelError
 
+from .chat import as_turn
 from .encoding import Input, cover
+
+UNKNOWN_REGION = "the tokenizer reads part of the region as an unknown token"
 
 
 def frame_sentence(model: Model, text: str, region: Span | None, item: str | None, bos: bool = True) -> Input | None:
@@ -18,12 +21,14 @@ def frame_sentence(model: Model, text: str, region: Span | None, item: str | Non
     A decoder gets one BOS, so that its first word has a value. Framing tokens that the text has already count once,
     and are not scored.
     """
-    turn, start = model.tokenizer.as_turn(text) if model.chat else (text, 0)
-    ids, offsets, _ = model.tokenizer.encode_as_written(turn[: start + len(text)])
+    opening, kept = as_turn(model.tokenizer, text) if model.chat else ("", text)
+    ids, offsets, _ = model.tokenizer.encode_as_written(opening + kept)
     before, after = ([model.bos], []) if model.causal else model.tokenizer.frame(causal=False)
     if model.chat:  # the template is all the frame that there is
-        count = sum(end <= start for _, end in offsets)
-        before, ids, offsets = ids[:count], ids[count:], [(max(0, a - start), b - start) for a, b in offsets[count:]]
+        count = sum(end <= len(opening) for _, end in offsets)
+        shift = len(opening) - text.index(kept)
+        before, ids = ids[:count], ids[count:]
+        offsets = [(max(0, start - shift), end - shift) for start, end in offsets[count:]]
     elif ids[:1] == before:
         ids, offsets = ids[1:], offsets[1:]
     elif model.causal and not bos:
@@ -36,6 +41,24 @@ def frame_sentence(model: Model, text: str, region: Span | None, item: str | Non
     gold = cover(places, region) if region else (0, len(ids) - 1)
     tokens = np.array([*before, *ids, *after], np.int32)
     return gold and Input(ids=tokens, start=len(before), offsets=places, gold=gold, sentence=text, item=item)
+
+
+def has_unknown_region(model: Model, framed: Input, region: Span | None) -> bool:
+    """Whether the tokenizer reads part of a sentence's region as an unknown token, whose probability is not its own."""
+    first, last = framed.gold
+    tokens = framed.ids[framed.start + first : framed.start + last + 1].tolist()
+    return region is not None and model.tokenizer.has_unknown(tokens, framed.sentence)
+
+
+def unknown_warnings(model: Model, sentences: Iterable[Input]) -> list[str]:
+    """A warning if the tokenizer reads words of some sentences as an unknown token."""
+    found = [one.sentence for one in sentences if model.tokenizer.has_unknown(one.ids.tolist(), one.sentence)]
+    if not found:
+        return []
+    return [
+        f"In {len(found)} sentences, such as {found[0]!r:.80}, the tokenizer reads something as an unknown token. "
+        "That token is scored in its place."
+    ]
 
 
 def cut_warnings(sentences: Iterable[tuple[Input, Span | None]]) -> list[str]:

@@ -67,14 +67,10 @@ class Tokenizer:
                 offsets.append((end, end + 1) if text[end - 1 : end] == " " else (max(end - 1, 0), end))
         return Written(encoding.ids, offsets, [number or 0 for number in encoding.word_ids])
 
-    def as_turn(self, text: str) -> tuple[str, int]:
-        """The text as a user's turn in the chat template, up to where the reply begins, and its place in that."""
-        message = [{"role": "user", "content": text}]
-        turn: str = self.source.apply_chat_template(message, tokenize=False, add_generation_prompt=True)
-        marked = self.source.apply_chat_template([{"role": "user", "content": "\ue000"}], tokenize=False)
-        if not turn.startswith(text, start := marked.find("\ue000")):
-            raise ModelError(f"The chat template does not keep the text {text!r:.60} as it was written.")
-        return turn, start
+    def has_unknown(self, ids: Sequence[int], text: str) -> bool:
+        """Whether these tokens of a text stand for something that the vocabulary lacks, as BERT's [UNK] does."""
+        unknown = self.source.unk_token
+        return unknown is not None and unknown not in text and self._backend.token_to_id(unknown) in ids
 
     def inputs(self, tokens: Tensor, mask: Tensor) -> dict[str, Tensor]:
         """The arguments of a `transformers` model for these tokens. What follows the first SEP is a second segment."""

@@ -14,7 +14,8 @@ from .tables import figures_of
 from .wording import percent, scores_table, with_interval
 
 _TRACKS = {
-    None: "One item gives no interval, and so no finding",
+    None: "Too few items were scored for a verdict on the model",
+    "reversed": "The model has the roles clearly reversed, and answers with the wrong participant",
     "both": "The model tracks both roles and position",
     "roles": "The model tracks roles, and not clearly position",
     "position": "The model tracks position, and not clearly roles",
@@ -27,12 +28,14 @@ class Answers(Result):
     """A model's margin for each prompt's answer: its log-probability less the foil's, in `unit`.
 
     "main" has the mean margin and the share of prompts that are answered rightly, over everything and then by
-    construction and voice, or by condition. `examples()` has each prompt's.
+    construction and voice, or by condition. `examples()` has each prompt's, with the two whole texts that were
+    compared in `scored_text` and `scored_foil`.
 
     Where role is crossed with function, "roles" has half the sum (`role_score`) and half the difference
     (`position_score`) of the margins with the Agent as subject and elsewhere. `order_score` is half the difference with
     the Agent first and second, and `twin_role_score` an untrained model's. `tracks` is then "roles", "position", "both"
-    or "neither", where position is either of the two differences.
+    or "neither", where position is either of the two differences. It is "reversed" if the role score is clearly below
+    zero, and None if too few items were scored for a verdict.
 
     Examples:
         >>> result = si.surprisal("pythia-70m", "who-did-what", limit=32)
@@ -53,7 +56,8 @@ class Answers(Result):
     def _by_group(self) -> pd.DataFrame:
         rows = self.to_frame()
         margins = [with_interval(mean, low, high, 2) for mean, low, high in rows[["margin", "low", "high"]].to_numpy()]
-        return rows[["group", "n"]].assign(margin=margins, right=rows["accuracy"].map(percent))
+        shares = rows.reindex(columns=["accuracy", "accuracy_low", "accuracy_high"]).to_numpy()
+        return rows[["group", "n"]].assign(margin=margins, right=[percent(*share) for share in shares])
 
     def summary(self) -> pd.DataFrame:
         return scores_table(self.to_frame("roles")) if "roles" in self.tables else self._by_group()
@@ -69,7 +73,8 @@ class Answers(Result):
     def findings(self) -> list[str]:
         whole = self._by_group().iloc[0]
         lines = [
-            f"The right answer leads by {whole['margin']} {self.unit}, in {whole['right']} of {whole['n']} prompts."
+            f"The margin for the right answer is {whole['margin']} {self.unit} on average, and is above zero in "
+            f"{whole['right']} of {whole['n']} prompts."
         ]
         if "roles" in self.tables:
             row = self.summary().iloc[0]

@@ -8,6 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from srl_interp.figures.surprisal import draw_factors, draw_parts, draw_words
+from srl_interp.stats.sample_size import too_few
 
 from .base import Result
 from .tables import figures_of
@@ -31,12 +32,15 @@ class Surprisal(Result):
 
     A 2 × 2 design adds "cells", the four means, and "factors", both main effects and the interaction. A SyntaxGym suite
     adds "predictions": each whole formula's accuracy, then each of its comparisons.
+
+    `interval` is that of a sentence's mean surprisal, over all conditions.
     """
 
     kind = "surprisal"
 
     unit: str
     masked: bool
+    interval: tuple[float, float] | None = None
 
     @property
     def title(self) -> str:
@@ -80,16 +84,26 @@ class Surprisal(Result):
         interval = sorted(sign * bound for bound in (row.low, row.high)) if pd.notna(row.low) else None
         return f"{signed(sign * row.difference, 2)} {self.unit} {bracket(interval, 2)}"
 
-    def _contrast_lines(self) -> Iterator[str]:
-        for row in self._compared("contrasts"):
-            lower = row.difference >= 0
-            relation = "less surprising than" if lower else "more surprising than"
-            share = f" It is the less surprising in {_accuracy(row)} of {row.pairs} pairs." if _accuracy(row) else ""
-            doubt = " That cannot be told from no difference." if pd.notna(row.low) and row.low <= 0 <= row.high else ""
-            yield (
-                f"{row.expected[0].upper()}{row.expected[1:]} is {relation} {row.other} over the {row.compares}, by "
-                f"{self._amount(row, 1 if lower else -1)} on average.{doubt}{share}"
+    def _contrast_line(self, row: Any) -> str:
+        """The finding of a contrast. It says which condition is the less surprising only if the interval shows it."""
+        expected = f"{row.expected[0].upper()}{row.expected[1:]}"
+        accuracy = _accuracy(row)
+        share = f" {expected} is the less surprising in {accuracy} of {row.pairs} pairs." if accuracy else ""
+        reason = too_few(row.items, "items")
+        if reason is None and row.low <= 0 <= row.high:
+            reason = "the gap cannot be told from no difference, and more items would narrow its interval"
+        if reason:
+            return (
+                f"The contrast is inconclusive: {reason}. {expected} less {row.other} over the {row.compares} is "
+                f"{self._amount(row, -1)} on average.{share}"
             )
+        lower = row.difference > 0
+        relation = "less surprising than" if lower else "more surprising than"
+        amount = self._amount(row, 1 if lower else -1)
+        return f"{expected} is {relation} {row.other} over the {row.compares}, by {amount} on average.{share}"
+
+    def _contrast_lines(self) -> Iterator[str]:
+        yield from map(self._contrast_line, self._compared("contrasts"))
         if self.tables.get("contrasts") and not self._compared("contrasts"):
             yield f"The {self.settings['data']['compares']} cannot differ between the conditions, or has no value."
         for row in self._compared("factors"):
@@ -113,7 +127,10 @@ class Surprisal(Result):
 
     def findings(self) -> list[str]:
         mean = self.measured().get("surprisal")
-        level = f"A sentence has {mean:.1f} {self.unit} on average." if mean is not None else "No word has a value."
+        interval = "" if self.interval is None else " [{:.1f}, {:.1f}]".format(*self.interval)
+        level = (
+            "No word has a value." if mean is None else f"A sentence has {mean:.1f} {self.unit}{interval} on average."
+        )
         return [*(list(self._contrast_lines()) or [level]), "Intervals are 95%, over items."]
 
     def figures(self) -> dict[str, go.Figure]:

@@ -38,9 +38,11 @@ class Bootstrap:
 
     @classmethod
     def of_rows(cls, rows: Any, seed: int, *, by_name: bool = True) -> "Bootstrap":
-        """For a saved table of questions: by item where there is one, else by sentence."""
-        pairs = zip(rows["item"], rows["sentence"], strict=True)
-        return cls(link_units((None if pd.isna(item) else item, text) for item, text in pairs), seed, by_name=by_name)
+        """For a saved table of examples, with the units that its study had."""
+        items = [None if pd.isna(item) else item for item in rows["item"]]
+        columns = [rows[name] for name in ("sentence", "corrupted", "other_sentence") if name in rows]
+        texts = [[text for text in row if isinstance(text, str)] for row in zip(*columns, strict=True)]
+        return cls(link_units(zip(items, texts, strict=True)), seed, by_name=by_name)
 
     def means(
         self, values: Float[np.ndarray, "*series row"], among: Bool[np.ndarray, " row"] | None = None

@@ -13,6 +13,7 @@ from torch import Tensor
 from srl_interp.data.examples import SPLITS, Corpus
 from srl_interp.data.sampling import sample
 from srl_interp.data.stimuli.prompts import Prompts
+from srl_interp.engine.answers import without_answer
 from srl_interp.engine.attention import read_attention
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Cache
@@ -88,7 +89,7 @@ def activations(
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory. Your hooks on it fire.
         data: A corpus's name, a file, a folder, or a table in memory. Prompts and events work too, and their
-            "answer" is where the answer is predicted.
+            "answer" is where the answer is predicted. The answer itself is not read.
         site: Where to read. With "pattern", a row is [head, position]: how much its tokens attend to each token of the
             input, with zeros beyond its end. The column `start` has the position of the sentence's first token.
         layers: For "residual", layers: 0 is the embeddings, and the last is the final state. For any other site,
@@ -123,7 +124,8 @@ def activations(
         choices = open_task(Runner(loaded, Cache(None)), Protocol(), source, "Agent", options, selects=False).scored(
             "Agent"
         )
-        items, about = [choice.texts[0] for choice in choices], [choice.row for choice in choices]
+        items = [without_answer(loaded, choice.texts[0]) for choice in choices]
+        about = [choice.row for choice in choices]
     else:
         raise OptionError("activations reads questions without chat=, or prompts without question= and a predicate.")
     longest = max(map(len, items))

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import srl_interp as si
+from srl_interp.models.tokenizers import Tokenizer
 from tests import planted_answers as planted
 from tests import tiny
 
@@ -16,6 +17,7 @@ PROMPTS = [
     {"prompt": "The doctor praised the nurse, who thanked", "answer": "the old doctor", "foil": "the nurse"},
     {"prompt": "It was Bartholomew who left, not", "answer": "Wilhelmina", "foil": "him"},
 ]
+EVENTS = [planted.EVENTS[0] | {"verb": verb, "participle": f"{verb}n"} for verb in planted.VERBS[:10]]
 TEMPLATE = "{% for m in messages %}user: {{ m.content }}\n{% endfor %}{% if add_generation_prompt %}reply:\n{% endif %}"
 
 
@@ -109,7 +111,7 @@ def test_an_encoder_fills_a_mask_inside_the_prompt_and_a_decoder_refuses_one(gpt
     ],
 )
 def test_a_planted_rule_gets_its_scores_and_only_the_role_has_a_role_score(rule, signs, tracks):
-    result = si.surprisal(planted.following(rule), planted.EVENTS, unit="nats")
+    result = si.surprisal(planted.following(rule), EVENTS, unit="nats")
     roles, lead = result.to_frame("roles"), result.examples()["margin"].abs().mean()
     scores = roles.loc[0, ["role_score", "position_score", "order_score"]].to_numpy(float)
     np.testing.assert_allclose(scores, lead * np.array(signs), atol=1e-4)
@@ -141,10 +143,39 @@ def test_events_are_resampled_whole_whatever_their_order_or_the_limit(gpt2):
     assert turned.to_frame("roles")["role_high"][0] == pytest.approx(first["role_high"], abs=1e-5)
 
 
-def test_a_model_that_fails_the_task_gets_no_verdict(gpt2):
+def swapped_cues(events):
+    return [event | {"agent_cue": event["theme_cue"], "theme_cue": event["agent_cue"]} for event in events]
+
+
+def test_a_role_score_that_is_clearly_below_zero_is_called_reversed():
+    result = si.surprisal(planted.following("role"), swapped_cues(EVENTS), twin=False)
+    assert result.tracks == "reversed" and "clearly reversed" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("rule", "events", "reason"),
+    [
+        ("role", swapped_cues(EVENTS), "fails the task"),
+        ("role", swapped_cues(EVENTS[:3]), "at least 10 events"),
+        ("role", EVENTS[:5] + swapped_cues(EVENTS[5:]), "more items would decide it"),
+    ],
+)
+def test_a_model_fails_the_task_only_if_an_interval_over_enough_events_shows_it(rule, events, reason):
+    result = si.ablate(planted.following(rule), data=events, neurons={0: [1]}, controls=0)
+    assert reason in result.verdict.matter.reason
+    assert ("fails the task" in str(result)) == (reason == "fails the task")
+
+
+def test_three_events_give_no_verdict_and_each_headline_has_an_interval():
+    result = si.surprisal(planted.following("role"), EVENTS[:3], twin=False)
+    assert result.tracks is None and "Too few events" in result.warnings[0]
+    assert "100% [44%, 100%] of 96 prompts" in str(result)  # Wilson's interval for 3 of 3
+
+
+def test_a_model_without_a_margin_gets_no_verdict(gpt2):
     result = si.ablate(gpt2, "Theme", data="who-did-what", limit=32, count=2, controls=2)
     assert result.verdict.matter.estimate is None and result.verdict.reads == "inconclusive"
-    assert "fails the task" in str(result) and set(result.examples()["split"]) == {"dev"}
+    assert set(result.examples()["split"]) == {"dev"}
     with pytest.raises(si.SrlInterpError, match="not for Time"):
         si.ablate(gpt2, "Time", data="minimal-pairs", score_on="who-did-what")
 
@@ -169,7 +200,7 @@ def test_removing_the_planted_path_matters_to_the_models_own_answer():
 )
 def test_every_verb_takes_events(gpt2, verb, options):
     result = verb(gpt2, data=planted.EVENTS[:4], **options)
-    assert np.isfinite(result.to_frame()["log_prob_delta"]).all() and "margin" in str(result)
+    assert np.isfinite(result.to_frame()["log_prob_delta"]).all() and "margin" in str(result.settings["readout"])
 
 
 def test_a_readouts_selection_is_scored_on_events(gpt2):
@@ -187,3 +218,23 @@ def test_an_answer_that_begins_its_foil_is_skipped_and_one_event_gives_no_findin
     result = si.surprisal(gpt2, [*PROMPTS, {"prompt": "We met", "answer": "the doctor", "foil": "the doctor's son"}])
     assert len(result.examples()) == 3 and "the beginning of the other" in result.warnings[0]
     assert si.surprisal(planted.following("role"), planted.EVENTS[:1]).tracks is None
+
+
+@pytest.fixture
+def tokenised(monkeypatch):
+    """Every text that is tokenised as a stimulus."""
+    texts, encode = [], Tokenizer.encode_as_written
+    monkeypatch.setattr(Tokenizer, "encode_as_written", lambda self, text: texts.append(text) or encode(self, text))
+    return texts
+
+
+def test_under_a_limit_only_the_sample_is_tokenised(gpt2, tokenised):
+    events = [EVENTS[0] | {"verb": f"v{number}ed", "participle": f"v{number}en"} for number in range(3000)]
+    result = si.surprisal(gpt2, events, limit=64, twin=False)
+    assert len(result.examples()) == 128 and len(tokenised) < 3000
+
+
+def test_a_cue_that_is_too_long_is_refused_at_its_first_prompt(gpt2, tokenised):
+    with pytest.raises(si.SrlInterpError, match="longer than the model's context"):
+        si.surprisal(gpt2, [EVENTS[0] | {"agent_cue": "very " * 2000 + "to"}])
+    assert sum(len(text) > 10000 for text in tokenised) <= 2

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from srl_interp.data.files.item_column import fill_items, item_name
@@ -28,6 +29,7 @@ SPELLINGS = {
     "answer": ("answer", "correctanswer"),
     "foil": ("foil", "wronganswer", "incorrectanswer"),
     "corrupted": ("corrupted", "corruptedprompt", "corrupt"),
+    "order": ("order",),
     "verb": ("verb",),
     "participle": ("participle", "pastparticiple"),
     "agent_cue": ("agentcue",),
@@ -40,6 +42,18 @@ def label(value: Any) -> str:
     """A condition or a level, however it was typed. "null" and "none" are names like any other."""
     text = clean_text(value) if str(value).strip().casefold() == "null" else item_name(cell_text(value)) or ""
     return unicodedata.normalize("NFKC", text).rstrip(".")
+
+
+def in_usual_spelling(labels: Sequence[str]) -> list[str]:
+    """The labels, each in the letter case that it most often has."""
+    commonest_last = reversed(Counter(sorted(labels)).most_common())
+    usual = {spelling.casefold(): spelling for spelling, _ in commonest_last}
+    return [usual[spelling.casefold()] for spelling in labels]
+
+
+def filled_down(labels: Sequence[str]) -> list[str]:
+    """The labels with each empty one replaced by the one above it, as under a merged cell."""
+    return list(accumulate(labels, lambda above, own: own or above))
 
 
 class StimulusTable:
@@ -64,9 +78,9 @@ class StimulusTable:
         self.items, notes = fill_items([label(item_name(text)) or None for text in self.texts("item")], name)
         self.notes = notes if all(self.items) else []
 
-    def texts(self, field: str) -> list[str]:
-        """Each row's text in one of our columns."""
-        return [cell_text(row.get(self.found.get(field, ""))) for row in self.rows]
+    def texts(self, field: str, *, are_words: bool = False) -> list[str]:
+        """Each row's text in one of our columns. `are_words` says that "NA" and "NULL" are text in it."""
+        return [cell_text(row.get(self.found.get(field, "")), is_word=are_words) for row in self.rows]
 
     def labels(self, field: str) -> list[str]:
         """Each row's label in one of our columns."""

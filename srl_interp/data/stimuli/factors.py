@@ -1,16 +1,27 @@
-"""Finding the two factors of a 2 × 2 design."""
+"""Finding the two factors of a 2 × 2 design, or saying why stimuli that look like one are not."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import product
 
+from .columns import filled_down, in_usual_spelling, label
 from .items import usual_conditions
 from .sets import Stimuli, Stimulus
 
 Levels = Mapping[str, str]
 """Each condition's level of one factor."""
+Factor = tuple[str, Levels]
+
+_NO_TABLES = "so it gets no tables of cells and factors"
+_SEPARATORS = (
+    *(r"_+", r"\s*[/,;:|&×]\s*", r"\s+x\s+", r"\s+", r"\.", r"\s*[-–]\s*", r"[\s_./-]+"),
+    r"(?<=\w)\s*(?=[-+−])",  # +plaus-act
+    r"(?<=[a-z])(?=[A-Z])",  # PlausActive
+    r"(?<=^\w)(?=\w$)",  # HL, or a1
+)
+"""What may stand between the two levels in a condition's name. The first that gives a crossing is taken."""
 
 
 @dataclass(frozen=True)
@@ -31,40 +42,111 @@ class Factors:
         return list(product(*self.levels))
 
 
-def _candidates(rows: Sequence[Stimulus], conditions: Sequence[str]) -> Iterator[tuple[str, Levels]]:
-    """The columns that go with the condition, and then the parts of the conditions' names, as in "reduced_ambig"."""
-    for column in rows[0].extra:
-        pairs = {(row.condition or "", str(row.extra.get(column))) for row in rows}
-        if len(pairs) == len(conditions):
-            yield column, dict(pairs)
-    parts = [re.split(r"[\s_./-]+", condition) for condition in conditions]
-    for levels in zip(*parts, strict=True) if len(set(map(len, parts))) == 1 else ():
-        yield " or ".join(sorted(set(levels))), dict(zip(conditions, levels, strict=True))
+def _half(levels: Levels) -> frozenset[str] | None:
+    """The first condition and the other that has its level, if the levels divide four conditions into two and two."""
+    first = levels[min(levels)]
+    half = frozenset(condition for condition, level in levels.items() if level == first)
+    return half if len(half) == len(set(levels.values())) == 2 else None
 
 
-def _of_four_conditions(stimuli: Stimuli, conditions: Sequence[str]) -> Factors | None:
-    rows = [row for row in stimuli.rows if row.condition in conditions]
-    halves: dict[frozenset[str], tuple[str, Levels]] = {}
-    for name, levels in _candidates(rows, conditions):
-        half = frozenset(condition for condition in conditions if levels[condition] == levels[conditions[0]])
-        if len(half) == len(set(levels.values())) == 2:
-            halves.setdefault(half, (name, levels))
-    if len(crossings := list(combinations(halves.values(), 2))) != 1:  # with three, any one could be the interaction
-        return None
-    (first, ones), (second, others) = crossings[0]
+def _by_half(factors: Sequence[Factor]) -> dict[frozenset[str], Factor]:
+    """The first factor for each way of halving the conditions."""
+    halves: dict[frozenset[str], Factor] = {}
+    for factor in factors:
+        if half := _half(factor[1]):
+            halves.setdefault(half, factor)
+    return halves
+
+
+def _readings(rows: Sequence[Stimulus], column: str) -> Iterator[list[str]]:
+    """A column's levels as they stand, and then as merged cells would leave them. One of lists has none."""
+    values = [row.extra.get(column) for row in rows]
+    if not any(isinstance(value, Mapping | tuple) for value in values):
+        levels = in_usual_spelling([label(value) for value in values])
+        yield [level or "none" for level in levels]
+        yield filled_down(levels)
+
+
+def _in_columns(rows: Sequence[Stimulus]) -> tuple[list[Factor], list[str]]:
+    """The columns that go with the condition, and for each that nearly does, the first row in which it does not."""
+    factors, strays = list[Factor](), []
+    for column in dict.fromkeys(column for row in rows for column in row.extra):
+        for levels in _readings(rows, column):
+            counts = Counter(zip((row.condition or "" for row in rows), levels, strict=True))
+            usual = dict(pair for pair, _ in reversed(counts.most_common()))
+            odd = [(row, level) for row, level in zip(rows, levels, strict=True) if usual[row.condition or ""] != level]
+            if not _half(usual):
+                continue
+            if not odd:
+                factors.append((column, usual))
+            elif 4 * len(odd) <= len(rows):
+                row, level = odd[0]
+                expected = usual[row.condition or ""]
+                strays.append(f"its column {column!r} has {level!r} on line {row.origin[1]}, and not {expected!r}")
+    return factors, strays
+
+
+def _in_names(conditions: Sequence[str]) -> list[Factor]:
+    """The parts of the conditions' names that cross, as in "reduced_ambig", "no-obj_comma" or "+plaus/-act"."""
+    for separator in _SEPARATORS:
+        parts = [re.split(separator, condition) for condition in conditions]
+        if len(set(map(len, parts))) > 1:
+            continue
+        places = [in_usual_spelling(levels) for levels in zip(*parts, strict=True)]
+        factors = [(" or ".join(sorted(set(place))), dict(zip(conditions, place, strict=True))) for place in places]
+        if len(_by_half(factors)) == 2:
+            return list(_by_half(factors).values())
+    return []
+
+
+def _of_four_conditions(stimuli: Stimuli, conditions: Sequence[str]) -> Factors | str:
+    in_columns, strays = _in_columns([row for row in stimuli.rows if row.condition in conditions])
+    named = _by_half(_in_names(conditions))
+    halves = _by_half([*in_columns, *named.values()])
+    if named:  # the names settle which two of three columns are the factors
+        halves = {half: factor for half, factor in halves.items() if half in named}
+    if len(halves) > 2:
+        listed = ", ".join(repr(name) for name, _ in halves.values())
+        return (
+            f"Any of the columns {listed} of {stimuli.name} could be the interaction of the other two, {_NO_TABLES}. "
+            "Name each condition after its two levels, as in plausible_active."
+        )
+    if len(halves) < 2 and strays:
+        return f"{stimuli.name} has four conditions, but {strays[0]}, {_NO_TABLES}. Mend that row."
+    if len(halves) < 2:
+        return (
+            f"{stimuli.name} has four conditions, but neither their names nor two columns cross two factors, "
+            f"{_NO_TABLES}. For a 2 × 2 design, name each condition after its two levels, as in plausible_active."
+        )
+    (first, ones), (second, others) = halves.values()
+    if first == second:  # as in neg_pos
+        first, second = f"first {first}", f"second {second}"
     ordered = sorted(conditions, key=lambda condition: (ones[condition], others[condition]))
-    levels_of = sorted(set(ones.values())), sorted(set(others.values()))
-    return Factors((first, second), levels_of, stimuli.sets_of(ordered))
+    levels = sorted(set(ones.values())), sorted(set(others.values()))
+    return Factors((first, second), levels, stimuli.sets_of(ordered))
 
 
-def find_factors(stimuli: Stimuli) -> Factors | None:
-    """The design, if two conditions come within two levels, or four conditions cross two factors."""
-    compared, levels = stimuli.contrast or stimuli.unordered, sorted({a.within or "" for a, _ in stimuli.pairs})
-    if compared and len(levels) == 2:
-        items = defaultdict(list)
-        for pair in stimuli.pairs:
-            items[pair[0].item].append(pair)
-        whole = [[pair[side] for side in (0, 1) for pair in pairs] for pairs in items.values() if len(pairs) == 2]
-        return Factors(("condition", " or ".join(levels)), (compared, levels), whole) if whole else None
+def _within_two_levels(stimuli: Stimuli, compared: Sequence[str], levels: Sequence[str]) -> Factors | str:
+    if len(levels) > 2:
+        listed = ", ".join(map(repr, levels[:8]))
+        return f"The second factor of {stimuli.name} has {len(levels)} levels ({listed}) and not two, {_NO_TABLES}."
+    items = defaultdict(list)
+    for pair in stimuli.pairs:
+        items[pair[0].item].append(pair)
+    whole = [[pair[side] for side in (0, 1) for pair in pairs] for pairs in items.values() if len(pairs) == 2]
+    if not whole:
+        return f"No item of {stimuli.name} comes in both {levels[0]!r} and {levels[1]!r}, {_NO_TABLES}."
+    return Factors(("condition", " or ".join(levels)), (compared, levels), whole)
+
+
+def find_factors(stimuli: Stimuli) -> Factors | str | None:
+    """The design, if two conditions come within two levels, or four conditions cross two factors.
+
+    For stimuli that have such a shape and yet no such design, it is a sentence that says why. For others it is None.
+    """
+    compared = stimuli.contrast or stimuli.unordered
+    levels = sorted({first.within or "" for first, _ in stimuli.pairs})
+    if compared and len(levels) > 1:
+        return _within_two_levels(stimuli, compared, levels)
     conditions = usual_conditions(stimuli.rows)
     return _of_four_conditions(stimuli, conditions) if len(conditions) == 4 else None

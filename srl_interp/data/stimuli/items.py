@@ -1,7 +1,7 @@
 """Making items of stimuli: which conditions are compared, and which items are whole."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from srl_interp.data.examples import Skip
@@ -9,11 +9,12 @@ from srl_interp.data.files.tables import column_key
 from srl_interp.data.identity import text_key
 from srl_interp.support.errors import DataError, OptionError, suggest
 
-from .columns import label
+from .columns import filled_down, in_usual_spelling, label
 from .sentences import OPPOSITES
 from .sets import Stimulus
 
 DOUBLED, MISSING = "its item has a condition twice", "its item lacks a condition"
+NO_REGION = "its item has a sentence without a region"
 
 
 def _sets(rows: Sequence[Stimulus]) -> list[list[Stimulus]]:
@@ -33,14 +34,19 @@ def _mostly_doubled(rows: Sequence[Stimulus]) -> bool:
 
 
 def _within(rows: Sequence[Stimulus], column: str) -> list[Stimulus]:
-    return [replace(row, within=str(row.extra.get(column)).casefold()) for row in rows]
+    """The rows with a column as their second factor. Gaps between two named levels are merged cells."""
+    values = [row.extra.get(column) for row in rows]
+    levels = [label(str(value) if isinstance(value, Mapping | tuple) else value).casefold() for value in values]
+    if len(set(levels) - {""}) > 1:
+        levels = filled_down(levels)
+    return [replace(row, within=level or "none") for row, level in zip(rows, levels, strict=True)]
 
 
 def tidy(rows: Sequence[Stimulus], name: str) -> tuple[list[Stimulus], list[str]]:
     """The rows with one spelling for each condition and, if most items have each several times, with that resolved."""
-    spellings = Counter(sorted(row.condition or "" for row in rows))
-    usual = {spelling.casefold(): spelling for spelling, _ in reversed(spellings.most_common())}
-    rows, notes = [replace(row, condition=usual[(row.condition or "").casefold()]) for row in rows], []
+    conditions = in_usual_spelling([row.condition or "" for row in rows])
+    rows = [replace(row, condition=condition) for row, condition in zip(rows, conditions, strict=True)]
+    notes = []
     if _mostly_doubled(rows):
         ordered = sorted(rows, key=lambda row: (row.sentence, str(row.extra)), reverse=True)
         kept = set(map(id, {(r.item, r.within, r.condition, text_key(r.sentence)): r for r in ordered}.values()))
@@ -105,3 +111,16 @@ def whole_items(rows: Sequence[Stimulus], needed: Sequence[str]) -> tuple[list[S
     kept, broken = ([row for row in rows if (id(row) in faults) == fault] for fault in (False, True))
     strays = {row.condition or "" for row in broken} - {row.condition for row in kept} - set(needed)
     return kept, [Skip(faults[id(row)], *row.origin) for row in broken], sorted(strays)
+
+
+def items_with_regions(rows: Sequence[Stimulus], compared: Sequence[str]) -> tuple[list[Stimulus], list[Skip]]:
+    """The rows to keep, and as skips those of items in which a compared sentence lacks the region that most have."""
+    sets = [sentences for sentences in _sets(rows) if any(row.condition in compared for row in sentences)]
+    lacking = [
+        sentences for sentences in sets if any(row.condition in compared and not row.region for row in sentences)
+    ]
+    if 2 * len(lacking) > len(sets):
+        return list(rows), []
+    broken = {id(row) for sentences in lacking for row in sentences}
+    skips = [Skip(NO_REGION, *row.origin) for row in rows if id(row) in broken]
+    return [row for row in rows if id(row) not in broken], skips

@@ -22,7 +22,7 @@ from srl_interp.support.frozen import freeze
 from . import events, prompts, sentences, suites
 from .columns import SPELLINGS, StimulusTable
 from .formulas import Formula
-from .items import choose_contrast, tidy, usual_conditions, whole_items
+from .items import choose_contrast, items_with_regions, tidy, usual_conditions, whole_items
 from .marks import is_blimp
 from .sets import Stimuli, Stimulus, describe_skips
 from .text import oddity_notes
@@ -46,6 +46,7 @@ def load_stimuli(
     """Read sentences in items and conditions, prompts with two answers, or events to make such prompts from.
 
     A table has a row for each sentence (item, condition, sentence), or for each item (sentence_good, sentence_bad).
+    Two columns of factors that cross within the items can stand in for the condition.
     A critical region is a column `region` of its text, a `prefix` and a `target`, or a span marked as *so* or [so].
     SyntaxGym's suites are read as they are downloaded. Prompts have the columns prompt, answer and foil, and perhaps a
     corrupted twin. Events have verb, participle, agent_cue and theme_cue. The text that is scored is the text that was
@@ -172,7 +173,12 @@ def _assemble(name: str, read: Sequence[Read], asked: Sequence[str]) -> Stimuli:
     notes, usual = [*(row.text for row in read if isinstance(row, Note)), *tidied], usual_conditions(rows)
     contrast = choose_contrast(rows, asked, name) if rows else None
     rows, broken, strays = whole_items(rows, contrast or usual)
-    skipped = describe_skips(skips := [*skips, *broken])
+    skips += broken
+    whole = bool(rows) and is_blimp(rows[0].extra)  # BLiMP is scored on whole sentences
+    if not whole:
+        rows, without_region = items_with_regions(rows, contrast or usual)
+        skips += without_region
+    skipped = describe_skips(skips)
     skipped += f". They have the stray labels {', '.join(map(repr, strays[:8]))}" if strays else ""
     compared = [row for row in rows if not contrast or row.condition in contrast]
     if not compared:
@@ -184,10 +190,10 @@ def _assemble(name: str, read: Sequence[Read], asked: Sequence[str]) -> Stimuli:
         doubt = "which condition should be likelier, so no accuracy is given" if unordered else "which to compare"
         notes.append(f"{name} has the conditions {known}, and leaves open {doubt}. Pass contrast=(likelier, other).")
     notes += skip_warnings(len(skips), f"sentences of {name}", skipped)
-    compared = [row for row in compared if row.condition in (unordered or [row.condition])]
-    whole = is_blimp(compared[0].extra)  # BLiMP is scored on whole sentences
-    if not whole and 0 < (bare := sum(not row.region for row in compared)) < len(compared):
-        notes.append(f"{name}: {bare} sentences have no region while others do, so whole sentences are compared.")
+    if usual and not contrast:  # fillers are not compared
+        compared = [row for row in compared if row.condition in usual] or compared
+    if not whole and 0 < sum(not row.region for row in compared) < len(compared):
+        notes.append(f"{name}: most items have a sentence without a region, so whole sentences are compared.")
     texts = Counter((row.item, row.within, row.sentence) for row in compared if contrast or unordered)
     if alike := sum(count > 1 for count in texts.values()):
         notes.append(f"{name}: {alike} items have the same sentence in both conditions. Is a column empty or unmapped?")

@@ -1,7 +1,7 @@
 """Prompts with a right answer and a wrong one, and perhaps a corrupted twin."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,13 +12,20 @@ from srl_interp.support.errors import DataError
 from srl_interp.support.frozen import FrozenDict
 from srl_interp.support.hashing import digest
 
+from .blanks import around_answer, fill, unclear_place
 from .columns import SPELLINGS, StimulusTable
 from .sets import Stimuli
-from .text import BLANKS
+from .text import BLANKS, missing_or_word_notes
 
 COLUMNS = ("prompt", "answer", "foil")
-MASK = re.compile(r"\[MASK\]|<mask>")
-"""Where the answer goes in a prompt. Without one it goes at the end."""
+ANSWERS = ("answer", "foil")
+WHOLE_NUMBER = re.compile(r"(?:tensor\()?\[?([0-9]{1,7})(?:\.0)?\]?\)?")
+"""A whole number as a program may have written it."""
+TOKEN_IDS_CURE = (
+    "Answers are scored as text, so write the words in their place, as tokenizer.decode gives them for each id."
+)
+_HEADER_OF_IDS = re.compile(r"(?:^|[\W_])(?i:idxs?|ids?|index|indices|toks?|tokens?)$|[a-z](?:Idx|Ids?|IDs?|Index)$")
+_ORDERS = {"first": "first", "1st": "first", "second": "second", "2nd": "second"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +36,7 @@ class Prompt:
         corrupted: A twin of the prompt, in which the answer is no longer the right one.
         parts: The characters of each named part, such as the verb, where they are known.
         absent: A third answer of the same kind that the prompt does not mention.
+        event: If it tells an event, the texts by which that is known under any names.
         extra: Its other columns.
         origin: The file and line that it came from.
     """
@@ -40,6 +48,7 @@ class Prompt:
     item: str | None = None
     parts: Mapping[str, Span] = field(default=FrozenDict())
     absent: str | None = None
+    event: tuple[str, ...] = ()
     extra: Mapping[str, Any] = field(default=FrozenDict())
     origin: tuple[str, int] = field(default=("", 0), compare=False, repr=False)
 
@@ -47,6 +56,22 @@ class Prompt:
     def content(self) -> tuple[str, ...]:
         """The texts that make it the evidence that it is."""
         return self.prompt, self.answer, self.foil, self.corrupted or ""
+
+    @property
+    def sentence(self) -> str:
+        return self.prompt
+
+    @property
+    def role(self) -> str:
+        return ""
+
+    @property
+    def known_by(self) -> tuple[str, ...]:
+        """Itself and its counterfactual, each also with the answer that it calls for, and its event if it has one."""
+        texts = [self.prompt, "".join(fill(self.prompt, self.answer))]
+        if self.corrupted:
+            texts += [self.corrupted, "".join(fill(self.corrupted, self.foil))]
+        return *texts, *self.event
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -83,7 +108,7 @@ def cells_by_row(
                 f"The column {table.found[name]!r} of {table.name} may hold words for the model to read. If so, put "
                 f"them in the column {needed[0]}. If not, pass columns={{{name!r}: None}}."
             )
-    columns = {name: table.texts(name) for name in (*needed, *optional)}
+    columns = {name: table.texts(name, are_words=name in ANSWERS) for name in (*needed, *optional)}
     spent = {table.found[name] for name in (*columns, "item") if name in table.found}
     for row, item in enumerate(table.items):
         texts: dict[str, Any] = {name: column[row].strip(BLANKS) or None for name, column in columns.items()}
@@ -95,23 +120,79 @@ def cells_by_row(
             yield row, texts | {"item": item, "extra": table.extra(row, spent), "origin": table.origin(row)}
 
 
+def _refuse_token_ids(table: StimulusTable) -> None:
+    """Raise `DataError` if a column of answers holds numbers, under a header that calls them ids."""
+    for name in ANSWERS:
+        header = str(table.layout.columns.get(name, ""))
+        texts = [text.strip() for text in table.texts(name) if text]
+        if texts and _HEADER_OF_IDS.search(header) and all(map(WHOLE_NUMBER.fullmatch, texts)):
+            raise DataError(
+                f"The column {header!r} of {table.name} holds token ids, such as {texts[0]}. {TOKEN_IDS_CURE} "
+                f"If the numbers themselves are meant, name the column {name}."
+            )
+
+
+def _respell_orders(table: StimulusTable) -> None:
+    """Give the column `order` our spelling of its two values, in place. Any other value is refused."""
+    labels = table.labels("order")
+    if not any(labels):
+        return
+    for row, (given, prompt) in enumerate(zip(labels, table.texts("prompt"), strict=True)):
+        if given.casefold() in _ORDERS:
+            table.rows[row][table.found["order"]] = _ORDERS[given.casefold()]
+        elif prompt and column_key(given) != "order":  # an empty row or a repeated header is skipped anyway
+            raise DataError(
+                f"{table.name}, line {table.lines[row]}: the column order says whether the Agent is named first or "
+                f"second, and has {given!r:.40}. If it means something else, pass columns={{'order': None}}."
+            )
+
+
+def _fault(prompt: Prompt) -> str | None:
+    """Why a prompt cannot be used, or None."""
+    if prompt.answer.strip(" ") == prompt.foil.strip(" "):
+        return "its answer equals its foil"
+    if prompt.corrupted == prompt.prompt:
+        return "its corrupted twin equals its prompt"
+    return unclear_place(prompt.prompt) or unclear_place(prompt.corrupted or "")
+
+
+def _run_together_notes(prompts: Sequence[Prompt], name: str) -> list[str]:
+    """A note if a mask joins a capitalised answer to the word before it, as in "toTom"."""
+    for prompt in prompts:
+        before, answer, _ = fill(prompt.prompt, prompt.answer)
+        if before[-1:].islower() and answer[:1].isupper():
+            return [
+                f"{name}, line {prompt.origin[1]}: no space is added at a mask, so {before[-20:] + answer!r} is "
+                "scored. If a space is meant, write it before the mask."
+            ]
+    return []
+
+
 def read(table: StimulusTable) -> Iterator[Prompt | Skip | Note]:
     """Every prompt of a table. A space that is written before an answer or after a prompt is kept."""
     yield from map(Note, table.notes)
-    written = {name: table.texts(name) for name in COLUMNS}
+    _refuse_token_ids(table)
+    _respell_orders(table)
+    written = {name: table.texts(name, are_words=True) for name in COLUMNS}
+    prompts = []
     for found in cells_by_row(table, COLUMNS, "corrupted"):
         if isinstance(found, Skip):
             yield found
             continue
         row, cells = found
-        space = " " * (written["prompt"][row].endswith(" ") and not MASK.search(cells["prompt"]))
-        answers = {name: (space or " " * written[name][row].startswith(" ")) + cells[name] for name in COLUMNS[1:]}
-        if cells["answer"] == cells["foil"]:
-            yield Skip("its answer equals its foil", *cells["origin"])
-        elif cells["corrupted"] == cells["prompt"]:
-            yield Skip("its corrupted twin equals its prompt", *cells["origin"])
-        elif len(MASK.findall(cells["prompt"])) > 1:
-            yield Skip("its prompt has more than one mask", *cells["origin"])
+        ends_in_answer = around_answer(cells["prompt"])[0] == cells["prompt"]
+        for name in ANSWERS:
+            if written[name][row].startswith(" ") or (ends_in_answer and written["prompt"][row].endswith(" ")):
+                cells[name] = f" {cells[name]}"
+        if cells["corrupted"] and not cells["item"]:
+            cells["item"] = min(cells["prompt"], cells["corrupted"])
+        prompt = Prompt(**cells)
+        if fault := _fault(prompt):
+            yield Skip(fault, *prompt.origin)
         else:
-            twins = cells["corrupted"] and min(cells["prompt"], cells["corrupted"])  # they are one piece of evidence
-            yield Prompt(**cells | answers | {"item": cells["item"] or twins})
+            prompts.append(prompt)
+    yield from prompts
+
+    answers = [(text, prompt.origin[1]) for prompt in prompts for text in (prompt.answer, prompt.foil)]
+    yield from map(Note, missing_or_word_notes(answers, table.name))
+    yield from map(Note, _run_together_notes(prompts, table.name))

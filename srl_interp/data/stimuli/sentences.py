@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from srl_interp.data.examples import Note, Skip
 from srl_interp.data.files.tables import column_key
 from srl_interp.support.errors import DataError
 
-from .columns import SPELLINGS, StimulusTable
+from .columns import SPELLINGS, StimulusTable, filled_down, in_usual_spelling
+from .crossed_columns import crossed_conditions
 from .marks import Region, blimp_region, count_marked, find_region, is_blimp, judgement_mark, region_marks, unmark
 from .sets import Stimulus
-from .text import cell_text, join_parts
+from .text import cell_text, join_parts, missing_or_word_notes, space_is_unclear
 
 OPPOSITES = (
     *(("good", "bad"), ("plausible", "implausible"), ("grammatical", "ungrammatical"), ("acceptable", "unacceptable")),
@@ -69,14 +71,16 @@ def _wide_cells(table: StimulusTable, wide: dict[str, str]) -> Iterator[_Cell]:
         item = item if any(table.items) else str(number + 1)
         item = f"{row.get('UID')} {item}" if len(paradigms) > 1 else item  # BLiMP numbers each one's pairs from 0
         for condition, column in wide.items():
-            parts = {field: texts[number] for field, texts in around.items()} | {"body": cell_text(row.get(column))}
+            parts = {field: texts[number] for field, texts in around.items()}
+            parts["body"] = cell_text(row.get(column), is_word=bool(parts["prefix"] or parts["sentence"]))
             parts["suffix"], region = parts.pop("suffix"), table.by_key.get(column_key(f"region{condition}"), shared)
             yield _Cell(number, item, condition, parts, region and cell_text(row.get(region)))
 
 
 def _long_cells(table: StimulusTable, conditions: Sequence[str], body: str, region: str | None) -> Iterator[_Cell]:
     fields = {"context": "context", "prefix": "prefix", "body": body, "suffix": "suffix"}
-    columns, regions = {part: table.texts(field) for part, field in fields.items()}, table.texts(region or "")
+    columns = {part: table.texts(field, are_words=field == "target") for part, field in fields.items()}
+    regions = table.texts(region or "", are_words=True)
     for row, item in enumerate(table.items):
         parts = {part: texts[row] for part, texts in columns.items()}
         yield _Cell(row, item, conditions[row], parts, region and regions[row])
@@ -144,6 +148,18 @@ def _scored_parts(table: StimulusTable, cells: Sequence[_Cell], beside_sentences
         yield part
 
 
+def _require_clear_joins(table: StimulusTable, cell: _Cell, scored: Sequence[str]) -> None:
+    """Raise `DataError` if a space may or may not be meant between two parts of a sentence."""
+    texts = [text for part, text in cell.parts.items() if text and part != "context" and part in (*scored, "body")]
+    for left, right in pairwise(texts):
+        if space_is_unclear(left, right):
+            raise DataError(
+                f"{table.name}, line {table.lines[cell.row]}: a space may or may not be meant between {left[-20:]!r} "
+                f"and {right[:20]!r}. If one is, end the first with it. If not, write each sentence whole, in a column "
+                "sentence, with its region in [brackets]."
+            )
+
+
 def _put_together(cell: _Cell, region: Region, scored: Sequence[str], body: str) -> tuple[str, Region]:
     """The whole text and its region. Without a region of its own, the cell is the region after other words."""
     names = [part for part in cell.parts if part == "body" or part in scored]
@@ -157,6 +173,21 @@ def _put_together(cell: _Cell, region: Region, scored: Sequence[str], body: str)
     return sentence, region
 
 
+def _conditions(table: StimulusTable) -> list[str] | None:
+    """Each row's condition: from its own column, from the item's name, or from two columns of factors."""
+    if "condition" not in table.found:
+        return table.split_item_and_condition() or crossed_conditions(table)
+    conditions = table.labels("condition")
+    return _unmerged(conditions) if "within" in table.found else conditions  # with `within`, it is a factor too
+
+
+def _unmerged(labels: Sequence[str]) -> list[str]:
+    """A factor's levels in one spelling. They are filled down if half of them are gaps, as merged cells leave them."""
+    levels = in_usual_spelling(labels)
+    is_merged = 2 * levels.count("") >= len(levels) and len(set(levels)) > 2
+    return filled_down(levels) if is_merged else levels
+
+
 def read(table: StimulusTable, contrast: Sequence[str]) -> Iterator[Read]:
     """Every sentence of a table. One that cannot be used is a `Skip`, so that its item lacks it."""
     found = table.found
@@ -166,7 +197,7 @@ def read(table: StimulusTable, contrast: Sequence[str]) -> Iterator[Read]:
         body, cells = "wide", list(_wide_cells(table, wide))
         spent = {*wide.values(), *(found[field] for field in ("region", "target") if any(table.texts(field)))}
     else:
-        conditions = table.labels("condition") if "condition" in found else table.split_item_and_condition()
+        conditions = _conditions(table)
         needed = {"item": "item" in found, "condition": conditions, "sentence": long}
         if not conditions or not all(needed.values()):
             raise table.layout.missing(table.name, [key for key in needed if not needed[key]], _NEEDS, table.headers)
@@ -181,10 +212,13 @@ def read(table: StimulusTable, contrast: Sequence[str]) -> Iterator[Read]:
     marks = None if body == "target" or is_blimp(table.rows[0]) else region_marks(bodies)
     if not marks and body != "target" and all(cell.region is None for cell in cells) and (few := count_marked(bodies)):
         table.notes.append(f"{table.name}: only {few} sentences have brackets or stars, so these are scored as text.")
-    scored, levels = list(_scored_parts(table, cells, body != "target")), table.labels("within")
+    scored = list(_scored_parts(table, cells, body != "target"))
+    levels = _unmerged(table.labels("within"))
     spent |= {found[field] for field in ("item", *scored) if field in found}
+    table.notes += missing_or_word_notes(((cell.parts["body"], table.lines[cell.row]) for cell in cells), table.name)
     yield from map(Note, table.notes)
     for cell in cells:
+        _require_clear_joins(table, cell, scored)
         place: Region = None
         if marks:
             text, place = unmark(cell.parts["body"], marks)

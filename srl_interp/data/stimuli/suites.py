@@ -17,7 +17,7 @@ from .columns import SPELLINGS, StimulusTable, label
 from .formulas import Formula
 from .sentences import Read
 from .sets import Stimulus
-from .text import join_parts
+from .text import join_parts, missing_or_word_notes
 
 _NUMBER_COLUMNS = ("regionnumber", "regionnum", "regionno", "regionid", "roi", "region")
 
@@ -90,8 +90,10 @@ def region_numbers(table: StimulusTable) -> list[str] | None:
 def read(table: StimulusTable, numbers: Sequence[str], formulas: Sequence[Formula]) -> Iterator[Read]:
     """Each condition's regions as one sentence. If the predictions name one region only, that is the critical one."""
     named = {region for formula in formulas for region, _ in formula.references}
-    critical, texts = named.pop() if len(named) == 1 else None, table.texts("sentence")
+    critical = named.pop() if len(named) == 1 else None
+    texts = table.texts("sentence", are_words=True)
     yield from map(Note, table.notes)
+    yield from map(Note, missing_or_word_notes(zip(texts, table.lines, strict=True), table.name))
     sentences, conditions = defaultdict[tuple[str, str], list[int]](list), table.labels("condition")
     for row, item in enumerate(table.items):
         if column_key(item) in SPELLINGS["item"]:

@@ -11,7 +11,9 @@ from srl_interp.support.errors import DataError
 
 BLANKS = " \t\u00a0\u3000"
 """What pads a cell without being seen. It is taken off the two ends of a whole text, and nowhere else."""
-_EMPTY = ("NA", "N/A", "#N/A", "NaN", "NULL")  # as R, spreadsheets and databases write an empty cell
+MISSING_OR_WORD = ("NA", "N/A", "NaN", "NULL")
+"""How R and databases write an empty cell. In a column that holds single words, these are words."""
+_ENDINGS = ("s", "es", "d", "ed", "en", "ing", "er", "est", "ly", "ness", "st", "nd", "rd", "th")
 _HUGS_PREVIOUS = re.compile(
     r"[,;:!?%…)\]}»”’/،؛؟।]|\.(?![0-9])|-(?![\s0-9]|$)|—\S|(?:['’](?:s|d|ll|re|ve|m|t)|n['’]t)\b|<\|[^|]*\|>|</\w+>"
 )
@@ -26,12 +28,38 @@ _ODDITIES = {
 }
 
 
-def cell_text(value: Any) -> str:
-    """A cell's text as it was written, or "" for an empty cell. A spreadsheet may have turned 7 into 7.0."""
+def cell_text(value: Any, *, is_word: bool = False) -> str:
+    """A cell's text as it was written, or "" for an empty cell. `is_word` says that "NA" and "NULL" are text."""
     if isinstance(value, Mapping | tuple):
         raise DataError(f"A sentence, condition or region must be text, not a list or an object: {value!r:.60}.")
-    text = "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    return "" if text.strip(BLANKS) in ("", *_EMPTY) else text
+    text = "" if value is None else str(value)
+    bare = text.strip(BLANKS)
+    if bare in ("", "#N/A") or (bare in MISSING_OR_WORD and not is_word):
+        return ""
+    return text
+
+
+def missing_or_word_notes(texts: Iterable[tuple[str, int]], name: str) -> list[str]:
+    """A note if some of these cells were read as words, and may have been meant as empty. Each comes with its line."""
+    found = [(text.strip(), line) for text, line in texts if text.strip() in MISSING_OR_WORD]
+    if not found:
+        return []
+    text, line = found[0]
+    return [
+        f"{name}: {len(found)} cells hold a word such as {text!r}, first on line {line}, and are scored as that word. "
+        "If they stand for missing values, empty them."
+    ]
+
+
+def space_is_unclear(left: str, right: str) -> bool:
+    """Whether two stretches of text could as well be one word or number as two: "17" and "45", or "walk" and "ed"."""
+    if not needs_space(left, right):
+        return False
+    if right[0].isdigit() and re.search(r"[0-9][.,:]?$", left[-2:]):
+        return True
+    if re.search(r"[\w)][=+*^]$", left[-2:]):  # as in "2+2=", which has no spaces so far
+        return True
+    return left[-1].isalnum() and right.split()[0].rstrip(".,;:!?") in _ENDINGS
 
 
 def needs_space(left: str, right: str) -> bool:

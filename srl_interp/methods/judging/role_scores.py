@@ -97,7 +97,9 @@ def read_role(outcome: Outcome, crossing: Crossing, sides: Sides) -> tuple[Readi
     score, *interval = bootstrap.half_sum(outcome.baseline[MARGIN.name].mean(0), sides.subject, sides.elsewhere)
     if not interval[0] > 0:
         figure = f"its role score is {signed(score, 2)} nats {bracket(interval, 2)}"
-        return "inconclusive", f"the intact model does not tell the two roles apart: {figure}"
+        if interval[1] < 0:
+            return "inconclusive", f"the intact model has the two roles clearly reversed: {figure}"
+        return "inconclusive", f"the intact model does not tell the two roles apart clearly: {figure}"
     if not sides.unrelated[1].any():
         return "inconclusive", "no unrelated contrast was scored, so general damage cannot be ruled out"
     subject, elsewhere, unrelated = (outcome.judge([(1.0, *contrast)]) for contrast in contrasts)

@@ -52,7 +52,8 @@ class SurprisalTables:
     def _estimate(self, items: Sequence[Sequence[Scored]], values: np.ndarray, right: np.ndarray | None = None) -> Row:
         """The mean of a value for each item, and the share of items that are `right`. NaN is left out."""
         known = np.isfinite(values)
-        units = np.array(link_units((item[0].stimulus.item, item[0].stimulus.sentence) for item in items))[known]
+        named = [(item[0].stimulus.item, [one.stimulus.sentence for one in item]) for item in items]
+        units = np.array(link_units(named))[known]
         row: Row = {"items": len(set(units)), "pairs": int(known.sum())}
         row |= dict.fromkeys(("accuracy", "accuracy_low", "accuracy_high", "difference", "low", "high"))
         if known.any():
@@ -75,6 +76,12 @@ class SurprisalTables:
                         "low": np.maximum(found["low"], 0),
                         "high": found["high"],
                     }
+
+    def overall(self) -> Row:
+        """The mean of a whole sentence, whatever its condition."""
+        items = [[one] for one in self.scored]
+        found = self._estimate(items, self._totals(items, "sentence")[:, 0])
+        return {"items": found["items"], "surprisal": found["difference"], "low": found["low"], "high": found["high"]}
 
     def _cannot_differ(self, pair: Sequence[Scored], part: Part) -> bool:
         """Whether a decoder has read the same tokens in both sentences by the end of this part."""
@@ -108,7 +115,11 @@ class SurprisalTables:
 
     def factorial(self) -> tuple[list[Row], list[Row]]:
         """For a 2 × 2 design, the four cells' means; and both main effects and the interaction."""
-        if not (factors := find_factors(self.stimuli)) or not (items := self._whole(factors.items)):
+        factors = find_factors(self.stimuli)
+        if isinstance(factors, str):
+            self.warnings.append(factors)
+            return [], []
+        if not factors or not (items := self._whole(factors.items)):
             return [], []
         (a, b), cells, effects = (f"{high} − {low}" for low, high in factors.levels), [], []
         names = [*zip(factors.names, (a, b), strict=True), ("interaction", f"({a}) × ({b})")]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from typing_extensions import TypeVar
 
-from srl_interp.data.identity import Sampled, units_of
+from srl_interp.data.identity import Sampled, texts_of, units_of
 from srl_interp.data.questions.crossing import Crossing
 from srl_interp.data.sampling import sample
 from srl_interp.engine.batching import Batch
@@ -100,6 +100,10 @@ class Twinned:
     @property
     def sentence(self) -> str:
         return str(self.source.sentence)
+
+    @property
+    def known_by(self) -> Sequence[str]:
+        return texts_of(self.source)
 
     @property
     def role(self) -> str:
@@ -316,7 +320,7 @@ class Task(ABC, Generic[T]):
 
     def seen(self) -> list[str]:
         """The sentences that a selection on this task may have seen."""
-        return [item.sentence for item in self.training("all")]
+        return [text for item in self.training("all") for text in texts_of(item)]
 
     def leave_out(self, was_seen: Callable[[str], bool]) -> int:
         """Stop scoring the sentences that chose the target, and count the items that are lost."""

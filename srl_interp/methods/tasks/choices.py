@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from srl_interp.data.examples import SPLIT_NAMES, find_split, with_user_columns
+from srl_interp.data.examples import with_user_columns
 from srl_interp.data.files.tables import column_key
-from srl_interp.data.identity import text_key
-from srl_interp.data.sampling import partition, sample, shuffled_groups
+from srl_interp.data.identity import never_seen, units_of
+from srl_interp.data.sampling import sample, shuffled_groups
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Arrays
 from srl_interp.engine.encoding import Input
@@ -23,12 +23,13 @@ from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Scores
 from srl_interp.results.measures import ACCURACY, PREFERENCE
 from srl_interp.results.wording import bracket, signed
-from srl_interp.stats.sample_size import MIN_ITEMS
-from srl_interp.support.errors import DataError, OptionError, check_count
+from srl_interp.stats.sample_size import MIN_ITEMS, too_few
+from srl_interp.support.errors import DataError, OptionError
 
 from .base import ALL_SEEN, Among, Labelled, Task, Values
+from .splits import Row, Splits, divide_rows
 
-ALL = "all"
+R = TypeVar("R", bound=Row)
 PROFILE_SAMPLE = 2000
 """The most choices whose activations are kept for means and selection."""
 
@@ -40,6 +41,7 @@ class Choice:
     Attributes:
         inputs: The rows whose signed log-probabilities add up to the preference for the right text.
         texts: The same texts with nothing masked, the right one first.
+        known_by: The texts by which it is known again, in its own table or in another.
         columns: What its row in a result begins with, and `extra` what the user's table added.
     """
 
@@ -48,6 +50,7 @@ class Choice:
     role: str
     inputs: Sequence[Input]
     texts: Sequence[Input]
+    known_by: Sequence[str]
     columns: Mapping[str, Any] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict)
 
@@ -67,9 +70,13 @@ class ChoiceTask(Task[Choice]):
 
     Attributes:
         pool: The choices that are scored, and `train` those that selection may see.
+        unit_noun: What messages call the units that an interval resamples.
+        failure: What is said of a model that clearly does not prefer the right text.
     """
 
     shown, judged, reads = ACCURACY, PREFERENCE, "predicting"
+    unit_noun = "items"
+    failure = "does not show the contrast"
 
     def __init__(self, runner: Runner, protocol: Protocol, *, seed: int, limit: int | None) -> None:
         if protocol.positions in ("question", "predicate"):
@@ -83,36 +90,12 @@ class ChoiceTask(Task[Choice]):
         self.pool: Sequence[Choice] = []
         self.train: Sequence[Choice] = []
 
-    def deal(self, choices: Sequence[Choice], options: Options, *, selects: bool) -> None:
-        """Divide the choices into those that select and those that are scored, by their column `split` or in halves.
-
-        With folds, or if nothing is selected on them and they name no splits, all are scored.
-        """
-        named = [SPLIT_NAMES.get(str(split := choice.column("split")).casefold(), split) for choice in choices]
-        if any(named) and (strays := set(named) - set(SPLIT_NAMES.values())):
-            raise DataError(f"The column split of {self.name} must say train, dev or test, not {strays.pop()!r:.40}.")
-        self.folds = check_count("folds", options["folds"], 2) if selects and options.peek("folds") is not None else 0
-        whole = options.peek("split") == ALL or (options.peek("split") is None and "dev" not in named)
-        if self.folds or ((len(set(named)) == 1 or whole) and not selects):
-            self.split, self.train, self.pool = "all", choices, choices
-            options.use(*["split"] * (set(named) == {SPLIT_NAMES.get(options.peek("split"), "")} and not self.folds))
-            return
-        self.split = find_split(options["split"] or "dev")
-        parts = dict(zip(("train", "dev"), partition(choices, (0.5, 0.5), "split"), strict=True))
-        if any(named):
-            parts = {name: [c for c, split in zip(choices, named, strict=True) if split == name] for name in set(named)}
-        if lacking := [name for name in ("train", self.split)[not selects :] if not parts.get(name)]:
-            raise DataError(f"{self.name} has no {lacking[0]} items. Add some, or choose another split=.")
-        self.pool, self.train = parts[self.split], parts.get("train", parts[self.split])
-        if self.split == "train":
-            self.notes += ["The training split was scored, so these figures are not held out."] * selects
-        elif selects:  # an item that the user put in both splits is only scored
-            scored = {key for choice in self.pool for key in (choice.item, text_key(choice.sentence))} - {None}
-            self.train = [
-                choice for choice in self.train if scored.isdisjoint((choice.item, text_key(choice.sentence)))
-            ]
-            if not self.train:
-                raise DataError(f"Every training item of {self.name} is also scored. Give the splits different items.")
+    def deal(self, rows: Sequence[R], noun: str, options: Options, *, selects: bool) -> Splits[R]:
+        """Divide the rows of its stimuli into those that select and those that are scored, and note how."""
+        splits = divide_rows(rows, self.name, noun, options, selects=selects)
+        self.split, self.folds = splits.split, splits.folds
+        self.notes += splits.notes
+        return splits
 
     def _training_sample(self) -> list[Choice]:
         ordered = sorted(self.train, key=lambda choice: [text.sentence for text in choice.texts])
@@ -143,12 +126,12 @@ class ChoiceTask(Task[Choice]):
         return [choice.texts[0] for choice in self.pool]
 
     def seen(self) -> list[str]:
-        return [
-            text.sentence for choice in (self.pool if self.folds else self.training("all")) for text in choice.texts
-        ]
+        choices = self.pool if self.folds else self.training("all")
+        return [text for choice in choices for text in choice.known_by]
 
     def leave_out(self, was_seen: Callable[[str], bool]) -> int:
-        kept = [choice for choice in self.pool if not any(was_seen(text.sentence) for text in choice.texts)]
+        """An item goes whole, so that what is left stays counterbalanced."""
+        kept = never_seen(self.pool, was_seen)
         lost, self.pool = len(self.pool) - len(kept), kept
         if not kept:
             raise DataError(ALL_SEEN.format(self.name))
@@ -183,13 +166,19 @@ class ChoiceTask(Task[Choice]):
         return {"chance": np.full(len(items), 50.0)}
 
     def missing_effect(self, items: Sequence[Choice], intact: Scores, among: Among) -> str | None:
+        units = np.array(units_of(items))[among]
+        if reason := too_few(len(set(units)), self.unit_noun):
+            return reason
         values = intact[self.judged.name].mean(0)
-        if (interval := self.bootstrap(items).interval(values, among))[0] > 0:
+        low, high = self.bootstrap(items).interval(values, among)
+        if low > 0:
             return None
-        if np.isnan(interval[0]):
-            return "it needs at least 2 sentences or items"
-        lead = f"{signed(values[among].mean(), 2)} {self.judged.unit} {bracket(interval, 2)}"
-        return f"the intact model does not show the contrast: its {self.judged.name} is {lead}"
+        lead = (
+            f"its {self.judged.name} is {signed(values[among].mean(), 2)} {self.judged.unit} {bracket((low, high), 2)}"
+        )
+        if high <= 0:
+            return f"the intact model {self.failure}: {lead}"
+        return f"the intact model does not show the contrast clearly: {lead}, and more items would decide it"
 
     def weight_of_others(self, intact: Scores, among: Among, others: Among) -> float:
         """General damage shrinks every preference by a share of itself, so losses are compared as shares."""

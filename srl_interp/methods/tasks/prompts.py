@@ -1,33 +1,36 @@
 """The task of going on with a prompt: the model's own margin for the right answer over a foil."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from srl_interp.data.examples import Skip
+from srl_interp.data.identity import never_seen
 from srl_interp.data.questions.crossing import ELSEWHERE, SUBJECT, Crossing, named_function
-from srl_interp.data.sampling import whole_units
-from srl_interp.data.stimuli.events import CONSTRUCTIONS, cross
-from srl_interp.data.stimuli.prompts import MASK, Prompt, Prompts
+from srl_interp.data.sampling import FEWEST_UNITS, shuffled_groups, whole_units
+from srl_interp.data.stimuli.blanks import fill
+from srl_interp.data.stimuli.events import CONSTRUCTIONS, PROMPTS_PER_EVENT, Event, cross
+from srl_interp.data.stimuli.prompts import Prompt, Prompts
 from srl_interp.data.stimuli.sets import describe_skips
-from srl_interp.data.stimuli.text import join_parts
-from srl_interp.engine.answers import answer_rows, answer_tokens
+from srl_interp.engine.answers import answer_rows, answer_tokens, scored_text
 from srl_interp.engine.encoding import Input
 from srl_interp.engine.runner import Runner
 from srl_interp.engine.scored_sentences import frame_sentence
+from srl_interp.engine.token_ids import refuse_token_ids
 from srl_interp.engine.twins import lines_up, name_parts, parts_around_names
 from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
-from srl_interp.readouts.base import Scores
 from srl_interp.results.measures import MARGIN
+from srl_interp.stats.sample_size import MIN_ITEMS
 from srl_interp.support.errors import DataError, ModelError, OptionError, skip_warnings
 from srl_interp.support.hashing import digest, generator
 
-from .base import Among, Cell, Design, Sides, Twinned, role_mask
+from .base import ALL_SEEN, Cell, Design, Sides, Twinned, role_mask
 from .choices import Choice, ChoiceTask
 from .pairs import agreement_pairs
 
@@ -42,9 +45,16 @@ class Asked(Choice):
 
 
 class PromptTask(ChoiceTask):
-    """Prompts as the user wrote them. A column `function`, which has the Agent's, crosses role with function."""
+    """Prompts as the user wrote them. A column `function`, which has the Agent's, crosses role with function.
+
+    Attributes:
+        row_noun: What the rows of its stimuli are, and `prompts_per_row` how many prompts each gives.
+    """
 
     judged, noun, others_name, has_twins = MARGIN, "prompts", "number agreement", True
+    failure = "fails the task"
+    row_noun = "prompts"
+    prompts_per_row = 1
 
     def __init__(
         self, runner: Runner, protocol: Protocol, stimuli: Prompts, role: str, options: Options, *, selects: bool
@@ -53,35 +63,92 @@ class PromptTask(ChoiceTask):
         self.stimuli, self.name, self.role, self.skips = stimuli, stimuli.name, role, list[Skip]()
         self.notes += stimuli.notes
         self._others = cache(self._unrelated)
-        choices = [choice for prompts in self._sets() for choice in self._frame(prompts)]
-        if not choices:
+        self._framed: dict[int, list[Asked]] = {}
+        self._check()
+        splits = self.deal(stimuli.rows, self.row_noun, options, selects=selects)
+        self._scored_rows = splits.scored
+        self.pool = self._draw(splits.scored, self.limit, "scored")
+        self.train = self._draw(splits.train, self.limit and self._training_size(self.limit), "train")
+
+    def _check(self) -> None:
+        """Raise an error if these stimuli cannot mean what the model would be asked."""
+        refuse_token_ids(self.model, self.stimuli)
+
+    def _training_size(self, limit: int) -> int:
+        """How many prompts selection draws its sample from, under a limit."""
+        return max(limit, 3 * MIN_ITEMS)
+
+    def _draw(self, rows: Sequence[Any], size: int | None, purpose: str) -> list[Asked]:
+        """About `size` prompts of these rows, by whole items and in the rows' order. No other row is tokenised."""
+        drawn: dict[int, list[Asked]] = {}
+        prompts = units = 0
+        for group in shuffled_groups(rows, purpose, self.seed):
+            if size is not None and not self.folds and prompts >= size and units >= FEWEST_UNITS:
+                break
+            framed = {id(row): self._frame(row) for row in group}
+            drawn |= framed
+            prompts += sum(map(len, framed.values()))
+            units += any(framed.values())
+        if not prompts:
             raise DataError(f"{self.name} has nothing that {self.model.name} can score: {describe_skips(self.skips)}.")
-        self.notes += skip_warnings(len(self.skips), f"rows of {self.name}", describe_skips(self.skips))
-        self.deal(choices, options, selects=selects)
+        return [asked for row in rows for asked in drawn.get(id(row), ())]
 
     @staticmethod
     def takes_role(role: str) -> bool:
         """Prompts have their own answers, so only the default passes."""
         return role == "Agent"
 
-    def _sets(self) -> Iterator[list[Prompt]]:
-        """The prompts, in sets that are scored whole or not at all."""
-        return ([prompt] for prompt in self.stimuli.rows)
+    def _prompts_of(self, row: Any) -> Iterable[Prompt] | str:
+        """A row's prompts, which are scored all or not at all; or why it has none."""
+        return [row]
 
     def _ask(self, prompt: Prompt, weights: dict[str, float], role: str) -> Asked | str:
         if isinstance(rows := answer_rows(self.model, prompt.prompt, weights, prompt.item), str):
             return rows
-        columns = {"prompt": prompt.prompt, "answer": prompt.answer, "foil": prompt.foil, "corrupted": prompt.corrupted}
-        about: dict[str, Any] = {"item": prompt.item, "sentence": prompt.prompt, "role": role, "extra": prompt.extra}
+        first, *_, last = weights
+        columns = {
+            "prompt": prompt.prompt,
+            "answer": prompt.answer,
+            "foil": prompt.foil,
+            "corrupted": prompt.corrupted,
+            "scored_text": scored_text(self.model, prompt.prompt, first),
+            "scored_foil": scored_text(self.model, prompt.prompt, last),
+            "id": digest(prompt.content)[:12],
+        }
         return Asked(
-            inputs=rows, texts=rows[:1], columns=columns | {"id": digest(prompt.content)[:12]}, prompt=prompt, **about
+            item=prompt.item,
+            sentence=prompt.prompt,
+            role=role,
+            inputs=rows,
+            texts=rows[:1],
+            known_by=prompt.known_by,
+            columns=columns,
+            extra=prompt.extra,
+            prompt=prompt,
         )
 
-    def _frame(self, prompts: Sequence[Prompt]) -> list[Asked]:
-        asked = [self._ask(prompt, {prompt.answer: 1.0, prompt.foil: -1.0}, self.role) for prompt in prompts]
-        if reason := next((one for one in asked if isinstance(one, str)), None):
-            self.skips.append(Skip(reason, *prompts[0].origin))
-        return [] if reason else [one for one in asked if isinstance(one, Asked)]
+    def _ask_all(self, row: Any) -> list[Asked] | str:
+        """A row's prompts as the model reads them, or why the first that fails cannot be scored."""
+        prompts = self._prompts_of(row)
+        if isinstance(prompts, str):
+            return prompts
+        found = []
+        for prompt in prompts:
+            asked = self._ask(prompt, {prompt.answer: 1.0, prompt.foil: -1.0}, self.role)
+            if isinstance(asked, str):
+                return asked
+            found.append(asked)
+        return found
+
+    def _frame(self, row: Any) -> list[Asked]:
+        """The same, worked out once for each row. One that cannot be scored is counted, and has no prompts."""
+        if id(row) not in self._framed:
+            asked = self._ask_all(row)
+            if isinstance(asked, str):
+                self.skips.append(Skip(asked, *row.origin))
+                asked = []
+            self._framed[id(row)] = asked
+        return self._framed[id(row)]
 
     def _unrelated(self) -> Sequence[Choice]:
         return agreement_pairs(self)
@@ -148,6 +215,8 @@ class PromptTask(ChoiceTask):
 
     def scored(self, role: str) -> list[Choice]:
         """A limit cuts no item, so that what is scored stays counterbalanced."""
+        if not self.folds:
+            return list(self.pool)  # it was drawn under the limit
         return whole_units(self.pool, self.limit, "scored", self.seed)
 
     def selection_samples(self, role: str, size: int) -> list[Sequence[Choice]]:
@@ -161,19 +230,22 @@ class PromptTask(ChoiceTask):
         """Each prompt with its answer, as plain text."""
         model, texts = replace(self.model, chat=False), []
         for prompt in (item.prompt for item in self.pool if isinstance(item, Asked)):
-            before, *after = MASK.split(prompt.prompt)
-            texts.append(frame_sentence(model, join_parts([before, prompt.answer, *after])[0], None, prompt.item))
+            texts.append(frame_sentence(model, "".join(fill(prompt.prompt, prompt.answer)), None, prompt.item))
         return list(filter(None, texts))
 
-    def missing_effect(self, items: Sequence[Choice], intact: Scores, among: Among) -> str | None:
-        reason = super().missing_effect(items, intact, among)
-        return reason and reason.replace("does not show the contrast", "fails the task")
-
     def leave_out(self, was_seen: Callable[[str], bool]) -> int:
-        """An item goes whole, so that what is left stays counterbalanced."""
-        items = {choice.item for choice in self.pool if was_seen(choice.sentence)} - {None}
-        sentences = {choice.sentence for choice in self.pool if choice.item in items}
-        return super().leave_out(lambda sentence: sentence in sentences or was_seen(sentence))
+        """The sample is drawn again from the rows that were not seen, so that a limit is still reached."""
+        rows = never_seen(self._scored_rows, was_seen)
+        if not rows:
+            raise DataError(ALL_SEEN.format(self.name))
+        lost = (len(self._scored_rows) - len(rows)) * self.prompts_per_row
+        self._scored_rows = rows
+        self.pool = self._draw(rows, self.limit, "scored")
+        return lost + super().leave_out(was_seen)  # an event's own prompts may have been seen as plain prompts
+
+    def warnings(self) -> list[str]:
+        skipped = skip_warnings(len(self.skips), f"rows of {self.name}", describe_skips(self.skips))
+        return [*super().warnings(), *skipped]
 
     def describe(self) -> dict[str, Any]:
         about, skipped = super().describe(), dict(Counter(skip.reason for skip in self.skips))
@@ -188,6 +260,8 @@ class EventTask(PromptTask):
     """The crossed prompts of some events. Targets are selected on the first construction, and scored on all."""
 
     others_name = "telling a name in the sentence from another"
+    row_noun = unit_noun = "events"
+    prompts_per_row = PROMPTS_PER_EVENT
 
     @staticmethod
     def takes_role(role: str) -> bool:
@@ -210,13 +284,25 @@ class EventTask(PromptTask):
             )
         return [name for name, size in sizes.items() if size == min(enough)]
 
-    def _sets(self) -> Iterator[list[Prompt]]:
+    def _check(self) -> None:
         if self.role not in (*_RIVALS, "stimuli"):
             raise OptionError(f"Events ask for the Agent and the Theme, not for {self.role}.")
-        alike, ending = cache(self._alike), "" if self.model.causal else " [MASK]."
-        for event in self.stimuli.rows:
-            names = generator("names", event.content).permutation(alike(event.name_pool, ending))[:3].tolist()
-            yield list(cross(event, names, ending))
+
+    def _training_size(self, limit: int) -> int:
+        """Selection sees only one construction of each event."""
+        return limit * len(CONSTRUCTIONS)
+
+    @cached_property
+    def _names_alike(self) -> Callable[[Sequence[str], str], list[str]]:
+        return cache(self._alike)
+
+    def _prompts_of(self, row: Event) -> Iterable[Prompt] | str:
+        ending = "" if self.model.causal else " [MASK]."
+        drawn = generator("names", row.content).permutation(self._names_alike(row.name_pool, ending)).tolist()
+        names = list(islice((name for name in drawn if not row.mentions(name)), 3))
+        if len(names) < 3:
+            return "its cues mention so many names that too few are left for its participants"
+        return cross(row, names, ending)
 
     def _unrelated(self) -> Sequence[Choice]:
         """Whether a name was mentioned at all. It is read from the prompts' own passes."""

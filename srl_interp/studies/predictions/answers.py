@@ -9,9 +9,12 @@ from srl_interp.methods.judging.role_scores import SIGNS, by_construction
 from srl_interp.methods.tasks.base import Sides, Values
 from srl_interp.methods.tasks.choices import Choice
 from srl_interp.methods.tasks.prompts import PromptTask
+from srl_interp.methods.tasks.splits import sameness
 from srl_interp.results.answers import Answers
 from srl_interp.results.measures import MARGIN
 from srl_interp.results.tables import tabulate
+from srl_interp.stats.bootstrap import share_interval
+from srl_interp.stats.sample_size import size_warnings, too_few
 from srl_interp.studies.setup import versions
 from srl_interp.support.errors import OptionError, caveats
 
@@ -30,7 +33,11 @@ def _group_rows(task: PromptTask, items: Sequence[Choice], margins: Values) -> I
     ):
         low, high = bootstrap.interval(margins, among, comparisons=len(known) if number else 1)
         means = {"margin": margins[among].mean(), "low": low, "high": high}
-        yield {"group": name, "n": int(among.sum()), **means, "accuracy": (margins[among] > 1e-6).mean()}
+        right = margins[among] > 1e-6
+        own = task.bootstrap([item for item, kept in zip(items, among, strict=True) if kept])
+        accuracy_low, accuracy_high = share_interval(right, own)
+        accuracy = {"accuracy": right.mean(), "accuracy_low": accuracy_low, "accuracy_high": accuracy_high}
+        yield {"group": name, "n": int(among.sum()), "items": own.count, **means, **accuracy}
 
 
 def _score_rows(
@@ -51,13 +58,27 @@ def _score_rows(
         yield row
 
 
-def _tracks(row: dict[str, Any]) -> str | None:
-    if np.isnan(row["role_low"]):
-        return None
-    biased = any(
-        row.get(f"{n}_low", 0) > ROUNDING or row.get(f"{n}_high", 0) < -ROUNDING for n in ("position", "order")
+def _tracks(row: dict[str, Any]) -> str:
+    """What the intervals of the scores over all constructions show."""
+    if row["role_high"] < -ROUNDING:
+        return "reversed"
+    tracks_position = any(
+        row.get(f"{name}_low", 0) > ROUNDING or row.get(f"{name}_high", 0) < -ROUNDING for name in ("position", "order")
     )
-    return (("neither", "position"), ("roles", "both"))[bool(row["role_low"] > ROUNDING)][biased]
+    if row["role_low"] > ROUNDING:
+        return "both" if tracks_position else "roles"
+    return "position" if tracks_position else "neither"
+
+
+def _size_warnings(task: PromptTask, units: int) -> list[str]:
+    """The warning that few items were scored, with the likely cause if the stimuli have more rows than that."""
+    warnings = size_warnings(units, task.unit_noun)
+    rows = len(task.pool) // task.prompts_per_row
+    if task.limit is not None and len(task.pool) >= task.limit:
+        return [f"{warning} A higher limit= scores more of them." for warning in warnings]
+    if units < rows:
+        return [f"{warning} {sameness(task.row_noun)}" for warning in warnings]
+    return list(warnings)
 
 
 def score_answers(task: PromptTask, scale: float, *, twin: bool, **settings: Any) -> Answers:
@@ -71,12 +92,14 @@ def score_answers(task: PromptTask, scale: float, *, twin: bool, **settings: Any
         return found
 
     items, tracks, margins = design.items, None, margins_in(task, "Scoring")
+    units = task.bootstrap(items).count
     rows = [item.row({"margin": margin}) for item, margin in zip(items, margins, strict=True)]
     tables = {"main": tabulate(_group_rows(task, items, margins)), "examples": tabulate(rows)}
     if design.crossing:
         untrained = margins_in(task.untrained(), "Scoring an untrained model") if twin else None
         scores = list(_score_rows(task, items, task.sides(items, design.crossing), margins, untrained))
-        tables["roles"], tracks = tabulate(scores), _tracks(scores[0])
+        tables["roles"] = tabulate(scores)
+        tracks = None if too_few(units, task.unit_noun) else _tracks(scores[0])
     about = {"model": task.runner.identity, **task.describe(), "sentences": None, "versions": versions()}
     return Answers(
         unit=settings["unit"],
@@ -84,5 +107,5 @@ def score_answers(task: PromptTask, scale: float, *, twin: bool, **settings: Any
         tracks=tracks,
         tables=tables,
         settings=about | settings | {"twin": twin},
-        warnings=caveats(task.warnings()),
+        warnings=caveats([*task.warnings(), *_size_warnings(task, units)]),
     )

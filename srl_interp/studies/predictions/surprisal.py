@@ -11,13 +11,15 @@ from srl_interp.data.stimuli.prompts import Prompts
 from srl_interp.data.stimuli.sets import Stimuli, Stimulus
 from srl_interp.data.stimuli.text import oddity_notes
 from srl_interp.engine.cache import Cache
+from srl_interp.engine.chat import as_turn
 from srl_interp.engine.runner import Runner
-from srl_interp.engine.scored_sentences import cut_warnings
+from srl_interp.engine.scored_sentences import UNKNOWN_REGION, cut_warnings, has_unknown_region, unknown_warnings
 from srl_interp.methods.predictions.surprisal import Scored, score_sentences
 from srl_interp.methods.predictions.surprisal_tables import SIDES, SurprisalTables
 from srl_interp.methods.tasks.opening import open_task
 from srl_interp.methods.tasks.prompts import PromptTask
 from srl_interp.models.loading import load_model
+from srl_interp.models.model import Model
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Split, Unit
 from srl_interp.options.kinds import DataSource, ModelSource
@@ -26,6 +28,7 @@ from srl_interp.options.protocols import Protocol
 from srl_interp.results.answers import Answers
 from srl_interp.results.surprisal import Surprisal
 from srl_interp.results.tables import tabulate
+from srl_interp.stats.sample_size import size_warnings
 from srl_interp.studies.setup import versions
 from srl_interp.support.errors import DataError, OptionError, caveats, check_choice, skip_warnings
 
@@ -65,12 +68,21 @@ def _word_rows(scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any
             yield one.stimulus.row({**row, "tokens": len(tokens), "surprisal": value})
 
 
-def _sentence_rows(scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any]]:
+def _sentence_rows(model: Model, scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any]]:
     numbers = sorted({number for one in scored for number in one.stimulus.numbered})
     for number, one in enumerate(scored):
         parts = {"surprisal": "sentence", "region_surprisal": "region", **{f"region_{n}": n for n in numbers}}
         totals = {column: one.total(part) / scale for column, part in parts.items()}  # type: ignore[arg-type]
-        yield one.stimulus.row({"sentence_number": number, "tokens": one.framed.size, **totals})
+        row = {"sentence_number": number, "tokens": one.framed.size, **totals}
+        if model.chat:
+            row["scored_text"] = "".join(as_turn(model.tokenizer, one.stimulus.sentence))
+        yield one.stimulus.row(row)
+
+
+def _size_warnings(tables: Mapping[str, Mapping[str, Sequence[Any]]]) -> tuple[str, ...]:
+    """The warning that the comparisons rest on few items. Plain sentences are compared with nothing, and get none."""
+    counts = [tables[name]["items"][0] for name in ("contrasts", "factors", "predictions") if tables.get(name)]
+    return size_warnings(min(counts), "items") if counts else ()
 
 
 @plain_torch()
@@ -103,7 +115,7 @@ def surprisal(
         bos: Start a decoder's input with its BOS token. Without it the first word has no value.
         chat: Give each text to the model as a user's turn, in its tokenizer's own template.
         twin: For events, also score an untrained model of the same architecture.
-        split: For prompts or events with a column split, the one to score. By default it is dev if there is one.
+        split: For prompts or events with a column split, the one to score. By default it is dev, or the only one.
         limit: For prompts or events, sample about this many prompts.
         columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
         contrast: The condition that should be the likelier, and the one to compare it with.
@@ -134,17 +146,24 @@ def surprisal(
     asked.refuse_unused("sentences" + " in a chat template" * chat)
     if not bos and not runner.model.causal:
         raise OptionError("bos= applies to decoders. A masked model's input always has its frame.")
-    if not (scored := score_sentences(runner, loaded.rows, bos=bos, correct_spaces=correct_spaces)):
+    if not (fitting := score_sentences(runner, loaded.rows, bos=bos, correct_spaces=correct_spaces)):
         raise DataError(f"No sentence fits the model's context of {runner.model.context} tokens. Use shorter ones.")
+    scored = [one for one in fitting if not has_unknown_region(runner.model, one.framed, one.stimulus.region)]
+    if not scored:
+        raise DataError(f"{runner.model.name} can score no sentence: in each, {UNKNOWN_REGION}. Use another model.")
     measured = SurprisalTables(loaded, scored, runner.model.causal, scale, seed)
     tables = {"main": tabulate(measured.means()), "contrasts": tabulate(measured.contrasts())}
     cells, factors = measured.factorial()
     further = {"groups": measured.groups(), "cells": cells, "factors": factors, "predictions": measured.predictions()}
     tables |= {name: table for name, rows in further.items() if (table := tabulate(rows))}
-    tables |= {"sentences": tabulate(_sentence_rows(scored, scale)), "words": tabulate(_word_rows(scored, scale))}
+    tables["sentences"] = tabulate(_sentence_rows(runner.model, scored, scale))
+    tables["words"] = tabulate(_word_rows(scored, scale))
     warnings = [
         *loaded.notes,
-        *skip_warnings(len(loaded.rows) - len(scored), "sentences", "they are longer than the model's context"),
+        *skip_warnings(len(loaded.rows) - len(fitting), "sentences", "they are longer than the model's context"),
+        *skip_warnings(len(fitting) - len(scored), "sentences", UNKNOWN_REGION),
+        *unknown_warnings(runner.model, (one.framed for one in scored)),
+        *_size_warnings(tables),
         *cut_warnings([(one.framed, one.stimulus.region) for one in scored]),
         *measured.warnings,
         *["Without a BOS the first word has no value, and a sentence's sum leaves out its first token."] * (not bos),
@@ -157,7 +176,9 @@ def surprisal(
         "seed": seed,
         "versions": versions(),
     }
+    overall = measured.overall()
     return Surprisal(
+        interval=None if overall["items"] < 2 else (max(float(overall["low"]), 0.0), float(overall["high"])),
         unit=unit,
         masked=not runner.model.causal,
         tables=tables,
