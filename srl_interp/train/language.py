@@ -28,7 +28,10 @@ def split_tail(tokens: TokenFile) -> tuple[TokenFile, TokenFile]:
 
 
 class LanguageTask(Task):
-    """A row is a window's first position. Training windows start anywhere; held-out ones tile their text."""
+    """A row is a window's first position.
+
+    An epoch's windows tile the text, in a random order. With a number of `samples`, they start anywhere instead.
+    """
 
     def __init__(
         self, plain: Plain, train: TokenFile, held: TokenFile, length: int, samples: int | None, smoothing: float
@@ -48,10 +51,16 @@ class LanguageTask(Task):
         self.plain, self.module = plain, plain.module.requires_grad_(True)
         self.tokens, self.held, self.length, self.smoothing = train, held, length, smoothing
         self.held_length = min(length, len(held) - 1)
-        self.samples = samples or len(train) // length
+        self.samples = samples
 
     def batches(self, epoch: int, size: int, seed: int) -> Sequence[Rows]:
-        starts = generator("windows", seed, epoch).integers(len(self.tokens) - self.length, size=self.samples)
+        random, last_start = generator("windows", seed, epoch), len(self.tokens) - self.length - 1
+        if self.samples:
+            starts = random.integers(last_start + 1, size=self.samples)
+        else:
+            count, spare = divmod(len(self.tokens), self.length)
+            tiles = self.length * np.arange(count) + random.integers(spare + 1)
+            starts = random.permutation(np.minimum(tiles, last_start))
         return np.split(starts, range(size, len(starts), size))
 
     def terms(self, rows: Rows) -> int:

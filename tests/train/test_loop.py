@@ -7,11 +7,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import srl_interp as si
+from srl_interp.models.plain import load_plain
 from srl_interp.train import losses
 from srl_interp.train.language import LanguageTask
 from srl_interp.train.runs import list_checkpoints
@@ -184,3 +186,13 @@ def test_wikitext_comes_through_datasets(folder, text, monkeypatch):
     for out in ("first", "second"):
         si.pretrain(folder, out=out, max_steps=1, **OPTIONS)
     assert asked == [("Salesforce/wikitext", "wikitext-103-raw-v1", split) for split in ("train", "validation")]
+
+
+@pytest.mark.parametrize("size", [96, 97, 110])
+def test_an_epoch_is_one_pass_over_the_text(folder, size):
+    tokens = np.arange(size)
+    task = LanguageTask(load_plain(folder), tokens, tokens, 16, None, 0.1)
+    first, second = (np.concatenate(task.batches(epoch, 4, 42)) for epoch in (0, 1))
+    predicted = (first[:, None] + 1 + np.arange(16)).ravel()
+    assert len(set(predicted)) >= size - 16 and predicted.max() < size
+    assert len(first) == len(second) and list(first) != list(second)

@@ -57,7 +57,8 @@ def pretrain(
         out: The run's folder. By default, one under `runs/` that the settings name.
         epochs: The most epochs. Each ends with an evaluation.
         patience: Stop after this many epochs without a lower held-out perplexity.
-        samples_per_epoch: Windows in an epoch. By default, as many as tile the corpus once.
+        samples_per_epoch: Windows in an epoch, which start at random places. By default an epoch is one pass over the
+            corpus.
         sequence_length: Tokens in a window. By default 512, or the model's context if that is less.
         batch_size: Windows a step, over all processes and accumulation steps together.
         learning_rate: AdamW's learning rate.
