@@ -67,7 +67,8 @@ class Difference:
 class Emergence(Result):
     """What `emergence` returns: the regimes' scores, and how much of the gain pre-training gave.
 
-    `score` is (frozen − random) / (full − random), or None when full − random is within noise.
+    `score` is (frozen − random) / (full − random), or None when full − random is within noise. `advice` then
+    says what budget is likely to give one.
 
     `pretraining` is frozen − random, `finetuning` is full − frozen, and `sep_only` is pre-trained − untrained in that
     regime. Tables: "main" (a row for each regime) and "runs" (a row for each regime and seed).
@@ -83,6 +84,7 @@ class Emergence(Result):
     sep_only: Difference | None
     head: Difference | None
     floors: Mapping[str, float]
+    advice: str = ""
 
     @property
     def title(self) -> str:
@@ -99,11 +101,13 @@ class Emergence(Result):
             "Separator only (pre-trained − untrained)": self.sep_only,
             "Head only (pre-trained − untrained)": self.head,
         }
+        if self.score is None:
+            total = f"{signed(self.total.estimate)} F1 {bracket(self.total.interval)}"
+            headline = f"No emergence score: full − random, {total}, is not clearly above zero. {self.advice}".strip()
+        else:
+            headline = f"Emergence score {self.score:.2f}, 95% interval {bracket(self.interval, 2)}."
         return [
-            f"No emergence score: full − random, {signed(self.total.estimate)} F1 {bracket(self.total.interval)}, "
-            "is not clearly above zero."
-            if self.score is None
-            else f"Emergence score {self.score:.2f}, 95% interval {bracket(self.interval, 2)}.",
+            headline,
             *(line(name, difference) for name, difference in differences.items() if difference),
             self.floors_line(self.floors),
         ]

@@ -15,7 +15,8 @@ from srl_interp.results.measures import F1
 from srl_interp.results.tables import tabulate
 from srl_interp.results.training import Difference, Emergence, Training
 from srl_interp.stats.bootstrap import Bootstrap, seed_interval
-from srl_interp.stats.emergence import emergence_score, paired_interval, paired_p
+from srl_interp.stats.emergence import BySeed, emergence_score, paired_interval, paired_p, seeds_to_show
+from srl_interp.stats.sample_size import size_warnings, too_few
 from srl_interp.studies.setup import describe_protocol, resolve_data, versions
 from srl_interp.support.errors import OptionError, caveats, check_choice, check_count
 from srl_interp.support.files import PathLike
@@ -30,6 +31,9 @@ from .records import describe_plain
 
 _CORE: tuple[Regime, ...] = ("full", "frozen", "random")
 _TWINNED: tuple[Regime, ...] = ("sep-only", "head")
+_FEWEST_SEEDS = 3
+"""Two seeds give an interval, but it is three times as wide as that of three."""
+_PAPER_EPOCHS = 30
 _FIRST_FIELDS = (
     "name readout layer fit metric pooling select_on method positions controls match seeds uncertainty others margin"
 ).split()
@@ -152,6 +156,30 @@ def emergence(
     return summary
 
 
+def _advise(total: BySeed, bootstrap: Bootstrap, settings: dict[str, Any]) -> str:
+    """The budget that is likely to give a score, from full − random in a study that gave none."""
+    if shortage := too_few(bootstrap.count, "sentences"):
+        return f"Score more sentences: {shortage}."
+    if len(total) == 1 and total.mean() > 0 and bootstrap.interval(total[0])[0] > 0:
+        return f"One seed gives no interval. seeds={_FEWEST_SEEDS} is likely to give a score."
+    if len(total) > 1 and (seeds := seeds_to_show(total, bootstrap)):
+        return f"seeds={seeds} is likely to give a score. With the same out=, the finished runs are used again."
+
+    changes = [] if settings["limit"] is None else ["limit=None"]
+    if len(total) < _FEWEST_SEEDS:
+        changes.append(f"seeds={_FEWEST_SEEDS}")
+    if settings["epochs"] < _PAPER_EPOCHS:
+        changes.append(f"epochs={min(3 * settings['epochs'], _PAPER_EPOCHS)}")
+    if not changes:
+        return (
+            "Neither more seeds nor more epochs are likely to give one. Try another full_learning_rate, or more data."
+        )
+    return (
+        f"More seeds alone are unlikely to give one, since full has gained too little on random. "
+        f"Try {', '.join(changes)}. The paper's rates are for 30 epochs, so fewer may need a higher full_learning_rate."
+    )
+
+
 def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any], as_published: bool) -> Emergence:
     first = runs["full"][0]
     bootstrap = Bootstrap.of_rows(first.tables["examples"], settings["seed"], by_name=not as_published)
@@ -162,7 +190,7 @@ def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any], as_pub
         return Difference(float(gap.mean()), paired_interval(gap, bootstrap), paired_p(gap))
 
     floors = {key.removeprefix("floor: "): v[0] for key, v in first.tables["roles"].items() if key.startswith("floor")}
-    warnings = list(first.warnings)
+    warnings = [*first.warnings, *size_warnings(bootstrap.count, "sentences")]
     if below := [name for name in _CORE[:2] if f1[name].mean() <= max(floors.values())]:
         warnings.append(f"The no-model floor of {max(floors.values()):.1f} F1 is not beaten by: {', '.join(below)}.")
     if rising := [name for name, group in runs.items() if all(r.best_epoch == settings["epochs"] for r in group)]:
@@ -170,6 +198,8 @@ def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any], as_pub
             f"Still improving at the last epoch, so more epochs may change the result: {', '.join(rising)}."
         )
     score, interval = emergence_score(f1["full"], f1["frozen"], f1["random"], bootstrap)
+    if too_few(bootstrap.count, "sentences"):
+        score, interval = None, None
     regimes = (
         {"regime": name, "f1": values.mean(), "sd": values.mean(1).std(ddof=1) if len(values) > 1 else None}
         | dict(zip(("low", "high"), F1.within(seed_interval(values.mean(1))), strict=True))
@@ -190,6 +220,7 @@ def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any], as_pub
         sep_only=sep_only,
         head=head,
         floors=floors,
+        advice=_advise(f1["full"] - f1["random"], bootstrap, settings) if score is None else "",
         settings=settings,
         warnings=caveats(warnings),
         tables={"main": tabulate(regimes), "runs": tabulate(by_seed)},
