@@ -15,11 +15,13 @@ The plan, which was fixed before any result was seen:
 - The Agent's and the Time's neurons are those that the paper's PCA selects in the pre-trained model. Each seed also has
   one random set, with as many neurons in each block as the Agent has.
 - An effect is the change in a role's F1 against `full` with the same seed, with a 95% interval over seeds and
-  sentences.
+  sentences. The custom models have no run without the Time's neurons.
 - The reversal holds if the Agent's interval is below zero at width 128 or 256, and above zero at width 768. It fails if
   the intervals rule out a loss of 1.9 F1, the paper's smallest effect, at both of the former, or such a gain at the
   latter. Otherwise it is undecided.
 - Emergence falls with size, as in the paper, if the interval of the score at width 768 is below that at width 128.
+
+`python analyses/size_claims.py` makes the tables and figures from what is stored.
 """
 
 import shutil
@@ -39,6 +41,8 @@ PROTOCOL = si.Protocol.named("paper", select_on="train")
 SEEDS = (42, 1042, 2042)
 RATE_FACTORS = (1, 3, 10, 30, 100)
 CONDITIONS = ("full", "without-agent", "frozen", "random", "without-time", "without-random")
+MATCHED_ROLES = {"without-agent": "Agent", "without-time": "Time", "without-random": "Agent"}
+"""The role whose neurons a condition silences or matches, and on whose questions its effect is measured."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,10 @@ class Subject:
     @property
     def model(self) -> str:
         return str(RUNS / self.name / "pretrain") if self.is_custom else self.name
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return tuple(name for name in CONDITIONS if not (self.is_custom and name == "without-time"))
 
     def path(self, unit: str) -> Path:
         return STORE / self.name / f"{unit}.json"
@@ -139,9 +147,6 @@ def run_condition(subject: Subject, condition: str, seed: int, rate: float, foun
         "without-time": found.neurons["Time"],
         "without-random": draw_like(found.neurons["Agent"], subject.width, seed),
     }[condition]
-    if silenced is not None and not silenced:
-        print(f"{subject.name} has no neurons for {condition}.", flush=True)
-        return
     is_followed = condition == "full" and seed == SEEDS[0]
 
     def train() -> si.Training:
@@ -159,21 +164,31 @@ def pretrain(subject: Subject) -> None:
     """Pre-train a custom model. Another machine rounds differently, so its units cannot join those of the last."""
     if not Path(subject.model, "result.json").exists():
         shutil.rmtree(STORE / subject.name, ignore_errors=True)
-    stored(subject, "pretrain", lambda: si.run_recipe(f"training/pretrain-{subject.name}-cpu.toml"))
+    stored(subject, "pretrain", lambda: si.run_recipe(f"training/pretrain-{subject.name}-one-pass.toml"))
+
+
+def missing_runs(subject: Subject) -> list[tuple[str, int]]:
+    """The conditions and seeds that are not stored yet. The headline's come first, in case time runs out."""
+    conditions = subject.conditions
+    if subject.path("neurons").exists():
+        neurons = si.load_result(subject.path("neurons")).neurons
+        empty = {condition for condition, role in MATCHED_ROLES.items() if not neurons[role]}
+        conditions = tuple(condition for condition in conditions if condition not in empty)
+    stages = (CONDITIONS[:2], CONDITIONS[2:4], CONDITIONS[4:])
+    runs = [(condition, seed) for stage in stages for seed in SEEDS for condition in stage if condition in conditions]
+    return [(condition, seed) for condition, seed in runs if not subject.path(f"{condition}.{seed}").exists()]
 
 
 def run(subject: Subject) -> None:
-    if subject.path(f"{CONDITIONS[-1]}.{SEEDS[-1]}").exists():
+    if subject.path("layers").exists() and not missing_runs(subject):
         return
     if subject.is_custom:
         pretrain(subject)
     found = stored(subject, "neurons", lambda: find_neurons(subject.model))
+    stored(subject, "layers", lambda: si.probe_layers(subject.model, data="qasrl", protocol="paper", limit=500))
     rate = choose_rate(subject)
-    # The headline's runs come first, in case time runs out.
-    for conditions in (CONDITIONS[:2], CONDITIONS[2:4], CONDITIONS[4:]):
-        for seed in SEEDS:
-            for condition in conditions:
-                run_condition(subject, condition, seed, rate, found)
+    for condition, seed in missing_runs(subject):
+        run_condition(subject, condition, seed, rate, found)
 
 
 if __name__ == "__main__":
