@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from itertools import accumulate
 from typing import Any
 
 from srl_interp.data.files.item_column import fill_items, item_name
@@ -53,7 +52,10 @@ def in_usual_spelling(labels: Sequence[str]) -> list[str]:
 
 def filled_down(labels: Sequence[str]) -> list[str]:
     """The labels with each empty one replaced by the one above it, as under a merged cell."""
-    return list(accumulate(labels, lambda above, own: own or above))
+    filled = list(labels[:1])
+    for own in labels[1:]:
+        filled.append(own or filled[-1])
+    return filled
 
 
 class StimulusTable:

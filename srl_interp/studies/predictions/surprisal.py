@@ -73,7 +73,7 @@ def _sentence_rows(model: Model, scored: Sequence[Scored], scale: float) -> Iter
     for number, one in enumerate(scored):
         parts = {"surprisal": "sentence", "region_surprisal": "region", **{f"region_{n}": n for n in numbers}}
         totals = {column: one.total(part) / scale for column, part in parts.items()}  # type: ignore[arg-type]
-        row = {"sentence_number": number, "tokens": one.framed.size, **totals}
+        row: dict[str, Any] = {"sentence_number": number, "tokens": one.framed.size, **totals}
         if model.chat:
             row["scored_text"] = "".join(as_turn(model.tokenizer, one.stimulus.sentence))
         yield one.stimulus.row(row)
