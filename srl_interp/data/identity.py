@@ -117,6 +117,11 @@ def never_seen(examples: Sequence[T], was_seen: Callable[[str], bool]) -> list[T
     return apart_from(examples, seen)
 
 
+def unit_noun(examples: Iterable[Sampled]) -> str:
+    """What a message calls the units of these examples."""
+    return "items" if any(example.item for example in examples) else "sentences"
+
+
 def sentence_marks(sentences: Iterable[str]) -> str:
     """Eight characters for each distinct sentence, by which it can be known again without its text."""
     return "".join(sorted({digest(text_key(sentence))[:8] for sentence in sentences}))

@@ -10,6 +10,7 @@ from jaxtyping import Bool
 from srl_interp.data.ratings.items import POSITIVE, PROPERTIES, Item
 from srl_interp.stats.agreement import agreement
 from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.stats.sample_size import size_warnings
 
 Predictions = Bool[np.ndarray, "item property"]
 
@@ -34,6 +35,15 @@ def table_sets(items: Sequence[Item]) -> dict[str, list[int]]:
     sets = {voice: [row for row in rows if items[row].voice == voice] for voice in ("active", "passive")}
     sets["paper's passive"] = [row for row in rows if in_papers(items[row])]
     return {name: rows for name, rows in sets.items() if rows}
+
+
+def sample_warnings(items: Sequence[Item]) -> list[str]:
+    """A warning for each voice whose column of the table rests on few sentences."""
+    sets, warnings = table_sets(items), list[str]()
+    for voice in ("active", "passive"):
+        if voice in sets:
+            warnings += size_warnings(len({items[row].sentence_id for row in sets[voice]}), f"{voice} sentences")
+    return warnings
 
 
 def human_agreement(items: Sequence[Item], index: int) -> dict[str, float]:

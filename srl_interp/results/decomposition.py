@@ -12,12 +12,14 @@ from rich.text import Text
 
 from srl_interp.data.ratings.items import PROPERTIES
 from srl_interp.figures.contributions import UNSEEN, draw_shares, draw_words, shade_words
+from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.stats.sample_size import too_few
 from srl_interp.support.text import printable
 
 from .arrays import Array
 from .base import Result
 from .exports import as_text
-from .wording import counted, signed
+from .wording import bracket, counted, signed
 
 
 def health_line(rule: str, error: float | None, growth: float | None) -> str:
@@ -247,8 +249,15 @@ class Explanations(Result):
         return rows.filter(["sentence", "argument", *names, "agreement"])
 
     def findings(self) -> list[str]:
-        agreement = self.to_frame("probabilities")["agreement"].astype(float).mean()
-        return [f"The contributions' mean rank correlation with really removing each word is {signed(agreement, 2)}."]
+        rows = self.to_frame("probabilities").astype({"agreement": float}).dropna(subset="agreement")
+        mean = signed(rows["agreement"].mean(), 2)
+        sentences = list(rows.get("sentence", rows["sentence_number"]))
+        if too_few(len(set(sentences)), "sentences"):
+            interval = f", over {counted(len(set(sentences)), 'sentence')}, too few for an interval"
+        else:
+            bounds = Bootstrap(sentences, self.settings["seed"]).interval(rows["agreement"].to_numpy())
+            interval = f" {bracket(bounds, 2)} (95%, over sentences)"
+        return [f"The contributions' mean rank correlation with really removing each word is {mean}{interval}."]
 
     def figures(self) -> dict[str, go.Figure]:
         rows = self.to_frame().replace({"part": {"": "rest"}})

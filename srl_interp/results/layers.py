@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.layers import TWIN, draw_along_run, draw_patching, draw_probes, draw_similarity
 
 from .base import Result
-from .wording import bracket, signed, with_interval
+from .wording import bracket, inconclusive_lines, signed, with_interval, with_range
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -17,6 +17,7 @@ class LayerProbes(Result):
     """What `probe_layers` returns: how well each layer can be read.
 
     F1 by layer and role. `best_layer` is the last model's, over all roles, and `depth` is its share of the layers.
+    `inconclusive` says why, if too few items were scored to judge by.
 
     Tables: "main" (a row for each model, layer and role; the role "all" pools them), "floors" and
     "examples". With `hold_out`, "transfer" has a row for each model, held-out value, layer and role, with the highest
@@ -28,6 +29,7 @@ class LayerProbes(Result):
     best_layer: int
     best_f1: float
     depth: float
+    inconclusive: str | None = None
 
     @property
     def title(self) -> str:
@@ -35,6 +37,17 @@ class LayerProbes(Result):
 
     def summary(self) -> pd.DataFrame:
         return self.to_frame().pivot_table(self.measures[0].name, ["model", "layer"], "role", sort=False).reset_index()
+
+    def _peak(self, *, twin: bool) -> pd.Series:
+        """The row of the best layer over all roles: the last model's, or the untrained one's."""
+        rows = self.to_frame().query("role == 'all'")
+        model = TWIN if twin else rows[rows["model"] != TWIN]["model"].iloc[-1]
+        scores = rows[rows["model"] == model].rename(columns={self.measures[0].name: "score"})
+        return scores.sort_values("score", ascending=False, kind="stable").iloc[0]
+
+    def measured(self) -> dict[str, Any]:
+        peak = self._peak(twin=False)
+        return {"best_f1_low": peak["low"], "best_f1_high": peak["high"]}
 
     def _transfer_at_best(self) -> tuple[int, pd.DataFrame]:
         """The layer at which the last model transfers best on average, and each held-out value's scores there."""
@@ -60,17 +73,22 @@ class LayerProbes(Result):
         lowest = table.loc[table[shown.name].idxmin()]
         return [
             f"Held out, the values of {self.settings['hold_out']} average {table[shown.name].mean():.1f} {shown.label} "
-            f"at layer {layer}, the best{against}. The lowest is {lowest['held_out']}, with {lowest[shown.name]:.1f}."
+            f"at layer {layer}, the best{against}. The lowest is {lowest['held_out']}, with "
+            f"{with_range(*lowest[[shown.name, 'low', 'high']])}."
         ]
 
     def findings(self) -> list[str]:
         rows, floors = (frame[frame["role"] == "all"] for frame in (self.to_frame(), self.to_frame("floors")))
         shown = self.measures[0]
-        twin = rows[rows["model"] == TWIN][shown.name]
+        peak = with_range(*self._peak(twin=False)[["score", "low", "high"]])
+        headline = (
+            f"Over all roles, {shown.label} peaks at {peak} at layer {self.best_layer} ({self.depth:.0%} of the depth)"
+        )
+        if (rows["model"] == TWIN).any():
+            headline += f"; the untrained twin peaks at {with_range(*self._peak(twin=True)[['score', 'low', 'high']])}"
         return [
-            f"Over all roles, {shown.label} peaks at {self.best_f1:.1f} at layer {self.best_layer} "
-            f"({self.depth:.0%} of the depth)"
-            + (f"; the untrained twin peaks at {twin.max():.1f}." if len(twin) else "."),
+            *inconclusive_lines(self.inconclusive),
+            f"{headline}.",
             self.floors_line(dict(zip(floors["floor"], floors[shown.name], strict=True)), shown.label),
             *self._transfer_lines(),
             "Intervals are 95%, over sentences, for each point alone. The peak is read off the scored split.",
@@ -100,12 +118,16 @@ class Similarity(Result):
     Linear CKA. Between two models, "main" has a row for each `layer` and `other_layer`.
 
     Along a run, it has a row for each `checkpoint` and `layer`, against the same layer of the reference.
+
+    "extremes" has the lowest and the highest of those rows, at the last checkpoint if there are several, with 95%
+    intervals. `inconclusive` says why, if too few items were read to give them.
     """
 
     kind = "similarity"
 
     debiased: bool
     along_run: bool
+    inconclusive: str | None = None
 
     @property
     def title(self) -> str:
@@ -119,12 +141,19 @@ class Similarity(Result):
         return {"mean_cka": self.to_frame()["cka"].mean()}
 
     def findings(self) -> list[str]:
-        rows = self.to_frame()
+        rows = self.to_frame("extremes" if "extremes" in self.tables else "main")
         if self.along_run:
-            last = rows[rows["checkpoint"] == rows["checkpoint"].max()]
-            low = last.loc[last["cka"].idxmin()]
-            return [f"By step {low['checkpoint']:.0f}, layer {low['layer']:.0f} has moved most: CKA {low['cka']:.2f}."]
-        return [f"CKA ranges from {rows['cka'].min():.2f} to {rows['cka'].max():.2f} over pairs of layers."]
+            rows = rows[rows["checkpoint"] == rows["checkpoint"].max()]
+        ordered = rows.sort_values("cka", kind="stable").to_dict("records")
+        least, most = (with_range(row["cka"], row.get("low"), row.get("high"), 2) for row in (ordered[0], ordered[-1]))
+        if self.along_run:
+            headline = f"By step {ordered[0]['checkpoint']}, layer {ordered[0]['layer']} has moved most: CKA {least}."
+        else:
+            headline = f"CKA ranges from {least} to {most} over pairs of layers."
+        lines = [*inconclusive_lines(self.inconclusive), headline]
+        if "low" in rows:
+            lines.append("Intervals are 95%, by a jackknife over sentences, for each figure alone.")
+        return lines
 
     def figures(self) -> dict[str, go.Figure]:
         rows, axis = self.to_frame(), "Linear CKA (1 is the same)"

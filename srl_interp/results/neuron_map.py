@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.neuron_geometry import draw_coactivation, draw_counts, draw_geometry
 
 from .base import Result
+from .wording import bracket, inconclusive_lines, signed, with_range
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -19,6 +20,9 @@ class NeuronMap(Result):
 
     `variance` is the percentage that each of the first two principal components of block `layer` explains.
     `power_law` is the fit of Δρ = α (l/L)^β, if there are three layers to fit. `chosen_on` is as in a `Removal`.
+    `size_interval` is that of the largest effect size, and `coactivation_interval` that of the blocks' mean Δρ.
+    `inconclusive` says why, if too few items were read to judge by.
+
     Tables: "main" (a row for each neuron), "top_examples", "coactivation", "geometry" and "examples".
     """
 
@@ -29,6 +33,9 @@ class NeuronMap(Result):
     variance: tuple[float, float]
     power_law: Mapping[str, float] | None
     chosen_on: str = ""
+    size_interval: tuple[float | None, float | None] | None = None
+    coactivation_interval: tuple[float | None, float | None] | None = None
+    inconclusive: str | None = None
 
     @property
     def title(self) -> str:
@@ -55,11 +62,13 @@ class NeuronMap(Result):
 
     def findings(self) -> list[str]:
         rows, pairs, totals = self.to_frame(), self.to_frame("coactivation").astype(float), self.counts().sum()
-        lines = [f"{len(rows)} neurons: {', '.join(f'{role} {count}' for role, count in totals.items())}."]
+        lines = inconclusive_lines(self.inconclusive)
+        lines.append(f"{len(rows)} neurons: {', '.join(f'{role} {count}' for role, count in totals.items())}.")
         if len(rows):
             top = rows.loc[rows["effect_size"].idxmax()]
+            size = with_range(top["effect_size"], *(self.size_interval or (None, None)), 2)
             lines.append(
-                f"The largest effect size is d = {top['effect_size']:.2f} ({top['role']}, block {top['layer']}, "
+                f"The largest effect size is d = {size} ({top['role']}, block {top['layer']}, "
                 f"neuron {top['neuron']}). {(rows['selectivity'].astype(float) > 10).sum()} have a selectivity above "
                 "10, a ratio that explodes when the mean is near zero."
             )
@@ -67,12 +76,20 @@ class NeuronMap(Result):
             lines.append(
                 f"Mean correlation is {pairs['within'].mean():.2f} within roles, {pairs['across'].mean():.2f} across."
             )
+        if self.coactivation_interval:
+            lines.append(
+                f"In the blocks that have both kinds of pair, Δρ averages {signed(pairs['delta'].mean(), 2)} "
+                f"{bracket(self.coactivation_interval, 2)}."
+            )
         if fit := self.power_law:
             lines.append(
                 f"Δρ = α (l/L)^β gives α = {fit['alpha']:.2f} ± {fit['alpha_se']:.2f}, "
                 f"β = {fit['beta']:.2f} ± {fit['beta_se']:.2f} (standard errors), R² = {fit['r2']:.2f}."
             )
-        return [*lines, f"Two principal components explain {sum(self.variance):.1f}% of block {self.layer}'s variance."]
+        lines.append(f"Two principal components explain {sum(self.variance):.1f}% of block {self.layer}'s variance.")
+        if self.size_interval:
+            lines.append("Intervals are 95%, over sentences. That of d is corrected for the neurons searched.")
+        return lines
 
     def figures(self) -> dict[str, go.Figure]:
         points, title = self.to_frame("geometry"), f"MLP activations of block {self.layer}"

@@ -17,9 +17,10 @@ from srl_interp.figures.contributions import (
 from .base import Result
 from .decomposition import health_line
 from .training import Training
-from .wording import bracket, signed
+from .wording import bracket, inconclusive_lines, signed, with_range
 
 CEILING = "replacing the word"
+TOO_FEW = "too few sentences"
 KINDS = ("proto-agent", "proto-patient")
 _CLAIMS = dict(zip(KINDS, ("agenthood comes from the argument", "patienthood comes from the verb"), strict=True))
 _AXES = {
@@ -45,9 +46,10 @@ class ProtoRoleTraining(Training):
     def findings(self) -> list[str]:
         rows = self.to_frame("properties")
         means = (
-            f"On {row.n} {row.set} items, mean accuracy is {row.accuracy:.1f}; without a model, the majority answer "
-            f"gets {row.majority:.1f}, and the majority by grammatical function {row.by_function:.1f}."
-            for row in rows[rows["property"] == "mean"].itertuples()
+            f"On {row['n']} {row['set']} items, mean accuracy is "
+            f"{with_range(row['accuracy'], row['low'], row['high'])}; without a model, the majority answer gets "
+            f"{row['majority']:.1f}, and the majority by grammatical function {row['by_function']:.1f}."
+            for row in rows[rows["property"] == "mean"].to_dict("records")
         )
         idle = rows[(rows["set"] == "active") & (rows["kappa"].astype(float).abs() < 1e-9)]["property"]
         lines = list(means)
@@ -78,12 +80,14 @@ class Contributions(Result):
     "parts" adds the other arguments and the modifiers (under `shapley`, the rest), and "layers" has each part's
     ‖β‖ / ‖z‖ at each layer. "claims" judges the paper's two claims by each part's separation: how many more logits it
     gives a property where the raters found it than where they did not, with the argument's animacy free or fixed.
+    `inconclusive` says why, if too few sentences were scored to judge by.
     """
 
     kind = "contributions"
 
     completeness_error: float
     growth: float
+    inconclusive: str | None = None
 
     @property
     def title(self) -> str:
@@ -119,12 +123,15 @@ class Contributions(Result):
             f"Over {row.items.replace('all', 'all items')}, positive evidence for {row.properties} properties comes "
             f"{row.answer}: per token, argument − predicate is {signed(row.difference, 3)} logits "
             f"{bracket((row.low, row.high), 3)}."
-            for row in rows[rows["measure"] == "positive evidence"].itertuples()
+            for row in rows[(rows["measure"] == "positive evidence") & (rows["answer"] != TOO_FEW)].itertuples()
         ]
         if self.settings["rule"] == "shapley":  # values against like items average zero, so this measure says little
             lines = []
+        else:
+            lines.append("A decomposition can disagree with an intervention. To judge the claims, use rule='shapley'.")
         note = "Intervals are 95%, over sentences; those above and in the table are corrected for their number."
-        return [*self._claims(), *lines, note, health_line(self.settings["rule"], self.completeness_error, self.growth)]
+        health = health_line(self.settings["rule"], self.completeness_error, self.growth)
+        return [*inconclusive_lines(self.inconclusive), *self._claims(), *lines, note, health]
 
     def figures(self) -> dict[str, go.Figure]:
         rows = self.to_frame().astype({"mean": float, "low": float, "high": float})
@@ -151,9 +158,14 @@ class Faithfulness(Result):
     `comprehensiveness` is how far the logit falls without the method's top fifth of the words, and `sufficiency` how
     far it falls with only those: high and low are good. The row "replacing the word" is the ceiling: how well another
     way of removing a word agrees with zeroing it. With several properties, "properties" has each one's rows.
+
+    "gaps" has how far each method is behind the best, on the same items. `inconclusive` says why, if too few sentences
+    were scored to judge by.
     """
 
     kind = "faithfulness"
+
+    inconclusive: str | None = None
 
     @property
     def title(self) -> str:
@@ -162,13 +174,24 @@ class Faithfulness(Result):
     def measured(self) -> dict[str, Any]:
         return {f"spearman_{row.method}": row.spearman for row in self.to_frame().itertuples()}
 
+    def _lead_lines(self) -> list[str]:
+        if self.inconclusive or not self.tables.get("gaps"):
+            return []
+        gaps = self.to_frame("gaps")
+        close = gaps[~(gaps["low"].astype(float) > 0)]["method"]
+        if close.empty:
+            return ["It is clearly ahead of every other ranking."]
+        return [f"It is not clearly ahead of: {', '.join(close)}. More items, by limit=, may tell them apart."]
+
     def findings(self) -> list[str]:
         rows = self.to_frame()
         ceiling = rows[rows["method"] == CEILING]
         best = rows.loc[rows.drop(ceiling.index)["spearman"].idxmax()]
         return [
-            f"{best['method']} predicts the effect of removing words best: mean Spearman ρ {best['spearman']:.2f} "
-            f"{bracket((best['low'], best['high']), 2)} (95%, over sentences).",
+            *inconclusive_lines(self.inconclusive),
+            f"{best['method']} has the highest mean Spearman ρ with the effect of removing words: "
+            f"{best['spearman']:.2f} {bracket((best['low'], best['high']), 2)} (95%, over sentences).",
+            *self._lead_lines(),
             *(f"Two ways of removing a word agree with each other at {value:.2f}." for value in ceiling["spearman"]),
         ]
 

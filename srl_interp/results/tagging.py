@@ -11,25 +11,29 @@ from srl_interp.figures.tagging import draw_confusion
 from srl_interp.support.files import PathLike
 
 from .base import Result
+from .wording import with_range
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Tagging(Result):
-    """A tagger's label for each question, which `load_data(labels=...)` takes. `agreement` is in percent.
+    """A tagger's label for each question, which `load_data(labels=...)` takes.
 
+    `agreement` is in percent, and `interval` is its 95% interval over sentences.
     Tables: "main" (each role's share), "confusion" (against the corpus's own roles) and "labels".
     """
 
     kind = "tagging"
 
     agreement: float
+    interval: tuple[float, float] | None = None
 
     @property
     def title(self) -> str:
         return "PropBank labels (model-labelled)"
 
     def findings(self) -> list[str]:
-        return [f"The tagger's role is the corpus's own for {self.agreement:.1f}% of the questions."]
+        agreement = with_range(self.agreement, *(self.interval or (None, None)))
+        return [f"The tagger's role is the corpus's own for {agreement} percent of the questions."]
 
     def confusion(self) -> pd.DataFrame:
         """Questions by the corpus's own role (rows) and the tagger's (columns)."""

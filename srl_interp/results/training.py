@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from srl_interp.figures.training import draw_regimes, draw_training
 
 from .base import Result
-from .wording import bracket, signed
+from .wording import bracket, signed, with_range
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -47,8 +47,16 @@ class Training(Result):
         figures = ", ".join(f"{name.replace('_', ' ')} {value:,.5g}" for name, value in self.metrics.items())
         return [
             f"Best epoch {self.best_epoch} of {len(self.tables['main']['epoch'])} ({self.steps:,} steps): {figures}.",
+            *self._interval_lines(),
             f"The model is in {self.model}.",
         ]
+
+    def _interval_lines(self) -> list[str]:
+        """A tagger's F1 over all labels, which is the first row of its table."""
+        table = self.tables.get("roles", {})
+        if "label" not in table or table.get("f1_low", [None])[0] is None:
+            return []
+        return [f"F1 is {with_range(table['f1'][0], table['f1_low'][0], table['f1_high'][0])} (95%, over sentences)."]
 
     def figures(self) -> dict[str, go.Figure]:
         return {"training": draw_training(self.to_frame("curve"), self.to_frame(), self.title, self.source)}

@@ -90,3 +90,15 @@ def nothing_to_trace(interval: Iterable[float | None]) -> str | None:
         if low > 0
         else "The answer does not clearly change in the twin: the model fails the task, so there is nothing to trace."
     )
+
+
+def inconclusive_lines(reason: str | None) -> list[str]:
+    """The sentence that opens a result which rests on too few items, or none. `reason` is that of `too_few`."""
+    return [f"Inconclusive: {reason}. The figures describe only those."] if reason else []
+
+
+def with_range(value: float, low: float | None, high: float | None, digits: int = 1) -> str:
+    """A score that has no sign, and its interval if it has one."""
+    if pd.isna(low) or pd.isna(high):
+        return f"{value:.{digits}f}"
+    return f"{value:.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]"

@@ -44,6 +44,10 @@ class Bootstrap:
         texts = [[text for text in row if isinstance(text, str)] for row in zip(*columns, strict=True)]
         return cls(link_units(zip(items, texts, strict=True)), seed, by_name=by_name)
 
+    def count_among(self, among: Bool[np.ndarray, " row"]) -> int:
+        """How many units these rows come from."""
+        return len(set(self.units[among]))
+
     def means(
         self, values: Float[np.ndarray, "*series row"], among: Bool[np.ndarray, " row"] | None = None
     ) -> Float[np.ndarray, "*series draw"]:

@@ -3,10 +3,14 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+import scipy.stats
+from jaxtyping import Float, Int
 
 from srl_interp.support.errors import OptionError
 
+from .bootstrap import Interval
+
+JACKKNIFE_GROUPS = 20
 Matrix = Float[np.ndarray, "example feature"]
 
 
@@ -59,3 +63,16 @@ def linear_cka(x: Any, y: Any, *, debiased: bool = True) -> float:
     if scale <= 0:
         raise OptionError("There are too few distinct examples for the debiased estimate. Add more.")
     return _hsic(left, right, debiased) / float(np.sqrt(scale))
+
+
+def cka_interval(x: Matrix, y: Matrix, units: Int[np.ndarray, " example"], *, debiased: bool) -> Interval:
+    """A 95% interval, from leaving out each of up to 20 groups of units in turn.
+
+    A bootstrap would repeat examples, and repeats make any two representations look alike.
+    """
+    groups = units % JACKKNIFE_GROUPS
+    left_out = [linear_cka(x[groups != group], y[groups != group], debiased=debiased) for group in np.unique(groups)]
+    count = len(left_out)
+    half = scipy.stats.t.isf(0.025, count - 1) * np.sqrt((count - 1) * np.var(left_out))
+    estimate = linear_cka(x, y, debiased=debiased)
+    return float(estimate - half), float(min(1, estimate + half))

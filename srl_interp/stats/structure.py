@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy.optimize
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from .bootstrap import Bootstrap, percentile_interval
+from .bootstrap import DRAWS, Bootstrap, half_width
 
+Among = Bool[np.ndarray, " question"]
 SHARE = 0.8
 
 
@@ -47,19 +48,31 @@ def fit_power_law(depth: Float[np.ndarray, " layer"], values: Float[np.ndarray, 
     return {**fit, "r2": 1 - np.square(residual).mean() / values.var()} if np.isfinite(errors).all() else None
 
 
-def coactivation_row(
-    pooled: Float[np.ndarray, "question neuron"], roles: list[str], bootstrap: Bootstrap
-) -> dict[str, float]:
-    """With an interval from resampled moments: each draw's correlations follow from its means of x and of xy."""
-    within, across = coactivation(pooled, roles)
-    low = high = np.nan
-    if np.isfinite(within - across):
-        scaled = (pooled - pooled.mean(0)) / pooled.std(0)
-        left, right = np.triu_indices(len(roles), 1)
-        moments = bootstrap.means(np.vstack([scaled.T, scaled.T**2, (scaled[:, left] * scaled[:, right]).T]))
-        means, squares, products = np.split(moments, [len(roles), 2 * len(roles)])
-        spread = np.sqrt((squares - means**2).clip(1e-18))
-        correlations = (products - means[left] * means[right]) / (spread[left] * spread[right])
-        same = np.array(roles)[left] == np.array(roles)[right]
-        low, high = percentile_interval(correlations[same].mean(0) - correlations[~same].mean(0))
-    return {"within": within, "across": across, "delta": within - across, "low": low, "high": high}
+def coactivation_draws(
+    pooled: Float[np.ndarray, "question neuron"], roles: Sequence[str], bootstrap: Bootstrap
+) -> Float[np.ndarray, " draw"]:
+    """Within less across roles, in each draw, whose correlations follow from its means of x and of xy.
+
+    They are NaN unless there are pairs of both kinds.
+    """
+    if not np.isfinite(coactivation(pooled, roles)).all():
+        return np.full(DRAWS, np.nan)
+    scaled = (pooled - pooled.mean(0)) / pooled.std(0)
+    left, right = np.triu_indices(len(roles), 1)
+    moments = bootstrap.means(np.vstack([scaled.T, scaled.T**2, (scaled[:, left] * scaled[:, right]).T]))
+    means, squares, products = np.split(moments, [len(roles), 2 * len(roles)])
+    spread = np.sqrt((squares - means**2).clip(1e-18))
+    correlations = (products - means[left] * means[right]) / (spread[left] * spread[right])
+    same = np.array(roles)[left] == np.array(roles)[right]
+    return np.asarray(correlations[same].mean(0) - correlations[~same].mean(0))
+
+
+def effect_size_half_width(
+    values: Float[np.ndarray, " question"], group: Among, rest: Among, bootstrap: Bootstrap, comparisons: int
+) -> float:
+    """Half the width of a 95% interval for Cohen's d between two groups, corrected for so many `comparisons`."""
+    sides = [(among.sum(), *bootstrap.means(np.stack([values, values**2]), among)) for among in (group, rest)]
+    squares = sum(count * (square - mean**2) for count, mean, square in sides)
+    spread = np.sqrt((squares / (group.sum() + rest.sum() - 2)).clip(1e-24))
+    units = min(bootstrap.count_among(group), bootstrap.count_among(rest))
+    return half_width((sides[0][1] - sides[1][1]) / spread, units, comparisons)

@@ -37,6 +37,13 @@ class Margins:
     sizes: Float[np.ndarray, "block neuron"]
     clear: np.ndarray
     writes: Float[np.ndarray, "block neuron"]
+    profiles: Sequence[Profile] = ()
+    comparisons: Sequence[tuple[Among, Among]] = ()
+
+    def contrasts(self, block: int, neuron: int) -> list[tuple[np.ndarray, Among, Among]]:
+        """What a neuron's size is the least of: its values on the questions, and the two groups that are compared."""
+        views = _views(self.profiles[block].pooled[..., neuron])
+        return [(view, group, rest) for view in views for group, rest in self.comparisons]
 
     def ranking(self) -> list[tuple[int, int]]:
         """Every (block, neuron): the clear ones by what they write, then the rest by size."""
@@ -84,7 +91,7 @@ def margins_of(task: Task, role: str, profiles: Sequence[Profile], norms: Sequen
         writes.append(np.min(leads, 0) * norm)
         sizes.append(found.min((0, 1)))
         clear.append((found * weights[:, None]).min((0, 1)) > CLEAR)
-    return Margins(np.array(sizes), np.array(clear), np.array(writes))
+    return Margins(np.array(sizes), np.array(clear), np.array(writes), profiles, comparisons)
 
 
 def unclear_warning(role: str, unit: str = "neuron") -> str:

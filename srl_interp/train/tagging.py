@@ -21,17 +21,20 @@ class Propositions:
     queries: list[Query]
     gold: list[tuple[Argument, ...]]
     too_long: int
+    sentences: list[tuple[str, ...]]
+    """The words of each query's sentence."""
 
     @classmethod
     def encode(cls, tagger: Tagger, sentences: Sequence[Framed]) -> "Propositions":
-        queries, gold, too_long = [], [], 0
+        queries, gold, too_long, words = [], [], 0, []
         for framed in sentences:
             if (encoded := tagger.encode(framed.words, [frame.predicate for frame in framed.frames])) is None:
                 too_long += len(framed.frames)
             else:
                 queries += encoded
                 gold += [frame.arguments for frame in framed.frames]
-        return cls(queries, gold, too_long)
+                words += [framed.words] * len(encoded)
+        return cls(queries, gold, too_long, words)
 
     def batches(self) -> list[Rows]:
         return evaluation_batches([len(query) for query in self.queries])

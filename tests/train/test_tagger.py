@@ -57,6 +57,11 @@ def test_a_tagger_learns_a_planted_rule_and_its_table_relabels_a_corpus(tmp_path
     assert si.train_tagger(run, data=corpus, max_steps=1, learning_rate=1e-9).metrics == run.metrics
     assert set(read_frames(corpus, "verbs", None, 1)["test"]) == set(read_frames(corpus, "verbs", None, 2)["test"])
     result = si.tag(run, rows[:30], out=tmp_path / "labels.csv")
+    scores = run.to_frame("roles").iloc[0]
+    assert scores["f1_low"] <= scores["f1"] <= scores["f1_high"] and "(95%, over sentences)" in str(run)
+    assert result.interval[0] < result.agreement + 1e-9 < result.interval[1] and "sentences were" in str(
+        result.warnings
+    )
     assert "doctor" not in (tmp_path / "labels.csv").read_text()
     for labels in (result, tmp_path / "labels.csv", result.save(tmp_path / "r.json"), result.to_frame("labels")):
         found = {(e.sentence, e.answer): (e.role, e.raw_role) for e in si.load_data(rows[:30], labels=labels).examples}

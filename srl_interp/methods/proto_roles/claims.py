@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from srl_interp.data.ratings.items import POSITIVE, PROPERTIES, PROTO_AGENT, PROTO_PATIENT, Item
 from srl_interp.stats.bootstrap import Bootstrap, t_interval
+from srl_interp.stats.sample_size import too_few
 
 from .item_parts import is_animate
 
@@ -53,6 +54,8 @@ def judge_claims(
             draws = gaps / np.where(spreads > 0, spreads, np.nan)
             low, high = t_interval(difference, draws, bootstrap.count, comparisons=len(CLAIMS))
             found = "argument" if low > 0 else "predicate" if high < 0 else None
+            if too_few(bootstrap.count, "sentences"):
+                found = None
             yield {
                 **{"properties": kind, "animacy": held, "n": len(items), **slopes},
                 **{"difference": difference, "low": low, "high": high},

@@ -4,6 +4,9 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import numpy as np
+
+from srl_interp.data.identity import unit_noun, units_of
 from srl_interp.data.propbank.labels import TABLE_NAME, label_by_frames
 from srl_interp.data.propbank.propositions import Frame, Framed
 from srl_interp.data.questions.loading import load_data
@@ -12,8 +15,11 @@ from srl_interp.models.loading import choose_device
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.kinds import DataSource, PlainSource
 from srl_interp.readouts.tagger import Query, Tagger, predict_all
+from srl_interp.results.base import DEFAULT_SEED
 from srl_interp.results.tables import tabulate
 from srl_interp.results.tagging import Tagging
+from srl_interp.stats.bootstrap import Bootstrap, share_interval
+from srl_interp.stats.sample_size import size_warnings
 from srl_interp.studies.learning.records import describe_plain
 from srl_interp.studies.setup import versions
 from srl_interp.support.errors import DataError, caveats
@@ -69,8 +75,13 @@ def tag(
     labelled = [(example, raw or UNKNOWN) for example, raw in zip(corpus.examples, labels, strict=True)]
     pairs = Counter((example.role, canonical_role(raw)) for example, raw in labelled)
     roles = Counter(canonical_role(raw) for _, raw in labelled)
+    agrees = np.array([example.role == canonical_role(raw) for example, raw in labelled])
+    bootstrap = Bootstrap(units_of(corpus.examples), DEFAULT_SEED, by_name=True)
+    low, high = share_interval(agrees, bootstrap)
+    warnings += size_warnings(bootstrap.count, unit_noun(corpus.examples))
     result = Tagging(
-        agreement=100 * sum(count for (given, found), count in pairs.items() if given == found) / len(labelled),
+        agreement=100 * agrees.mean(),
+        interval=(100 * low, 100 * high),
         warnings=caveats(warnings),
         settings={"model": describe_plain(tagger.plain), "data": corpus.describe(), "versions": versions()},
         tables={

@@ -1,9 +1,13 @@
 """`train_tagger`: a model that gives PropBank labels."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from srl_interp.data.propbank.frames import read_frames
+from srl_interp.data.propbank.propositions import Argument
 from srl_interp.models.plain import load_plain
 from srl_interp.models.torch_state import plain_torch, seeded
 from srl_interp.options.choices import Precision, Predicates
@@ -12,6 +16,8 @@ from srl_interp.readouts.tagger import KIND, Tagger, count_matches, predict_all,
 from srl_interp.readouts.tensor_files import tensor_path
 from srl_interp.results.tables import tabulate
 from srl_interp.results.training import Training
+from srl_interp.stats.bootstrap import Bootstrap, percentile_interval
+from srl_interp.stats.sample_size import size_warnings, too_few
 from srl_interp.studies.learning.records import describe_plain, open_run, training_fields
 from srl_interp.support.errors import DataError, check_choice, check_count, skip_warnings
 from srl_interp.support.files import PathLike
@@ -19,6 +25,26 @@ from srl_interp.support.hashing import digest
 from srl_interp.train.loop import Outcome, train
 from srl_interp.train.tagging import Propositions, TaggingTask
 from srl_interp.train.tasks import Schedule
+
+
+def _label_rows(
+    gold: Sequence[Sequence[Argument]], predicted: Sequence[Sequence[Argument]], bootstrap: Bootstrap
+) -> list[dict[str, Any]]:
+    """The scores over all labels and of each, with a 95% interval for F1 where enough sentences have the label."""
+    by_predicate = [count_matches([wanted], [found]) for wanted, found in zip(gold, predicted, strict=True)]
+    counts = {"all": np.array([[counter.total() for counter in own] for own in by_predicate]).T}
+    for label, _ in count_matches(gold, predicted)[2].most_common():
+        counts[label] = np.array([[counter[label] for counter in own] for own in by_predicate]).T
+
+    rows = []
+    for label, (right, found, wanted) in counts.items():
+        row = {"label": label, "n": wanted.sum(), **span_f1(right.sum(), found.sum(), wanted.sum())}
+        row["f1_low"] = row["f1_high"] = None
+        if not too_few(bootstrap.count_among(wanted > 0), "sentences"):
+            hits, spans = bootstrap.means(np.stack([right, found + wanted]))
+            row["f1_low"], row["f1_high"] = percentile_interval(200 * hits / np.where(spans > 0, spans, np.nan))
+        rows.append(row)
+    return rows
 
 
 @plain_torch()
@@ -110,16 +136,16 @@ def train_tagger(
 
     def conclude(outcome: Outcome) -> Training:
         split = "test" if parts["test"].queries else "dev"
-        counts = count_matches(parts[split].gold, predict_all(tagger, parts[split].queries))
-        rows: list[dict[str, Any]] = [
-            {"label": "all", "n": counts[2].total(), **span_f1(*(counter.total() for counter in counts))}
-        ]
-        rows += [{"label": name, "n": n, **span_f1(*(c[name] for c in counts))} for name, n in counts[2].most_common()]
+        bootstrap = Bootstrap(parts[split].sentences, seed)
+        rows = _label_rows(parts[split].gold, predict_all(tagger, parts[split].queries), bootstrap)
         too_long = sum(part.too_long for part in parts.values())
         return Training(
             **training_fields(run, outcome, {**settings, "split": split}, schedule, roles=tabulate(rows)),
             metrics={name: rows[0][name] for name in ("f1", "precision", "recall")},
-            warnings=skip_warnings(too_long, "predicates", "longer than the encoder's context"),
+            warnings=(
+                *size_warnings(bootstrap.count, "sentences"),
+                *skip_warnings(too_long, "predicates", "longer than the encoder's context"),
+            ),
         )
 
     task = TaggingTask(tagger, parts["train"], parts["dev"], dropout)

@@ -21,10 +21,11 @@ from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Split, Subset, WordRule
 from srl_interp.options.kinds import DataSource, ModelSource
 from srl_interp.readouts.properties import contrast
-from srl_interp.results.property_studies import KINDS, Contributions
+from srl_interp.results.property_studies import KINDS, TOO_FEW, Contributions
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.stats.contributions import SCORES, evidence
+from srl_interp.stats.sample_size import size_warnings, too_few
 from srl_interp.studies.setup import versions
 from srl_interp.support.errors import OptionError, caveats, check_choice, check_count, skip_warnings
 from srl_interp.support.files import PathLike
@@ -152,11 +153,13 @@ def contributions(
         "modifiers": modifiers,
         **({"same_animacy": same_animacy, "draws": draws} if rule == "shapley" else {}),
     }
+    warnings = [*size_warnings(bootstrap.count, "sentences"), *health.warnings(), *_constant_warnings(predicted)]
     return Contributions(
+        inconclusive=too_few(bootstrap.count, "sentences"),
         completeness_error=health.error,
         growth=health.growth,
         settings={**classifier.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},
-        warnings=caveats([*health.warnings(), *_constant_warnings(predicted), *skipped]),
+        warnings=caveats([*warnings, *skipped]),
         tables={
             "main": tabulate(_cells(items, scores, bootstrap)),
             "origin": tabulate(_origins(items, scores["per token"], tokens, bootstrap)),
@@ -180,7 +183,9 @@ def _parts(
             yield place | {"size": magnitude[among].mean(), "low": low, "high": high}
 
 
-def _answer(low: float, high: float) -> str:
+def _answer(low: float, high: float, sentences: int) -> str:
+    if too_few(sentences, "sentences"):
+        return TOO_FEW
     return "more from the argument" if low > 0 else "more from the verb" if high < 0 else _NEITHER
 
 
@@ -247,5 +252,5 @@ def _origins(
             yield {
                 **{"properties": kind, "items": name, "n": among.sum(), "measure": measure},
                 **{side: side_values[among].mean() for side, side_values in sides.items()},
-                **{"low": low, "high": high, "answer": _answer(low, high)},
+                **{"low": low, "high": high, "answer": _answer(low, high, bootstrap.count_among(among))},
             }

@@ -1,5 +1,6 @@
 """`faithfulness`: does a rule's ranking of words predict what removing them does?"""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -26,6 +27,7 @@ from srl_interp.results.property_studies import CEILING, Faithfulness
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.agreement import rank_agreement
 from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.stats.sample_size import size_warnings, too_few
 from srl_interp.studies.setup import versions
 from srl_interp.support.errors import DataError, caveats, check_choice, check_count, skip_warnings
 from srl_interp.support.files import PathLike
@@ -93,6 +95,19 @@ def _summarise(rows: pd.DataFrame, seed: int) -> dict[str, Any]:
     low, high = Bootstrap(list(rows["sentence_id"]), seed).interval(rows["spearman"].to_numpy())
     means = {name: rows[name].mean() for name in ("top_word", "comprehensiveness", "sufficiency")}
     return {"n": rows["item"].nunique(), "spearman": rows["spearman"].mean(), "low": low, "high": high, **means}
+
+
+def _gaps(rows: pd.DataFrame, seed: int) -> Iterator[dict[str, Any]]:
+    """How far each method is behind the best, on the same items. The intervals are corrected for all pairs."""
+    rows = rows[rows["method"] != CEILING]
+    scores = rows.pivot(index=["sentence_id", "item", "property"], columns="method", values="spearman")
+    best = scores.mean().idxmax()
+    for method in scores.columns.drop(best):
+        gaps = (scores[best] - scores[method]).dropna()
+        if len(gaps):
+            bootstrap = Bootstrap(list(gaps.index.get_level_values("sentence_id")), seed)
+            low, high = bootstrap.interval(gaps.to_numpy(), comparisons=math.comb(len(scores.columns), 2))
+            yield {"best": best, "method": method, "gap": gaps.mean(), "low": low, "high": high}
 
 
 @plain_torch()
@@ -184,7 +199,9 @@ def faithfulness(
         {"property": name, "method": method, **_summarise(part, seed)}
         for (name, method), part in frame.groupby(["property", "method"], sort=False)
     )
-    notes = [warning for health in healths.values() for warning in health.warnings()]
+    sentences = frame["sentence_id"].nunique()
+    notes = list(size_warnings(sentences, "sentences"))
+    notes += [warning for health in healths.values() for warning in health.warnings()]
     notes += skip_warnings(len(wanted) - ranked, "items", f"fewer than three words reach the head, or {TOO_LONG}")
     options: dict[str, Any] = {
         "data": ratings.describe(),
@@ -197,6 +214,12 @@ def faithfulness(
     options["dtype"] = None if widened else str(base.model.dtype).removeprefix("torch.")
     return Faithfulness(
         settings={**base.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},
+        inconclusive=too_few(sentences, "sentences"),
         warnings=caveats(notes),
-        tables={"main": tabulate(table), "properties": tabulate(by_property), "examples": tabulate(frame)},
+        tables={
+            "main": tabulate(table),
+            "properties": tabulate(by_property),
+            "gaps": tabulate(_gaps(frame, seed)),
+            "examples": tabulate(frame),
+        },
     )

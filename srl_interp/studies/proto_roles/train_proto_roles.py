@@ -17,7 +17,7 @@ from srl_interp.models.torch_state import plain_torch, seeded
 from srl_interp.options.choices import ClassifierMode, Precision, Subset, Thresholds
 from srl_interp.options.kinds import DataSource, PlainSource
 from srl_interp.readouts.properties import PropertyReadout
-from srl_interp.readouts.property_scores import evaluate, evaluate_humans
+from srl_interp.readouts.property_scores import evaluate, evaluate_humans, sample_warnings
 from srl_interp.results.property_studies import ProtoRoleTraining
 from srl_interp.results.tables import tabulate
 from srl_interp.studies.learning.records import describe_plain, open_run, training_fields
@@ -175,7 +175,7 @@ def train_proto_roles(
         return ProtoRoleTraining(
             **training_fields(run, outcome, settings, schedule, **tables),
             metrics=metrics,
-            warnings=skip_warnings(skipped, "items", TOO_LONG),
+            warnings=(*sample_warnings(parts[2][0]), *skip_warnings(skipped, "items", TOO_LONG)),
         )
 
     return train(task, schedule, run, "Training proto-roles", conclude)

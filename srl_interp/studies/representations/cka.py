@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from srl_interp.data.examples import Example, find_split
-from srl_interp.data.identity import content_order, drop_repeats
+from srl_interp.data.identity import content_order, drop_repeats, unit_noun, units_of
 from srl_interp.data.sampling import sample
 from srl_interp.engine.encoding import TOO_LONG, encode
 from srl_interp.methods.sites.recording import pool_layers
@@ -22,7 +22,8 @@ from srl_interp.options.kinds import DataSource, Preset
 from srl_interp.options.protocols import Protocol
 from srl_interp.results.layers import Similarity
 from srl_interp.results.tables import tabulate
-from srl_interp.stats.similarity import linear_cka
+from srl_interp.stats.sample_size import size_warnings, too_few
+from srl_interp.stats.similarity import cka_interval, linear_cka
 from srl_interp.studies.setup import describe_protocol, processing_warnings, versions
 from srl_interp.support.errors import DataError, OptionError, caveats, check_count, skip_warnings
 from srl_interp.train.runs import list_checkpoints
@@ -88,25 +89,41 @@ def cka(
     )
     first, second = load_model(steps[min(steps)] if b is None else a), load_model(steps[max(steps)] if along else b)
     examples = _fitting(second, _fitting(first, asked, protocol), protocol)
+    skipped = len(asked) - len(examples)
+    if not protocol.question:  # a sentence's questions are then one input, and repeats would inflate the estimate
+        examples = list({example.sentence: example for example in examples}.values())
     if len(examples) < 4:
-        raise DataError(f"CKA needs at least 4 questions that fit both models; {corpus.name} gives {len(examples)}.")
+        raise DataError(
+            f"CKA needs at least 4 different inputs that fit both models; {corpus.name} gives {len(examples)}."
+        )
     if along and first.n_layers != second.n_layers:
         raise OptionError(f"{first.name} and the run differ in depth. Pass the run's `model` folder as b for a matrix.")
     reference = _pooled(first, examples, protocol)
     if along:
-        rows = [
-            {"checkpoint": step, "layer": layer, "cka": linear_cka(reference[layer], states, debiased=debiased)}
-            for step, folder in steps.items()
-            for layer, states in enumerate(_pooled(load_model(folder), examples, protocol))
-        ]
+        rows = []
+        for step in sorted(steps):
+            other = _pooled(load_model(steps[step]), examples, protocol)
+            latest = [
+                {"checkpoint": step, "layer": layer, "cka": linear_cka(reference[layer], states, debiased=debiased)}
+                for layer, states in enumerate(other)
+            ]
+            rows += latest
     else:
         other = _pooled(second, examples, protocol)
-        rows = [
+        rows = latest = [
             {"layer": i, "other_layer": j, "cka": linear_cka(x, y, debiased=debiased)}
             for i, x in enumerate(reference)
             for j, y in enumerate(other)
         ]
-    warnings = list(skip_warnings(len(asked) - len(examples), "questions", TOO_LONG))
+    names, units = np.unique(units_of(examples), return_inverse=True)
+    inconclusive = too_few(len(names), unit_noun(examples))
+    ranked = sorted(latest, key=lambda row: row["cka"])
+    extremes = [dict(ranked[0]), dict(ranked[-1])]
+    if not inconclusive:
+        for row in extremes:
+            x, y = reference[int(row["layer"])], other[int(row.get("other_layer", row["layer"]))]
+            row["low"], row["high"] = cka_interval(x, y, units, debiased=debiased)
+    warnings = [*size_warnings(len(names), unit_noun(examples)), *skip_warnings(skipped, "questions", TOO_LONG)]
     warnings += [*corpus.notes, *skip_warnings(len(given) - len(distinct), "questions", REPEATED)]
     warnings += [note for model in (first, second) for note in processing_warnings(model)]
     if not debiased and len(examples) < 2 * max(first.d_model, second.d_model):
@@ -123,7 +140,8 @@ def cka(
     return Similarity(
         debiased=debiased,
         along_run=along,
+        inconclusive=inconclusive,
         settings={**models, **options, **describe_protocol(protocol), "versions": versions()},
         warnings=caveats(warnings),
-        tables={"main": tabulate(rows)},
+        tables={"main": tabulate(rows), "extremes": tabulate(extremes)},
     )

@@ -7,7 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
 from srl_interp.data.examples import example_row, find_split
-from srl_interp.data.identity import sentence_marks
+from srl_interp.data.identity import sentence_marks, unit_noun
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.encoding import Encoded
 from srl_interp.engine.runner import Runner
@@ -21,11 +21,13 @@ from srl_interp.options.kinds import CacheOption, DataSource, ModelSource, Prese
 from srl_interp.options.protocols import Protocol
 from srl_interp.results.neuron_map import NeuronMap
 from srl_interp.results.tables import Table, tabulate
-from srl_interp.stats.structure import coactivation_row, fit_power_law
+from srl_interp.stats.bootstrap import Bootstrap, Interval, percentile_interval
+from srl_interp.stats.sample_size import size_warnings, too_few
+from srl_interp.stats.structure import Among, coactivation, coactivation_draws, effect_size_half_width, fit_power_law
 from srl_interp.studies.setup import Study
 from srl_interp.support.errors import OptionError, check_count
 from srl_interp.support.hashing import generator
-from srl_interp.targets.pca import Pooled, effect_sizes
+from srl_interp.targets.pca import Pooled, cohens_d, effect_sizes
 from srl_interp.targets.rivals import Margins, measure_margins, unclear_warning
 from srl_interp.targets.selection import assign_by_pca, labelled_rows, pooled_activations
 
@@ -94,7 +96,7 @@ def find_neurons(
     items = [profiled[row] for row in rows]
     bootstrap = task.bootstrap(items)
     neurons: list[dict[str, Any]] = []
-    tops, pairs = [], []
+    tops, pairs, draws = [], [], []
     for block in range(depth):
         selected = {neuron: role for (where, neuron), role in assigned.items() if where == block and role in roles}
         pooled = pooled_activations(task, block, rows)[:, list(selected)].astype(float)
@@ -106,13 +108,22 @@ def find_neurons(
             for rank, index in enumerate(np.argsort(-values, kind="stable")[:top], 1):
                 about = {**name, "neuron_role": role, "rank": rank, "activation": values[index]}
                 tops.append({**about, **example_row(items[index].example, about)})
-        pairs.append(
-            {
-                "layer": block,
-                "depth": (block + 1) / depth,
-                **coactivation_row(pooled, list(selected.values()), bootstrap),
-            }
-        )
+        within, across = coactivation(pooled, list(selected.values()))
+        draws.append(coactivation_draws(pooled, list(selected.values()), bootstrap))
+        low, high = percentile_interval(draws[-1])
+        correlations = {"within": within, "across": across, "delta": within - across, "low": low, "high": high}
+        pairs.append({"layer": block, "depth": (block + 1) / depth, **correlations})
+    measured = [own for own in draws if np.isfinite(own).any()]
+    size_interval = None
+    if neurons:
+        clearest = max(neurons, key=lambda row: row["effect_size"])
+        block, neuron, role = clearest["layer"], clearest["neuron"], clearest["role"]
+        searched = depth * task.model.d_mlp * len(set(roles))
+        if margins:
+            size_interval = _size_interval(margins[role].contrasts(block, neuron), task.bootstrap(profiled), searched)
+        else:
+            values, own = pooled_activations(task, block, rows)[:, neuron], np.array(roles) == role
+            size_interval = _size_interval([(values, own, ~own)], bootstrap, searched)
     geometry, examples, variance = _geometry(pooled_activations(task, shown, rows), items, points, seed)
     by_role = {
         role: group_neurons(n for n, owner in assigned.items() if owner == role)
@@ -120,7 +131,9 @@ def find_neurons(
         if role in roles
     }
     empty = [role for role, found in by_role.items() if not found]
-    warnings = [f"No neuron was selected for: {', '.join(empty)}."] if empty else []
+    warnings = list(size_warnings(bootstrap.count, unit_noun(items)))
+    if empty:
+        warnings.append(f"No neuron was selected for: {', '.join(empty)}.")
     warnings += [
         unclear_warning(role) for role, margin in margins.items() if role not in empty and not margin.clear.any()
     ]
@@ -128,6 +141,9 @@ def find_neurons(
         neurons=by_role,
         layer=shown,
         variance=variance,
+        size_interval=size_interval,
+        coactivation_interval=percentile_interval(np.mean(measured, 0)) if measured else None,
+        inconclusive=too_few(bootstrap.count, unit_noun(items)),
         power_law=fit_power_law(*(np.array([row[key] for row in pairs]) for key in ("depth", "delta"))),
         tables={
             "main": tabulate(neurons)
@@ -140,6 +156,17 @@ def find_neurons(
         chosen_on=sentence_marks(task.seen()),
         **Study(task, task).conclude(warnings, layer=shown, top=top, points=points),
     )
+
+
+def _size_interval(contrasts: list[tuple[np.ndarray, Among, Among]], bootstrap: Bootstrap, searched: int) -> Interval:
+    """For the least d of these contrasts. It is corrected for the neurons `searched`, since this one was their best."""
+    lows, highs = [], []
+    for values, group, rest in contrasts:
+        size = float(cohens_d(values[group], values[rest]))
+        half = effect_size_half_width(values.astype(float), group, rest, bootstrap, searched)
+        lows.append(size - half)
+        highs.append(size + half)
+    return float(np.min(lows)), float(np.min(highs))
 
 
 def _assign_by_contrast(task: QuestionTask) -> tuple[dict[tuple[int, int], str], dict[str, Margins]]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from srl_interp.data.examples import example_row
+from srl_interp.data.identity import unit_noun
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
 from srl_interp.figures.layers import TWIN
@@ -20,6 +21,7 @@ from srl_interp.options.protocols import Protocol
 from srl_interp.results.layers import LayerProbes
 from srl_interp.results.measures import Measure
 from srl_interp.results.tables import tabulate
+from srl_interp.stats.sample_size import MIN_ITEMS, size_warnings, too_few
 from srl_interp.studies.setup import Study
 from srl_interp.support.errors import OptionError
 from srl_interp.train.runs import list_checkpoints
@@ -141,7 +143,12 @@ def probe_layers(
     best = max(
         (row for row in rows if row["role"] == "all" and row["model"] == list(probed)[-1]), key=lambda r: r[shown.name]
     )
-    warnings = _floor_warnings([row for row in rows if row["model"] == best["model"]], floor_rows, shown)
+    noun = unit_noun(items)
+    warnings = list(size_warnings(bootstrap.count, noun))
+    rare = [role for role in samples.roles if too_few(bootstrap.count_among(role_mask(items, role)), noun)]
+    if rare and bootstrap.count >= MIN_ITEMS:
+        warnings.append(f"Fewer than {MIN_ITEMS} {noun} were scored for {', '.join(rare)}, too few to judge by.")
+    warnings += _floor_warnings([row for row in rows if row["model"] == best["model"]], floor_rows, shown)
     if alone := list(dict.fromkeys(str(row["held_out"]) for row in transfer if row["unseen_voice"])):
         warnings.append(
             f"Holding out {', '.join(alone)} removes a whole voice from the fit. A readout that has seen one voice "
@@ -158,6 +165,7 @@ def probe_layers(
         best_layer=best["layer"],
         best_f1=best[shown.name],
         depth=best["layer"] / main.model.n_layers,
+        inconclusive=too_few(bootstrap.count, noun),
         tables={
             "main": tabulate(rows),
             "floors": tabulate(floor_rows) or dict.fromkeys(("role", "floor", shown.name), ()),
