@@ -3,11 +3,31 @@
 import ast
 import re
 import shlex
+from collections.abc import Iterable
 from functools import cache
 
 from srl_interp.options.declarations import declaration_of, list_verbs
 
-_OPTION = re.compile(r"(?<![\w=-])([a-z_]+)=(\{[^{}]*\}|\([^()]*\)|'[^']*'|[\w-]+(?:\.[0-9]+)?|)")
+_OPTION = re.compile(r"(?<![\w=.-])([a-z_]+)=(\{[^{}]*\}|\([^()]*\)|'[^']*'|[\w-]+(?:\.[0-9]+)?|)")
+
+_PATH = re.compile(r"[/\\]|\.[A-Za-z]")
+_typed: list[str] = []
+
+
+def remember_typed(arguments: Iterable[str]) -> None:
+    """Note the command line's own words, which stay as they are wherever a message repeats them."""
+    values = (argument.partition("=")[2] if argument.startswith("--") else argument for argument in arguments)
+    _typed[:] = [value for value in values if "=" in value]
+
+
+def _is_users_text(match: re.Match[str]) -> bool:
+    """Whether this only looks like an option: the user typed it, or it is in a path such as runs/seed=1/my.csv."""
+    message, (start, end) = match.string, match.span()
+    before, after = re.split(r"\s", message[:start])[-1], re.split(r"\s", message[end:])[0]
+    if _PATH.search(before) or _PATH.search(after):
+        return True
+    places = (place for value in _typed for place in re.finditer(re.escape(value), message))
+    return any(place.start() <= start and match.end(1) < place.end() for place in places)
 
 
 @cache
@@ -18,7 +38,7 @@ def _option_names() -> set[str]:
 
 def _as_flag(match: re.Match[str]) -> str:
     name, written = match.groups()
-    if name not in _option_names():
+    if name not in _option_names() or _is_users_text(match):
         return match[0]
     flag = f"--{name.replace('_', '-')}"
     try:

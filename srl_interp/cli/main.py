@@ -12,7 +12,7 @@ from srl_interp.options.declarations import list_verbs
 from srl_interp.support.errors import SrlInterpError
 
 from . import batches, storage
-from .advice import as_flags
+from .advice import as_flags, remember_typed
 from .output import hold_warning, say, say_warnings
 from .verbs import build_command
 
@@ -48,6 +48,7 @@ def main(args: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):  # a console that lacks Greek letters must not lose the result
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    remember_typed(sys.argv[1:] if args is None else args)
     with warnings.catch_warnings():
         warnings.showwarning = hold_warning
         try:

@@ -10,8 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
+import srl_interp
 from srl_interp.support.errors import StorageError
-from srl_interp.support.files import atomic
+from srl_interp.support.files import all_or_none, atomic
 from srl_interp.support.folders import is_run, result_file
 from srl_interp.support.text import printable
 
@@ -45,9 +46,34 @@ def check_out(out: Path) -> None:
         raise StorageError(f"--out takes a folder, not {out.name}. It gets result.json, figure.html and examples.csv.")
     if is_run(out):
         raise StorageError(f"{out} holds a training run, whose result would be replaced. Choose another --out.")
+    if any(out.glob("cells/*/cell.json")):
+        raise StorageError(f"{out} holds a sweep, whose result would be replaced. Choose another --out.")
     with atomic(out / ".writable") as scratch:
         scratch.touch()
     (out / ".writable").unlink(missing_ok=True)
+
+
+def _exports(result: Any) -> dict[str, str | None]:
+    """The files that stand beside a result's own, each with the name of its table."""
+    files: dict[str, str | None] = {"figure.html": None}
+    if result.tables.keys() & {"examples", "sentences"}:
+        files["examples.csv"] = None
+    if "words" in result.tables:
+        files["words.csv"] = "words"
+    return files
+
+
+def write_out(result: Any, out: Path) -> None:
+    """Write all of a result's files or none. Those of the study that was there go, and the user's own stay."""
+    try:
+        obsolete = _exports(srl_interp.load_result(result_file(out)))
+    except StorageError:
+        obsolete = {}
+    with all_or_none(out, obsolete) as scratch:
+        if not is_run(out):  # a run has written its own
+            result.save(result_file(scratch))
+        for file, table in _exports(result).items():
+            result.export(scratch / file, table)
 
 
 def emit(result: Any, out: Path | None, as_json: bool) -> None:
@@ -63,11 +89,5 @@ def emit(result: Any, out: Path | None, as_json: bool) -> None:
 
         Console().print("", result.coloured(), sep="\n")
     if out:
-        if not is_run(out):  # a run has written its own
-            result.save(result_file(out))
-        result.export(out / "figure.html")
-        if result.tables.keys() & {"examples", "sentences"}:
-            result.export(out / "examples.csv")
-        if "words" in result.tables:
-            result.export(out / "words.csv", "words")
+        write_out(result, out)
         say(f"Wrote the result and its figure to {out}", error=True)

@@ -19,7 +19,8 @@ _DOTS_PER_INCH = {"pdf": 96, "svg": 96, "png": 300}
 def write_image(figure: go.Figure, path: PathLike, width: Width | None = None) -> Path:
     """By default a figure with one panel fills a column, and one with several the text's width."""
     wide = len(list(figure.select_xaxes())) > 1 or figure.layout.meta == {"width": "text"}
-    width = width or ("text" if wide else "column")
+    if width is None:
+        width = "text" if wide else "column"
     check_choice("width", width, _WIDTHS)
     kind, (inches, pixels), figure = Path(path).suffix.lower().removeprefix("."), _WIDTHS[width], go.Figure(figure)
     figure.layout.updatemenus = []

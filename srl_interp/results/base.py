@@ -48,6 +48,8 @@ class Result:
 
     kind: ClassVar[str]
     rows_printed: ClassVar[int | None] = 60
+    ranked_tables: ClassVar[tuple[str, ...]] = ()
+    """The tables that have their largest rows first, so that a workbook may keep only those."""
 
     settings: Mapping[str, Any]
     warnings: tuple[str, ...] = ()
@@ -167,7 +169,8 @@ class Result:
     def plot(self, name: str | None = None) -> go.Figure:
         """The main figure, or another of `figures()` by name."""
         figures = self.figures()
-        check_choice("figure", name := name or next(iter(figures)), figures)
+        name = next(iter(figures)) if name is None else name
+        check_choice("figure", name, figures)
         return figures[name]
 
     def _without_text(self) -> Self:
@@ -242,22 +245,30 @@ class Result:
             path: An offline page is `.html`. A table is `.tex` (for booktabs), `.md`, `.csv` or `.xlsx`. A figure is
                 `.pdf`, `.svg` or `.png`, and needs the `export` extra and Chrome or Chromium.
             name: The table's or the figure's. By default, LaTeX and Markdown get the printed table, CSV the rows by
-                example, and a workbook every table.
+                example, a workbook every table, and a page every figure.
             width: A figure's: one "column" of two, or the whole "text". By default, a column if it has one panel.
 
         Returns:
             The path.
         """
         suffix = Path(path).suffix.lower()
-        if suffix == ".html":
-            return write_page(path, self.title, [self.section()])
         if suffix in (".pdf", ".svg", ".png"):
             return write_image(self.plot(name), path, width)
+        if width is not None:
+            raise OptionError(f"width= applies to a figure in .pdf, .svg or .png, not to {Path(path).name}.")
+        if suffix == ".html":
+            section = (
+                self.section() if name is None else replace(self.section(figures=False), figures=[self.plot(name)])
+            )
+            return write_page(path, self.title, [section])
+        if name is not None and suffix in (".tex", ".md", ".xlsx", ".csv"):
+            check_choice("table", name, self.tables)
         if suffix in (".tex", ".md"):
             write = write_latex if suffix == ".tex" else write_markdown
             return write(path, self.to_frame(name) if name else self.summary(), f"{self.title} ({self.source}).")
         if suffix == ".xlsx":
-            return write_workbook(path, {own: self.to_frame(own) for own in ([name] if name else self.tables)})
+            tables = {name: self.tables[name]} if name else self.tables
+            return write_workbook(path, tables, self.ranked_tables)
         if suffix == ".csv":
             default = next(own for own in ("examples", "sentences", "main") if own in self.tables or own == "main")
             return write_csv(path, self.to_frame(name or default))

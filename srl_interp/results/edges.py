@@ -28,6 +28,7 @@ class EdgeCircuit(Result):
     """
 
     kind = "edge-circuit"
+    ranked_tables = ("edges",)
 
     role: str
     layer: int

@@ -1,14 +1,22 @@
 """A table as a file for a paper or a spreadsheet. Text stays text, and numbers stay numbers."""
 
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from srl_interp.data.files.item_column import MISSING
+from srl_interp.support.errors import OptionError, caveats
 from srl_interp.support.files import PathLike, atomic, write_text
 from srl_interp.support.text import printable, spreadsheet_cell
 
+from .tables import Table
+
+SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384
+"""What a spreadsheet holds, below the header."""
+RANKED_ROWS = 100_000
+"""The rows that a workbook keeps of a table that has its largest first."""
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -82,13 +90,34 @@ def write_csv(path: PathLike, table: pd.DataFrame) -> Path:
     return write_text(path, table.map(spreadsheet_cell).rename(columns=spreadsheet_cell).to_csv(index=False))
 
 
-def write_workbook(path: PathLike, sheets: dict[str, pd.DataFrame]) -> Path:
+def _sheets(tables: Mapping[str, Table], ranked: Collection[str]) -> dict[str, pd.DataFrame]:
+    """The tables as they fit a workbook. A long ranked one is cut, and the sheet "notes" says so."""
+    sheets, notes = {}, []
+    for name, table in tables.items():
+        rows = kept = max(map(len, table.values()), default=0)
+        if name in ranked and rows > RANKED_ROWS:
+            kept = RANKED_ROWS
+            notes.append(
+                f"The sheet {name!r} has the largest {kept:,} of its {rows:,} rows. For all, export that table as .csv."
+            )
+        if kept > SHEET_ROWS or len(table) > SHEET_COLUMNS:
+            raise OptionError(
+                f"The table {name!r} has {rows:,} rows and {len(table):,} columns, and a sheet holds {SHEET_ROWS:,} "
+                f"and {SHEET_COLUMNS:,}. Export it as .csv, or name another table."
+            )
+        sheets[name] = pd.DataFrame({column: list(values[:kept]) for column, values in table.items()})
+    if notes:
+        sheets["notes"] = pd.DataFrame({"note": caveats(notes)})
+    return sheets
+
+
+def write_workbook(path: PathLike, tables: Mapping[str, Table], ranked: Collection[str] = ()) -> Path:
     """A sheet for each table. Text is marked as text, so that none becomes a formula."""
     import openpyxl
 
     book = openpyxl.Workbook()
     del book["Sheet"]
-    for name, table in sheets.items():
+    for name, table in _sheets(tables, ranked).items():
         sheet, table = book.create_sheet(name), table.assign(**{str(key): _with_numbers(table[key]) for key in table})
         for line, row in enumerate((table.columns, *table.astype(object).where(table.notna(), None).to_numpy()), 1):
             for column, value in enumerate(row, 1):

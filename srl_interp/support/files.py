@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,16 @@ def _share(file: Path) -> None:
     ordinary.unlink()
 
 
+def _write_error(target: Path, error: BaseException) -> StorageError:
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
+        cause = "the disk is full. Free some space and run the same command again"
+    elif isinstance(error, IsADirectoryError):
+        cause = f"{error.filename2 or error.filename} is a folder. Choose another place"
+    else:
+        cause = f"{getattr(error, 'strerror', None) or first_line(error)}. Choose another place"
+    return StorageError(f"Cannot write {target}: {cause}. Earlier files are intact.")
+
+
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path for a file or a new folder, which becomes `path` if the block finishes."""
@@ -56,13 +66,47 @@ def atomic(path: PathLike) -> Iterator[Path]:
                     os.fsync(handle.fileno())
         os.replace(scratch, target)
     except (OSError, SafetensorError) as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
-            cause = "the disk is full. Free some space and run the same command again"
-        else:
-            cause = f"{getattr(error, 'strerror', None) or first_line(error)}. Choose another place"
-        raise StorageError(f"Cannot write {target}: {cause}. Earlier files are intact.") from error
+        raise _write_error(target, error) from error
     finally:
         remove(scratch)
+
+
+@contextmanager
+def all_or_none(folder: Path, obsolete: Iterable[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder, whose files all move into `folder` if the block finishes. Otherwise none does.
+
+    The files that `obsolete` names are removed in the same step.
+    """
+    folder = folder.expanduser()
+    scratch = folder / f".{uuid.uuid4().hex[:8]}{PARTIAL}"
+    new, earlier = scratch / "new", scratch / "earlier"
+    try:
+        new.mkdir(parents=True)
+        earlier.mkdir()
+        yield new
+        _exchange(folder, new, earlier, obsolete)
+    except OSError as error:
+        raise _write_error(folder, error) from error
+    except StorageError as error:  # it names a scratch file, which the user has never heard of
+        raise _write_error(folder, error.__cause__ or error) from error
+    finally:
+        remove(scratch)
+
+
+def _exchange(folder: Path, new: Path, earlier: Path, obsolete: Iterable[str]) -> None:
+    """Move the old files out and the new ones in, and undo those moves if one fails."""
+    written = sorted(file.name for file in new.iterdir())
+    moves = [(folder / name, earlier / name) for name in sorted({*written, *obsolete}) if (folder / name).is_file()]
+    moves += [(new / name, folder / name) for name in written]
+    done = []
+    try:
+        for source, target in moves:
+            os.replace(source, target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            os.replace(target, source)
+        raise
 
 
 def write_text(path: PathLike, text: str) -> Path:

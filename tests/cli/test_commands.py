@@ -1,12 +1,16 @@
+import errno
 import inspect
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import srl_interp as si
+from srl_interp.cli.advice import as_flags
 from srl_interp.cli.main import main
 from srl_interp.options.declarations import list_verbs
 from tests.release import surface
@@ -92,3 +96,46 @@ def test_advice_uses_the_commands_own_flags_and_each_warning_comes_once(cli, fol
     _, printed, warned = cli("surprisal", folder, "a.csv")
     assert (printed + warned).count("leaves open") == 1 and "--contrast" in printed + warned
     assert "--sheet" in cli("surprisal", "--help")[1]
+
+
+def files_in(folder):
+    return {path.name: path.is_file() and path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize("failure", ["full disk", "folder in the way"])
+def test_out_keeps_every_earlier_file_when_one_cannot_be_written(cli, folder, monkeypatch, failure):
+    assert cli("decompose", folder, "The cook left", "--out", "out")[0] == 0
+    if failure == "full disk":
+        monkeypatch.setattr("pandas.DataFrame.to_csv", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    else:
+        Path("out/words.csv").mkdir()
+    before = files_in("out")
+    code, _, error = cli("surprisal", folder, "The nurse left early.", "--out", "out")
+    assert code == 2 and "Earlier files are intact" in error and ".partial" not in error
+    assert files_in("out") == before
+
+
+def test_out_loses_an_earlier_studys_files_and_keeps_the_users_own(cli, folder):
+    cli("surprisal", folder, "The nurse left early.", "--out", "out")
+    assert "words.csv" in files_in("out")
+    cli("decompose", folder, "The cook left", "--out", "out")
+    assert files_in("out").keys() == {"result.json", "figure.html"}
+    Path("out/words.csv").write_text("mine")
+    cli("decompose", folder, "The cook left", "--out", "out")
+    assert Path("out/words.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("path", ["runs/seed=1/my.csv", "seed=1/my.csv", "limit=3.csv", "my seed=1", "a,role=Agent"])
+def test_a_path_that_looks_like_an_option_is_shown_as_it_is(cli, path):
+    code, _, error = cli("data", "describe", path)
+    assert code == 2 and path in error
+
+
+def test_advice_is_given_as_flags_beside_a_path_from_a_file():
+    assert as_flags("runs/seed=7/a.csv is small. Try folds=5.") == "runs/seed=7/a.csv is small. Try --folds 5."
+
+
+def test_the_python_of_the_installation_check_runs():
+    script = (Path(__file__).parents[2] / "scripts" / "try_install.sh").read_text()
+    (program,) = re.findall(r'python -c "(.*)"', script)
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

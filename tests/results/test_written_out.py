@@ -1,5 +1,6 @@
 """What is exported holds the finding, and numbers stay numbers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -33,3 +34,28 @@ def test_the_latex_of_surprisal_and_patch_has_the_finding(gpt2):
     text = Path(patched.export("b.tex")).read_text()
     assert "nats" in text and "0.000" not in text and "copied into the other" in patched.methods()
     assert "mask" not in result.methods()
+
+
+@pytest.mark.parametrize("ending", ["html", "tex", "md", "csv", "xlsx", "pdf"])
+@pytest.mark.parametrize("option", ["name", "width"])
+@pytest.mark.parametrize("value", ["nonsense", ""])
+def test_an_export_refuses_a_name_or_width_that_means_nothing(gpt2, ending, option, value):
+    with pytest.raises(si.SrlInterpError, match=r"Unknown|width= applies"):
+        si.decompose(gpt2, "The cook left").export(f"a.{ending}", **{option: value})
+    assert not Path(f"a.{ending}").exists()
+
+
+def test_a_page_has_only_the_figure_that_is_named(gpt2):
+    page = si.decompose(gpt2, "The cook left").export("a.html", "states").read_text("utf-8")
+    assert "part in the final states" in page and "Contribution to the logit" not in page
+
+
+def test_a_workbook_keeps_the_largest_edges_and_refuses_another_table_that_is_too_long(monkeypatch):
+    monkeypatch.setattr("srl_interp.results.exports.RANKED_ROWS", 50)
+    stored = si.load_result(Path(__file__).parents[1] / "fixtures" / "v3" / "results" / "edge-circuit.json")
+    edges = {"estimate": range(1_600_000, 0, -1)}
+    with pytest.warns(si.SrlInterpWarning, match="largest 50 of its 1,600,000 rows"):
+        sheets = pd.read_excel(replace(stored, tables={"edges": edges}).export("a.xlsx"), sheet_name=None)
+    assert list(sheets["edges"]["estimate"]) == list(edges["estimate"][:50]) and "largest" in sheets["notes"]["note"][0]
+    with pytest.raises(si.SrlInterpError, match="Export it as"):
+        replace(stored, tables={"examples": edges}).export("b.xlsx")
