@@ -171,6 +171,13 @@ def test_token_ids_are_not_scored_as_numbers(gpt2, headers):
         si.surprisal(gpt2, "ioi.csv", columns={"answer": headers[0], "foil": headers[1]})
 
 
+def test_ids_of_words_that_no_prompt_mentions_are_asked_about_and_spaced_numbers_are_scored(gpt2):
+    ids = [tiny.tokenizer("gpt2").encode(word)[0] for word in (" doctor", " nurse")]
+    with pytest.raises(si.SrlInterpError, match="token ids"):
+        scored(gpt2, "It went to", *ids)
+    assert scored(gpt2, "It went to", *(f" {token}" for token in ids))["scored_text"] == f"It went to {ids[0]}"
+
+
 def test_an_answer_or_a_region_that_is_an_unknown_token_is_skipped_and_counted():
     bert = tiny.load("bert")
     rows = [{"prompt": "The doctor praised the", "answer": answer, "foil": "nurse"} for answer in ("pilot", "☃")]
