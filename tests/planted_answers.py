@@ -66,9 +66,11 @@ def feature(number):
     return vector
 
 
-def two_step_path(device="cpu"):
+def two_step_path(device="cpu", change=None, dtype=None):
     """Head 0.1 copies the voice from the verb to the second name. Head 1.2 reads that in its keys, attends from the
     cue to whichever name is the Agent, and copies it. A large constant in the stream makes each norm nearly linear.
+
+    `change` may edit the weights of the plain model before it is loaded.
     """
     plain, tokenizer = _untrained(32)
     body = plain.transformer
@@ -102,7 +104,9 @@ def two_step_path(device="cpu"):
         second.c_attn.bias[16], key[0] = 2, 6 * feature(NAME) + 1.5 * feature(MARK)
         for axis in range(2):
             value[axis], second.c_proj.weight[16 + axis] = feature(WHO + axis) / 2, feature(ANSWER + axis)
-    return si.load_model(plain, tokenizer=tokenizer, device=device)
+        if change:
+            change(plain)
+    return si.load_model(plain, tokenizer=tokenizer, device=device, dtype=dtype)
 
 
 def path_prompts(shuffled=False):

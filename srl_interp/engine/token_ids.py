@@ -5,7 +5,6 @@ from srl_interp.data.stimuli.prompts import TOKEN_IDS_CURE, WHOLE_NUMBER, Prompt
 from srl_interp.models.model import Model
 from srl_interp.support.errors import DataError
 
-
 _YEARS = range(1000, 2100)
 
 

@@ -12,6 +12,12 @@ from srl_interp.support.text import label
 from .style import GREY, ROLE_COLOURS, add_curve, error_bars, finish, series_colour
 
 _CARRIED, _OPPOSED = ROLE_COLOURS["Agent"], ROLE_COLOURS["Theme"]
+_PART_NAMES = {"before": "the opening words", "between": "the words in between", "after": "the closing words"}
+
+
+def name_part(part: str) -> str:
+    """A part of a prompt as a sentence calls it, such as "the verb"."""
+    return _PART_NAMES.get(part, f"the {part}")
 
 
 def _placed(heads: pd.DataFrame, parts: Sequence[str]) -> pd.DataFrame:
@@ -56,7 +62,10 @@ def _story_traces(heads: pd.DataFrame, parts: Sequence[str], floor: float) -> It
         textposition=[row["corner"] for row in rows],
         textfont={"size": 11},
         marker={"size": [9 + 17 * row["weight"] for row in rows], "color": colours, "opacity": 1},
-        hovertext=[label(f"from the {row['from']} to the {row['at']}, in its {row['travels_in']}") for row in rows],
+        hovertext=[
+            label(f"from {name_part(row['from'])} to {name_part(row['at'])}, in its {row['travels_in']}")
+            for row in rows
+        ],
         hoverinfo="text",
         cliponaxis=False,
     )
@@ -117,13 +126,31 @@ def draw_shares(rows: pd.DataFrame, x_axis: str, y_axis: str, title: str, source
 def draw_by_construction(rows: pd.DataFrame, axis: str, title: str, source: str) -> go.Figure:
     """The share in each construction, beside the controls'."""
     figure, names = make_subplots(), [label(name, 12) for name in rows["construction"]]
-    marker = {"color": _CARRIED, "size": 11}
+    unbounded = rows["share"].notna() & rows["low"].isna()
     figure.add_scatter(
-        x=names, y=rows["share"], error_y=error_bars(rows, "share"), mode="markers", marker=marker, name="selected"
+        x=names,
+        y=rows["share"],
+        error_y=error_bars(rows, "share"),
+        mode="markers+text",
+        marker={"color": _CARRIED, "size": 11},
+        text=unbounded.map({True: "unbounded", False: ""}),
+        textposition="top center",
+        name="selected",
     )
     figure.add_scatter(x=names, y=rows["control_share"], mode="markers", marker={"color": GREY}, name="random")
     figure.update_xaxes(title="Construction", type="category")
     figure.update_yaxes(title=axis, tickformat=".0%", rangemode="tozero")
+    return finish(figure, title, source)
+
+
+def draw_full_shift(shift: float, interval: Sequence[float | None], title: str, source: str) -> go.Figure:
+    """The full shift beside zero, for a study that had nothing to trace."""
+    rows = pd.DataFrame({"shift": [shift], "low": [interval[0]], "high": [interval[1]]})
+    figure = make_subplots()
+    marker = {"color": _CARRIED, "size": 11}
+    figure.add_scatter(x=["all"], y=[shift], error_y=error_bars(rows, "shift"), mode="markers", marker=marker)
+    figure.update_xaxes(title="Items", type="category")
+    figure.update_yaxes(title="Fall in the margin in the twin (nats)", rangemode="tozero")
     return finish(figure, title, source)
 
 

@@ -39,7 +39,7 @@ def steer(model: Any, target: Any, *, strength: float = 1.0, positions: Where = 
         model: The result of `to_hooked` or `load_model`.
         target: A result that found a subspace on prompts or events, or its `target`.
         strength: The multiple of the difference of means that is added. For events, a positive one makes the second
-            name the Agent, and a negative one the Theme.
+            name the Agent, and a negative one the Theme. For other prompts, the target's `orientation` says.
         positions: "after-first", "all", a token's number, a list of them, a slice, or a mask. Numbers count each row's
             own tokens from its first, which may be a BOS, and -1 is the last token of every step.
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.figures.mechanism import draw_edges, draw_shares
+from srl_interp.figures.mechanism import draw_edges, draw_full_shift, draw_shares
 
 from .base import Result
-from .wording import full_shift_line, nothing_to_trace, percent
+from .wording import full_shift_line, full_shift_table, nothing_to_trace, percent, share_text
 
 ENOUGH = 0.8
 EDGES_KEPT = 200
@@ -24,7 +24,8 @@ class EdgeCircuit(Result):
     `full_shift`. A result that is saved without its examples keeps the first 200.
 
     In "faithfulness" only the first `edges` are left as they are. It is (circuit − empty) / (full − empty), on held-out
-    items, and `random` is the same for random edges.
+    items, and `random` is the same for random edges. A share whose `low` and `high` are missing has an unbounded
+    interval. If the margin does not clearly fall in the twin, `obstacle` says so, and there are no shares.
     """
 
     kind = "edge-circuit"
@@ -34,6 +35,7 @@ class EdgeCircuit(Result):
     layer: int
     full_shift: float
     full_interval: tuple[float | None, float | None]
+    obstacle: str | None = None
 
     @property
     def title(self) -> str:
@@ -48,12 +50,16 @@ class EdgeCircuit(Result):
 
     def summary(self) -> pd.DataFrame:
         rows = self.to_frame()
-        found = [percent(row.faithfulness, row.low, row.high) for row in rows.itertuples()]
+        if rows.empty:
+            return full_shift_table(self.full_shift, self.full_interval)
+        found = [share_text(row.faithfulness, row.low, row.high) for row in rows.itertuples()]
         return rows[["edges"]].assign(faithfulness=found, random=rows["random"].map(percent))
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
         rows = self.to_frame("edges").dropna(subset="exact").head(10)
-        shares = [percent(row.share, row.low, row.high) for row in rows.itertuples()]
+        if rows.empty:
+            return {}
+        shares = [share_text(row.share, row.low, row.high) for row in rows.itertuples()]
         return {
             "The strongest edges": rows[["source", "destination", "input", "estimate", "exact"]].assign(share=shares)
         }
@@ -64,18 +70,21 @@ class EdgeCircuit(Result):
     def findings(self) -> list[str]:
         rows = self.to_frame()
         lines = [full_shift_line(self.full_shift, self.full_interval)]
-        if obstacle := nothing_to_trace(self.full_interval):
+        if obstacle := self.obstacle or nothing_to_trace(self.full_interval):
             return [*lines, obstacle]
-        first = rows[rows["faithfulness"].astype(float) >= ENOUGH].iloc[0]
+        enough = rows[rows["faithfulness"].astype(float) >= ENOUGH]
+        first = enough.iloc[0] if len(enough) else rows.iloc[-1]
         return [
             *lines,
             f"The smallest circuit tried that keeps {ENOUGH:.0%} of that has {first['edges']:,.0f} of "
-            f"{rows['edges'].max():,} edges: {percent(*first[['faithfulness', 'low', 'high']])}. As many random edges "
-            f"keep {percent(first['random'])}.",
+            f"{rows['edges'].max():,} edges: {share_text(*first[['faithfulness', 'low', 'high']])}. As many random "
+            f"edges keep {percent(first['random'])}.",
             "Edges were ranked on training items. Intervals are 95%, over held-out items.",
         ]
 
     def figures(self) -> dict[str, go.Figure]:
+        if self.to_frame().empty:
+            return {"full shift": draw_full_shift(self.full_shift, self.full_interval, self.title, self.source)}
         rows = self.to_frame().rename(columns={"edges": "count", "faithfulness": "share", "random": "control_share"})
         return {
             "faithfulness": draw_shares(rows, "Edges kept (count)", "Faithfulness (share)", self.title, self.source),

@@ -52,7 +52,9 @@ class Interchange(Result):
                 f"{best['intact']:.0%}; an untrained model: {best['twin']:.0%}, from {best['twin_intact']:.0%}."
             )
             if best["twin"] >= best["low"]:
-                lines[-1] += " The search does about as well there, so this does not show a subspace that was learned."
+                lines[-1] += (
+                    " That is not clearly above the untrained model's, so it shows no subspace that was learned."
+                )
         return [*lines, *self.readout_lines(), "Intervals are 95%, over items, with no correction for their number."]
 
     def figures(self) -> dict[str, go.Figure]:

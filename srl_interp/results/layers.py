@@ -7,9 +7,19 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from srl_interp.figures.layers import TWIN, draw_along_run, draw_patching, draw_probes, draw_similarity
+from srl_interp.figures.mechanism import draw_full_shift
 
 from .base import Result
-from .wording import bracket, inconclusive_lines, signed, with_interval, with_range
+from .wording import (
+    bracket,
+    full_shift_table,
+    inconclusive_lines,
+    percent,
+    share_text,
+    signed,
+    with_interval,
+    with_range,
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -163,12 +173,21 @@ class Similarity(Result):
         return {"cka": draw_similarity(rows, names, axis, self.title, self.source)}
 
 
+def _recovered(row: dict[Any, Any]) -> str:
+    """The share of the full shift in a row of patching, with its interval if the result has one."""
+    if "recovered_low" not in row:
+        return percent(row["recovered"] / 100)
+    figures = [row[name] for name in ("recovered", "recovered_low", "recovered_high")]
+    return share_text(*(None if pd.isna(figure) else figure / 100 for figure in figures))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Patching(Result):
     """How far the readout moves toward the paired sentence's answer, when a layer and region come from that sentence.
 
     `full_shift` is the move when everything does, in nats. Tables: "main" (a row for each layer and region, where
-    `recovered` is `shift` as a percentage of `full_shift`) and "examples".
+    `recovered` is `shift` as a percentage of `full_shift`, from `recovered_low` to `recovered_high`) and "examples".
+    Prompts whose answer does not follow the twin are not patched, so both tables are then empty.
     """
 
     kind = "patching"
@@ -185,7 +204,9 @@ class Patching(Result):
 
     def summary(self) -> pd.DataFrame:
         rows = self.to_frame()
-        rows = rows[rows["shift"].abs() >= 0.005]  # at most places nothing moves
+        rows = rows[rows["shift"].abs() >= 0.005 * min(1, abs(self.full_shift))]  # at most places nothing moves
+        if rows.empty:
+            return full_shift_table(self.full_shift, self.interval)
         shifts = [with_interval(mean, low, high, 2) for mean, low, high in rows[["shift", "low", "high"]].to_numpy()]
         shares = ["" if pd.isna(share) else f"{round(share)}" for share in rows["recovered"]]
         return rows[["layer", "region"]].assign(**{"shift (nats)": shifts, "recovered (%)": shares})
@@ -196,12 +217,16 @@ class Patching(Result):
             f"Over {self.pairs} pairs, swapping the roles moves the answer by {signed(self.full_shift, 2)} nats "
             f"{bracket(self.interval, 2)}."
         ]
+        if rows.empty:
+            return [*lines, *self.readout_lines()]
         if rows["recovered"].notna().all():
-            tops = rows.loc[rows.groupby("layer")["shift"].idxmax()]
-            places = "; ".join(f"layer {top.layer}, {top.region} ({top.recovered:.0f}%)" for top in tops.itertuples())
+            tops = rows.loc[rows.groupby("layer")["shift"].idxmax()].to_dict("records")
+            places = "; ".join(f"layer {top['layer']}, {top['region']}, {_recovered(top)}" for top in tops)
             lines.append(f"The region that carries most of it: {places}.")
         note = f"Intervals are 95%, over items, corrected for {len(rows)} cells. Those that do not move are not shown."
         return [*lines, *self.readout_lines(), note]
 
     def figures(self) -> dict[str, go.Figure]:
+        if self.to_frame().empty:
+            return {"full shift": draw_full_shift(self.full_shift, self.interval, self.title, self.source)}
         return {"patching": draw_patching(self.to_frame(), self.title, self.source)}

@@ -7,13 +7,20 @@ from typing import Any
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.figures.mechanism import draw_by_construction, draw_shares, draw_steering, draw_story
+from srl_interp.figures.mechanism import (
+    draw_by_construction,
+    draw_full_shift,
+    draw_shares,
+    draw_steering,
+    draw_story,
+    name_part,
+)
 from srl_interp.stats.verdicts import Finding
 
 from .base import Result
 from .removal import Removal
 from .tables import figures_of
-from .wording import counted, full_shift_line, nothing_to_trace, percent, signed
+from .wording import counted, full_shift_line, nothing_to_trace, percent, share_text, signed, with_interval
 
 _CARRIES = {
     "harms": "That is clearly more than random {noun} move",
@@ -23,8 +30,12 @@ _CARRIES = {
 }
 
 
+def _orientation_lines(target: Removal) -> list[str]:
+    return [f"Adding the direction {target.orientation}."] if target.orientation else []
+
+
 def _with_shares(rows: pd.DataFrame, *labels: str) -> pd.DataFrame:
-    table = rows[list(labels)].assign(share=[percent(row.share, row.low, row.high) for row in rows.itertuples()])
+    table = rows[list(labels)].assign(share=[share_text(row.share, row.low, row.high) for row in rows.itertuples()])
     return table.assign(random=rows["control_share"].map(percent)) if "control_share" in rows else table
 
 
@@ -34,15 +45,17 @@ class Mechanism(Result):
 
     "main" has the share over everything, and then in each construction. "counts" has it by the number of units.
     For heads, "heads" says where each writes and reads, and "flow" has the figures behind that. For a direction,
-    "searches" sets a learned subspace beside it.
+    "searches" sets a learned subspace beside it. A share whose `low` and `high` are missing has an unbounded interval.
 
     Attributes:
         full_shift: How far the margin falls from a prompt to its twin, in nats.
-        share: The part of that which the exchange moves. It is None if the model fails the task.
+        share: The part of that which the exchange moves. It is None unless the margin clearly falls in the twin, and
+            `obstacle` then says why.
         control_share: The same for matched random units, and `finding` the change in the margin beyond theirs.
         twin_shift: What the same search moves in an untrained model, in nats, and `twin_full_shift` its whole.
             A `brief` study has neither.
-        target: What was exchanged, for `patch`, `ablate`, `dose_curve` and the hooks.
+        target: What was exchanged, for `patch`, `ablate`, `dose_curve` and the hooks. It is None if there was nothing
+            to trace, so that no search was made.
         learned: The learned subspace of the highest rank, if there was a search.
 
     Examples:
@@ -64,12 +77,15 @@ class Mechanism(Result):
     finding: Finding
     twin_shift: float | None
     twin_full_shift: float | None
-    target: Removal
+    target: Removal | None
     learned: Removal | None = None
+    obstacle: str | None = None
 
     @property
     def amount(self) -> str:
         """How much was exchanged, as in "3 heads"."""
+        if self.target is None:
+            return self.noun
         return counted(sum(map(len, self.target.places.values())), self.noun.removesuffix("s"))
 
     @property
@@ -108,17 +124,21 @@ class Mechanism(Result):
         if heads and (known := self.to_frame().query("held_out == 'items'")["construction"][1:]).size:
             yield f"Each head alone, in the construction {', '.join(known)}:"
         for row in heads:
-            flow = self.to_frame("flow").set_index(["block", "head", "voice", "way", "part"])["share"]
-            at, source = (percent(flow[row["block"], row["head"], "all", way, row[way]]) for way in ("at", "from"))
+            flow = self.to_frame("flow").set_index(["block", "head", "voice", "way", "part"])
+            at, source = (
+                share_text(*flow.loc[(row["block"], row["head"], "all", way, row[way]), ["share", "low", "high"]])
+                for way in ("at", "from")
+            )
             carrier = "its values" if row["travels_in"] == "values" else "its pattern, or where it attends"
             yield (
-                f"Head {row['block']}.{row['head']} carries {percent(row['share'])}, mostly in {carrier}. It reads "
-                f"most from the {row['from']} ({source}), and writes most at the {row['at']} ({at})."
+                f"Head {row['block']}.{row['head']} carries {share_text(row['share'], row['low'], row['high'])}, "
+                f"mostly in {carrier}. It reads most from {name_part(row['from'])}, {source}, and writes most at "
+                f"{name_part(row['at'])}, {at}."
             )
 
     def _search_lines(self) -> Iterator[str]:
         if "searches" in self.tables:
-            best = self.to_frame("searches").groupby("search")["share"].max()
+            best = self.to_frame("searches").groupby("search")["shift"].max()
             if best["learned, arbitrary labels"] >= best["learned"]:
                 yield "The learned subspace's share is no evidence: the same search moves two arbitrary tokens further."
 
@@ -127,13 +147,20 @@ class Mechanism(Result):
 
     def findings(self) -> list[str]:
         whole = full_shift_line(self.full_shift, self.full_interval)
-        if obstacle := nothing_to_trace(self.full_interval):
-            return [whole, obstacle]
-        layers = f" at layer {', '.join(map(str, self.target.places))}" * (self.target.kind == "subspace")
-        against = f"{_CARRIES[self.finding.answer].format(noun=self.noun)}: {percent(self.control_share)}."
+        obstacle = self.obstacle or nothing_to_trace(self.full_interval)
+        if obstacle or self.target is None:
+            return [whole, str(obstacle)]
+        exchanged = self.amount
+        if self.target.kind == "subspace":
+            exchanged += f" at layer {', '.join(map(str, self.target.places))}"
+        if self.finding.reason:
+            verdict = f"There is no verdict, since {self.finding.reason}."
+        else:
+            verdict = f"{_CARRIES[self.finding.answer].format(noun=self.noun)}: {percent(self.control_share)}."
         return [
-            f"{whole} Exchanging {self.amount}{layers} moves {percent(self.share, *self.interval)} of that.",
-            f"There is no verdict: {self.finding.reason}." if self.finding.reason else against,
+            f"{whole} Exchanging {exchanged} moves {share_text(self.share, *self.interval)} of that.",
+            verdict,
+            *_orientation_lines(self.target),
             *self._twin_lines(),
             *self._head_lines(),
             *self._search_lines(),
@@ -141,6 +168,8 @@ class Mechanism(Result):
         ]
 
     def figures(self) -> dict[str, go.Figure]:
+        if self.target is None:
+            return {"full shift": draw_full_shift(self.full_shift, self.full_interval, self.title, self.source)}
         named, axis, figures = (self.title, self.source), "Moved toward the twin (share)", {}
         if "heads" in self.tables:
             heads, parts = self.to_frame("heads"), list(self.to_frame("flow")["part"].dropna().unique())
@@ -160,7 +189,8 @@ class Mechanism(Result):
 class SteeringCurve(Result):
     """What `dose_curve` returns for a direction: how many answers flip as it is added toward the other role.
 
-    In "main", `flipped` is the share of the right answers that turn wrong, and `shift` the fall in the margin in nats.
+    In "main", `flipped` is the share of the right answers that turn wrong, from `low` to `high`, and `shift` the fall
+    in the margin in nats, from `shift_low` to `shift_high`.
     `lm_loss` is the rise in language-model loss when it is added at every word. The columns that begin with `random`
     are for random directions of the same length. "constructions" has `flipped` and `shift` for each construction.
 
@@ -181,7 +211,7 @@ class SteeringCurve(Result):
         return f"Steering along a direction at layer {', '.join(map(str, self.target.places))}"
 
     def summary(self) -> pd.DataFrame:
-        rows = self.to_frame()
+        rows = self.to_frame().astype(float)  # without controls, the random columns hold None
         flipped = [percent(row.flipped, row.low, row.high) for row in rows.itertuples()]
         losses = {"fall in margin": rows["shift"].round(3), "random fall": rows["random_shift"].round(3)}
         losses |= {"Δ LM loss (nats)": rows["lm_loss"].round(3), "random Δ LM loss": rows["random_lm_loss"].round(3)}
@@ -193,12 +223,24 @@ class SteeringCurve(Result):
     def findings(self) -> list[str]:
         rows = self.to_frame()
         row = rows[rows["flipped"] >= min(0.5, rows["flipped"].max())].iloc[0]
+        flips = f"At strength {row['strength']:g}, {percent(*row[['flipped', 'low', 'high']])} of the "
+        flips += f"{row['n']:.0f} right answers flip"
+        ends = [row.get(end) for end in ("shift_high", "shift_low")]
+        margin = "The mean margin changes by "
+        if pd.notna(ends).all():
+            margin += f"{with_interval(-row['shift'], -ends[0], -ends[1], 2)} nats"
+        else:
+            margin += f"{signed(-row['shift'], 2)} nats"
+        loss = f"Added at every word, it changes the language-model loss by {signed(row['lm_loss'], 2)} nats a token"
+        if pd.notna(row["random_flipped"]):
+            flips += f", against {percent(row['random_flipped'])} for random directions of that length"
+            margin += f", against {signed(-row['random_shift'], 2)} for the random directions"
+            loss += f", against {signed(row['random_lm_loss'], 2)} for them"
         return [
-            f"At strength {row['strength']:g}, {percent(*row[['flipped', 'low', 'high']])} of the {row['n']:.0f} right "
-            f"answers flip, against {percent(row['random_flipped'])} for random directions of that length.",
-            f"The mean margin falls by {row['shift']:.2f} nats, against {signed(row['random_shift'], 2)}.",
-            f"Added at every word, that changes the language-model loss by {signed(row['lm_loss'], 2)} nats a token, "
-            f"and they by {signed(row['random_lm_loss'], 2)}.",
+            f"{flips}.",
+            f"{margin}.",
+            f"{loss}.",
+            *_orientation_lines(self.target),
             "Intervals are 95%, over held-out items.",
         ]
 

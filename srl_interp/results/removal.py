@@ -21,6 +21,7 @@ class Removal:
         values: Block → the replacements, [row, coordinate]. There is one row, or under `resample` one for each donor.
         erasers: Layer → a subspace's centre, then the directions that it reads, then those that it writes.
         directions: Layer → the difference of means, for a subspace that was found on prompts. `hooks.steer` adds it.
+        orientation: What adding that direction does, such as "makes the second name the Agent".
         model: The name, revision and fingerprint of the model in which it was selected.
         chosen_on: Short hashes of the sentences that chose it, so that no later study scores it on them.
         dictionary: The features' dictionary. It is the user's own object, and is not saved.
@@ -41,6 +42,7 @@ class Removal:
     values: Mapping[int, Array] = field(default_factory=dict, repr=False)
     erasers: Mapping[int, Array] = field(default_factory=dict, repr=False)
     directions: Mapping[int, Array] = field(default_factory=dict, repr=False)
+    orientation: str = ""
     chosen_on: str = field(default="", repr=False)
     dictionary: Annotated[Any, Field(exclude=True)] = field(default=None, repr=False)
 

@@ -56,6 +56,13 @@ def percent(share: float | None, low: float | None = None, high: float | None = 
     return mean if "n/a" in ends else f"{mean} [{', '.join(ends)}]"
 
 
+def share_text(share: float | None, low: float | None, high: float | None) -> str:
+    """A share of a whole shift with its interval. A result stores the ends of an unbounded one as missing."""
+    if pd.notna(share) and (pd.isna(low) or pd.isna(high)):
+        return f"{percent(share)} [unbounded]"
+    return percent(share, low, high)
+
+
 def counted(count: int, noun: str) -> str:
     """As in "1 cell" and "2 cells"."""
     return f"{count} {noun}{'s' * (count != 1)}"
@@ -75,20 +82,29 @@ def scores_table(rows: pd.DataFrame) -> pd.DataFrame:
 
 def full_shift_line(shift: float, interval: Iterable[float | None]) -> str:
     """The sentence on the whole that an interchange's shares are shares of."""
-    return f"The swapped twin lowers the margin by {signed(shift, 2)} nats {bracket(interval, 2)}."
+    if shift >= 0:
+        return f"The swapped twin lowers the margin by {shift:.2f} nats {bracket(interval, 2)}."
+    ends = [None if end is None else -end for end in interval]
+    return f"The swapped twin raises the margin by {-shift:.2f} nats {bracket(reversed(ends), 2)}."
 
 
-def nothing_to_trace(interval: Iterable[float | None]) -> str | None:
+def full_shift_table(shift: float, interval: Iterable[float | None]) -> pd.DataFrame:
+    """The printed table of a study that had nothing to trace."""
+    return pd.DataFrame({"full shift (nats)": [f"{signed(shift, 2)} {bracket(interval, 2)}"]})
+
+
+def nothing_to_trace(interval: Iterable[float | None], noun: str = "items") -> str | None:
     """Why no share can be given, unless the margin clearly falls in the twin. `interval` is that fall's."""
     low, high = interval
     if low is None or high is None or math.isnan(low):
         return "Only one item was scored, which gives no interval, so there is nothing to trace. Add items."
+    if low > 0:
+        return None
     if high < 0:
         return "The twin favours the answer more than the prompt does, so there is nothing to trace. Are they swapped?"
     return (
-        None
-        if low > 0
-        else "The answer does not clearly change in the twin: the model fails the task, so there is nothing to trace."
+        "It is inconclusive whether the answer changes in the twin, so there is nothing to trace yet. "
+        f"Four times as many {noun} would halve the interval."
     )
 
 

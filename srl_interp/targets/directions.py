@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from srl_interp.data.spans import find_phrase
 from srl_interp.engine.batching import PART, Batch
 from srl_interp.engine.passes import map_batches, read_layers
 from srl_interp.engine.runner import Evidence, gather
@@ -21,6 +22,8 @@ from .subspaces import Eraser, SubspaceTarget
 
 _PIVOTS = ("second name", "second phrase", "last difference", "first difference")
 """Where a direction is read and added. In a decoder, the first name's state cannot know its role yet."""
+AGREEMENT = 0.5
+"""How much of the differences along their main axis a rule has to account for, to give that axis its sign."""
 
 
 def pivot_of(items: Sequence[Twinned]) -> str:
@@ -44,22 +47,67 @@ def twin_differences(
     return np.stack([part["gap"].T for part in parts])
 
 
-def sides_of(
-    task: Task, items: Sequence[Twinned], differences: Float[np.ndarray, "item width"], along: np.ndarray | None = None
-) -> np.ndarray:
-    """+1 for an item whose second name is the Agent, and -1 for one whose twin's is.
+def _sides_by_order(task: Task, items: Sequence[Twinned]) -> np.ndarray | None:
+    """+1 where the column `order` says that the second name is the Agent, and -1 elsewhere; or None without it."""
+    orders = [str(task.column(item.source, "order")).casefold() for item in items]
+    if not set(orders) <= {"first", "second"}:
+        return None
+    return np.where(np.array(orders) == "second", 1, -1)
 
-    Without a column `order`, it is the side on which each lies `along` a direction, by default their main one. A
-    direction that was fitted without that column may point either way, so +1 is always the side that it points to.
+
+def _by_mention(prompt: str, answer: str, foil: str) -> int:
+    """+1 if the prompt mentions the answer after the foil, -1 if before it, and 0 unless it mentions both."""
+    answers, foils = find_phrase(prompt, answer), find_phrase(prompt, foil)
+    if not answers or not foils:
+        return 0
+    return 1 if min(answers) > min(foils) else -1
+
+
+def _by_alphabet(prompt: str, answer: str, foil: str) -> int:
+    return 1 if answer.casefold() > foil.casefold() else -1
+
+
+_ORIENTATIONS = {
+    "favours whichever of the answer and the foil the prompt mentions later": _by_mention,
+    "favours whichever of the answer and the foil comes later in the alphabet": _by_alphabet,
+}
+
+
+def orient(
+    task: Task, items: Sequence[Twinned], differences: Float[np.ndarray, "item width"]
+) -> tuple[np.ndarray, str]:
+    """Each item's side, +1 or -1, by a rule that gives the same in any sample; and what adding the direction then does.
+
+    Without a column `order`, the sides are those of the differences' main axis, which has no sign of its own.
     """
-    orders = [task.column(item.source, "order") for item in items]
-    if set(orders) == {"first", "second"}:
-        sides = np.where(np.array(orders) == "second", 1, -1)
-        return -sides if along is not None and sides @ differences @ along < 0 else sides
-    if along is None:
-        along = np.linalg.svd(differences, full_matrices=False)[2][0]
-        along = along * (np.sign(np.sum(differences @ along)) or 1)
-    return np.where(differences @ along >= 0, 1, -1)
+    if (sides := _sides_by_order(task, items)) is not None:
+        return sides, "makes the second name the Agent"
+
+    axis = np.linalg.svd(differences, full_matrices=False)[2][0]
+    along = differences @ axis
+    texts = [[str(task.column(item.source, name)).strip() for name in ("prompt", "answer", "foil")] for item in items]
+    for effect, rule in _ORIENTATIONS.items():
+        agreement = np.array([rule(*text) for text in texts]) @ along
+        if abs(agreement) > AGREEMENT * np.abs(along).sum():
+            return np.where(np.sign(agreement) * along >= 0, 1, -1), effect
+
+    fixed = generator("orientation").normal(size=len(axis))
+    effect = "favours no one kind of answer, so its sign is a convention; a column order would give it a meaning"
+    return np.where(np.sign(axis @ fixed) * along >= 0, 1, -1), effect
+
+
+def sides_of(
+    task: Task, items: Sequence[Twinned], differences: Float[np.ndarray, "item width"], along: np.ndarray
+) -> np.ndarray:
+    """+1 for an item that lies further `along` a direction than its twin, and -1 for the others.
+
+    A column `order` says which items belong together. The direction may have been found without it, so it still
+    decides which of the two groups is +1.
+    """
+    sides = _sides_by_order(task, items)
+    if sides is None:
+        return np.where(differences @ along >= 0, 1, -1)
+    return -sides if sides @ differences @ along < 0 else sides
 
 
 def eraser_along(basis: Float[np.ndarray, "rank width"], centre: Float[np.ndarray, " width"]) -> Eraser:
@@ -69,21 +117,28 @@ def eraser_along(basis: Float[np.ndarray, "rank width"], centre: Float[np.ndarra
 
 @dataclass(frozen=True, eq=False)
 class DirectionTarget(SubspaceTarget):
-    """Removing it holds it at its mean. `directions` has the difference of means of each layer that was tried."""
+    """Removing it holds it at its mean.
+
+    Attributes:
+        directions: The difference of means of each layer that was tried, and `orientations` what adding it does.
+    """
 
     directions: dict[int, np.ndarray] = field(default_factory=dict)
+    orientations: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def from_saved(cls, model: Model, saved: Removal) -> Self:
-        return replace(super().from_saved(model, saved), directions=dict(saved.directions))
+        orientations = dict.fromkeys(saved.directions, saved.orientation)
+        return replace(super().from_saved(model, saved), directions=dict(saved.directions), orientations=orientations)
 
     def afresh(self) -> Self:
-        return replace(super().afresh(), directions=dict(self.directions))
+        return replace(super().afresh(), directions=dict(self.directions), orientations=dict(self.orientations))
 
     def fit_erasers(self, task: Task, role: str, layers: Sequence[int]) -> dict[int, Eraser]:
         items, erasers = task.twinned(role, training=True), {}
         for layer, differences in zip(layers, twin_differences(task, items, layers), strict=True):
-            mean = (differences * sides_of(task, items, differences)[:, None]).mean(0)
+            sides, self.orientations[layer] = orient(task, items, differences)
+            mean = (differences * sides[:, None]).mean(0)
             if length := np.linalg.norm(mean):  # the embeddings of one name do not differ
                 centre = task.profiles.of("input", "train", layers)[layer].mean
                 self.directions[layer], erasers[layer] = (
@@ -112,4 +167,5 @@ class DirectionTarget(SubspaceTarget):
         return replace(self, erasers=erasers, directions={layer: units[layer] * lengths[layer] for layer in units})
 
     def saved(self, task: Task) -> Removal:
-        return replace(super().saved(task), directions={layer: self.directions[layer] for layer in self.erasers})
+        directions = {layer: self.directions[layer] for layer in self.erasers}
+        return replace(super().saved(task), directions=directions, orientation=self.orientations[max(directions)])

@@ -192,7 +192,8 @@ def test_an_interchange_is_the_same_edit_in_plain_torch_hooks(family):
 @pytest.mark.parametrize("family", ["gpt2", "roberta", "llama"])
 def test_exchanging_every_head_moves_everything_and_patterns_are_the_plain_models(family):
     model, module = tiny.load(family), tiny.module(family)
-    assert si.patch(model, data=TWINS, target="heads", count=12).share == pytest.approx(1, abs=1e-3)
+    scored = si.patch(model, data=TWINS, target="heads", count=12).examples()
+    np.testing.assert_allclose(scored["exchanged_margin"], scored["twin_margin"], atol=1e-5)
     arrays, rows = si.activations(
         model, tiny.pairs().dev[:1], site="pattern", pooling="tokens", question=False, split=None
     )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from einops import repeat
 from jaxtyping import Bool, Float
 from torch import Tensor
 
@@ -74,13 +75,16 @@ class Graph:
 
     @torch.no_grad()
     def _by_head(self, project: Function) -> tuple[Float[Tensor, "head width part"], Float[Tensor, "head 1 part"]]:
-        """A projection's weights and biases, found by applying it. Heads that share them each get their own."""
-        width, model = self.model.d_model, self.model
-        found = project(torch.eye(width + 1, width, device=model.device, dtype=model.dtype)).unflatten(
-            1, (-1, self.d_head)
-        )
-        found = found.transpose(0, 1).repeat_interleave(self.heads // found.shape[1], 0)
-        return (found[:, :-1] - found[:, -1:]).contiguous(), found[:, -1:].clone()
+        """A projection's weights and biases. Heads that share them each get their own."""
+        assert isinstance(project, torch.nn.Module)
+        own = project.get_parameter("weight")
+        weight = own.T if isinstance(project, torch.nn.Linear) else own  # or a Conv1D
+        bias = weight.new_zeros(weight.shape[1]) if project.bias is None else project.get_parameter("bias")
+        groups = self.heads * self.d_head // weight.shape[1]
+        pattern = "width (shared part) -> (shared group) width part"
+        weights = repeat(weight, pattern, group=groups, part=self.d_head)
+        biases = repeat(bias[None], pattern, group=groups, part=self.d_head)
+        return weights.detach().contiguous(), biases.detach()
 
     def _run(
         self, batch: Batch, read: Callable[[Outputs], Read], resume: tuple[int, _Pass] | None = None
@@ -99,9 +103,9 @@ class Graph:
             normed, projected = block.attention_norm(inputs).flatten(1, 2), []
             for kind, (weights, biases) in enumerate(self._maps[index]):
                 theirs = owners[kind * self.heads : (kind + 1) * self.heads]
-                projected.append(
-                    torch.stack([normed[n] @ w for n, w in zip(theirs, weights, strict=True)], 1) + biases[:, 0]
-                )
+                # The bias is added before the product is rounded, as in the model's own layer.
+                by_head = [torch.addmm(b, normed[n], w) for n, w, b in zip(theirs, weights, biases, strict=True)]
+                projected.append(torch.stack(by_head, 1))
             rotation = rotations.get(block.rotation)
             queries, keys = (
                 rotate(block.query_norm(projected[0]), rotation),

@@ -2,6 +2,8 @@
 
 A head's output is Σ pattern × value over the words that it reads. The change that its twin would bring is split by the
 word at which it is written, by the word that it is read from, and into the values' part and the pattern's.
+The values' bias is taken off first. A pattern sums to one, so the bias is read from no word, and it can be moved to the
+output's bias without changing the model.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +15,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from srl_interp.engine.attention import read_attention
+from srl_interp.engine.attention import read_attention, value_biases
 from srl_interp.engine.batching import PART, Batch
 from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.engine.passes import map_batches, run_edits
@@ -64,12 +66,14 @@ def parts_of(items: Sequence[Twinned]) -> list[str]:
 def _shifts(task: ExchangeTask, items: Sequence[Twinned], heads: Sequence[Head]) -> Float[np.ndarray, "head way item"]:
     """How far each margin falls: for the whole head, its values, its pattern, then at each part and from each part."""
     model, parts, blocks = task.model, parts_of(items), sorted({block for block, _ in heads})
+    biases = value_biases(model, Batch.of(items[0].inputs[:1], model.tokenizer.padding, model.device), blocks)
 
     def work(batch: Batch) -> list[Evidence]:
         ours, theirs = (read_attention(model, one, blocks) for one in (batch, batch.twins(model.tokenizer.padding)))
         masks, edits = [batch.positions(PART + part)[..., None] for part in parts], []
         for block, head in heads:
             pattern, values, new_pattern, new_values = (part[:, head] for part in (*ours[block], *theirs[block]))
+            values, new_values = values - biases[block][head], new_values - biases[block][head]
             whole = new_pattern @ new_values - pattern @ values
             changes = [whole, pattern @ (new_values - values), (new_pattern - pattern) @ values]
             changes += [whole * mask for mask in masks]

@@ -158,7 +158,7 @@ class Task(ABC, Generic[T]):
         judged: The measure that verdicts rest on. `evidence` must give it, with its gradient.
         also: Names of further scores, which the table of seeds reports.
         reads: The positions whose states `evidence` uses. The others may not be computed.
-        noun: What messages call its items.
+        noun: What messages call its items, and `unit_noun` the units that an interval resamples.
         others_name: What results call the items by which specificity is judged.
         has_twins: Whether its items come with twins of their own, so that a subspace is a difference of means.
         layer: The layer read.
@@ -167,6 +167,7 @@ class Task(ABC, Generic[T]):
     shown: Measure
     judged: Measure
     also: tuple[str, ...] = ()
+    unit_noun = "items"
     has_twins = False
     reads, noun, others_name, split = "all", "items", "other items", "dev"
 

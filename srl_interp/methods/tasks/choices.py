@@ -70,12 +70,10 @@ class ChoiceTask(Task[Choice]):
 
     Attributes:
         pool: The choices that are scored, and `train` those that selection may see.
-        unit_noun: What messages call the units that an interval resamples.
         failure: What is said of a model that clearly does not prefer the right text.
     """
 
     shown, judged, reads = ACCURACY, PREFERENCE, "predicting"
-    unit_noun = "items"
     failure = "does not show the contrast"
 
     def __init__(self, runner: Runner, protocol: Protocol, *, seed: int, limit: int | None) -> None:

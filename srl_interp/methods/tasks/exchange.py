@@ -32,6 +32,7 @@ class ExchangeTask(Task[Twinned]):
         super().__init__(inner.runner, protocol, seed=inner.seed, limit=inner.limit)
         self.inner, self.profiles, self.layer = inner, inner.profiles, inner.layer
         self.reads, self.noun, self._twinned = inner.reads, inner.noun, cache(inner.twinned)
+        self.unit_noun = inner.unit_noun
 
     def twinned(self, role: str, *, training: bool) -> list[Twinned]:
         return self._twinned(role, training=training)

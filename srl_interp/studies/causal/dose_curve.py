@@ -82,12 +82,15 @@ def dose_curve(
     if not all(isinstance(share, int | float) and 0 < share <= 1 for share in shares):
         raise OptionError(f"fractions are shares above 0 and up to 1, such as 0.01; not {shares}.")
     study, wanted = open_removal(options, protocol_of(options), ["counts", "fractions", "strengths"])
-    if isinstance(wanted, DirectionTarget) and study.task.has_twins and not (doses or shares or positions):
-        return steering_curve(study, wanted, strengths, study.task.protocol.changes.get("controls", controls))
+    if isinstance(wanted, DirectionTarget) and study.task.has_twins:
+        if doses or shares or positions:
+            raise OptionError(
+                "On prompts or events, a subspace is added at the second name in doses of strengths=, so counts=, "
+                "fractions= and positions= do not apply. To remove it, use ablate(target='subspace')."
+            )
+        return steering_curve(study, wanted, strengths)
     if strengths is not None:
-        raise OptionError(
-            "strengths= steers a subspace on prompts or events, without counts=, fractions= or positions=."
-        )
+        raise OptionError("strengths= steers a direction. Pass target='subspace', with prompts or events as data=.")
     selector, role, items = study.selector, study.role, study.task.scored(study.role)
     selector.choose_layer(wanted.lowest_layer)
     selector.fit(wanted.sites)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from srl_interp.engine.batching import PART
-from srl_interp.engine.twins import MIN_PAIRS, REGIONS
+from srl_interp.engine.twins import REGIONS
 from srl_interp.methods.exchange.flow import parts_of
+from srl_interp.methods.exchange.full_shift import FullShift
 from srl_interp.methods.exchange.patching import (
     STIMULUS_REGIONS,
     aligned_stimuli,
@@ -41,6 +42,8 @@ from srl_interp.support.errors import DataError, OptionError, skip_warnings
 from .interchange import exchange_target, only_construction
 from .swapping import check_ranks, swap_roles
 
+_RECOVERED = {"recovered": "share", "recovered_low": "low", "recovered_high": "high"}
+
 
 def _stream_shifts(study: Study) -> tuple[Sequence[Any], list[str], Sequence[str], np.ndarray, np.ndarray]:
     """The items, their twins' sentences, the regions, and the shifts: whole, and as [layer, region, item]."""
@@ -53,9 +56,10 @@ def _stream_shifts(study: Study) -> tuple[Sequence[Any], list[str], Sequence[str
         sources = [pair.source.sentence for pair in pairs]
         return [pair.base for pair in pairs], sources, REGIONS[first:], source - base, patched[:, first:] - base
     if isinstance(task, PairTask):
-        if len(aligned := aligned_stimuli(task, scored := task.scored(role))) < MIN_PAIRS:
+        scored = task.scored(role)
+        if not (aligned := aligned_stimuli(task, scored)):
             raise DataError(
-                f"{task.name} has {len(aligned)} pairs that can be patched. Each word needs as many tokens as the one "
+                f"{task.name} has no pairs that can be patched. Each word needs as many tokens as the one "
                 "in its place in the other sentence, and a scored token has to follow the first difference."
             )
         (base, source), patched = patch_stimuli(task, aligned)
@@ -69,38 +73,45 @@ def _stream_shifts(study: Study) -> tuple[Sequence[Any], list[str], Sequence[str
         )
     exchange = ExchangeTask(task)
     parts = parts_of(items := exchange.familiar(role))
+    sources = [item.twins[0].sentence for item in items]
+    whole = exchange.margins(items, [None], "Scoring")[0] - exchange.twins_margins(items)
+    if FullShift.of_items(task, items, whole).ends_study:
+        return items, sources, parts, whole, np.zeros((0, len(parts), len(items)))
     edits = [
         exchange.intervention({block: None}, "input", PART + part) for block in range(task.layer) for part in parts
     ]
     margins = exchange.margins(items, [None, *edits], "Patching")
-    shifts = (margins[0] - margins[1:]).reshape(task.layer, len(parts), -1)
-    return items, [item.twins[0].sentence for item in items], parts, margins[0] - exchange.twins_margins(items), shifts
+    return items, sources, parts, whole, (margins[0] - margins[1:]).reshape(task.layer, len(parts), -1)
 
 
 def _patch_stream(study: Study) -> Patching:
     task, role, scored = study.task, study.role, study.task.scored(study.role)
     items, sources, regions, whole, shifts = _stream_shifts(study)
-    bootstrap, full, rows, examples = task.bootstrap(items), float(whole.mean()), [], []
-    interval = bootstrap.interval(whole)
+    full = FullShift.of_items(task, items, whole)
+    cells, rows, examples = shifts[..., 0].size, [], []
     for (block, region), _ in np.ndenumerate(shifts[..., 0]):
         moved, place = shifts[block, region], {"layer": block, "region": regions[region]}
-        low, high = bootstrap.interval(moved, comparisons=shifts[..., 0].size)
-        recovered = 100 * moved.mean() / full if interval[0] > 0 else None
-        rows.append({**place, "shift": moved.mean(), "low": low, "high": high, "recovered": recovered})
+        low, high = full.bootstrap.interval(moved, comparisons=cells)
+        share = full.of(moved, comparisons=cells)
+        recovered = {name: None if (part := share[key]) is None else 100 * part for name, key in _RECOVERED.items()}
+        rows.append({**place, "shift": moved.mean(), "low": low, "high": high, **recovered})
         examples += [
             item.row({"source": source, **place, "shift": shift})
             for item, source, shift in zip(items, sources, moved, strict=True)
         ]
     checked, warnings = measure_baselines(task, scored, task.score(scored, [None])[0], [role])
-    if not interval[0] > 0:
-        warnings.insert(0, "The answer does not clearly follow the swap, so there is no answer to trace.")
+    if full.bootstrap.count < task.bootstrap(scored).count:  # the baselines warn of how few are scored in all
+        warnings += full.warnings()
+    if full.obstacle:
+        warnings.insert(0, full.obstacle)
+    main = tabulate(rows) or dict.fromkeys(("layer", "region", "shift", "low", "high", *_RECOVERED), ())
     return Patching(
         role=role,
         layer=task.layer,
         pairs=len(items),
-        full_shift=full,
-        interval=interval,
-        tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
+        full_shift=full.mean,
+        interval=full.interval,
+        tables={"main": main, "readout": tabulate(checked), "examples": tabulate(examples)},
         **study.conclude(
             warnings, role=role, **only_construction(task, [getattr(item, "source", item) for item in items])
         ),

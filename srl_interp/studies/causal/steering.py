@@ -10,13 +10,14 @@ import torch
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.hooks.sites import add_at, bind
+from srl_interp.methods.exchange.full_shift import FullShift
 from srl_interp.methods.judging.language_loss import language_loss_effect
 from srl_interp.methods.tasks.exchange import ExchangeTask
 from srl_interp.models.model import Hook, Model
 from srl_interp.results.mechanism import SteeringCurve
 from srl_interp.results.tables import tabulate
-from srl_interp.results.wording import nothing_to_trace
 from srl_interp.stats.bootstrap import share_interval
+from srl_interp.stats.sample_size import size_warnings
 from srl_interp.studies.setup import Study
 from srl_interp.support.errors import DataError, OptionError
 from srl_interp.support.hashing import digest
@@ -26,7 +27,7 @@ from .interchange import constructions_of, exchanging
 from .steps import with_origin
 
 STRENGTHS = (0.5, 1, 2, 4, 8)
-RANDOM, LOSS_SENTENCES = 3, 40
+LOSS_SENTENCES = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,20 +52,23 @@ class _Push(TokenEdit):
         return [bind(model, "input", block, lambda value: add_at(value, push, lay(batch.positions(self.positions))))]
 
 
-def steering_curve(
-    plain: Study, wanted: DirectionTarget, strengths: Sequence[float] | None, controls: int | None
-) -> SteeringCurve:
+def steering_curve(plain: Study, wanted: DirectionTarget, strengths: Sequence[float] | None) -> SteeringCurve:
     """Push each prompt's second name toward the other role, along the direction and along random ones."""
     asked = list(STRENGTHS if strengths is None else strengths)
     if not asked or not all(isinstance(strength, int | float) and 0 < strength < np.inf for strength in asked):
         raise OptionError(f"strengths are positive multiples of the difference of means, such as [1, 2]; not {asked}.")
     study, role, doses = exchanging(plain, wanted), plain.role, sorted(set(map(float, asked)))
-    task, target = study.task, wanted.select(study.selector, role)
+    task = study.task
     assert isinstance(task, ExchangeTask)
-    items, directions = task.scored(role), {layer: target.directions[layer] for layer in target.places()}
-    random = [
-        target.at_random(task.seed, number).directions for number in range(RANDOM if controls is None else controls)
-    ]
+    items = task.scored(role)
+    (intact,) = task.margins(items, [None], "Scoring")
+    if not (right := intact > 0).any():
+        raise DataError(f"{task.model.name} answers none of these prompts rightly, so no answer can flip.")
+    full = FullShift.of_items(task, items, intact - task.twins_margins(items))
+
+    target = wanted.select(study.selector, role)
+    directions = {layer: target.directions[layer] for layer in target.places()}
+    random = [target.at_random(task.seed, number).directions for number in range(task.protocol.controls)]
     pushes = [[_Push(part, strength, pivot_of(items)) for part in (directions, *random)] for strength in doses]
     sides = sides_of(task, items, twin_differences(task, items, [top := max(directions)])[0], directions[top])
     margins = np.zeros((1 + len(doses) * (1 + len(random)), len(items)))
@@ -73,8 +77,6 @@ def steering_curve(
         margins[:, sides == side] = task.margins(
             [items[n] for n in np.flatnonzero(sides == side)], [None, *edits], "Steering"
         )
-    if not (right := margins[0] > 0).any():
-        raise DataError(f"{task.model.name} answers none of these prompts rightly, so no answer can flip.")
     bootstrap, rows, by_construction, examples = task.bootstrap([items[n] for n in np.flatnonzero(right)]), [], [], []
     for strength, group, steered in zip(doses, pushes, np.split(margins[1:], len(doses)), strict=True):
         everywhere = [replace(push, positions="after-first") for push in group]
@@ -87,15 +89,17 @@ def steering_curve(
             by_construction.append({"construction": name, **row})
             if name == "all":
                 low, high = share_interval(flips[0, right], bootstrap)
-                rows.append(
-                    {**row, "low": low, "high": high, "lm_loss": loss.delta, "random_lm_loss": loss.control_delta}
-                )
+                shift_low, shift_high = full.bootstrap.interval(margins[0] - steered[0])
+                intervals = {"low": low, "high": high, "shift_low": shift_low, "shift_high": shift_high}
+                rows.append({**row, **intervals, "lm_loss": loss.delta, "random_lm_loss": loss.control_delta})
         examples += [
             item.row({"strength": strength, "margin": a, "steered_margin": b})
             for item, a, b in zip(items, margins[0], steered[0], strict=True)
         ]
-    obstacle = nothing_to_trace(task.bootstrap(items).interval(margins[0] - task.twins_margins(items)))
-    settings = wanted.settings() | {"role": role, "strengths": doses, "controls": controls}
+    warnings = list(size_warnings(bootstrap.count, full.noun))
+    if full.obstacle and not full.shortage:
+        warnings.append(f"{full.obstacle} Answers that flip may be right only by chance.")
+    settings = wanted.settings() | {"role": role, "strengths": doses}
     saved = with_origin(target.saved(plain.selector), plain, wanted)
     assert saved
     return SteeringCurve(
@@ -103,7 +107,5 @@ def steering_curve(
         layer=task.layer,
         target=saved,
         tables={"main": tabulate(rows), "constructions": tabulate(by_construction), "examples": tabulate(examples)},
-        **plain.conclude(
-            filter(None, [obstacle]), selects=not wanted.places(), target_given=bool(wanted.places()), **settings
-        ),
+        **plain.conclude(warnings, selects=not wanted.places(), target_given=bool(wanted.places()), **settings),
     )

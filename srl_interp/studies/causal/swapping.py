@@ -18,6 +18,7 @@ from srl_interp.models.model import Model
 from srl_interp.results.interchange import Interchange
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import share_interval
+from srl_interp.stats.sample_size import size_warnings
 from srl_interp.studies.setup import Study
 from srl_interp.support.errors import OptionError, check_count
 from srl_interp.targets.directions import eraser_along
@@ -87,6 +88,8 @@ def swap_roles(study: Study, task: QuestionTask, ranks: Sequence[int]) -> Interc
     )
     items = samples.of_role(role)
     checked, warnings = measure_baselines(task, items, task.score(items, [None])[0], [role])
+    fewest = min(task.bootstrap([pair.base for pair in pairs]).count for pairs in sets.values())
+    warnings += size_warnings(fewest, "items with a reversed sentence")
     if "constructions" not in sets:
         warnings.append(
             "No scored pair has a value of the column construction that training lacked, so only words are held out."
