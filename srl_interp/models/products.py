@@ -28,7 +28,7 @@ FEWEST_MULTIPLICATIONS = 1 << 23
 
 @cache
 def _mkl_is_slow() -> bool:
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return bool(has_both and "AMD" in capabilities.get("cpu_name", "") and capabilities.get("avx2"))
 
