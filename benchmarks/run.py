@@ -17,6 +17,7 @@ import torch
 import transformers
 from contenders import Lens, Traced, matrix_products
 from timing import isolated, race
+from training_steps import MULTIPLIED_WEIGHTS, bare_seconds, product_rates
 
 import srl_interp as si
 from srl_interp.data.sampling import sample, whole_units
@@ -177,6 +178,20 @@ def processes(workloads):
     }
 
 
+def training(step):
+    """A step's seconds for 1,000 tokens, and the share of the machine's best rate of products that it reaches."""
+    workloads = BY_PROCESS[step]
+    if args.release:
+        workloads = workloads | {"other release": (*workloads["srl-interp"], args.release)}
+    before, figures, after = product_rates(), processes(workloads), product_rates()
+    rates = {name: (before[name] + after[name]) / 2 for name in before}
+    for name, rate in rates.items():
+        figures[f"GFLOP/s, {name}"] = rate / 1e9
+    for label in workloads:
+        figures[f"{label}, share"] = bare_seconds(step, max(rates.values())) / figures[f"{label}, seconds"]
+    return figures
+
+
 BY_MODEL = {"pass": one_pass, "study": study, "heads": heads, "blimp": blimp, "mechanism": mechanism}
 BY_PROCESS = {
     "default": {"this release": ("default_call", 0)},
@@ -184,7 +199,8 @@ BY_PROCESS = {
     "interchange": {"gpt2": ("exchange_heads", 0)},
     "explain": {"once": ("explain_often", 1), "twenty times": ("explain_often", 20)},
     "decompose": {"10 words": ("decompose_words", 10), "100 words": ("decompose_words", 100)},
-    "pretrain": {"srl-interp": ("pretrain_ours", 6), "Trainer": ("pretrain_trainer", 6)},
+    "finetune": {"srl-interp": ("training_steps.finetune_ours", 8), "Trainer": ("training_steps.finetune_trainer", 8)},
+    "pretrain": {"srl-interp": ("training_steps.pretrain_ours", 2), "Trainer": ("training_steps.pretrain_trainer", 2)},
     "scale": {"6,200": ("ablate_copies", 1), "62,000": ("ablate_copies", 10)},
     "read": {"QA-SRL": ("read_copies", 1), "ten times": ("read_copies", 10)},
 }
@@ -196,7 +212,9 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=int, default=1, help="times as many questions; 25 suits a GPU")
     parser.add_argument("--events", type=int, default=5, help="training events that TransformerLens patches, of 40")
-    parser.add_argument("--release", help="a checkout of another release, to time its default call too")
+    parser.add_argument(
+        "--release", help="a checkout of another release, to time its default call and its training too"
+    )
     parser.add_argument("--data", default="qasrl")
     parser.add_argument("--blimp", default=Path(os.environ.get("SRL_INTERP_DATA", "."), "stimuli", "passive_1.jsonl"))
     parser.add_argument("--untrained", action="store_true", help="random weights of the same shapes, for no network")
@@ -207,7 +225,10 @@ if __name__ == "__main__":
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     for part in args.parts or [*BY_MODEL, *BY_PROCESS]:
         for name in [None] if part in BY_PROCESS else ["gpt2"] if part in ("blimp", "mechanism") else args.models:
-            figures = BY_MODEL[part](name) if name else processes(BY_PROCESS[part])
+            if name:
+                figures = BY_MODEL[part](name)
+            else:
+                figures = training(part) if part in MULTIPLIED_WEIGHTS else processes(BY_PROCESS[part])
             label = ", ".join(filter(None, (part, name, torch.cuda.is_available() and torch.cuda.get_device_name())))
             results[label] = {"rounds": args.rounds, **{key: round(value, 3) for key, value in figures.items()}}
             print(label, json.dumps(results[label]), flush=True)

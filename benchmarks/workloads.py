@@ -1,5 +1,6 @@
-"""Work whose peak memory is measured, so each runs as its own process: workloads.py NAME SIZE."""
+"""Work whose peak memory is measured, so each runs as its own process: workloads.py [MODULE.]NAME SIZE."""
 
+import importlib
 import json
 import resource
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import srl_interp as si
 
-STARTED, BATCH, LENGTH = time.time(), 16, 512  # importing srl_interp loads nothing yet
+STARTED = time.time()  # importing srl_interp loads nothing yet
 
 
 def default_call(_):
@@ -27,44 +28,6 @@ def exchange_heads(_):
 def trace_edges(_):
     str(si.circuit("gpt2", data="who-did-what", unit="edge"))
     return time.time() - STARTED
-
-
-def pretrain_ours(steps):
-    Path("text.txt").write_text("\n".join(example.sentence for example in si.load_data("minimal-pairs").examples))
-    Path("held.txt").write_text("A few words.")
-    pretrain, model = si.pretrain, si.custom_gpt("tiny")
-    start = time.perf_counter()
-    pretrain(
-        model,
-        text="text.txt",
-        validation="held.txt",
-        batch_size=BATCH,
-        samples_per_epoch=BATCH * steps,
-        epochs=1,
-        checkpoints=0,
-    )
-    return time.perf_counter() - start
-
-
-def pretrain_trainer(steps):
-    """The same model, batch and smoothed loss. Token values do not change the cost."""
-    import torch
-    import transformers
-
-    rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(1000, 30000, (BATCH * steps, LENGTH))]
-    options = transformers.TrainingArguments(
-        "out",
-        per_device_train_batch_size=BATCH,
-        max_steps=steps,
-        label_smoothing_factor=0.1,
-        save_strategy="no",
-        report_to=[],
-        disable_tqdm=True,
-    )
-    trainer = transformers.Trainer(si.custom_gpt("tiny"), options, train_dataset=rows)
-    start = time.perf_counter()
-    trainer.train()
-    return time.perf_counter() - start
 
 
 def ablate_copies(copies):
@@ -114,5 +77,6 @@ def peak_megabytes():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    seconds = globals()[sys.argv[1]](int(sys.argv[2]))
+    module, _, name = sys.argv[1].rpartition(".")
+    seconds = getattr(importlib.import_module(module or __name__), name)(int(sys.argv[2]))
     print(json.dumps({"seconds": seconds, "peak_mb": peak_megabytes()}))
