@@ -10,7 +10,7 @@ from srl_interp.data.files.documents import Document
 from srl_interp.data.files.downloads import Download, fetch, find_local
 from srl_interp.data.questions.formats import Row, read_documents
 
-from .bundled import constructions, minimal_pairs
+from .bundled import constructions, everyday, minimal_pairs
 
 _QASRL = "https://dada.cs.washington.edu/qasrl/data"
 _UD = "https://github.com/UniversalDependencies/UD_English-EWT/archive"
@@ -126,6 +126,7 @@ class Source:
 
 
 SOURCES = {
+    "everyday": Source("Varied prose with nine roles; the default", "model-labelled", generate=everyday.read),
     "qasrl": Source("QA-SRL, Wikipedia part", "He, Lewis and Zettlemoyer 2015", QASRL),
     "minimal-pairs": Source("Sentences balanced for voice and position", "generated", generate=minimal_pairs.generate),
     "constructions": Source("Role crossed with function and order", "generated", generate=constructions.generate),

@@ -62,6 +62,13 @@ class Batch:
             self._placed[name] = torch.from_numpy(compute()).to(self.tokens.device)
         return self._placed[name]
 
+    def host_tokens(self) -> Int[np.ndarray, "batch position"]:
+        """The token ids without asking the device for them, with 0 as padding."""
+        tokens = np.zeros(self.tokens.shape, np.int64)
+        for row, item in zip(tokens, self.items, strict=True):
+            row[: len(item)] = item.ids
+        return tokens
+
     def twins(self, padding: int) -> "Batch":
         """The batch of these inputs' twins."""
         return Batch.of(

@@ -22,7 +22,7 @@ from srl_interp.support.files import PARTIAL, PathLike, atomic, cache_home, remo
 from srl_interp.support.hashing import digest
 
 Arrays = dict[str, np.ndarray]
-VERSION = 2
+VERSION = 3
 """Raise this when the meaning of an entry changes."""
 DEFAULT_GB = 4.0
 _HEADER = 1024

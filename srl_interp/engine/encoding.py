@@ -9,13 +9,16 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from srl_interp.data.examples import Example, Span, example_row
-from srl_interp.data.questions.crossing import find_rivals
+from srl_interp.data.questions.crossing import find_other_phrases, find_rivals
+from srl_interp.data.questions.predicates import with_question
 from srl_interp.models.tokenizers import Tokenizer
 from srl_interp.support.errors import DataError
+from srl_interp.support.frozen import FrozenDict
 from srl_interp.support.hashing import digest
 
 TOO_LONG = "longer than the model's context"
 NO_TOKENS = "answer has no tokens"
+NO_QUESTION = "no question, and no predicate to make one from"
 _CHUNK = 2048
 
 
@@ -100,10 +103,21 @@ class Input:
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Encoded(Input):
-    """A question about a sentence, as the model reads it. `rival` has the tokens of the other participant."""
+    """A question about a sentence, as the model reads it.
+
+    Attributes:
+        rival: The first and last token of the phrase that has the rival role toward the same verb.
+        other_phrases: The same for all the verb's other phrases.
+    """
 
     example: Example
     rival: tuple[int, int] | None = None
+    other_phrases: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def foils(self) -> tuple[tuple[int, int], ...]:
+        """The phrases over the likeliest of which its margin is taken: its rival's, or else all the others."""
+        return (self.rival,) if self.rival else self.other_phrases
 
     @property
     def role(self) -> str:
@@ -114,25 +128,39 @@ class Encoded(Input):
         return cover(self.offsets, span) if (span := self.example.verb_span) else None
 
     def labels(self) -> tuple[object, ...]:
-        return self.example.id, self.example.answers, self.role, self.item, self.example.implied_predicate, self.rival
+        return (
+            self.example.id,
+            self.example.answers,
+            self.role,
+            self.item,
+            self.example.implied_predicate,
+            self.rival,
+            self.foils,
+        )
 
     def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
         """Its row in a result's table of examples."""
         return example_row(self.example, measures)
 
 
-def encode(model: Reader, examples: Sequence[Example], question: bool = True) -> tuple[list[Encoded], list[str]]:
+def encode(
+    model: Reader, examples: Sequence[Example], question: bool = True, rival_roles: Mapping[str, str] = FrozenDict()
+) -> tuple[list[Encoded], list[str]]:
     """The examples that fit the model, and a reason for each that does not. Nothing is truncated.
 
     Without the `question`, a decoder's input still opens with a special token, which takes the attention sink.
     """
-    tokenizer, items, skipped, rivals = model.tokenizer, [], [], find_rivals(examples)
+    if question:
+        examples = [with_question(example) for example in examples]
+        if examples and not any(example.question for example in examples):
+            raise DataError(
+                "This study puts a question before each sentence, and the data has none. Add a column question, or "
+                "a column predicate, from which questions are made."
+            )
+    tokenizer, items, skipped = model.tokenizer, [], []
     opening, closing = tokenizer.frame(model.causal)
-    if question and not all(example.question for example in examples):
-        raise DataError(
-            "This study puts each question before its sentence, and the data has none. Add a column question, or "
-            "use the crossed protocol with a column predicate."
-        )
+    rivals = find_rivals(examples, rival_roles) if rival_roles else {}
+    other_phrases = find_other_phrases(examples) if rival_roles else {}
     for begin in range(0, len(examples), _CHUNK):
         chunk = examples[begin : begin + _CHUNK]
         texts = list(dict.fromkeys(example.sentence for example in chunk))
@@ -143,7 +171,9 @@ def encode(model: Reader, examples: Sequence[Example], question: bool = True) ->
         for example, asked in zip(chunk, tokenizer.encode_ids([e.question * question for e in chunk]), strict=True):
             prefix = tokenizer.pair_prefix(asked, model.causal) if question else opening or [tokenizer.separator]
             ids, offsets = sentences[example.sentence]
-            if len(prefix) + len(ids) + len(closing) > model.context:
+            if question and not example.question:
+                skipped.append(NO_QUESTION)
+            elif len(prefix) + len(ids) + len(closing) > model.context:
                 skipped.append(TOO_LONG)
             elif (gold := cover(offsets, example.answers[0])) is None:
                 skipped.append(NO_TOKENS)
@@ -151,6 +181,8 @@ def encode(model: Reader, examples: Sequence[Example], question: bool = True) ->
                 tokens = np.array(prefix + ids + closing, np.int32)
                 about: dict[str, Any] = {"example": example, "sentence": example.sentence, "item": example.item}
                 about["rival"] = cover(offsets, span) if (span := rivals.get(id(example))) else None
+                others = (cover(offsets, span) for span in other_phrases.get(id(example), ()))
+                about["other_phrases"] = tuple(filter(None, others))
                 items.append(Encoded(ids=tokens, start=len(prefix), offsets=offsets, gold=gold, **about))
     return items, skipped
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
@@ -100,28 +100,64 @@ def draw_groups(rows: pd.DataFrame, column: str, captions: Captions, title: str,
     return finish(figure, title, source)
 
 
-def draw_ablation(
-    groups: pd.DataFrame, controls: pd.DataFrame, captions: Captions, title: str, source: str
-) -> go.Figure:
-    """What the removal costs the role and the others, beside what each random set does."""
-    shown = groups[groups["group"].isin(controls["group"])] if len(controls) else groups[:1]
-    figure, places = make_subplots(), {name: index for index, name in enumerate(shown["group"])}
-    figure.add_scatter(
-        x=[place - 0.1 for place in places.values()],
-        y=shown["log_prob_delta"],
-        error_y=error_bars(shown, "log_prob_delta", "log_prob_low", "log_prob_high"),
-        marker={"color": role_colour(captions.role), "size": 12},
-        name=label(f"the {captions.role} {captions.noun}"),
+def _add_changes(figure: go.Figure, rows: pd.DataFrame, captions: Captions, panel: int) -> None:
+    """A row for each `name`: its `delta` from `low` to `high`, beside its `control_delta` and `plain_mean_delta`."""
+    places, cell = np.arange(len(rows)), {"row": panel, "col": 1}
+    series = (
+        ("delta", f"the {captions.role} {captions.noun}", role_colour(captions.role), "circle"),
+        ("control_delta", "random sets", GREY, "circle-open"),
+        ("plain_mean_delta", "by the plain mean", "#222", "line-ns-open"),
     )
-    if len(controls):
-        figure.add_scatter(
-            x=[places[name] + 0.1 for name in controls["group"]],
-            y=controls["log_prob_delta"],
-            marker={"color": GREY, "size": 7, "symbol": "circle-open"},
-            name="a random set",
-        )
-    figure.update_traces(mode="markers", hoverinfo="y", yhoverformat=".3~f")
-    figure.update_yaxes(title=label(captions.change, 28), rangemode="tozero", zerolinecolor=GREY, zerolinewidth=1)
-    ticks: dict[str, Any] = {"tickvals": list(places.values()), "ticktext": [label(name, 18) for name in places]}
-    figure.update_xaxes(title="Scored on", range=[-0.5, len(places) - 0.5], showgrid=False, zeroline=False, **ticks)
-    return finish(figure, title, source, showlegend=True, legend=_LEGEND).update_layout(margin_b=95)
+    for column, name, colour, symbol in series:
+        if column in rows and rows[column].notna().any():
+            figure.add_scatter(
+                x=rows[column],
+                y=places,
+                error_x=error_bars(rows, "delta") if column == "delta" else None,
+                mode="markers",
+                marker={"color": colour, "size": 9, "symbol": symbol},
+                name=label(name),
+                legendgroup=column,
+                showlegend=panel == 1,
+                hovertemplate="%{x:.3~f}<extra></extra>",
+                **cell,
+            )
+    names = [label(name, 24) for name in rows["name"]]
+    figure.update_yaxes(tickvals=places, ticktext=names, range=[len(rows) - 0.5, -0.5], zeroline=False, **cell)
+    figure.update_xaxes(rangemode="tozero", zerolinecolor=GREY, zerolinewidth=1, **cell)
+
+
+def draw_ablation(
+    panels: Mapping[str, pd.DataFrame], levels: Mapping[str, float], captions: Captions, title: str, source: str
+) -> go.Figure:
+    """What the printed result shows: the changes, and under them the intact and ablated scores beside the baselines.
+
+    Args:
+        panels: An axis title → the rows of changes to draw against it.
+        levels: The scores by name, of which the first two are the intact and the ablated one.
+    """
+    sizes = [len(rows) + 1 for rows in (*panels.values(), levels)]
+    gaps = 70 * len(panels)
+    height = 26 * sum(sizes) + gaps
+    figure = make_subplots(len(sizes), 1, row_heights=sizes, vertical_spacing=70 / height)
+    for panel, (axis, rows) in enumerate(panels.items(), 1):
+        _add_changes(figure, rows, captions, panel)
+        figure.update_xaxes(title=label(axis), row=panel)
+        figure.update_yaxes(title="Scored on", row=panel)
+    figure.add_bar(
+        y=[label(name, 24) for name in levels],
+        x=list(levels.values()),
+        orientation="h",
+        text=[f"{value:.1f}" for value in levels.values()],
+        textposition="outside",
+        cliponaxis=False,
+        marker={"color": [role_colour(captions.role)] * 2 + ["#C8C8C8"] * (len(levels) - 2)},
+        hovertemplate="%{x:.1f}<extra></extra>",
+        showlegend=False,
+        row=len(sizes),
+        col=1,
+    )
+    figure.update_xaxes(title=label(f"{captions.role}: {captions.level}"), row=len(sizes))
+    figure.update_yaxes(title="Scored by", autorange="reversed", row=len(sizes))
+    figure = finish(figure, title, source, height=height + 210, showlegend=True, legend=_LEGEND)
+    return figure.update_layout(margin_b=95)

@@ -27,9 +27,22 @@ def draw_donors(ids: np.ndarray, rows: int, length: int, seed: int) -> np.ndarra
     return generator("donors", seed, ids).integers(rows, size=length)
 
 
+def word_rows(words: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """Which row replaces each token under `word-mean`: its place among the sorted `words`, or the one after them."""
+    return np.where(np.isin(tokens, words), np.searchsorted(words, tokens), len(words))
+
+
 def _replacements(target: Removal, block: int, current: Pass, tokens: Tokens | None) -> Float[Tensor, "*batch unit"]:
     """What a block's units become in one pass: a value for each unit, or for each unit at each position."""
     rows = torch.tensor(target.values[block])
+    if target.method == "word-mean":
+        ids = current.tokens if current.tokens is not None else tokens
+        if ids is None or ids.shape != current.mask.shape:
+            raise OptionError(
+                "Under method='word-mean' the replacements depend on the tokens. Run the model on tokens, or pass "
+                f"those of this input, of shape {tuple(current.mask.shape)}, as tokens=."
+            )
+        return rows[word_rows(np.array(target.words), ids.cpu().numpy())]
     if target.method != "resample":
         return rows[0]
 
@@ -57,7 +70,8 @@ def ablate_target(
         target: A result of `ablate`, or its `target`.
         where: The tokens to edit, in any way that the module lists. By default the result's, if those were "all" or
             "after-first".
-        tokens: Under `resample`, the input's tokens, which decide the donors. Only a run from embeddings needs them.
+        tokens: The input's tokens, which decide the replacements under `word-mean` and `resample`. Only a run from
+            embeddings needs them.
         dictionary: For features from a saved result, the dictionary that they belong to.
 
     Returns:

@@ -77,7 +77,7 @@ def transfer_rows(task: QuestionTask, column: str) -> Iterator[dict[str, Any]]:
                 "floors": np.array([*readouts[0].floors(train, scored).values()]).reshape(-1, len(scored)),
             }
 
-        key = task.runner.key(scored, hash_items(train), vars(task.protocol), task.seed)
+        key = task.runner.key(scored, hash_items(train), task.protocol.to_dict(), task.seed)
         found, bootstrap = task.runner.cache.fetch("transfer", key, compute), task.bootstrap(scored)
         unseen_voice = not {item.example.voice for item in scored} <= {item.example.voice for item in train}
         for role in ("all", *sorted({item.role for item in scored})):

@@ -1,7 +1,7 @@
 """The presets of the pipeline. Each of their fields is also an option of its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args, get_origin
 
 from srl_interp.support.errors import OptionError, check_choice, check_count
@@ -16,12 +16,62 @@ _BEFORE_VERSION_3 = {"question": True, "select_for": "answer"}
 """What the studies did whose stored settings have every field but these."""
 
 
+_PRESET: Any = None
+"""The default of every field, which stands for the preset's value."""
+
+_STANDARD: dict[str, Any] = {
+    "readout": "per-role",
+    "question": True,
+    "layer": "best",
+    "fit": "converged",
+    "metric": "words",
+    "pooling": "answer",
+    "select_on": "train",
+    "select_for": "answer",
+    "method": "mean",
+    "positions": "after-first",
+    "controls": 20,
+    "match": "variance",
+    "seeds": 1,
+    "uncertainty": "bootstrap",
+    "others": 300,
+    "margin": 0.05,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "crossed": {
+        **_STANDARD,
+        "readout": "predicate",
+        "question": False,
+        "select_for": "margin",
+        "method": "word-mean",
+        "controls": 10,
+        "match": "change",
+    },
+    "standard": _STANDARD,
+    "paper": {
+        **_STANDARD,
+        "readout": "single",
+        "layer": "final",
+        "fit": "adamw",
+        "metric": "subwords",
+        "pooling": "sequence",
+        "select_on": "scored",
+        "method": "zero",
+        "positions": "all",
+        "controls": 5,
+        "match": "count",
+        "seeds": 5,
+        "uncertainty": "seeds",
+    },
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """How roles are read, and how neurons are chosen, removed and judged. The defaults are `standard`'s.
+    """How roles are read, and how neurons are chosen, ablated and judged: a preset, with any changes to it.
 
-    Pass `protocol=Protocol(metric="subwords")` to change a row of `standard`, or
-    `protocol=Protocol.named("crossed", controls=39)` to change one of another preset.
+    `Protocol(controls=39)` changes one field of the verb's default preset, which for `ablate` is `crossed`.
+    `Protocol(name="paper", select_on="train")`, or `Protocol.named("paper", select_on="train")`, changes another's.
 
     Attributes:
         name: The preset that it starts from. "crossed" also sets role against grammatical function, in selection and
@@ -29,7 +79,7 @@ class Protocol:
         readout: One that knows the predicate, a linear one for each role, a single linear one, or a fine-tuned
             model's own.
         question: Whether the question is put before the sentence. Without it, each sentence is run once for all its
-            questions. `named` turns it on for a linear readout and for positions="question".
+            questions. A linear readout and positions="question" turn it on.
         layer: The layer read: "best" (chosen on training sentences), "final", or a number of blocks.
         fit: How a linear readout is fitted: regularised and to convergence, or by the paper's AdamW schedule.
         metric: F1 in words against the best gold answer, or in subwords against the first.
@@ -37,52 +87,69 @@ class Protocol:
         select_on: The split on which neurons are chosen and AdamW stops early. "scored" is the paper's flaw.
         select_for: What selection by effect goes by: the margin over the rival role where there is one, or the
             role's own answer.
-        method: What replaces an activation: zero, its training mean, or that of a random training token.
+        method: What replaces an activation: its mean on that token ("word-mean"), its training mean, zero, or that of
+            a random training token. Left to `crossed`, it is "word-mean" for neurons and features that are found
+            through a probe, and "mean" for everything else.
         positions: Where it is replaced. "after-first" spares position 0, an attention sink.
         controls: The number of random sets.
-        match: Whether they match in block and "count" alone, or in "variance" too, or are also rescaled to "change"
-            the stream by as much as the target does.
+        match: Whether they match in block and "count" alone, or in "variance" too, or in how much their ablation
+            would "change" the residual stream.
         seeds: The number of readouts fitted by AdamW, with seeds `seed + 1000 k`.
         uncertainty: A 95% bootstrap interval over sentences, or mean ± sd over seeds.
         others: About how many questions of other roles are scored, to judge specificity.
-        margin: An effect on log-probability within this many nats of zero is negligible.
+        margin: An effect within this share of what is intact is negligible. For a log-probability, that is as many
+            nats.
 
     Examples:
         >>> si.Protocol.named("paper", select_on="train").changes
         {'select_on': 'train'}
     """
 
-    name: PresetName = "standard"
-    readout: str = "per-role"
-    question: bool = True
-    layer: Layer = "best"
-    fit: Fit = "converged"
-    metric: Metric = "words"
-    pooling: Pooling = "answer"
-    select_on: SelectOn = "train"
-    select_for: Aim = "answer"
-    method: Method = "mean"
-    positions: Positions = "after-first"
-    controls: int = 20
-    match: Match = "variance"
-    seeds: int = 1
-    uncertainty: Uncertainty = "bootstrap"
-    others: int = 300
-    margin: float = 0.05
+    name: PresetName = _PRESET
+    readout: str = _PRESET
+    question: bool = _PRESET
+    layer: Layer = _PRESET
+    fit: Fit = _PRESET
+    metric: Metric = _PRESET
+    pooling: Pooling = _PRESET
+    select_on: SelectOn = _PRESET
+    select_for: Aim = _PRESET
+    method: Method = _PRESET
+    positions: Positions = _PRESET
+    controls: int = _PRESET
+    match: Match = _PRESET
+    seeds: int = _PRESET
+    uncertainty: Uncertainty = _PRESET
+    others: int = _PRESET
+    margin: float = _PRESET
+    _given: Mapping[str, Any] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        given = {name: value for name, value in self.to_dict().items() if value is not None}
+        object.__setattr__(self, "_given", given)
+
+        name = given.get("name", "crossed")
+        check_choice("protocol", name, PRESETS)
+        values = {"name": name, **PRESETS[name]}
+        if given.get("readout", "predicate") != "predicate" or given.get("positions") == "question":
+            values["question"] = True
+        for option, value in (values | given).items():
+            object.__setattr__(self, option, value)
+        self._check()
+
+    def _check(self) -> None:
         check_choice("readout", self.readout, READOUT_NAMES)
-        for field in fields(self):
-            if get_origin(field.type) is Literal:
-                check_choice(field.name, getattr(self, field.name), get_args(field.type))
-        for option, least in (("controls", 0), ("others", 0), ("seeds", 1)):
-            object.__setattr__(self, option, check_count(option, getattr(self, option), least))
+        for option in fields(self):
+            if get_origin(option.type) is Literal:
+                check_choice(option.name, getattr(self, option.name), get_args(option.type))
+        for count, least in (("controls", 0), ("others", 0), ("seeds", 1)):
+            object.__setattr__(self, count, check_count(count, getattr(self, count), least))
         if self.layer not in ("best", "final"):
             if isinstance(self.layer, str):
                 raise OptionError(f"layer must be 'best', 'final' or a number, not {self.layer!r}.")
             object.__setattr__(self, "layer", "final" if self.layer == -1 else check_count("layer", self.layer, 0))
         if not isinstance(self.margin, int | float) or not 0 < self.margin < float("inf"):
-            raise OptionError(f"margin must be a positive number of nats, not {self.margin!r}.")
+            raise OptionError(f"margin must be a positive share, such as 0.05, not {self.margin!r}.")
         if not isinstance(self.question, bool):
             raise OptionError(f"question must be True or False, not {self.question!r:.40}.")
         if not self.question and (self.positions == "question" or self.readout in ("single", "own")):
@@ -97,22 +164,19 @@ class Protocol:
 
         The preset may also be the mapping in a result's `settings["protocol"]`.
         """
-        if isinstance(preset, Mapping):
-            if preset.keys() == {field.name for field in fields(cls)} - _BEFORE_VERSION_3.keys():
-                preset = {**preset, **_BEFORE_VERSION_3}
-            changes = {**preset, **{key: value for key, value in changes.items() if value is not None}}
-            preset = changes.pop("name", "standard")
-        if not isinstance(preset, Protocol):
-            check_choice("protocol", preset, PRESETS)
-            preset = PRESETS[preset]
-        for option in changes:
-            check_choice("protocol option", option, [field.name for field in fields(cls)])
+        fields_given = given_fields(preset)
+        if fields_given.keys() == {"name", *_STANDARD} - _BEFORE_VERSION_3.keys():
+            fields_given |= _BEFORE_VERSION_3
+        for option in (*fields_given, *changes):
+            check_choice("protocol option", option, ["name", *_STANDARD])
         changes = {option: value for option, value in changes.items() if value is not None}
-        if preset.crossed and (
-            changes.get("readout", "predicate") != "predicate" or changes.get("positions") == "question"
-        ):
-            changes = {"question": True} | changes
-        return replace(preset, **changes)
+        if changes.get("readout", "predicate") != "predicate" or changes.get("positions") == "question":
+            fields_given.pop("question", None)  # these changes need the question, whatever was recorded before
+        return cls(**(fields_given | changes))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, as a result's settings hold them."""
+        return {name: getattr(self, name) for name in ("name", *_STANDARD)}
 
     @property
     def crossed(self) -> bool:
@@ -122,31 +186,23 @@ class Protocol:
     @property
     def changes(self) -> dict[str, Any]:
         """The fields that differ from the preset of the same name."""
-        preset = PRESETS[self.name]
-        return {key: value for key, value in vars(self).items() if value != getattr(preset, key)}
+        return {key: getattr(self, key) for key, value in PRESETS[self.name].items() if getattr(self, key) != value}
 
 
-PRESETS: dict[str, Protocol] = {
-    "crossed": Protocol(
-        name="crossed", readout="predicate", question=False, select_for="margin", match="change", controls=10
-    ),
-    "standard": Protocol(),
-    "paper": Protocol(
-        name="paper",
-        readout="single",
-        layer="final",
-        fit="adamw",
-        metric="subwords",
-        pooling="sequence",
-        select_on="scored",
-        method="zero",
-        positions="all",
-        controls=5,
-        match="count",
-        seeds=5,
-        uncertainty="seeds",
-    ),
-}
+def given_fields(protocol: "str | Protocol | Mapping[str, Any]") -> dict[str, Any]:
+    """The fields that the caller chose. The others are left to the preset, or to a verb's own default."""
+    if isinstance(protocol, Protocol):
+        return dict(protocol._given)
+    if isinstance(protocol, Mapping):
+        return {name: value for name, value in protocol.items() if value is not None}
+    check_choice("protocol", protocol, PRESETS)
+    return {"name": protocol}
+
+
+def with_defaults(protocol: "str | Protocol | Mapping[str, Any]", **defaults: Any) -> Protocol:
+    """The protocol with a verb's own defaults, such as its preset's `name`, in the fields that the caller left open."""
+    chosen = given_fields(protocol)
+    return Protocol.named(protocol, **{name: value for name, value in defaults.items() if name not in chosen})
 
 
 def seed_series(seed: int, count: int) -> list[int]:
@@ -156,4 +212,4 @@ def seed_series(seed: int, count: int) -> list[int]:
 
 def is_preset_value(protocol: "str | Protocol | Mapping[str, Any]", field: str) -> bool:
     """Whether the caller left this field to the preset, so that a verb may give it a default of its own."""
-    return isinstance(protocol, str) or (isinstance(protocol, Mapping) and field not in protocol)
+    return field not in given_fields(protocol)

@@ -50,27 +50,37 @@ def span_evidence(log_probs: Float[Tensor, "seed batch position 2"], batch: Batc
     return {"log_prob": gold_log_prob(log_probs, batch), "first": first, "last": last}
 
 
-def margin_evidence(log_probs: Float[Tensor, "seed batch position 2"], batch: Batch) -> Evidence:
-    """Two contrasts for the questions that have a rival phrase. Both are zero for the others.
+def margin(log_probs: Float[Tensor, "seed batch position 2"], batch: Batch) -> Float[Tensor, "seed batch"]:
+    """The gold span's log-probability less that of the likeliest of its `foils`. It is zero if there are none."""
 
-    The "margin" is the gold span's log-probability less the rival's. The "unrelated" one is the mean of those two less
-    that of the sentence's other tokens: finding a participant at all, whichever role it has.
+    def places() -> np.ndarray:
+        foils = [getattr(item, "foils", ()) or (item.gold,) for item in batch.items]
+        most = max(map(len, foils))
+        filled = np.array([[*own, *[own[0]] * (most - len(own))] for own in foils], np.int64)
+        return filled + np.array([item.start for item in batch.items])[:, None, None]
+
+    index = batch.placed("foils", places).expand(len(log_probs), -1, -1, -1)
+    return gold_log_prob(log_probs, batch) - log_probs.gather(-2, index).sum(-1).amax(-1)
+
+
+def unrelated_contrast(log_probs: Float[Tensor, "seed batch position 2"], batch: Batch) -> Float[Tensor, "seed batch"]:
+    """Finding a participant at all, whichever role it has. It is zero for a question with no rival phrase.
+
+    It is the mean log-probability of the gold span and the rival's, less that of the sentence's other tokens.
     """
 
     def weights() -> np.ndarray:
-        found = np.zeros((2, *batch.tokens.shape, 2), np.float32)
+        found = np.zeros((*batch.tokens.shape, 2), np.float32)
         for row, item in enumerate(batch.items):
             if rival := getattr(item, "rival", None):
-                margin, unrelated = found[:, row, item.start : item.start + item.size]
-                for edge, (right, wrong) in enumerate(zip(item.gold, rival, strict=True)):
-                    np.add.at(margin[:, edge], [right, wrong], [1, -1])
-                    unrelated[:, edge] = -1 / max(1, item.size - 2)
-                    unrelated[[right, wrong], edge] = 0.5
+                sentence = found[row, item.start : item.start + item.size]
+                sentence[:] = -1 / max(1, item.size - 2)
+                for edge, places in enumerate(zip(item.gold, rival, strict=True)):
+                    sentence[list(places), edge] = 0.5
         return found
 
     finite = log_probs.masked_fill(~batch.sentence[..., None], 0)
-    margin, unrelated = (batch.placed("margins", weights)[:, None] * finite).sum((-2, -1))
-    return {MARGIN.name: margin, UNRELATED: unrelated}
+    return (batch.placed("unrelated", weights) * finite).sum((-2, -1))
 
 
 def span_scores(evidence: Arrays, items: Sequence[Encoded], metric: str) -> Scores:
@@ -132,7 +142,8 @@ class SpanReadout(Readout):
 
     def evidence(self, states: States, batch: Batch) -> Evidence:
         log_probs = self.log_probs(states, batch)
-        return {**span_evidence(log_probs, batch), **margin_evidence(log_probs, batch)}
+        contrasts = {MARGIN.name: margin(log_probs, batch), UNRELATED: unrelated_contrast(log_probs, batch)}
+        return {**span_evidence(log_probs, batch), **contrasts}
 
     def score(self, evidence: Arrays, items: Sequence[Encoded]) -> Scores:
         return span_scores(evidence, items, self.metric)

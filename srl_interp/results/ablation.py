@@ -12,12 +12,12 @@ from srl_interp.data.identity import sentence_marks
 from srl_interp.figures.ablation import Captions, draw_ablation, draw_baselines, draw_cells, draw_groups, draw_margins
 from srl_interp.support.text import printable
 
-from .ablation_text import brief, evidence, requested
+from .ablation_text import brief, evidence, notes, requested
 from .base import Result
 from .provenance import resampled
 from .removal import Removal
 from .verdict import Verdict
-from .wording import bracket, scores_table, signed, with_interval
+from .wording import beyond_heading, bracket, scores_table, signed, with_interval
 
 
 @dataclass(frozen=True)
@@ -37,30 +37,34 @@ class Effect:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Ablation(Result):
-    """What removing a role's neurons costs.
+    """What ablating a role's neurons costs.
+
+    `print` gives a small table and three answers, and `details()` the figures and tables behind them.
 
     `baseline`, `ablated`, `delta`, `interval` and `control_delta` are F1 points on the role's questions, and
-    `log_prob` has the same five for the gold span's log-probability. `floors` holds the F1 of rules that use no model.
-    `refit` is F1 with the probe fitted again after the ablation, and `lm_loss` is the language-model loss in nats a
-    token; each is None unless it was asked for.
+    `log_prob` has the same five for the gold span's log-probability. `floors` holds the F1 of rules that use no model,
+    and `twin` the probe's F1 on an untrained model. `refit` is F1 with the probe fitted again after the ablation, and
+    `lm_loss` is the language-model loss in nats a token; each is None unless it was asked for.
 
-    `target` is what was removed, as a value to use again. For heads, directions and features, `neurons` is empty and
+    `target` is what was ablated, as a value to use again. For heads, directions and features, `neurons` is empty and
     `places` has their numbers. On stimuli, accuracy stands for F1, and the model's preference for the log-probability.
-
-    `twin` is the readout's F1 on an untrained model, if the readout needs that check.
 
     With folds, `neurons` are those that most folds selected, `stability` is the mean overlap of two folds' selections
     (Jaccard's index), and `layer`, `controls` and `lm_loss` are those of the most typical fold.
 
-    `print` gives the answer in five lines, and `details()` the figures and tables behind it.
+    Tables:
 
-    Tables: "main" (a row for each group of questions), "controls", "seeds", "readout" and "examples"; "groups" with
-    `by`; "folds" with `folds`; "contexts", the answers that excite each neuron or feature most; "recovery" for a
-    subspace; and "wider", the effect of five times as many units, if the selected ones do not clearly matter. Their
-    columns `beyond`, `beyond_low` and `beyond_high` are the change beyond the controls', which `answer` judges.
-
-    Where role is crossed with function, "cells" has the four cells and "margins" the contrasts behind `verdict.reads`.
-    In "roles", `role_score` and `position_score` are the changes in those scores beyond the controls'.
+    - "main" has a row for the role, the other roles, the rival, each other role and some parts of the role's questions.
+      Its columns are in F1, or begin with `log_prob_` or `margin_`. `plain_mean_delta` is the change under the plain
+      mean, where the method is `word-mean`.
+    - "neurons" has each neuron, the best first, with its `word_share`: the share of its variance that the token
+      explains. "contexts" has the answers that excite each neuron or feature most.
+    - "other_roles" judges each of the other roles, "groups" each value of `by`, and "wider" five times as many units,
+      if the selected ones do not clearly matter. Their `answer` rests on `beyond`, `beyond_low` and `beyond_high`: the
+      change in the measure `judged_by`, beyond the controls'.
+    - "margins" has the contrasts behind `verdict.reads`, and "cells" each role in each function. In "roles",
+      `role_score` and `position_score` are the changes in those scores beyond the controls'.
+    - There are also "controls", "seeds", "readout" and "examples"; "folds" with `folds`; and "recovery" for a subspace.
     """
 
     kind = "ablation"
@@ -90,6 +94,8 @@ class Ablation(Result):
         if selected and self.target and not self.target.chosen_on:
             marks = sentence_marks(self.tables["examples"]["sentence"])  # version 2 did not record them
             object.__setattr__(self, "target", replace(self.target, chosen_on=marks))
+        if "chance" in self.floors and self.verdict.about == "probe":  # results before version 4 did not say
+            object.__setattr__(self, "verdict", replace(self.verdict, about="model"))
 
     @property
     def places(self) -> Mapping[int, tuple[int, ...]]:
@@ -98,6 +104,10 @@ class Ablation(Result):
 
     def _counted(self, kind: str = "") -> str:
         count, noun = sum(map(len, self.places.values())), self.verdict.noun
+        if "folds" in self.tables:  # the cost is that of each fold's own selection
+            fewest, most = min(self.tables["folds"]["removed"]), max(self.tables["folds"]["removed"])
+            if not fewest == most == count or self.stability is not None:
+                return f"{most if fewest == most else f'{fewest} to {most}'} {kind}{noun} a fold"
         return f"{count} {kind}{noun.removesuffix('s') if count == 1 else noun}"
 
     @property
@@ -112,8 +122,7 @@ class Ablation(Result):
 
     def __str__(self) -> str:
         grouped = [table for title, table in self.more_tables().items() if title.startswith("By ")]
-        notes = [*requested(self), *(f"Warning: {warning}" for warning in self.warnings)]
-        blocks = ["\n".join(brief(self)), *(table.to_string(index=False) for table in grouped), "\n".join(notes)]
+        blocks = ["\n".join(brief(self)), *(table.to_string(index=False) for table in grouped), "\n".join(notes(self))]
         return printable("\n\n".join(filter(None, blocks)))
 
     __repr__ = __str__
@@ -189,7 +198,7 @@ class Ablation(Result):
                     **{key: own.map("{:.1f}".format) for key, own in scores.items()}
                 )
                 tables[title] = shown_rows.assign(
-                    **{f"beyond random ({judged.unit})": beyond, "answer": rows["answer"]}
+                    **{f"{beyond_heading(rows)} ({judged.unit})": beyond, "answer": rows["answer"]}
                 )
         if "roles" in self.tables:
             tables[f"Change beyond random sets ({judged.unit})"] = scores_table(self.to_frame("roles"))
@@ -215,6 +224,30 @@ class Ablation(Result):
         )
         return [*evidence(self), *requested(self), intervals]
 
+    def _panels(self) -> dict[str, pd.DataFrame]:
+        """The rows of the printed table, by the title of the axis that they are drawn against."""
+        verdict, main = self.verdict, self.to_frame().set_index("group")
+        each = self.tables["other_roles"]["role"] if "other_roles" in self.tables else ()
+        names = [name for name in (verdict.role, verdict.rival, verdict.others, *each) if name in main.index]
+
+        def changes(rows: pd.DataFrame, prefix: str, *, as_share: bool) -> pd.DataFrame:
+            wanted = ("delta", "low", "high", "control_delta", "plain_mean_delta")
+            found = rows.reindex(columns=[prefix + name for name in wanted]).set_axis(wanted, axis=1).astype(float)
+            if as_share:
+                whole = rows[f"{prefix}baseline"].astype(float)
+                found = found.div(whole.where(whole > 0), axis=0) * 100
+            return found.rename_axis("name").reset_index()
+
+        by_function = []
+        if "margins" in self.tables:
+            by_function = [changes(self.to_frame("margins").set_index("contrast")[:2], "", as_share=True)]
+        share_axis = "Change in the margin (% of the intact margin)"
+        if "margin_delta" in main:
+            roles = changes(main.loc[names], "margin_", as_share=True)
+            return {share_axis: pd.concat([roles[:1], *by_function, roles[1:]])}
+        panels = {self.measures[1].change_axis: changes(main.loc[names], "log_prob_", as_share=False)}
+        return panels | ({share_axis: by_function[0]} if by_function else {})
+
     def figures(self) -> dict[str, go.Figure]:
         (shown, judged), named = self.measures, (self.title, self.source)
         captions = Captions(
@@ -222,8 +255,12 @@ class Ablation(Result):
         )
         levels = {f"no model: {name}": value for name, value in self.floors.items()}
         levels |= {} if self.twin is None else {"untrained model": self.twin}
+        scores = {"intact": self.baseline, "ablated": self.ablated}
+        scores |= {} if self.twin is None else {"untrained model": self.twin}
+        if self.floors:
+            scores["chance" if "chance" in self.floors else "best rule"] = max(self.floors.values())
         figures = {
-            "ablation": draw_ablation(self.to_frame(), self.to_frame("controls"), captions, *named),
+            "ablation": draw_ablation(self._panels(), scores, captions, *named),
             "readout": draw_baselines(levels, self.baseline, self.ablated, captions, *named),
         }
         if "margins" in self.tables:

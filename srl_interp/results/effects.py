@@ -13,7 +13,7 @@ from .base import Result
 from .provenance import resampled
 from .removal import Removal
 from .tables import figures_of
-from .wording import bracket, signed, with_interval
+from .wording import beyond_heading, bracket, signed, with_interval
 
 _COMPONENTS_SHOWN = 12
 
@@ -30,7 +30,7 @@ def _effects(result: Result, rows: pd.DataFrame, *labels: str) -> pd.DataFrame:
 
     table[judged.change_heading] = column("log_prob_delta", "log_prob_", 3)
     if "beyond" in rows:
-        table["beyond random"] = column("beyond", "beyond_", 3)
+        table[beyond_heading(rows)] = column("beyond", "beyond_", 3)
     if "answer" in rows:
         table["answer"] = rows["answer"]
     return table.assign(**{f"Δ {shown.label}": column("delta", "", 1)})

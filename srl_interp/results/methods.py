@@ -24,9 +24,14 @@ _READOUTS = {
 _SELECTIONS = {
     "contrast": "by their least contrast with each rival role",
     "pca": "by principal components that separate the roles (Griffiths and Musolesi)",
-    "attribution": "by gradient attribution, confirmed by ablation",
+    "attribution": "by gradient attribution",
 }
-_REPLACEMENTS = {"mean": "their training mean", "zero": "zero", "resample": "those of random training tokens"}
+_REPLACEMENTS = {
+    "word-mean": "their training mean on the same token",
+    "mean": "their training mean",
+    "zero": "zero",
+    "resample": "those of random training tokens",
+}
 _RULES = {
     "paper": "Generalized Contextual Decomposition (Jumelet et al., 2019), as in Li, Lynch and van Schijndel",
     "stable": "Generalized Contextual Decomposition (Jumelet et al., 2019), with norms split bias-first",

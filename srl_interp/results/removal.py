@@ -19,6 +19,7 @@ class Removal:
         places: Block → the numbers of the neurons, heads or features. For a subspace, layer → its directions.
         method: What replaced the activations, and `positions` where.
         values: Block → the replacements, [row, coordinate]. There is one row, or under `resample` one for each donor.
+            Under `word-mean` there is one for each token id in `words`, and a last one for all other tokens.
         erasers: Layer → a subspace's centre, then the directions that it reads, then those that it writes.
         directions: Layer → the difference of means, for a subspace that was found on prompts. `hooks.steer` adds it.
         orientation: What adding that direction does, such as "makes the second name the Agent".
@@ -40,6 +41,7 @@ class Removal:
     seed: int
     model: Mapping[str, str | None]
     values: Mapping[int, Array] = field(default_factory=dict, repr=False)
+    words: tuple[int, ...] = field(default=(), repr=False)
     erasers: Mapping[int, Array] = field(default_factory=dict, repr=False)
     directions: Mapping[int, Array] = field(default_factory=dict, repr=False)
     orientation: str = ""
@@ -57,7 +59,7 @@ class Removal:
             {block: array.tobytes() for block, array in part.items()}
             for part in (self.values, self.erasers, self.directions)
         ]
-        return self.kind, self.site, self.places, self.method, self.positions, self.seed, self.model, arrays
+        return self.kind, self.site, self.places, self.method, self.positions, self.seed, self.model, self.words, arrays
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Removal) and self._content() == other._content()

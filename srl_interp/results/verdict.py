@@ -1,40 +1,30 @@
 """The answers to an ablation's three questions, and their wording."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from srl_interp.stats.verdicts import Finding, Reading
 
 from .wording import bracket, signed
 
-_MATTER = {
-    "harms": "Yes. Removing them harms {role} more than removing matched random {noun} does",
-    "helps": "In reverse. Removing them helps {role}, compared with removing matched random {noun}",
-    "negligible": "No. Their effect on {role} is negligible: within {margin:g} {unit} of that of matched random {noun}",
-    "inconclusive": "Inconclusive. Their effect on {role} cannot be told from that of matched random {noun}",
-}
-_SPECIFIC = {
-    "harms": "Yes. Removing them harms {role} more than it harms {others}",
-    "helps": "No. Removing them costs {role} less than it costs {others}",
-    "negligible": "No. The difference between {role} and {others} is negligible: within {margin:g} {unit}",
-    "inconclusive": "Inconclusive. The loss on {role} cannot be told from the loss on {others}",
-}
+_MEASURES: dict[str | None, str] = {"margin": "margin", "preference": "preference", "log_prob": "log-probability"}
 _READS = {
-    "role": "The role. The harm follows {role} in both grammatical functions",
-    "position": "Position. The harm follows the grammatical function, whichever role has it",
-    "general": "Neither. The damage is general",
-    "inconclusive": "Inconclusive",
+    "role": "The role. The {about}'s margin falls whether or not the {role} is the subject",
+    "position": "Position. The harm to the {about} follows the grammatical function, whichever role has it",
+    "general": "Neither. The {about} loses about as much of a contrast that needs no roles",
 }
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The answers to an ablation's three questions. `str()` gives them in plain words.
+    """The answers to an ablation's three questions. `str()` gives them in plain words, with their figures.
 
     Attributes:
-        matter: Whether removing the `noun` costs the role more than removing matched random ones does.
-        specific: Whether it costs the role more than it costs the `others`.
+        matter: Whether ablating the `noun` costs the role more than ablating random ones does.
+        specific: Whether it costs the role more than it costs the `others`. The `rival` is not among those.
         reads: Whether the harm follows the role or the grammatical position, or is general. `evidence` says why.
+        about: What was scored: a "probe" on the model's states, or the "model" by its own answer.
+        weak_probe: Whether the probe failed to beat a baseline, so that it has not been shown to read the role.
+        also_harmed: Those of the other roles that are clearly harmed too.
     """
 
     role: str
@@ -45,27 +35,76 @@ class Verdict:
     reads: Reading = "inconclusive"
     evidence: str = "this run did not cross role with function"
     others: str = "other roles"
+    rival: str | None = None
+    about: str = "probe"
+    weak_probe: bool = False
+    also_harmed: tuple[str, ...] = ()
 
-    def _answer(self, finding: Finding, wording: Mapping[str, str], figures: bool) -> str:
-        if finding.estimate is None:
-            return f"Inconclusive: {finding.reason}."
-        others = f"the {self.others}" if self.others.endswith("s") else self.others
+    def _amount(self, finding: Finding, nats: float) -> str:
+        """A size without its sign: as a share of what was intact if there is one, and else in nats."""
+        return f"{abs(nats / finding.intact):.0%}" if finding.intact else f"{abs(nats):.2f} {self.unit}"
+
+    def _too_wide(self, finding: Finding) -> str:
+        reach = self._amount(finding, finding.detectable or 0)
+        return f"Inconclusive. An effect under {reach} could go unseen; more items or controls would decide"
+
+    def _matter(self) -> str:
+        matter = self.matter
+        if matter.reason or matter.estimate is None:
+            return f"Inconclusive: {matter.reason}"
+        amount = self._amount(matter, matter.estimate)
+        measure = _MEASURES.get(matter.measure, "score")
+        average = "On average, its" if self.reads == "position" else "Its"
+        return {
+            "harms": f"Yes. Its {measure} falls by {amount} more than with random sets",
+            "helps": f"In reverse. {average} {measure} is {amount} higher than with random sets",
+            "negligible": f"No. {average} {measure} is within {self._amount(matter, matter.margin)} of that with "
+            "random sets",
+            "inconclusive": self._too_wide(matter),
+        }[matter.answer]
+
+    def _specific(self) -> str:
+        specific = self.specific
+        if specific.reason or specific.estimate is None:
+            return f"Inconclusive: {specific.reason}"
+        amount = self._amount(specific, specific.estimate)
+        of_what = f" of its {_MEASURES.get(specific.measure, 'score')}" if specific.intact else ""
+        too = ""
+        if len(self.also_harmed) > 2:
+            too = f", although {len(self.also_harmed)} of those clearly suffer too"
+        elif self.also_harmed:
+            too = f", although it also loses some for {' and '.join(self.also_harmed)}"
+        return {
+            "harms": f"Yes. The {self.about} loses {amount} more{of_what} there than for {self.others}{too}",
+            "helps": f"No. The {self.about} loses {amount} less{of_what} there than for {self.others}",
+            "negligible": f"No. The {self.about} loses as much there as for {self.others}, to within "
+            + self._amount(specific, specific.margin),
+            "inconclusive": self._too_wide(specific),
+        }[specific.answer]
+
+    def _reading(self, figures: bool) -> str:
+        if self.reads == "inconclusive":
+            return f"Inconclusive: {self.evidence}"
+        answer = _READS[self.reads].format(about=self.about, role=self.role)
+        return f"{answer}: {self.evidence}" if figures else answer
+
+    def _figures(self, finding: Finding) -> str:
+        if finding.interval is None:
+            return ""
         rank = "" if finding.rank_p is None else f", rank p = {finding.rank_p:.3g}"
-        names = {"role": self.role, "noun": self.noun, "unit": self.unit, "others": others}
-        answer = wording[finding.answer].format(margin=finding.margin, **names)
-        if not figures:
-            return f"{answer}."
         return (
-            f"{answer} ({signed(finding.estimate, 3)} {self.unit}, 95% interval {bracket(finding.interval, 3)}{rank}). "
-            f"This run could detect about {finding.detectable:.2g} {self.unit}."
+            f" The effect is {signed(finding.estimate, 3)} {self.unit} (95% interval {bracket(finding.interval, 3)}"
+            f"{rank}), and this run could detect about {finding.detectable:.2g} {self.unit}."
         )
 
     def lines(self, *, figures: bool = True) -> tuple[str, str, str]:
-        """Each question with its answer, and with `figures` the estimate that the first two rest on."""
+        """Each question with its answer, and with `figures` the estimates that they rest on."""
+        matter, specific = (self._figures(found) if figures else "" for found in (self.matter, self.specific))
+        caveat = " But this probe has not been shown to read the role." if self.weak_probe else ""
         return (
-            f"Do the {self.noun} matter? {self._answer(self.matter, _MATTER, figures)}",
-            f"Are they specific to {self.role}? {self._answer(self.specific, _SPECIFIC, figures)}",
-            f"Role or position? {_READS[self.reads].format(role=self.role)}: {self.evidence}.",
+            f"Do the {self.noun} matter to the {self.about}? {self._matter()}.{matter}{caveat}",
+            f"Are they specific to {self.role}? {self._specific()}.{specific}",
+            f"Role or position? {self._reading(figures)}.",
         )
 
     def __str__(self) -> str:

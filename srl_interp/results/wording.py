@@ -63,6 +63,12 @@ def share_text(share: float | None, low: float | None, high: float | None) -> st
     return percent(share, low, high)
 
 
+def beyond_heading(rows: pd.DataFrame) -> str:
+    """The heading of a column of effects beyond the controls', which says if they are those on the margin."""
+    by_margin = "judged_by" in rows and (rows["judged_by"] == "margin").any()
+    return "margin beyond random" if by_margin else "beyond random"
+
+
 def counted(count: int, noun: str) -> str:
     """As in "1 cell" and "2 cells"."""
     return f"{count} {noun}{'s' * (count != 1)}"

@@ -7,20 +7,30 @@ import numpy as np
 import scipy.stats
 from jaxtyping import Float
 
-from .bootstrap import Interval, half_width
+from .bootstrap import Interval
+from .sample_size import too_few
 
 Reading = Literal["role", "position", "general", "inconclusive"]
 RANK_CONTROLS = 39
 """The fewest control sets at which a two-sided rank test can reach p = 0.05."""
+SKEWED_TAIL = 0.01
+"""The t quantile that is used for the spread of the random sets, in place of 2.5%.
+
+A random set seldom helps much and now and then harms a lot. With harms as skewed as an exponential distribution, this
+quantile is passed by 5% of random sets, whatever the number of controls.
+"""
 
 
 @dataclass(frozen=True)
 class Finding:
     """An effect beyond that of random sets, in nats.
 
-    `answer` is "harms", "helps", "negligible" (the interval lies within ± `margin`) or "inconclusive".
-    `detectable` is the smallest effect that the run would have detected four times in five.
-    `reason` says why there is no estimate, if there is none.
+    Attributes:
+        answer: "harms", "helps", "negligible" (the interval lies within ± `margin` nats) or "inconclusive".
+        detectable: The smallest effect that the run would have detected four times in five.
+        reason: Why it is inconclusive, unless that is only because the interval is wide.
+        measure: The name of the measure whose change it is.
+        intact: What that measure was, if the effect is best read as a share of it, as that on a margin is.
     """
 
     answer: str
@@ -30,6 +40,8 @@ class Finding:
     detectable: float | None = None
     rank_p: float | None = None
     reason: str | None = None
+    measure: str | None = None
+    intact: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,51 +70,65 @@ def judge(
     *,
     units: int,
     margin: float,
+    whole: float = 1.0,
     comparisons: int = 1,
     pool: Pool | None = None,
 ) -> Finding:
     """Compare the first set's effect with the others'. `draws` holds the same effects in each bootstrap draw.
 
-    If the first set were one more random set, it would fall inside the t prediction interval of the others.
-    Their spread holds each one's sampling error as well as true differences between sets. Only the second is kept,
-    and the sampling error of the difference is added to it, so that each source of variation is counted once.
+    If the first set were one more random set, it would fall inside the prediction interval of the others, whose spread
+    holds both true differences between sets and each one's sampling error. A set that does more has a larger sampling
+    error than they have, and that excess is added.
 
-    Sets from a small `pool` overlap, so they spread less than independent ones, and their mean and spread are less
-    sure.
+    Args:
+        units: How many sentences or items were resampled.
+        margin: The share of `whole`, which is what there was to lose, within which an effect is negligible.
+        comparisons: The number of effects that are judged together, for Bonferroni's correction.
+        pool: What the sets were drawn from, if they overlap. They then spread less than independent ones would.
     """
-    target, controls = effects[0], effects[1:]
+    target, controls, negligible = effects[0], effects[1:], margin * whole
     count = len(controls)
     sets = min(count, pool.sets) if pool else count
     if count < 2:
-        return Finding("inconclusive", margin, reason="it needs at least 2 matched random sets")
-    if sets < 2:
-        return Finding("inconclusive", margin, reason=f"the {count} random sets overlap too much to count as two")
-    if units < 2:
-        return Finding("inconclusive", margin, reason="it needs at least 2 sentences or items")
-    freedom = min(count - 1, (sets - 1) * pool.size**0.5) if pool else count - 1
-    critical = scipy.stats.t.isf(0.025 / comparisons, freedom)
-    # Noise that all sets share is no part of their spread, so it is taken of their distances from their mean.
-    noise = np.nanvar(draws[1:] - draws[1:].mean(0), axis=1, ddof=1).sum() / (count - 1) * units / (units - 1)
-    overlap = sets / (sets - 1) * (count - 1) / count
-    between_sets = critical * np.sqrt(max(0.0, controls.var(ddof=1) - noise) * overlap * (1 + 1 / sets))
-    half = float(np.hypot(between_sets, half_width(draws[0] - draws[1:].mean(0), units, comparisons)))
+        return Finding("inconclusive", negligible, reason="a verdict needs at least 2 random sets")
     estimate = float(target - controls.mean())
+    if sets < 2:
+        reason = f"the {count} random sets overlap too much to count as two"
+        return Finding("inconclusive", negligible, estimate, reason=reason)
+    if reason := too_few(units, "sentences or items"):
+        return Finding("inconclusive", negligible, estimate, reason=reason)
+
+    freedom = min(count - 1, (sets - 1) * pool.size**0.5) if pool else count - 1
+    overlap = sets / (sets - 1) * (count - 1) / count
+    spread = np.sqrt(controls.var(ddof=1) * overlap * (1 + 1 / sets))
+    critical = scipy.stats.t.isf(SKEWED_TAIL / comparisons, freedom)
+
+    # Noise that all sets share is no part of their spread, so it is taken of their distances from their mean.
+    distances = draws - np.ma.masked_invalid(draws[1:]).mean(0).filled(np.nan)
+    control_noise = np.nanvar(distances[1:], axis=1, ddof=1).sum() / (count - 1) * (1 + 1 / count)
+    excess = np.sqrt(max(0.0, np.nanvar(distances[0], ddof=1) - control_noise) * units / (units - 1))
+    half = float(np.hypot(critical * spread, scipy.stats.t.isf(0.025 / comparisons, units - 1) * excess))
     interval = (estimate - half, estimate + half)
+
     rank_p = None
     if sets >= RANK_CONTROLS:
         extreme = min((controls <= target).sum(), (controls >= target).sum())
         rank_p = min(1.0, float(2 * (1 + extreme) / (count + 1)))
-    detectable = half * float(1 + scipy.stats.t.ppf(0.8, freedom) / critical)
-    return Finding(classify(interval, margin), margin, estimate, interval, detectable, rank_p)
+    detectable = half + float(scipy.stats.t.ppf(0.8, freedom) * np.hypot(spread, excess))
+
+    answer = classify(interval, negligible)
+    if answer == "negligible" and target < -whole / 2 and margin < 0.5:
+        answer, reason = "inconclusive", "most of the effect is lost, but random sets cost as much, so ablate less"
+    return Finding(answer, negligible, estimate, interval, detectable, rank_p, reason)
 
 
 def judge_reading(subject: Finding, elsewhere: Finding, unrelated: Finding, lead: Finding, lopsided: bool) -> Reading:
-    """What a removal's effect on the margin follows. An answer needs all its parts, so they need no correction.
+    """What an ablation's effect on the margin follows. An answer needs all its parts, so they need no correction.
 
     Args:
         subject: The effect on the margin with the role as subject, and `elsewhere` that with it elsewhere.
         unrelated: The effect on a contrast that has nothing to do with the two roles.
-        lead: It lies below zero as far as the margin loses a larger share than that contrast.
+        lead: It lies below zero as far as the margin loses a larger share than that contrast, and else above.
         lopsided: The harm clearly keeps to one function, although the other's margin does not rise.
     """
     answers = {subject.answer, elsewhere.answer}
@@ -112,4 +138,4 @@ def judge_reading(subject: Finding, elsewhere: Finding, unrelated: Finding, lead
         return "inconclusive"
     if lead.interval[1] < 0:
         return "role"
-    return "general" if unrelated.answer == "harms" else "inconclusive"
+    return "general" if lead.interval[0] > 0 and unrelated.answer == "harms" else "inconclusive"

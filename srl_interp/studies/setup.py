@@ -23,7 +23,7 @@ from srl_interp.methods.tasks.opening import (
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.options.ledger import Options
-from srl_interp.options.protocols import Protocol
+from srl_interp.options.protocols import PRESETS, Protocol, with_defaults
 from srl_interp.results.provenance import other_model_warning, same_model
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, caveats
@@ -39,8 +39,14 @@ def versions() -> Mapping[str, str]:
     return {"python": platform.python_version(), **{name: version(name) for name in packages}}
 
 
-def describe_protocol(protocol: Protocol) -> dict[str, Any]:
-    return {"protocol": vars(protocol), "protocol_changes": protocol.changes}
+def describe_protocol(protocol: Protocol, usual_method: str | None = None) -> dict[str, Any]:
+    """`usual_method` is the study's default method of ablation, if that is not the preset's. It is no change."""
+    changes = protocol.changes
+    if usual_method:
+        changes.pop("method", None)
+        if protocol.method != usual_method:
+            changes["method"] = protocol.method
+    return {"protocol": protocol.to_dict(), "protocol_changes": changes}
 
 
 def processing_warnings(model: Model) -> list[str]:
@@ -59,6 +65,7 @@ class Study:
 
     Attributes:
         origin: The model in which a given target was selected, and `chosen_on` marks the sentences that chose it.
+        usual_method: Its default method of ablation, if that is not the preset's.
     """
 
     selector: Task
@@ -66,6 +73,7 @@ class Study:
     role: str = ""
     origin: Mapping[str, Any] | None = None
     chosen_on: str = ""
+    usual_method: str | None = None
 
     def conclude(self, warnings: Iterable[str] = (), *, selects: bool = False, **options: Any) -> dict[str, Any]:
         """The `settings` and `warnings` of its result. Each warning is also raised as a Python warning."""
@@ -81,7 +89,8 @@ class Study:
                 | {k: about[k] for k in ("split", "skipped", "readout")}
             )
         about |= {"chat": True} if task.model.chat else {}
-        settings = {"model": task.runner.identity, **about, **describe_protocol(task.protocol), **options}
+        protocol = describe_protocol(task.protocol, self.usual_method)
+        settings = {"model": task.runner.identity, **about, **protocol, **options}
         return {"settings": settings | {"versions": versions()}, "warnings": caveats(notes)}
 
     def hold_out(self, marks: str) -> None:
@@ -101,6 +110,11 @@ def protocol_of(options: Options, **defaults: Any) -> Protocol:
     return Protocol.named(Protocol.named(options["protocol"], **defaults), **changes)
 
 
+def _suits_word_mean(data: Any, target: Target | None) -> bool:
+    """Whether the study is of neurons or features through a probe, where word detectors would pass for the role."""
+    return task_kind(data).has_probe and target is not None and target.kind in ("neurons", "features")
+
+
 def _open(options: Options, protocol: Protocol, *, selects: bool, own_head: bool, targeted: bool) -> tuple[Study, Any]:
     data = resolve_data(options["data"], protocol)
     score_on = None if options["score_on"] is None else resolve_data(options["score_on"], protocol)
@@ -118,6 +132,10 @@ def _open(options: Options, protocol: Protocol, *, selects: bool, own_head: bool
         target = choose_target(model, role, options, task_kind(data), protocol)
         model, selects = target.suited(model), not target.places()
         options.use(*target.uses)
+    usual_method = None
+    if PRESETS[protocol.name]["method"] == "word-mean" and not _suits_word_mean(data, target):
+        usual_method = "mean"
+        protocol = with_defaults(protocol, method=usual_method)
     model = model.in_chat() if options.peek("chat") else model
     runner, apart = Runner(model, Cache.open(options["cache"])), not isinstance(score_on, Corpus | None)
     if score_on is not None and (options.peek("folds") or not (apart or isinstance(data, Corpus))):
@@ -130,7 +148,7 @@ def _open(options: Options, protocol: Protocol, *, selects: bool, own_head: bool
     else:
         selector = open_task(runner, protocol, data, role, selecting, selects=selects)
     task = open_task(runner, protocol, score_on, role, options, selects=False) if apart else selector
-    study = Study(selector, task, role, *origin_of(options))
+    study = Study(selector, task, role, *origin_of(options), usual_method)
     if marks := study.chosen_on or (sentence_marks(selector.seen()) if apart and selects else ""):
         study.hold_out(marks)
     return study, target

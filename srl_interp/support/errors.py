@@ -15,10 +15,6 @@ class DataError(SrlInterpError):
     """A corpus, a label table or a text file cannot be read or used."""
 
 
-class UnreachableError(DataError):
-    """A download's source cannot be reached at all."""
-
-
 class NoNeuronsError(DataError):
     """Selection found no neuron for a role."""
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-RESULT_VERSION = 3
-"""Of a saved result. Version 2 adds fields, which a file of version 1 takes at their defaults."""
+RESULT_VERSION = 4
+"""Of a saved result. Each version adds fields, which a file of an earlier one takes at their defaults."""
 
 
 def result_file(folder: Path) -> Path:

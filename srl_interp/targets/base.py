@@ -40,6 +40,11 @@ class Target(ABC):
         """The lowest layer at which the whole removal can have an effect."""
         return max(self.places(), default=0) + 1
 
+    @property
+    def compares_inputs(self) -> bool:
+        """Whether its selection needs each input's mean activations at the `sites`, and not only their statistics."""
+        return True
+
     def suited(self, model: Model) -> Model:
         """The model as it has to be run for this target."""
         return model
@@ -68,6 +73,10 @@ class Target(ABC):
     def warnings(self, task: Task, controls: Sequence[Self]) -> list[str]:
         """What limits the selection, or the controls' match."""
         return []
+
+    def kind_of_controls(self, controls: Sequence[Self]) -> str | None:
+        """For units, "matched" if the controls are real ones, or "redirected" if they are the target's own change."""
+        return None
 
     def pool(self, controls: Sequence[Self]) -> Pool | None:
         """What the controls were drawn from, if that is so little that they are far from independent."""

@@ -13,8 +13,8 @@ from torch import Tensor
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay
 from srl_interp.hooks.dictionaries import Dictionary, replace_features
-from srl_interp.hooks.sites import bind
-from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.hooks.sites import add_at, bind
+from srl_interp.methods.sites.interventions import Intervention, Redirect
 from srl_interp.methods.sites.recording import Profile
 from srl_interp.methods.tasks.base import Task
 from srl_interp.models.model import Hook, Model
@@ -24,8 +24,9 @@ from srl_interp.options.ledger import Options
 from srl_interp.results.removal import Removal
 from srl_interp.support.errors import OptionError, check_choice, check_count
 
-from .attribution import rank_by_attribution
+from .attribution import Scores, attribution_scores, rank_units
 from .contexts import context_rows
+from .matching import redirect_by_norm
 from .rivals import Margins, margins_of
 from .units import UnitTarget
 
@@ -117,8 +118,15 @@ class FeatureEdit(Intervention):
 
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
         values, where = self.replacement(model, block, batch, lay), lay(batch.positions(self.positions))
-        features, strength = self.coordinates[block] or (), self.strengths.get(block, 1.0)
-        return replace_features(model, self.dictionary, self.site, block, features, values, where, strength)
+        if self.redirects:
+
+            def redirect(value: Tensor) -> Tensor:
+                features = self.dictionary.encode(self.site, value)
+                after = self.dictionary.decode(self.redirected(block, features, values, where))
+                return add_at(value, after - self.dictionary.decode(features), None)
+
+            return [bind(model, self.site, block, redirect)]
+        return replace_features(model, self.dictionary, self.site, block, self.coordinates[block] or (), values, where)
 
     def tracking_hooks(self, model: Model, store: dict[int, tuple[Tensor, Tensor]]) -> list[Hook]:
         def track(value: Tensor) -> Tensor:
@@ -132,7 +140,7 @@ class FeatureEdit(Intervention):
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureTarget(UnitTarget):
-    """Features of one block's dictionary. Controls match in how often they fire and in how much they then write."""
+    """Features of one block's dictionary. Their `traits` are how often they fire and how much they then write."""
 
     noun, trait, selections, doses = "features", "size", ("contrast", "attribution"), (1, 3, 10, 30, 100, 300)
 
@@ -246,11 +254,14 @@ class FeatureTarget(UnitTarget):
         size = np.sqrt((profile.variance + profile.mean**2) / profile.rate.clip(1e-12)) * self._norms(task)
         return {self.source.block: np.stack([profile.rate, size])}
 
-    def pushes(self, task: Task, block: int, sets: Sequence[Self]) -> list[float]:
-        """Features seldom fire together, so their squared changes add up."""
-        profile = self._profile(task)
-        squares = (profile.variance + profile.mean**2 * (task.protocol.method == "zero")) * self._norms(task) ** 2
-        return [float(np.sqrt(squares[list(features.chosen[block])].sum())) for features in sets]
+    def pushes(self, task: Task) -> dict[int, np.ndarray]:
+        return {self.source.block: self._profile(task).change_size(task.protocol.method) * self._norms(task) ** 2}
+
+    def redirect(self, task: Task, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
+        return redirect_by_norm(self._norms(task), self.chosen[block], outlets, random)
+
+    def attribution(self, task: Task, role: str) -> tuple[Scores, Sequence[int]]:
+        return attribution_scores(task, role, self._edit(task, None, task.protocol.positions)), [self.source.block]
 
     def _margins(self, task: Task, role: str) -> Margins:
         return margins_of(task, role, [self._profile(task, task.protocol.select_on)], [self._norms(task)])
@@ -258,7 +269,7 @@ class FeatureTarget(UnitTarget):
     def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
         self._check_fit(task)
         if self.selection == "attribution":
-            return rank_by_attribution(task, role, self._edit(task, None, task.protocol.positions))
+            return rank_units(*self.attribution(task, role))
         return self._in_block(self._margins(task, role))
 
     def _in_block(self, margins: Margins) -> list[tuple[int, int]]:
@@ -272,7 +283,7 @@ class FeatureTarget(UnitTarget):
                 raise OptionError(f"There is no feature {highest}: the dictionary has features 0 to {width - 1}.")
             return self
         if self.selection == "attribution":
-            return self.confirmed(task, role, count)
+            return self.by_attribution(task, role, count)
         margins = self._margins(task, role)
         return self.clearest(role, self._in_block(margins), int(margins.clear.sum()), count)
 
@@ -293,9 +304,10 @@ class FeatureTarget(UnitTarget):
         return self._edit(task, self.chosen[self.source.block], positions)
 
     def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
-        profiles = {self.source.block: self._profile(task, task.protocol.select_on)}
+        site = self._site(task)
+        contexts = context_rows(task, role, self.chosen, site, partial(self.dictionary.encode, site))
         fit = {"site": self._site(task), "block": self.source.block, "variance_explained": self.explained(task)}
-        return {"contexts": list(context_rows(task, role, self.chosen, profiles)), "dictionary": [fit]}
+        return {"contexts": list(contexts), "dictionary": [fit]}
 
     def saved(self, task: Task, **parts: Any) -> Removal:
         return replace(super().saved(task, dictionary=self.source.dictionary), site=self.source.site)

@@ -1,23 +1,31 @@
 """Attention heads as a target."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
-from einops import einsum
+from einops import rearrange
+from jaxtyping import Float
 
 from srl_interp.hooks.overwriting import head_coordinates
-from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.methods.sites.interventions import Intervention, Redirect
 from srl_interp.methods.sites.unit_sets import check_units
 from srl_interp.methods.tasks.base import Task
 from srl_interp.models.model import Model
 
-from .attribution import rank_by_attribution
+from .attribution import Scores, attribution_scores, rank_units
+from .matching import centred
 from .units import UnitTarget
 
 DEFAULT_COUNT = 3
 CONFIRM_ON = 96
+
+
+def _push(
+    changes: Float[np.ndarray, "head token part"], weights: Float[np.ndarray, "head part width"]
+) -> Float[np.ndarray, " head"]:
+    return np.asarray(np.square(changes.astype(np.float32) @ weights).sum(2).mean(1), float)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +50,15 @@ class HeadTarget(UnitTarget):
         return task.model.n_heads
 
     def neighbours(self, task: Task) -> int:
-        """Once they are rescaled, any head of the block will do."""
-        return task.model.n_heads if task.protocol.match == "change" else max(3, task.model.n_heads // 2)
+        return max(3, task.model.n_heads // 2)
+
+    def attribution(self, task: Task, role: str) -> tuple[Scores, Sequence[int]]:
+        blocks = range(task.layer)
+        everything = task.intervention(dict.fromkeys(blocks), "heads")
+        return attribution_scores(task, role, everything, task.model.hooked.cfg.d_head), blocks
 
     def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
-        everything = task.intervention(dict.fromkeys(range(task.layer)), "heads")
-        return rank_by_attribution(task, role, everything, task.model.hooked.cfg.d_head)
+        return rank_units(*self.attribution(task, role))
 
     def select(self, task: Task, role: str) -> Self:
         """Gradients give the candidates, and really removing each one orders them.
@@ -67,16 +78,31 @@ class HeadTarget(UnitTarget):
             raise self.none_found(task, role, self.selection, "a larger limit")
         return replace(self.holding(kept), ranking=list(dict.fromkeys([*kept, *ranking])))
 
+    def _changes(self, task: Task, block: int) -> Float[np.ndarray, "head token part"]:
+        """What the ablation adds to each head's z, at some training tokens."""
+        changes = task.profiles.of("heads", "train", [block])[block].bank_changes(task.protocol.method)
+        return rearrange(changes, "token (head part) -> head token part", head=task.model.n_heads)
+
+    def _weights(self, task: Task, block: int) -> Float[np.ndarray, "head part width"]:
+        weights = task.model.backend.writing_weights("heads", block).detach().float().cpu().numpy()
+        return rearrange(centred(weights), "(head part) width -> head part width", head=task.model.n_heads)
+
+    def pushes(self, task: Task) -> dict[int, np.ndarray]:
+        return {block: _push(self._changes(task, block), self._weights(task, block)) for block in self.chosen}
+
     def traits(self, task: Task) -> dict[int, np.ndarray]:
-        """The typical norm of what removing each head takes from attention's output."""
-        model, norms = task.model, {}
-        for block, profile in task.profiles.of("heads", "train", list(self.chosen)).items():
-            weights = model.backend.writing_weights("heads", block).detach().float().unflatten(0, (model.n_heads, -1))
-            removed = torch.tensor(profile.bank - profile.mean * (task.protocol.method != "zero")).to(weights)
-            pattern = "token head part, head part width -> head token width"
-            outputs = einsum(removed.unflatten(1, (model.n_heads, -1)), weights, pattern)
-            norms[block] = outputs.square().sum(-1).mean(-1).sqrt().cpu().numpy()
-        return norms
+        """The typical norm of what ablating each head takes from attention's output."""
+        return {block: np.sqrt(push) for block, push in self.pushes(task).items()}
+
+    def redirect(self, task: Task, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
+        """Each coordinate of a head gets a sign of its own, so that even one head has any number of controls."""
+        heads, weights = list(self.chosen[block]), self._weights(task, block)
+        changes = self._changes(task, block)[heads]
+        signs = random.choice([-1.0, 1.0], (len(heads), 1, changes.shape[2]))
+        own, theirs = _push(changes, weights[heads]), _push(changes * signs, weights[list(outlets)])
+        scales = np.sqrt(np.divide(own, theirs, out=np.zeros(len(own)), where=theirs > 1e-8 * own))
+        factors = signs[:, 0] * scales[:, None]
+        return Redirect(tuple(head_coordinates(task.model, outlets)), tuple(factors.ravel().tolist()))
 
     def removing(self, task: Task, positions: str) -> Intervention:
         coordinates = {block: head_coordinates(task.model, heads) for block, heads in self.chosen.items()}

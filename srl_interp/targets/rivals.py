@@ -75,7 +75,7 @@ def _views(pooled: Float[np.ndarray, "pooling question neuron"]) -> list[Pooled]
 
 def measure_margins(task: Task, role: str, blocks: Sequence[int]) -> Margins:
     """How well each neuron of these blocks sets the role apart from all its rivals."""
-    profiles = task.profiles.of("neurons", task.protocol.select_on, blocks).values()
+    profiles = task.profiles.of("neurons", task.protocol.select_on, blocks, pooled=True).values()
     weights = (task.model.backend.writing_weights("neurons", block).detach() for block in blocks)
     return margins_of(task, role, list(profiles), [rows.float().norm(dim=1).cpu().numpy() for rows in weights])
 

@@ -28,7 +28,7 @@ def labelled_rows(task: Task, role: str) -> tuple[list[int], list[str]]:
 
 def pooled_activations(task: Task, block: int, rows: Sequence[int]) -> Pooled:
     """A block's neurons on some of the profiled questions."""
-    return task.profiles.of("neurons", task.protocol.select_on, [block])[block].pooled[0, rows]
+    return task.profiles.of("neurons", task.protocol.select_on, [block], pooled=True)[block].pooled[0, rows]
 
 
 def assign_by_pca(task: Task, role: str, blocks: Sequence[int]) -> dict[tuple[int, int], str]:
@@ -36,7 +36,7 @@ def assign_by_pca(task: Task, role: str, blocks: Sequence[int]) -> dict[tuple[in
     on = task.protocol.select_on
     rows, roles = labelled_rows(task, role)
     names = sorted(set(roles))
-    task.profiles.of("neurons", on, blocks)
+    task.profiles.of("neurons", on, blocks, pooled=True)
     key = task.runner.key(task.profiles.inputs(on), task.protocol.pooling, names)
     assigned = {}
     for block in blocks:

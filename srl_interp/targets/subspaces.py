@@ -85,7 +85,7 @@ def _fitter(task: Task, layer: int, concept: np.ndarray) -> LeaceFitter:
 
     LEACE then changes those tokens as little as it can too, and it is to tokens that the eraser is applied.
     """
-    profile = task.profiles.of("input", task.protocol.select_on, [layer])[layer]
+    profile = task.profiles.of("input", task.protocol.select_on, [layer], pooled=True)[layer]
     tokens = np.tile(profile.bank, (max(1, len(concept) // len(profile.bank)), 1))
     labels = np.vstack([concept, np.tile(concept.mean(0), (len(tokens), 1))])
     states = torch.tensor(np.vstack([profile.pooled[0], tokens])).double()
@@ -181,7 +181,7 @@ class SubspaceTarget(Target):
         """
         drawn: list[dict[int, Eraser]] = [{} for _ in range(task.protocol.controls)]
         for layer, eraser in self.erasers.items() if drawn else ():
-            profile = task.profiles.of("input", task.protocol.select_on, [layer])[layer]
+            profile = task.profiles.of("input", task.protocol.select_on, [layer], pooled=True)[layer]
             sizes, axes = torch.linalg.eigh(_fitter(task, layer, np.zeros((len(profile.pooled[0]), 1))).sigma_xx)
             spread = sizes.clamp(min=1e-12 * sizes.max()).sqrt().numpy()
             wanted = _change(eraser, profile.bank)

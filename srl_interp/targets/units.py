@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.methods.sites.interventions import Intervention, Redirect
 from srl_interp.methods.sites.unit_sets import Neurons, group_neurons, list_neurons
 from srl_interp.methods.tasks.base import Task
 from srl_interp.models.model import Model
@@ -16,14 +16,15 @@ from srl_interp.options.ledger import Options
 from srl_interp.results.removal import Removal
 from srl_interp.stats.verdicts import Pool
 from srl_interp.support.errors import NoNeuronsError, OptionError, check_choice, check_count
+from srl_interp.support.hashing import generator
 
-from .attribution import confirm
+from .attribution import Scores, confirm, rank_units
 from .base import WIDER, Target
-from .matching import NEIGHBOURS, can_match, draw_partners, total_variance
+from .matching import CLOSE_ENOUGH, NEIGHBOURS, Partners, can_match, draw_outlets, draw_partners, total_size
 from .rivals import unclear_warning
 
-STRAINED = 20
-"""A control that is scaled by more than this brings a warning."""
+NO_EFFECT = 1e-3
+"""A unit whose score is less than this share of the best one's is not selected, even if too few others are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,8 @@ class UnitTarget(Target):
         count: How many are wanted, where the selection does not decide that itself.
         notes: What limits the selection.
         ranking: The units in the order in which the selection ranked them, if it did.
-        strengths: For a rescaled control, the factor on what it changes in each block.
+        redirects: For a control that is the target's own change in other directions, where it goes in each block.
+        outlets: For such a control, the units through which that change is written.
         trait: What a warning calls the size in which controls are matched.
     """
 
@@ -48,7 +50,8 @@ class UnitTarget(Target):
     count: int | None = None
     notes: tuple[str, ...] = ()
     ranking: Sequence[tuple[int, int]] = field(default=(), repr=False, compare=False)
-    strengths: Mapping[int, float] = field(default_factory=dict)
+    redirects: Mapping[int, Redirect] = field(default_factory=dict)
+    outlets: Neurons = field(default_factory=dict)
 
     @classmethod
     def to_select(cls, options: Options, selection: str, **parts: Any) -> Self:
@@ -72,49 +75,36 @@ class UnitTarget(Target):
     def settings(self) -> dict[str, Any]:
         return {"target": self.kind, "select": None if self.chosen else self.selection, "count": self.count}
 
+    @property
+    def compares_inputs(self) -> bool:
+        return not self.chosen and self.selection != "attribution"
+
     @abstractmethod
     def width(self, task: Task) -> int:
         """How many units a block has."""
 
     @abstractmethod
     def traits(self, task: Task) -> Mapping[int, np.ndarray]:
-        """For each chosen block, the units' size, or [trait, unit] with the size last."""
+        """For `match="variance"`: the units' size in each chosen block, or [trait, unit] with the size last."""
+
+    @abstractmethod
+    def pushes(self, task: Task) -> Mapping[int, np.ndarray]:
+        """For each chosen block, each unit's *push*: the mean squared norm of what its ablation adds to the stream."""
+
+    @abstractmethod
+    def redirect(self, task: Task, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
+        """How to write the change in a block's chosen units through other units, as hard and with random signs."""
 
     @abstractmethod
     def removing(self, task: Task, positions: str) -> Intervention:
-        """The edit that removes the units, at full strength."""
+        """The edit that ablates the chosen units."""
+
+    @abstractmethod
+    def attribution(self, task: Task, role: str) -> tuple[Scores, Sequence[int]]:
+        """The `attribution_scores` of all the units that could be chosen, and the block of each row."""
 
     def edit(self, task: Task, positions: str) -> Intervention:
-        return replace(self.removing(task, positions), strengths=self.strengths)
-
-    def pushes(self, task: Task, block: int, sets: Sequence[Self]) -> list[float]:
-        """For each set of such units, the typical norm of what its removal adds to a token's stream in a block.
-
-        A few hundred tokens give the units' correlations. Their spreads come from all, since a unit may seldom fire.
-        """
-        edits = [units.removing(task, task.protocol.positions) for units in sets]
-        profile, found = task.profiles.of(edits[0].site, "train", [block])[block], []
-        written = task.model.backend.writing_weights(edits[0].site, block).detach().float().cpu().numpy()
-        for edit in edits:
-            columns = list(edit.columns(block) or ())
-            bank = profile.bank[:, columns].astype(float) - profile.bank[:, columns].mean(0)
-            bank /= bank.std(0).clip(1e-12)
-            correlations, spreads = bank.T @ bank / len(bank), np.sqrt(profile.variance[columns])
-            np.fill_diagonal(correlations, 1)
-            offset = profile.mean[columns] * (edit.method == "zero")
-            moments = correlations * np.outer(spreads, spreads) + np.outer(offset, offset)
-            found.append(float(np.sqrt(max(0.0, (moments * (written[columns] @ written[columns].T)).sum()))))
-        return found
-
-    def rescaled(self, task: Task, controls: Sequence[Self]) -> list[Self]:
-        """The controls, each made to change the stream by as much as this target does, block by block."""
-        if task.protocol.match != "change" or not controls:
-            return list(controls)
-        pushes = {block: self.pushes(task, block, [self, *controls]) for block in self.chosen}
-        return [
-            replace(control, strengths={block: push[0] / push[n] if push[n] else 1.0 for block, push in pushes.items()})
-            for n, control in enumerate(controls, 1)
-        ]
+        return replace(self.removing(task, positions), redirects=self.redirects)
 
     def in_order(self) -> list[tuple[int, int]]:
         places, chosen = {pair: place for place, pair in enumerate(self.ranking)}, list_neurons(self.chosen)
@@ -125,11 +115,11 @@ class UnitTarget(Target):
         return self.holding(ranking[: WIDER * max(count, self.count or 0)]) if len(ranking) > count else None
 
     def neighbours(self, task: Task) -> int:
-        """How many of the nearest units a control is drawn from. Rescaled ones can come from afar, and overlap less."""
-        return NEIGHBOURS * (5 if task.protocol.match == "change" else 1)
+        """How many of the nearest units a control is drawn from."""
+        return NEIGHBOURS
 
     def places(self) -> Neurons:
-        return self.chosen
+        return self.outlets or self.chosen
 
     def holding(self, pairs: Sequence[tuple[int, int]]) -> Self:
         return replace(self, chosen=group_neurons(pairs))
@@ -142,12 +132,22 @@ class UnitTarget(Target):
         edits = [self.holding([pair]).edit(task, task.protocol.positions) for pair in candidates]
         return confirm(task, role, edits, **options)
 
-    def confirmed(self, task: Task, role: str, count: int) -> Self:
-        """The first `count` of the ranking whose removal, one at a time, really lowers what selection goes by."""
-        if count >= len(ranking := self.rank(task, role)):
-            return replace(self.holding(ranking), ranking=ranking)
-        candidates = ranking[: count + (count + 1) // 2]
-        if not (pairs := list(compress(candidates, self.harms(task, role, candidates) < 0))[:count]):
+    def by_attribution(self, task: Task, role: str, count: int) -> Self:
+        """Up to `count` units with the lowest scores.
+
+        For the model's own answer, each candidate is also ablated alone, and kept only if that really does harm.
+        """
+        scores, blocks = self.attribution(task, role)
+        ranking = rank_units(scores, blocks)
+        if count >= len(ranking):
+            pairs = ranking
+        elif task.has_probe:
+            harmful = int((scores < min(0, NO_EFFECT * scores.min())).sum())
+            pairs = ranking[: min(count, harmful)]
+        else:
+            candidates = ranking[: count + (count + 1) // 2]
+            pairs = list(compress(candidates, self.harms(task, role, candidates) < 0))[:count]
+        if not pairs:
             raise self.none_found(task, role, self.selection, "a larger limit")
         return replace(self.holding(pairs), ranking=ranking)
 
@@ -163,48 +163,81 @@ class UnitTarget(Target):
             f"of {task.model.name}. Try {cure}, a higher layer=, or your own {self.noun}=."
         )
 
-    def _matched_on(self, task: Task) -> Mapping[int, np.ndarray] | None:
-        return self.traits(task) if task.protocol.match != "count" else None
-
     def controls(self, task: Task) -> list[Self]:
         return self.shared_controls([task], [self])[0]
 
     @classmethod
     def shared_controls(cls, tasks: Sequence[Task], targets: Sequence[Self]) -> list[list[Self]]:
         """A unit has the same partner in every fold, so that the controls recur across folds as the target does."""
-        first, chosen = tasks[0], [list_neurons(target.chosen) for target in targets]
-        union = targets[0].holding([pair for pairs in chosen for pair in pairs])
-        width, near = union.width(first), union.neighbours(first)
-        count = first.protocol.controls if can_match(union.chosen, width) else 0
-        traits = union._matched_on(first) if count else None
-        drawn = [draw_partners(union.chosen, width, traits, first.seed, n, neighbours=near) for n in range(count)]
+        first = tasks[0]
+        union = targets[0].holding([pair for target in targets for pair in list_neurons(target.chosen)])
+        drawn = union._matched_partners(first)
+        if first.protocol.match == "change" and not union._push_alike(first, drawn):
+            numbers = range(first.protocol.controls)
+            outlets = [draw_outlets(union.chosen, union.width(first), first.seed, number) for number in numbers]
+            return [
+                [target._redirected(task, outlets[number], number) for number in numbers]
+                for task, target in zip(tasks, targets, strict=True)
+            ]
         return [
-            target.rescaled(task, [union.holding([partners[pair] for pair in pairs]) for partners in drawn])
-            for task, target, pairs in zip(tasks, targets, chosen, strict=True)
+            [union.holding([partners[pair] for pair in list_neurons(target.chosen)]) for partners in drawn]
+            for target in targets
         ]
 
+    def _matched_partners(self, task: Task) -> list[Partners]:
+        """For each control, the real unit that stands for each chosen one. There are none if a block has too few."""
+        count, match = task.protocol.controls, task.protocol.match
+        if not count or not can_match(self.chosen, width := self.width(task)):
+            return []
+        traits = self.pushes(task) if match == "change" else self.traits(task) if match == "variance" else None
+        near = self.neighbours(task)
+        return [draw_partners(self.chosen, width, traits, task.seed, n, neighbours=near) for n in range(count)]
+
+    def _push_alike(self, task: Task, drawn: Sequence[Partners]) -> bool:
+        """Whether the change that these sets make to the stream is about as large as that of the chosen units."""
+        if not drawn:
+            return False
+        pushes = self.pushes(task)
+        own = np.sqrt(total_size(self.chosen, pushes))
+        theirs = np.mean([np.sqrt(total_size(group_neurons(partners.values()), pushes)) for partners in drawn])
+        return bool(own / CLOSE_ENOUGH <= theirs <= own * CLOSE_ENOUGH)
+
+    def _redirected(self, task: Task, outlets: Partners, number: int) -> Self:
+        by_block = {block: tuple(outlets[block, unit][1] for unit in units) for block, units in self.chosen.items()}
+        redirects = {
+            block: self.redirect(task, block, units, generator("signs", task.seed, number, block))
+            for block, units in by_block.items()
+        }
+        return replace(self, redirects=redirects, outlets=by_block)
+
+    def kind_of_controls(self, controls: Sequence[Self]) -> str | None:
+        if not controls:
+            return None
+        return "redirected" if controls[0].redirects else "matched"
+
     def pool(self, controls: Sequence[Self]) -> Pool | None:
+        if self.kind_of_controls(controls) == "redirected":
+            return None
         size, used = len(list_neurons(self.chosen)), {pair for c in controls for pair in list_neurons(c.chosen)}
         return Pool(len(used) / size, size)
 
     def warnings(self, task: Task, controls: Sequence[Self]) -> list[str]:
-        notes, traits = list(self.notes), self.traits(task) if controls and task.protocol.match == "variance" else None
+        notes = list(self.notes)
         if task.protocol.controls and not controls:
             notes.append(f"The {self.noun} fill over half of a block, so no matched random set exists.")
-        if (most := max((factor for c in controls for factor in c.strengths.values()), default=0)) > STRAINED:
-            notes.append(
-                f"Random {self.noun} had to be scaled up to {most:.0f} times to push as hard, which may do more harm "
-                f"than any removal. Leave out the largest {self.noun}, or compare with match='variance'."
-            )
-        sizes = {block: np.atleast_2d(values)[-1] for block, values in (traits or {}).items()}
-        if sizes and (size := total_variance(self.chosen, sizes)):
-            ratio = sum(total_variance(control.chosen, sizes) for control in controls) / len(controls) / size
-            loose = (
-                f"The nearest random sets have {ratio:.2g} times the {self.noun}' {self.trait}, so the match is loose."
-            )
-            notes += [loose] * (not 0.5 < ratio < 2)
+        if controls and task.protocol.match == "variance":
+            sizes = {block: np.atleast_2d(values)[-1] for block, values in self.traits(task).items()}
+            own = total_size(self.chosen, sizes)
+            theirs = np.mean([total_size(control.chosen, sizes) for control in controls])
+            if own and not own / CLOSE_ENOUGH < theirs < own * CLOSE_ENOUGH:
+                notes.append(
+                    f"The nearest random sets have {theirs / own:.2g} times the {self.noun}' {self.trait}, so the "
+                    "match is loose."
+                )
         return notes
 
     def saved(self, task: Task, **parts: Any) -> Removal:
         edit = self.edit(task, task.protocol.positions)
-        return self.removal(task, site=edit.site, values={block: edit.values(block) for block in self.chosen}, **parts)
+        values = {block: edit.values(block) for block in self.chosen}
+        words = tuple(edit.words.tolist()) if edit.method == "word-mean" else ()
+        return self.removal(task, site=edit.site, values=values, words=words, **parts)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from srl_interp.support.errors import DataError, StorageError, UnreachableError, first_line
+from srl_interp.support.errors import DataError, StorageError, first_line
 from srl_interp.support.files import cache_home
 
 
@@ -48,7 +48,7 @@ def fetch(download: Download) -> Path:
     except requests.RequestException as error:
         # An error without a request arose once bytes were arriving: a damaged download, not an absent source.
         if isinstance(error, requests.ConnectionError | requests.Timeout) and error.request is not None:
-            raise UnreachableError(f"Cannot reach {download.url}. Check the network. {by_hand}") from error
+            raise DataError(f"Cannot reach {download.url}. Check the network. {by_hand}") from error
         raise DataError(f"Downloading {download.url} failed ({first_line(error)}). Try again. {by_hand}") from error
     except ValueError as error:
         raise DataError(

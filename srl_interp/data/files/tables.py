@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -29,7 +29,12 @@ Record = tuple[int, dict[str, Any]]
 
 def column_key(name: object) -> str:
     """ "Answer Start", "answer-start" and "answerStart" are one column."""
-    return re.sub(r"[\s_.\-]+", "", clean_text(str(name))).casefold()
+    return _squeezed(str(name))
+
+
+@lru_cache(maxsize=4096)
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_.\-]+", "", clean_text(name)).casefold()
 
 
 def is_blank(value: Any) -> bool:

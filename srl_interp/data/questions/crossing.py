@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -94,36 +94,72 @@ class Crossing:
         return example.role, function
 
 
-def find_crossing(examples: Sequence[Example], role: str, least: int) -> Crossing | None:
-    """The role's crossing in these examples, if some rival gives each cell at least `least` of them."""
+def _casts(examples: Iterable[Example]) -> list[list[tuple[Example, str]]]:
+    """The examples of each verb of each sentence, with their functions. Those of unknown function are left out."""
+    casts = defaultdict(list)
+    for example in examples:
+        with suppress(DataError):  # `check_functions` refuses it, under the protocol that uses functions
+            if function := function_of(example):
+                casts[example.sentence, example.verb_span].append((example, function))
+    return list(casts.values())
+
+
+def find_rival_roles(examples: Iterable[Example]) -> dict[str, str]:
+    """Role → its rival: the role with which it most often trades the place of subject, as the Agent with the Theme.
+
+    A role that is never a subject, such as Time, has none.
+    """
+    beside_subject = Counter[tuple[str, str]]()
+    for cast in _casts(examples):
+        subjects = {example.role for example, function in cast if function == SUBJECT}
+        others = {example.role for example, function in cast if function == ELSEWHERE}
+        # A column `rival` says which of a verb's phrases could have traded places.
+        named = {example.role: example.extra["rival"] for example, _ in cast if "rival" in example.extra}
+        beside_subject.update(
+            (subject, other)
+            for subject in subjects
+            for other in others - {subject}
+            if named.get(subject, other) == other
+        )
+
+    trades = {pair: min(count, beside_subject[pair[::-1]]) for pair, count in beside_subject.items()}
+    rivals: dict[str, str] = {}
+    for role, rival in sorted(trades, key=lambda pair: (-trades[pair], -beside_subject[pair], pair)):
+        if trades[role, rival]:
+            rivals.setdefault(role, rival)
+    return rivals
+
+
+def find_crossing(examples: Sequence[Example], role: str, least: int, rival: str | None = None) -> Crossing | None:
+    """The role's crossing in these examples, if each cell has at least `least` of them.
+
+    Without a known `rival`, as where a sentence has a row for only one of its roles, each other role is tried.
+    """
     commonest = [name for name, _ in Counter(sorted(example.role for example in examples)).most_common()]
-    for rival in sorted(commonest, key=lambda name: name != _RIVALS.get(role)):
-        crossing = Crossing(role, rival)
+    for other in [rival] if rival else sorted(commonest, key=lambda name: name != _RIVALS.get(role)):
+        crossing = Crossing(role, other)
         counts = Counter(map(crossing.cell_of, examples))
-        if rival != role and all(counts[cell] >= least for cell in crossing.cells):
+        if other != role and all(counts[cell] >= least for cell in crossing.cells):
             return crossing
     return None
 
 
-def find_rivals(examples: Sequence[Example]) -> dict[int, Span]:
-    """The `id` of an example → the phrase that it could be mistaken for: the same verb's other participant.
-
-    That is the role that its column `rival` names, else Theme for Agent and the reverse, else the role in the other
-    function that is most often a subject. Examples whose function is unknown have none.
-    """
-    events, subjects, rivals = defaultdict(list), Counter[str](), {}
-    for example in examples:
-        with suppress(DataError):  # `check_functions` refuses it, under the protocol that uses functions
-            if function := function_of(example):
-                events[example.sentence, example.verb_span].append((example, function))
-                subjects[example.role] += function == SUBJECT
-    for cast in events.values():
-        for example, function in cast:
-            opposite = sorted({other.role for other, theirs in cast if theirs != function} - {example.role})
-            usual = _RIVALS.get(example.role)
-            role = example.extra.get(
-                "rival", usual if usual in opposite else max(opposite, key=subjects.__getitem__, default=None)
-            )
-            if len(spans := {other.answers[0] for other, _ in cast if other.role == role} - {example.answers[0]}) == 1:
+def find_rivals(examples: Sequence[Example], rival_roles: Mapping[str, str]) -> dict[int, Span]:
+    """The `id` of an example → the phrase that it could be mistaken for: that of its rival role, with the same verb."""
+    rivals = {}
+    for cast in _casts(examples):
+        for example, _ in cast:
+            rival = example.extra.get("rival", rival_roles.get(example.role))
+            spans = {other.answers[0] for other, _ in cast if other.role == rival} - {example.answers[0]}
+            if len(spans) == 1:
                 rivals[id(example)] = spans.pop()
     return rivals
+
+
+def find_other_phrases(examples: Sequence[Example]) -> dict[int, list[Span]]:
+    """The `id` of an example → the phrases that have another role toward the same verb."""
+    return {
+        id(example): sorted({other.answers[0] for other, _ in cast if other.role != example.role} - {*example.answers})
+        for cast in _casts(examples)
+        for example, _ in cast
+    }

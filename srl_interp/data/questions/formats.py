@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from srl_interp.data.examples import SPLIT_NAMES, Example, Note, Skip
 from srl_interp.data.files.archives import is_archive, read_archive
@@ -15,7 +16,7 @@ from srl_interp.data.propbank import allennlp, conll, universal
 from srl_interp.data.propbank.propositions import Framed
 from srl_interp.support.errors import DataError
 
-from . import bank, qa, squad
+from . import bank, brackets, qa, squad
 from . import table as questions
 
 Row = Example | Skip | Framed | Note
@@ -23,6 +24,7 @@ AS_NAMED = Layout()
 """The layout of a table whose columns have our names."""
 _KNOWN = (
     "CSV, TSV, .xlsx or JSON Lines with the columns sentence, question, answer and role; "
+    f"sentences with marks, as in {brackets.EXAMPLE!r}; "
     "or QA-SRL (.qa, Bank, gold CSV), QANom, SQuAD, CoNLL-2012 or Universal Propositions"
 )
 _NOT_DATA = re.compile(r"^[.~]|^__MACOSX$|^(readme|licen[cs]e)|\.(md|pdf|py|sh|ini|db)$", re.IGNORECASE)
@@ -55,6 +57,24 @@ def _beside(document: Document, pattern: str) -> list[Document]:
     return [Document.open(file) for file in sorted(document.path.parent.glob(pattern)) if file.is_file()]
 
 
+def read_records(records: Iterable[tuple[int, Any]], name: str, layout: Layout, unit: str = "line") -> Iterable[Row]:
+    """The rows of a user's table, which has either a row for each answer or sentences with marks."""
+    records = list(records)
+    read = brackets.read if brackets.holds_marks(records, layout) else questions.read
+    return read(records, name, layout, unit)
+
+
+def _begins_with_marks(document: Document) -> bool:
+    first = next((line for line in document.lines if line.strip() and not line.startswith("#")), "")
+    return brackets.is_marked(first)
+
+
+def _has_marks_but_no_header(document: Document) -> bool:
+    """A first line with several cells is taken for a header, even if none of its names is ours."""
+    first = next(line for line in document.lines if line.strip())
+    return brackets.is_marked(document.text) and not re.search("[,;|\t]", first)
+
+
 def read_document(document: Document, neighbours: Sequence[Document] = (), layout: Layout = AS_NAMED) -> Iterable[Row]:
     """The rows of one file, in whichever format it has."""
     check_sheet(document, layout.sheet)
@@ -69,7 +89,9 @@ def read_document(document: Document, neighbours: Sequence[Document] = (), layou
                 return bank.read(document)
             if keys >= allennlp.KEYS:
                 return allennlp.read(document)
-            return questions.read(document.json_objects(), document.name, layout)
+            return read_records(document.json_objects(), document.name, layout)
+        if _begins_with_marks(document):
+            return brackets.read_lines(document, layout)
         if universal.recognise(document):
             return universal.read(document)
         if qa.recognise(document):
@@ -81,6 +103,8 @@ def read_document(document: Document, neighbours: Sequence[Document] = (), layou
     table = find_table(
         document, lambda keys: bank.likeness(keys) or questions.likeness(layout.rename_keys(keys)), layout.sheet
     )
+    if table is None and not is_spreadsheet(document) and _has_marks_but_no_header(document):
+        return brackets.read_lines(document, layout)
     if table is None and (header := widest_row(document, layout.sheet)):
         questions.check_columns(header, document.name, layout)
     if table is None:
@@ -91,8 +115,10 @@ def read_document(document: Document, neighbours: Sequence[Document] = (), layou
         if not neighbours:
             raise DataError(f"{document.name} holds only sentences. Pass the .gold.csv file beside it.")
         return ()
-    questions.check_columns(filter(None, table.header), document.name, layout)
-    return questions.read(table.records(), document.name, layout)
+    records = list(table.records())
+    if not brackets.holds_marks(records, layout):
+        questions.check_columns(filter(None, table.header), document.name, layout)
+    return read_records(records, document.name, layout)
 
 
 def _named_split(path: Path, root: Path) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from srl_interp.data.bundled import everyday
 from srl_interp.data.catalogue import SOURCES
 from srl_interp.data.examples import SPLIT_NAMES, SPLITS, Corpus, Example, Note, Skip, count_skips, respell_roles
 from srl_interp.data.files.layouts import Layout
@@ -16,11 +17,12 @@ from srl_interp.data.propbank.propositions import Framed, pose_questions
 from srl_interp.data.roles import canonical_role
 from srl_interp.data.sampling import partition
 from srl_interp.data.stimuli.sets import Stimuli
-from srl_interp.support.errors import DataError, OptionError, UnreachableError, suggest, warn
+from srl_interp.support.errors import DataError, OptionError, suggest, warn
 from srl_interp.support.frozen import freeze
 
+from . import brackets
 from . import table as questions
-from .formats import AS_NAMED, Row, read_path
+from .formats import AS_NAMED, Row, read_path, read_records
 
 SHARES = (0.7, 0.15, 0.15)
 
@@ -33,12 +35,11 @@ def load_data(
     role: str | None = None,
     sheet: str | None = None,
 ) -> Corpus:
-    """Read questions with their answers and roles.
+    """Read a corpus: sentences, each with a verb's phrases and their roles.
 
     Args:
-        source: A name from `srl-interp data`, a file or a folder of splits, a list of dicts, a DataFrame, a
-            `datasets.Dataset` or `DatasetDict`, or a `Corpus`. "auto" is QA-SRL; only if its source cannot be reached
-            does it warn and take the bundled minimal-pairs.
+        source: A name from `srl-interp data`, a file or a folder of splits, a list of dicts or of marked sentences, a
+            DataFrame, a `datasets.Dataset` or `DatasetDict`, or a `Corpus`. "auto" is the bundled `everyday`.
         labels: Where roles come from: "slots" (the question's form), "propbank" (the bundled tagger's labels for QA-
             SRL), or a label table or tagger's predictions. By default, the corpus's own.
         columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
@@ -53,7 +54,12 @@ def load_data(
         >>> example = si.load_data([row]).examples[0]
         >>> example.answer, example.role
         ('The cook', 'Agent')
+        >>> marked = si.load_data(["[Theme, subject: The committee] was [V: warned] by [Agent: the auditor]."])
+        >>> [(example.role, example.answer) for example in marked.examples]
+        [('Theme', 'The committee'), ('Agent', 'the auditor')]
     """
+    if isinstance(source, str) and source == "auto":
+        source = everyday.NAME
     if isinstance(source, Stimuli):
         raise DataError("Stimuli have no questions. They are for surprisal, ablate, dose_curve, circuit and patch.")
     if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
@@ -61,9 +67,7 @@ def load_data(
     layout = Layout.checked(columns, questions.MAPPABLE, role, sheet)
     if sheet and not isinstance(source, str | os.PathLike):
         raise OptionError("sheet= names a workbook's sheet, and this data is in memory.")
-    if layout != AS_NAMED and (
-        isinstance(source, Corpus) or (isinstance(source, str) and source in ("auto", *SOURCES))
-    ):
+    if layout != AS_NAMED and (isinstance(source, Corpus) or (isinstance(source, str) and source in SOURCES)):
         raise OptionError(
             "columns=, role= and sheet= say how to read a table of your own, not a named or loaded corpus."
         )
@@ -123,6 +127,8 @@ def read_source(source: str | os.PathLike[str], layout: Layout = AS_NAMED) -> It
         if not SOURCES[source].questions:
             raise DataError(f"{source} holds proto-role ratings, not questions. It is for train_proto_roles.")
         return SOURCES[source].read()
+    if brackets.is_marked(source):
+        raise DataError("A string is taken for a name or a path. Pass marked sentences as a list of strings.")
     if not os.fspath(source) or not os.path.exists(os.path.expanduser(source)):
         names = [name for name, known in SOURCES.items() if known.questions]
         raise DataError(f"There is no file or corpus named {os.fspath(source)!r:.200}. {suggest(source, names)}")
@@ -132,12 +138,6 @@ def read_source(source: str | os.PathLike[str], layout: Layout = AS_NAMED) -> It
 def _read(source: Any, layout: Layout = AS_NAMED) -> Corpus:
     if isinstance(source, Corpus):
         return source
-    if isinstance(source, str) and source == "auto":
-        try:
-            return _read("qasrl")
-        except UnreachableError as error:
-            warn(f"Using the bundled minimal-pairs set in place of QA-SRL. {error}")
-            return _read("minimal-pairs")
     if isinstance(source, str | os.PathLike):
         return assemble(os.fspath(source), read_source(source, layout))
     return assemble("in-memory data", _read_memory(source, layout))
@@ -150,16 +150,20 @@ def _read_memory(source: Any, layout: Layout) -> Iterable[Row]:
             return [row if isinstance(row, Skip | Note) else replace(row, split=split) for row, split in rows]
         raise DataError("A mapping must have splits as keys (train, dev, test). Pass columns as a DataFrame.")
     if hasattr(source, "columns") and hasattr(source, "to_dict"):
-        questions.check_columns(source.columns, "The DataFrame", layout)
         if not source.columns.is_unique:
             raise DataError("The DataFrame has two columns of the same name. Rename or remove one.")
-        source = source.to_dict("records")
+        columns, source = source.columns, source.to_dict("records")
+        if not brackets.holds_marks(enumerate(source), layout):
+            questions.check_columns(columns, "The DataFrame", layout)
     if not isinstance(source, Iterable) or isinstance(source, bytes):
         raise DataError(f"Data is a name, a path, a Corpus or a table of questions, not {type(source).__name__}.")
     listed = list(source)
     if listed and all(isinstance(row, Example) for row in listed):
         return listed
-    return questions.read(enumerate(listed, 1), "in-memory data", layout, "row")
+    if listed and all(isinstance(row, str) for row in listed):
+        lines = [(number, {"sentence": line}) for number, line in enumerate(listed, 1) if line.strip()]
+        return brackets.read(lines, "in-memory data", layout, "row")
+    return read_records(enumerate(listed, 1), "in-memory data", layout, "row")
 
 
 def assemble(name: str, rows: Iterable[Row]) -> Corpus:

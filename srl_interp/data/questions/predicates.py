@@ -1,4 +1,4 @@
-"""Finding the verb that an English question is about, for a corpus that names no predicates."""
+"""Filling in what a corpus leaves out: the verb from an English question, or the question from the verb."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,3 +38,10 @@ def with_implied_predicate(example: Example) -> Example:
         # "Who praised the old nurse?" shares two words that can be verbs, but only one is inflected as a verb.
         found = [(span, word) for span, word in found if word not in _lemmas(word) and not word.endswith("s")]
     return replace(example, implied_predicate=found[0][0]) if len(found) == 1 else example
+
+
+def with_question(example: Example) -> Example:
+    """The example with a question made from its role and its verb, if it has a verb and no question of its own."""
+    if example.question or not example.predicate:
+        return example
+    return replace(example, question=f'What is the {example.role} of "{example.predicate}"?')

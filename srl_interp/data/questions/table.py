@@ -105,10 +105,10 @@ def _parse(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Example | str
     text = {field: _text(fields.get(field), field) for field in _SPELLINGS if not field.startswith("answer")}
     given = _answer_texts(fields.get("answer"), fields.get("answer_start"))
     answers, starts = [answer for answer, _ in given], [start for _, start in given]
-    needed = ("sentence", *["question"] * ("question" in fields), "answer", "role")
-    if empty := [field for field in needed if not (answers if field == "answer" else text[field])]:
+    text["role"] = text["role"].strip(_EDGE_PUNCTUATION + " ") or text["role"]
+    if empty := [field for field in REQUIRED if not (answers if field == "answer" else text[field])]:
         return f"no {empty[0]}"
-    if all(column_key(text[field]) in _SPELLINGS[field] for field in needed if field != "answer"):
+    if all(column_key(text[field]) in _SPELLINGS[field] for field in ("sentence", "role")):
         return "header repeated"
     sentence, raw = text["sentence"], str(fields["sentence"])
     *answers, text["predicate"] = (

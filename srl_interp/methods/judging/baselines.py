@@ -5,7 +5,7 @@ from typing import Any
 
 from srl_interp.methods.tasks.base import Task, role_mask
 from srl_interp.readouts.base import Scores
-from srl_interp.stats.sample_size import SMALL_GROUP
+from srl_interp.stats.sample_size import size_warnings
 
 from .outcome import Outcome
 
@@ -16,20 +16,24 @@ def check_baselines(outcome: Outcome, roles: Sequence[str]) -> tuple[list[dict[s
     for role in roles:
         among, name = role_mask(outcome.items, role), task.name_of(role)
         score = outcome.baseline[task.shown.name][:, among].mean()
-        rows.append(row := {"role": name, "n": among.sum(), "score": score, **outcome.baseline_row(among)})
-        rivals = {
-            f"the no-model floor '{row['floor_rule']}'": outcome.floors.get(row["floor_rule"]),
-            "the same readout on an untrained model": outcome.twin,
-        }
-        if len(set(outcome.bootstrap.units[among])) < 2:
-            warnings.append(f"All scored {name} {task.noun} are of one item or sentence, so no interval can be given.")
-        else:
-            warnings += task.doubts(
-                role, outcome.items, outcome.baseline, {k: v for k, v in rivals.items() if v is not None}
-            )
-        if row["n"] < SMALL_GROUP:
-            warnings.append(f"Only {row['n']} {name} {task.noun} were scored: too few to publish.")
+        rows.append({"role": name, "n": among.sum(), "score": score, **outcome.baseline_row(among)})
+        warnings += doubts_about(outcome, role)
+        warnings += size_warnings(len(set(outcome.bootstrap.units[among])), f"sentences or items of {name}")
     return rows, warnings
+
+
+def doubts_about(outcome: Outcome, role: str) -> list[str]:
+    """A warning for each baseline that the role's intact score does not clearly beat."""
+    among = role_mask(outcome.items, role)
+    if len(set(outcome.bootstrap.units[among])) < 2:
+        return []
+    rule = outcome.baseline_row(among)["floor_rule"]
+    baselines = {
+        f"the no-model baseline '{rule}'": outcome.floors.get(rule),
+        "the same probe on an untrained model": outcome.twin,
+    }
+    measured = {name: scores for name, scores in baselines.items() if scores is not None}
+    return outcome.task.doubts(role, outcome.items, outcome.baseline, measured)
 
 
 def measure_baselines(

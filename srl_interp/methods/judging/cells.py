@@ -16,7 +16,13 @@ def cell_rows(outcome: Outcome, crossing: Crossing) -> list[dict[str, Any]]:
     masks = {cell: np.array([home == cell for home in homes]) for cell in crossing.cells if cell in homes}
     corpus, outcome = outcome.task.corpus_name(outcome.items[0]), replace(outcome, comparisons=max(1, len(masks)))
     return [
-        {"role": role, "function": function, **outcome.judged_row(mask), **outcome.baseline_row(mask), "corpus": corpus}
+        {
+            "role": role,
+            "function": function,
+            **outcome.judged_row(mask, outcome.own_finding(mask)),
+            **outcome.baseline_row(mask),
+            "corpus": corpus,
+        }
         for (role, function), mask in masks.items()
     ]
 
@@ -27,7 +33,7 @@ def follows_function(outcome: Outcome, crossing: Crossing) -> bool:
     masks = [np.array([home == cell for home in homes]) for cell in crossing.cells]
     if not all(mask.any() for mask in masks):
         return False
-    harmed = [outcome.finding(mask).answer == "harms" for mask in masks]
+    harmed = [outcome.own_finding(mask).answer == "harms" for mask in masks]
     changes = outcome.changes(outcome.task.judged.name)[0].mean(0)
     leads = [outcome.bootstrap.half_sum(changes, masks[n], masks[n + 1], -1) for n in (0, 2)]
     if harmed == [True, False] * 2:

@@ -11,8 +11,18 @@ from jaxtyping import Float
 from srl_interp.methods.tasks.base import Among, Task, Values
 from srl_interp.readouts.base import Scores
 from srl_interp.results.ablation import Effect
+from srl_interp.results.measures import LOG_PROB, MARGIN
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.stats.verdicts import Finding, Pool, judge
+
+Term = tuple[float, str, Among]
+"""A weight, a measure, and the items over which its change is averaged."""
+
+
+def _mean_of_scored(values: Float[np.ndarray, "*batch item"]) -> Float[np.ndarray, "*batch"]:
+    """The mean of the values that are not NaN, or NaN if there are none."""
+    counts = np.isfinite(values).sum(-1)
+    return np.asarray(np.nansum(values, -1) / np.where(counts > 0, counts, np.nan))
 
 
 @dataclass(frozen=True)
@@ -20,10 +30,12 @@ class Outcome:
     """The same items scored intact, without the target, and without each of its controls.
 
     Attributes:
+        controls: A control may have been scored on only some of the items, and has NaN for the others.
         comparisons: The number of effects that are shown together, for Bonferroni's correction.
         pool: What the controls were drawn from, if that is so little that they overlap.
         floors: Each item's shown measure by each rule that uses no model, and `twin` in an untrained model.
         refitted: The scores of a readout that was fitted after the removal.
+        plain_mean: Under `word-mean`, the scores when the target is replaced by its plain mean instead.
     """
 
     task: Task
@@ -36,6 +48,7 @@ class Outcome:
     floors: Mapping[str, Values] = field(default_factory=dict)
     twin: Values | None = None
     refitted: Scores | None = None
+    plain_mean: Scores | None = None
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -68,7 +81,7 @@ class Outcome:
 
         scores = {
             name: join([getattr(part, name) for part in parts])
-            for name in ("baseline", "ablated", "floors", "twin", "refitted")
+            for name in ("baseline", "ablated", "floors", "twin", "refitted", "plain_mean")
         }
         controls = [join(sets) for sets in zip(*(part.controls for part in parts), strict=False)]
         return replace(parts[0], items=items, controls=controls, **scores)
@@ -77,10 +90,14 @@ class Outcome:
         """What each removal does to a measure: the target's first, then the controls'."""
         return np.stack([scores[measure] for scores in (self.ablated, *self.controls)]) - self.baseline[measure]
 
+    def mean_changes(self, measure: str, among: Among) -> Float[np.ndarray, "set seed"]:
+        """Each set's mean change over those of some items that it was scored on."""
+        return _mean_of_scored(self.changes(measure)[..., among])
+
     def effect(self, measure: str, among: Among) -> Effect:
         """A measure's mean over some items, before and after."""
         changes, shown = self.changes(measure), self.task.shown
-        by_seed = changes[..., among].mean(-1)
+        by_seed = self.mean_changes(measure, among)
         delta, controls = float(by_seed[0].mean()), by_seed[1:]
         if self.task.protocol.uncertainty == "seeds":
             spread = float(by_seed[0].std(ddof=1))
@@ -97,32 +114,101 @@ class Outcome:
             float(self.ablated[measure][:, among].mean()),
             delta,
             interval if np.isfinite(interval).all() else None,
-            float(controls.mean()) if controls.size else None,
+            float(_mean_of_scored(controls.ravel())) if np.isfinite(controls).any() else None,
         )
 
     def row(self, among: Among) -> dict[str, Any]:
         """Both effects as columns: the shown measure's plain, and the judged one's with the prefix `log_prob_`."""
         row: dict[str, Any] = {"n": int(among.sum())}
         for prefix, measure in (("", self.task.shown), ("log_prob_", self.task.judged)):
-            values = dict(vars(self.effect(measure.name, among)))
-            values["low"], values["high"] = values.pop("interval") or (None, None)
-            row |= {prefix + name: value for name, value in values.items()}
+            row |= {prefix + name: value for name, value in self.effect_row(measure.name, among).items()}
         return row
 
-    def judge(self, terms: Sequence[tuple[float, str, Among]]) -> Finding:
-        """A weighted sum of the changes in some measures on some items, against the same sum for the controls."""
-        changes = [(weight * self.changes(measure).mean(1), among) for weight, measure, among in terms]
-        return judge(
-            np.sum([values[:, among].mean(1) for values, among in changes], 0),
-            np.sum([self.bootstrap.means(values, among) for values, among in changes], 0),
-            units=min(len(set(self.bootstrap.units[among])) for _, among in changes),
+    def effect_row(self, measure: str, among: Among) -> dict[str, Any]:
+        """An effect as columns, with that of the plain mean if it was measured."""
+        row = dict(vars(self.effect(measure, among)))
+        row["low"], row["high"] = row.pop("interval") or (None, None)
+        if self.plain_mean:
+            row["plain_mean_delta"] = (self.plain_mean[measure] - self.baseline[measure])[:, among].mean()
+        return row
+
+    def _drawn_changes(self, measure: str, among: Among) -> Float[np.ndarray, "set draw"]:
+        """`mean_changes` in each bootstrap draw."""
+        changes = self.changes(measure).mean(1)
+        scored = np.isfinite(changes)
+        draws = self.bootstrap.means(np.nan_to_num(changes), among)
+        if scored.all():
+            return draws
+        shares = self.bootstrap.means(scored.astype(float), among)
+        return np.asarray(draws / np.where(shares > 0, shares, np.nan))
+
+    def judge(self, terms: Sequence[Term]) -> Finding:
+        """A weighted sum of the changes in some measures on some items, against the same sum for the controls.
+
+        A change in a log-probability is already a share, of the probability. Any other is set against the intact value
+        of the terms that are added.
+        """
+        effects = np.sum([weight * self.mean_changes(name, among).mean(1) for weight, name, among in terms], 0)
+        draws = np.sum([weight * self._drawn_changes(name, among) for weight, name, among in terms], 0)
+        scored = np.isfinite(effects)
+        measure = terms[0][1]
+        intact = None
+        if measure != LOG_PROB.name:
+            levels = [weight * self.baseline[name][:, among].mean() for weight, name, among in terms if weight > 0]
+            intact = float(np.sum(levels))
+        finding = judge(
+            effects[scored],
+            draws[scored],
+            units=min(len(set(self.bootstrap.units[among])) for _, _, among in terms),
             margin=self.task.protocol.margin,
+            whole=1.0 if intact is None else abs(intact),
             comparisons=self.comparisons,
             pool=self.pool,
         )
+        return replace(finding, measure=measure, intact=intact)
 
-    def finding(self, among: Among, versus: Among | None = None) -> Finding:
-        """The effect on some items, less that on others, against the same figure for the controls."""
+    def _no_finding(self, reason: str) -> Finding:
+        return Finding("inconclusive", self.task.protocol.margin, reason=reason)
+
+    def finding(self, among: Among) -> Finding:
+        """The effect on some items, against the controls'.
+
+        It is that on the margin over the rival role where the items have one, with both functions counting alike,
+        since a sure probe's log-probability hardly moves.
+        """
+        groups = self.task.margin_groups(self.items, among)
+        if groups is None:
+            return self.own_finding(among)
+        if not groups:
+            return self._no_finding(f"none of these {self.task.noun} has a phrase of the rival role")
+        terms = [(1 / len(groups), MARGIN.name, group) for group in groups]
+        margins = self.baseline[MARGIN.name].mean(0)
+        _, low, _ = self.bootstrap.half_sum(margins, groups[0], groups[-1])
+        finding = self.judge(terms)
+        if finding.reason or low > 0:
+            return finding
+        return replace(self._no_finding("the intact probe does not tell the role from its rival"), measure=MARGIN.name)
+
+    def margin_finding(self, among: Among) -> Finding:
+        """The effect on the margin of items of any roles, each over its rival's phrase or its verb's other phrases."""
+        if not (among := among & self.task.with_margin(self.items)).any():
+            return self._no_finding(f"none of these {self.task.noun} has another phrase to be told from")
+        return self.judge([(1.0, MARGIN.name, among)])
+
+    def margin_contrast(self, groups: Sequence[Among], versus: Among) -> Finding:
+        """The share of their margin that some groups lose, less the share that other items lose, beyond the controls'.
+
+        It is given in nats of the groups' margin.
+        """
+        margins = self.baseline[MARGIN.name].mean(0)
+        if not self.bootstrap.interval(margins, versus)[0] > 0:
+            return self._no_finding(f"the intact probe has no clear margin for the {self.task.others_name}")
+        weight = np.mean([margins[group].mean() for group in groups]) / margins[versus].mean()
+        own = [(1 / len(groups), MARGIN.name, group) for group in groups]
+        return self.judge([*own, (-float(weight), MARGIN.name, versus)])
+
+    def own_finding(self, among: Among, versus: Among | None = None) -> Finding:
+        """The effect on some items' own answers, less that on others', against the same figure for the controls."""
         task, judged = self.task, self.task.judged.name
         reason = task.missing_effect(self.items, self.baseline, among)
         if versus is not None and not reason:
@@ -131,16 +217,17 @@ class Outcome:
             elif missing := task.missing_effect(self.items, self.baseline, versus):
                 reason = f"on the comparison set, {missing}"
         if reason:
-            return Finding("inconclusive", task.protocol.margin, reason=reason)
+            return self._no_finding(reason)
         less = [] if versus is None else [(-task.weight_of_others(self.baseline, among, versus), judged, versus)]
         return self.judge([(1.0, judged, among), *less])
 
-    def judged_row(self, among: Among) -> dict[str, Any]:
-        """`row`, with the verdict's answer and the effect beyond the controls that it rests on."""
-        finding = self.finding(among)
+    def judged_row(self, among: Among, finding: Finding | None = None) -> dict[str, Any]:
+        """`row`, with a finding's answer, and the change in `judged_by` beyond the controls' that it rests on."""
+        finding = finding or self.finding(among)
         low, high = finding.interval or (None, None)
         beyond = {"beyond": finding.estimate, "beyond_low": low, "beyond_high": high}
-        return {**self.row(among), "answer": finding.answer, **beyond}
+        judged_by = finding.measure or self.task.judged.name
+        return {**self.row(among), "answer": finding.answer, "judged_by": judged_by, **beyond}
 
     def baseline_row(self, among: Among) -> dict[str, Any]:
         """The highest floor and the twin's score on some items, as columns."""
@@ -158,6 +245,6 @@ class Outcome:
                 f"baseline_{measure}": self.baseline[measure].mean(0).tolist(),
                 f"ablated_{measure}": self.ablated[measure].mean(0).tolist(),
                 f"delta_{measure}": changes[0].tolist(),
-                **({f"control_delta_{measure}": changes[1:].mean(0).tolist()} if self.controls else {}),
+                **({f"control_delta_{measure}": _mean_of_scored(changes[1:].T).tolist()} if self.controls else {}),
             }
         return [item.row({name: values[n] for name, values in columns.items()}) for n, item in enumerate(self.items)]

@@ -14,7 +14,8 @@ from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.engine.passes import twin_activations
 from srl_interp.hooks.attribution import track_gradients
 from srl_interp.hooks.overwriting import overwrite_site
-from srl_interp.hooks.saved_targets import draw_donors
+from srl_interp.hooks.saved_targets import draw_donors, word_rows
+from srl_interp.hooks.sites import bind
 from srl_interp.models.model import Hook, Model
 from srl_interp.support.hashing import digest
 
@@ -24,11 +25,19 @@ TWIN = "twin"
 """The method of an interchange: an activation is replaced by that of the input's twin."""
 
 
+@dataclass(frozen=True)
+class Redirect:
+    """Where a control writes the change that an ablation would have made: a coordinate, and a factor, for each one."""
+
+    outlets: tuple[int, ...]
+    factors: tuple[float, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Intervention(TokenEdit):
     """An edit that overwrites activations. `coordinates` maps a block to some of `site`'s, or to None for all.
 
-    `strengths` has, for a rescaled control, the factor on each block's change.
+    With `redirects` it leaves those coordinates as they are, and adds the change that it would make in them to others.
     """
 
     site: str
@@ -38,14 +47,14 @@ class Intervention(TokenEdit):
     profiles: Mapping[int, Profile]
     seed: int
     in_place: bool = False
-    strengths: Mapping[int, float] = field(default_factory=dict)
+    redirects: Mapping[int, Redirect] = field(default_factory=dict)
 
     @property
     def blocks(self) -> list[int]:
         return list(self.coordinates)
 
     def columns(self, block: int) -> Sequence[int] | None:
-        return self.coordinates[block]
+        return sorted(set(self.redirects[block].outlets)) if self.redirects else self.coordinates[block]
 
     @property
     def ignores_questions(self) -> bool:
@@ -56,16 +65,24 @@ class Intervention(TokenEdit):
         return self.positions in ("all", "after-first", "differing") and self.method != "resample"
 
     def values(self, block: int) -> np.ndarray:
-        """The rows that replacements are drawn from: a zero, the mean, or the bank of training tokens."""
+        """The rows that replacements are drawn from: a zero, the mean, each word's mean, or training tokens."""
         if self.method in ("zero", TWIN):
             return np.zeros((1, 1), np.float32)
         profile, indices = self.profiles[block], self.coordinates[block]
-        rows = profile.mean[None].astype(np.float32) if self.method == "mean" else profile.bank
+        by_method = {"mean": profile.mean[None], "word-mean": profile.word_means, "resample": profile.bank}
+        rows = by_method[self.method].astype(np.float32, copy=False)
         return rows if indices is None else rows[:, list(indices)]
 
     def key(self) -> Any:
         values = [digest(self.values(block)) for block in self.coordinates]
-        return [self.site, dict(self.coordinates), self.method, self.positions, self.seed, values, dict(self.strengths)]
+        words = digest(self.words) if self.method == "word-mean" else None
+        redirects = {block: vars(redirect) for block, redirect in self.redirects.items()}
+        return [self.site, dict(self.coordinates), self.method, self.positions, self.seed, values, words, redirects]
+
+    @property
+    def words(self) -> np.ndarray:
+        """Under `word-mean`, the ids of the tokens that have a row of their own. They are the same in every block."""
+        return self.profiles[self.first_block].words
 
     @cached_property
     def _placed(self) -> dict[tuple[int, torch.device], Tensor]:
@@ -76,7 +93,7 @@ class Intervention(TokenEdit):
         return value.flatten(2)
 
     def replacement(self, model: Model, block: int, batch: Batch, lay: Lay = lambda same: same) -> Tensor:
-        """What the coordinates become: one value each, or under `resample` and in an interchange one for each token."""
+        """What the coordinates become: one value each under `zero` and `mean`, and else one for each token."""
         if self.method == TWIN:
             theirs, indices = (
                 self.coordinates_of(twin_activations(model, batch, self.site, block)),
@@ -86,6 +103,9 @@ class Intervention(TokenEdit):
         if (place := (block, batch.tokens.device)) not in self._placed:
             self._placed[place] = torch.from_numpy(self.values(block)).to(place[1])
         values = self._placed[place]
+        if self.method == "word-mean":
+            rows = batch.placed(("words", self.words.tobytes()), lambda: word_rows(self.words, batch.host_tokens()))
+            return values[lay(rows)]
         if self.method != "resample":
             return values[0]
 
@@ -100,14 +120,27 @@ class Intervention(TokenEdit):
         """Hooks that store each block's coordinates, with a handle whose gradient is theirs."""
         return track_gradients(model, self.site, self.blocks, store)
 
+    def redirected(self, block: int, coordinates: Tensor, replacement: Tensor, where: Tensor) -> Tensor:
+        """All the coordinates, once the change that the replacement would make has been added to the outlets."""
+        redirect, device = self.redirects[block], coordinates.device
+        change = replacement - coordinates[..., list(self.coordinates[block] or ())]
+        change = change * torch.tensor(redirect.factors, device=device) * where[..., None]
+        return coordinates.index_add(-1, torch.tensor(redirect.outlets, device=device), change.to(coordinates.dtype))
+
     def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
+        replacement, where = self.replacement(model, block, batch, lay), lay(batch.positions(self.positions))
+        if self.redirects:
+
+            def redirect(value: Tensor) -> Tensor:
+                return self.redirected(block, value.flatten(2), replacement, where).view(value.shape)
+
+            return [bind(model, self.site, block, redirect)]
         return overwrite_site(
             model,
             self.site,
             block,
             indices=self.coordinates[block],
-            replacement=self.replacement(model, block, batch, lay),
-            where=lay(batch.positions(self.positions)),
+            replacement=replacement,
+            where=where,
             in_place=self.in_place,
-            strength=self.strengths.get(block, 1.0),
         )

@@ -30,12 +30,17 @@ class Profiles:
         """Which inputs a site's profile is first needed on."""
         return self.select_on if site in POOLED_SITES else "train"
 
-    def recorder(self, site: str, on: str, blocks: Sequence[int]) -> Recorder:
+    def _has(self, site: str, on: str, block: int, pooled: bool) -> bool:
+        profile = self._known.get((site, on, block))
+        return profile is not None and (len(profile.pooled) > 0 or not pooled)
+
+    def recorder(self, site: str, on: str, blocks: Sequence[int], *, pooled: bool = False) -> Recorder:
         """Take what the cache has of these profiles, and give a recorder for the rest, to join another job's pass."""
-        items, poolings = self.inputs(on), self.poolings if site in POOLED_SITES else ()
+        pooled = pooled and site in POOLED_SITES
+        items, poolings = self.inputs(on), self.poolings if pooled else ()
         key, missing = self.runner.key(items, site, poolings), []
         for block in blocks:
-            if (site, on, block) not in self._known:
+            if not self._has(site, on, block, pooled):
                 if hit := self.runner.cache.get("activations", [*key, block]):
                     self._known[site, on, block] = Profile(**hit)
                 else:
@@ -57,8 +62,8 @@ class Profiles:
             self._transformed[key] = recorder.finish(self.runner.model)[block]
         return self._transformed[key]
 
-    def of(self, site: str, on: str, blocks: Sequence[int]) -> dict[int, Profile]:
-        """The site's profile in each of these blocks."""
-        if any((site, on, block) not in self._known for block in blocks):
-            self.keep(self.recorder(site, on, blocks), on)
+    def of(self, site: str, on: str, blocks: Sequence[int], *, pooled: bool = False) -> dict[int, Profile]:
+        """The site's profile in each of these blocks. A row for each input takes much memory, so `pooled` asks."""
+        if not all(self._has(site, on, block, pooled) for block in blocks):
+            self.keep(self.recorder(site, on, blocks, pooled=pooled), on)
         return {block: self._known[site, on, block] for block in blocks}

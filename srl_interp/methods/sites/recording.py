@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from srl_interp.engine.batching import Batch
@@ -14,32 +14,69 @@ from srl_interp.engine.edits import Edit
 from srl_interp.engine.encoding import Input
 from srl_interp.engine.passes import map_batches, read_layers
 from srl_interp.engine.runner import Evidence, gather
+from srl_interp.hooks.saved_targets import word_rows
 from srl_interp.models.model import Hook, Model
 from srl_interp.readouts.states import SentenceStates
 from srl_interp.support.hashing import generator
 from srl_interp.support.spill import empty_array
 
+from .words import common_tokens
+
 BANK = 512
-"""Tokens kept for resampling, each from another question."""
+"""Tokens kept for resampling, each from another input."""
 COMPACT_FROM = 1 << 28
 """The bytes of states from which a readout that allows it gets them in bfloat16."""
 Transform = Callable[[Tensor], Tensor]
-Summaries = dict[int, tuple[Tensor, Tensor, Tensor]]
+Summaries = dict[int, dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
 class Profile:
-    """A site of one block over some questions. Token statistics leave out position 0, an attention sink.
+    """A site of one block over some inputs. Each distinct input counts once, without position 0, an attention sink.
 
-    `pooled` has each question's mean over some positions, for each way of pooling that was asked for.
+    Attributes:
+        words: The ids of the common tokens, in rising order.
+        word_means: The mean on each of those tokens, and in a last row that on all other tokens.
+        context_variance: The variance that the token leaves unexplained: that of an activation less its word's mean.
+        bank: The activations at some tokens, and `bank_tokens` their ids.
+        pooled: Each question's mean over some positions, for each way of pooling that was asked for.
+        rate: For features, the share of tokens at which each fires.
     """
 
     mean: Float[np.ndarray, " coordinate"]
     variance: Float[np.ndarray, " coordinate"]
+    words: Int[np.ndarray, " word"]
+    word_means: Float[np.ndarray, "word+1 coordinate"]
+    context_variance: Float[np.ndarray, " coordinate"]
     bank: Float[np.ndarray, "token coordinate"]
+    bank_tokens: Int[np.ndarray, " token"]
     pooled: Float[np.ndarray, "pooling question coordinate"]
     rate: Float[np.ndarray, " coordinate"] = field(default_factory=lambda: np.zeros(0))
-    """For features, the share of tokens at which each fires."""
+
+    @property
+    def word_share(self) -> Float[np.ndarray, " coordinate"]:
+        """The share of each coordinate's variance that the token explains. It is 0 for one that never varies."""
+        return np.asarray((self.variance - self.context_variance) / self.variance.clip(1e-30))
+
+    def change_size(self, method: str) -> Float[np.ndarray, " coordinate"]:
+        """The mean square of what a method of ablation adds to each coordinate."""
+        if method == "word-mean":
+            return self.context_variance
+        if method == "zero":
+            return self.variance + self.mean**2
+        return 2 * self.variance if method == "resample" else self.variance
+
+    def bank_changes(self, method: str) -> Float[np.ndarray, "token coordinate"]:
+        """What a method of ablation adds to the tokens of the bank."""
+        if method == "word-mean":
+            return self.word_means[word_rows(self.words, self.bank_tokens)] - self.bank
+        if method == "zero":
+            return -self.bank
+        return np.roll(self.bank, 1, 0) - self.bank if method == "resample" else self.mean - self.bank
+
+
+def _bank_position(item: Input) -> int:
+    return 1 + int(item.ids.sum()) % (len(item) - 1)
 
 
 class Recorder:
@@ -54,64 +91,96 @@ class Recorder:
         transform: Transform | None = None,
     ) -> None:
         self.site, self.blocks, self.poolings, self.transform = site, list(blocks), poolings, transform
-        self.rows = {id(item): row for row, item in enumerate(items)}
-        self.waiting = {id(item): item for item in items}
-        donors = generator("bank").permutation(len(items))[:BANK]
-        self.donors = {id(items[row]): slot for slot, row in enumerate(donors)}
-        self.tokens = 0
+        distinct = list({item.run_key: item for item in items}.values())
+        self.counted = set(map(id, distinct))
+        self.rows = {id(item): row for row, item in enumerate(items)} if poolings else {}
+        self.waiting = {id(item): item for item in (items if poolings else distinct)}
+
+        donors = [distinct[row] for row in generator("bank").permutation(len(distinct))[:BANK]]
+        self.donors = {id(item): slot for slot, item in enumerate(donors)}
+        self.bank_tokens = np.array([item.ids[_bank_position(item)] for item in donors], np.int64)
+
+        self.words = common_tokens(distinct)
+        every_token = np.concatenate([item.ids[1:] for item in distinct])
+        self.word_counts = np.bincount(word_rows(self.words, every_token), minlength=len(self.words) + 1)
         self.arrays: dict[int, dict[str, Tensor]] = {}
 
     def summarise(self, batch: Batch, store: dict[int, Tensor]) -> Summaries:
         """What a batch adds in each block. This changes nothing, so a batch that ran out of memory can run again."""
-        wanted = torch.tensor([id(item) in self.waiting for item in batch.items], device=batch.tokens.device)
-        counted = batch.positions("after-first") & wanted[:, None]
-        pooled = (batch.positions("all" if name == "sequence" else name) for name in self.poolings)
-        weights = torch.stack([counted.float(), *(where / where.sum(1, keepdim=True) for where in pooled)], 1)
-        picks = batch.numbered("donor", lambda item: 1 + int(item.ids.sum()) % (len(item) - 1))
-        rows, summaries = torch.arange(len(picks), device=picks.device), {}
+        device = batch.tokens.device
+        counted = np.array([id(item) in self.waiting and id(item) in self.counted for item in batch.items])
+        where = batch.host_positions("after-first") & counted[:, None]
+        places = torch.from_numpy(np.flatnonzero(where)).to(device)
+        table_rows = torch.from_numpy(word_rows(self.words, batch.host_tokens()[where])).to(device)
+        picks = batch.numbered("donor", _bank_position)
+        masks = [batch.positions("all" if name == "sequence" else name) for name in self.poolings]
+
+        summaries = {}
         for block, value in store.items():
             value = (self.transform(value) if self.transform else value).flatten(2).float()
-            sums = batch.watched(weights @ value, block + 1)
-            moments = torch.cat([sums[:, :1], weights[:, :1] @ value.square()], 1)
+            tokens = batch.watched(value.flatten(0, 1).index_select(0, places), block + 1)
+            summaries[block] = summary = {
+                "word_sums": tokens.new_zeros(len(self.words) + 1, tokens.shape[1]).index_add_(0, table_rows, tokens),
+                "squares": tokens.square().sum(0),
+                "bank": value[torch.arange(len(picks), device=device), picks],
+            }
             if self.transform:
-                moments = torch.cat([moments, weights[:, :1] @ (value != 0).float()], 1)
-            exact = torch.float32 if value.is_mps else torch.float64
-            summaries[block] = moments.sum(0, dtype=exact), value[rows, picks], sums[:, 1:]
+                summary["firings"] = (tokens != 0).sum(0).float()
+            if masks:
+                summary["pooled"] = torch.stack([mask / mask.sum(1, keepdim=True) for mask in masks], 1) @ value
         return summaries
 
     def add(self, items: Sequence[Input], summaries: Summaries) -> None:
         """Add a batch's summaries to the totals, on the device."""
         fresh = [(index, item) for index, item in enumerate(items) if self.waiting.pop(id(item), None) is not None]
-        self.tokens += sum(len(item) - 1 for _, item in fresh)
-        device = next(iter(summaries.values()))[0].device
+        device = next(iter(summaries.values()))["bank"].device
         pools, donors = (
             torch.tensor([(i, places[id(item)]) for i, item in fresh if id(item) in places], device=device)
             .view(-1, 2)
             .long()
             for places in (self.rows, self.donors)
         )
-        for block, (moments, picked, pooled) in summaries.items():
+        for block, summary in summaries.items():
+            picked, sums = summary["bank"], summary.keys() - {"bank", "pooled"}
             if block not in self.arrays:
-                self.arrays[block] = {
-                    "moments": torch.zeros_like(moments),
+                exact = torch.float32 if picked.is_mps else torch.float64
+                self.arrays[block] = {name: torch.zeros_like(summary[name], dtype=exact) for name in sums} | {
                     "bank": picked.new_zeros(len(self.donors), picked.shape[1]),
                     "pooled": picked.new_zeros(len(self.poolings), len(self.rows), picked.shape[1]),
                 }
             arrays = self.arrays[block]
-            arrays["moments"] += moments
-            arrays["pooled"][:, pools[:, 1]] = pooled[pools[:, 0]].transpose(0, 1)
+            for name in sums:
+                arrays[name] += summary[name]
             arrays["bank"][donors[:, 1]] = picked[donors[:, 0]]
+            if self.poolings:
+                arrays["pooled"][:, pools[:, 1]] = summary["pooled"][pools[:, 0]].transpose(0, 1)
 
     def finish(self, model: Model) -> dict[int, Profile]:
         """Run the questions that no pass has covered, and give the profiles."""
         if self.waiting and self.blocks:
             read_states(model, list(self.waiting.values()), [], recorders=[self], label="Recording activations")
-        profiles = {}
-        for block in list(self.arrays):
-            arrays = {name: array.cpu().numpy() for name, array in self.arrays.pop(block).items()}
-            mean, square, *rate = arrays["moments"].astype(float) / self.tokens
-            profiles[block] = Profile(mean, (square - mean**2).clip(0), arrays["bank"], arrays["pooled"], *rate)
-        return profiles
+        return {block: self._profile(self.arrays.pop(block)) for block in list(self.arrays)}
+
+    def _profile(self, totals: dict[str, Tensor]) -> Profile:
+        arrays = {name: array.cpu().numpy() for name, array in totals.items()}
+        counts, tokens = self.word_counts[:, None], self.word_counts.sum()
+        word_sums, mean_square = arrays["word_sums"].astype(float), arrays["squares"].astype(float) / tokens
+
+        mean = word_sums.sum(0) / tokens
+        word_means = np.where(counts > 0, word_sums / counts.clip(1), mean)
+        variance = (mean_square - mean**2).clip(0)
+        context_variance = (mean_square - (word_sums * word_means).sum(0) / tokens).clip(0, variance)
+        return Profile(
+            mean=mean,
+            variance=variance,
+            words=self.words,
+            word_means=word_means.astype(np.float32),
+            context_variance=context_variance,
+            bank=arrays["bank"],
+            bank_tokens=self.bank_tokens,
+            pooled=arrays["pooled"],
+            rate=arrays["firings"] / tokens if self.transform else np.zeros(0),
+        )
 
 
 def storage_dtype(model: Model, items: Sequence[Input], layers: int, compact: bool) -> torch.dtype:

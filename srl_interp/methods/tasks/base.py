@@ -65,6 +65,7 @@ class Design(Generic[T]):
         crossed: Those that cross role with grammatical function. They may come from a second corpus.
         crossing: The role and its rival, if role and function can be told apart.
         obstacle: Otherwise, why they cannot.
+        by_group: Whether groups of the items get verdicts of their own, so that each control has to see them all.
     """
 
     role: str
@@ -72,6 +73,7 @@ class Design(Generic[T]):
     crossed: Sequence[T] = ()
     crossing: Crossing | None = None
     obstacle: str = "this task has no cells of role × function"
+    by_group: bool = False
 
     @property
     def everything(self) -> list[T]:
@@ -161,6 +163,7 @@ class Task(ABC, Generic[T]):
         noun: What messages call its items, and `unit_noun` the units that an interval resamples.
         others_name: What results call the items by which specificity is judged.
         has_twins: Whether its items come with twins of their own, so that a subspace is a difference of means.
+        has_probe: Whether its evidence is a probe's, and not the model's own answer.
         layer: The layer read.
     """
 
@@ -169,6 +172,7 @@ class Task(ABC, Generic[T]):
     also: tuple[str, ...] = ()
     unit_noun = "items"
     has_twins = False
+    has_probe = False
     reads, noun, others_name, split = "all", "items", "other items", "dev"
 
     def __init__(self, runner: Runner, protocol: Protocol, *, seed: int, limit: int | None) -> None:
@@ -210,10 +214,10 @@ class Task(ABC, Generic[T]):
         if lowest > self.layer:
             raise OptionError(f"The target lies at or above the last layer, {self.layer}, so it can have no effect.")
 
-    def fit(self, sites: Sequence[str] = ()) -> None:
+    def fit(self, sites: Sequence[str] = (), *, pooled: bool = True) -> None:
         """Fit whatever the evidence needs, and record the statistics of these sites below the layer read."""
         for site in sites:
-            self.profiles.of(site, self.profiles.split_for(site), range(self.layer))
+            self.profiles.of(site, self.profiles.split_for(site), range(self.layer), pooled=pooled)
 
     def score(self, items: Sequence[T], edits: Sequence[Edit | None], label: str = "Scoring") -> list[Scores]:
         """Each item's measures under each edit; None is the unedited model."""
@@ -280,6 +284,22 @@ class Task(ABC, Generic[T]):
     def selection_samples(self, role: str, size: int) -> list[Sequence[T]]:
         """About `size` training items, in groups. A unit counts with the least of its effects on the groups."""
         return [sample(self.training(role), size, "attribution", self.seed)]
+
+    def spared(self, role: str, size: int) -> Sequence[T]:
+        """About `size` training items of other roles, which a selected unit should not harm."""
+        return []
+
+    def rival_of(self, role: str) -> str | None:
+        """The role from which this one is told by a single decision, so that harm to one is harm to both."""
+        return None
+
+    def margin_groups(self, items: Sequence[T], among: Among) -> list[Among] | None:
+        """Those of some items that have a margin over their rival, by function. None if no verdict can rest on it."""
+        return None
+
+    def with_margin(self, items: Sequence[T]) -> Among:
+        """The items whose verb has another phrase, over which their answer has a margin."""
+        return np.zeros(len(items), bool)
 
     def confirming(self, role: str, size: int) -> Sequence[T]:
         """About `size` training items, on which the best units are really removed."""

@@ -21,7 +21,7 @@ from .base import Task, Twinned, Values
 class ExchangeTask(Task[Twinned]):
     """Selection, controls and scoring work on it as on any task. Its `inner` task has to be fitted already.
 
-    Controls are not rescaled, since an interchange only ever gives values that the model itself produces.
+    Controls are always real units, since an interchange only ever gives values that the model itself produces.
     """
 
     shown = judged = MARGIN

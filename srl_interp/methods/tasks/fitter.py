@@ -84,7 +84,9 @@ class Fitter:
     ) -> dict[int, Readout]:
         """A readout of each layer from a few questions, with one seed. Each `draw` has another."""
         fitting = self.fitting(items, [], self.roles_of(items, least=1), layers, edit)
-        return self.kind.fit(replace(fitting, protocol=Protocol(readout=self.kind.name), seed=self.seed + draw))
+        return self.kind.fit(
+            replace(fitting, protocol=Protocol(name="standard", readout=self.kind.name), seed=self.seed + draw)
+        )
 
     def layer_quality(self) -> np.ndarray:
         """The judged measure on held-out training questions, of a quick readout of each layer from 1."""

@@ -5,7 +5,7 @@ from typing import Any
 from srl_interp.data.bundled import constructions
 from srl_interp.data.catalogue import SOURCES
 from srl_interp.data.examples import Corpus
-from srl_interp.data.questions.crossing import check_functions
+from srl_interp.data.questions.crossing import check_functions, find_rival_roles
 from srl_interp.data.questions.loading import load_data
 from srl_interp.data.stimuli.events import Events
 from srl_interp.data.stimuli.loading import load_either
@@ -16,6 +16,7 @@ from srl_interp.options.ledger import Options
 from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.kinds import find_readout
 from srl_interp.readouts.linear import has_own_readout
+from srl_interp.support.errors import DataError
 
 from .base import Task
 from .pairs import PairTask
@@ -24,17 +25,15 @@ from .samples import Samples
 from .spans import QuestionTask
 
 MOST_WITHOUT_VERB = 0.25
-"""The share of questions that may lack a predicate before a readout that needs one is given up."""
+"""The share of questions that may lack a predicate before a probe that needs one refuses the corpus."""
 _STIMULUS_TASKS: dict[type, Any] = {Stimuli: PairTask, Prompts: PromptTask, Events: EventTask}
 
 
 def resolve_corpus(data: Any, protocol: Protocol) -> Corpus:
-    """Under `paper`, QA-SRL by name has PropBank labels, as in the paper. A `Corpus` keeps its own."""
-    if protocol.name != "paper" or not isinstance(data, str) or data not in ("qasrl", "auto"):
-        return load_data(data)
-    if data == "auto" and (corpus := load_data(data)).name != "qasrl":
-        return corpus
-    return load_data("qasrl", labels="propbank")
+    """The corpus that `data` stands for. "auto" is `everyday`, but under `paper` QA-SRL with PropBank's labels."""
+    if protocol.name == "paper" and isinstance(data, str) and data in ("qasrl", "auto"):
+        return load_data("qasrl", labels="propbank")
+    return load_data(data)
 
 
 def resolve_data(data: Any, protocol: Protocol) -> Any:
@@ -68,21 +67,21 @@ def with_own_readout(runner: Runner, protocol: Protocol) -> Protocol:
     return Protocol.named(protocol, readout="own", layer="final", seeds=1, uncertainty="bootstrap")
 
 
-def _fall_back_to_linear(samples: Samples, protocol: Protocol) -> Protocol:
-    """The protocol as it is, or with a linear readout if too few questions have a known verb."""
-    unknown = [sum(not item.verb for item in items) / len(items) for items in (samples.train, samples.scorable)]
-    if max(unknown) > MOST_WITHOUT_VERB:
-        samples.notes.append(
-            "The questions' predicates are neither given nor clear from their wording, so the readout is linear. It "
-            "cannot know which verb is asked about, and in a decoder it mostly reads position. Add a predicate column."
-        )
-        return Protocol.named(protocol, readout="per-role", question=True, fit="adamw" if protocol.seeds > 1 else None)
+def _check_predicates(samples: Samples) -> None:
+    """Refuse a corpus in which too few questions have a known verb, and note the verbs that were inferred."""
+    for corpus, items in ((samples.corpus, samples.train), (samples.target, samples.scorable)):
+        unknown = sum(not item.verb for item in items) / len(items)
+        if unknown > MOST_WITHOUT_VERB:
+            raise DataError(
+                f"The probe needs to know which verb is asked about, and {unknown:.0%} of the questions of "
+                f"{corpus.name} have no predicate that stands once in their sentence. Add a column predicate. Or pass "
+                "protocol='standard' for a linear probe, which in a decoder mostly reads position."
+            )
     everything = [item.example for item in (*samples.train, *samples.scorable)]
     if implied := sum(example.implied_predicate is not None for example in everything):
         samples.notes.append(f"The predicates of {implied} questions were taken from their wording.")
     if missing := sum(example.verb_span is None for example in everything):
         samples.notes.append(f"{missing} questions have no clear predicate, and were read without one.")
-    return protocol
 
 
 def open_questions(
@@ -96,29 +95,27 @@ def open_questions(
     seed: int = 42,
     folds: int | None = None,
 ) -> QuestionTask:
-    """The task of a corpus. Under `crossed`, a named one is joined by `constructions`."""
-    # A result records the linear readout that took the predicate's place, and running it again has to say why again.
-    needs_verb = find_readout(protocol.readout).traits.needs_verb or (
-        protocol.crossed and protocol.readout == "per-role"
+    """The task of a corpus. Under `crossed`, `constructions` joins a named one that does not mark its subjects."""
+    needs_verb = find_readout(protocol.readout).traits.needs_verb
+    samples = Samples(
+        runner.model,
+        corpus,
+        split=split,
+        score_on=score_on,
+        limit=limit,
+        seed=seed,
+        folds=folds,
+        imply_predicates=needs_verb,
+        question=protocol.question,
     )
-    drawn: dict[str, Any] = {"split": split, "limit": limit, "seed": seed, "folds": folds}
-
-    def draw(question: bool) -> Samples:
-        samples = Samples(
-            runner.model, corpus, score_on=score_on, imply_predicates=needs_verb, question=question, **drawn
-        )
-        if protocol.crossed:
-            users = (data for data in (corpus, score_on) if data and not data.published)
-            samples.notes += check_functions(example for data in users for example in data.examples)
-            if corpus.published and corpus.name != constructions.NAME:
-                samples.add_companion(load_data(constructions.NAME), split)
-        return samples
-
-    samples = draw(protocol.question)
-    settled = _fall_back_to_linear(samples, protocol) if needs_verb else protocol
-    if settled.question != protocol.question:
-        _fall_back_to_linear(samples := draw(settled.question), settled)
-    return QuestionTask(runner, samples, settled)
+    if protocol.crossed:
+        users = (data for data in (corpus, score_on) if data and not data.published)
+        samples.notes += check_functions(example for data in users for example in data.examples)
+        if corpus.published and not find_rival_roles(corpus.examples):
+            samples.add_companion(load_data(constructions.NAME), split)
+    if needs_verb:
+        _check_predicates(samples)
+    return QuestionTask(runner, samples, protocol)
 
 
 def questions_from_options(

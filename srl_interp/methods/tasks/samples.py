@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any, Self, cast
 
 from srl_interp.data.examples import SPLITS, Corpus, Example, find_split, respell_roles
-from srl_interp.data.identity import content_order, drop_repeats, text_key
+from srl_interp.data.identity import apart_from, content_order, drop_repeats, text_key
+from srl_interp.data.questions.crossing import find_rival_roles
 from srl_interp.data.questions.predicates import with_implied_predicate
 from srl_interp.data.sampling import partition, sample, shuffled_groups
 from srl_interp.engine.encoding import Encoded, Reader, encode
@@ -55,6 +56,9 @@ class Samples:
         self.imply_predicates, self.companion = imply_predicates, cast("Samples | None", None)
         self.question, self.skipped = question, Counter[str]()
         self.notes, self.as_given = list(dict.fromkeys((*corpus.notes, *self.target.notes))), as_given
+        for data in {id(data): data for data in (corpus, self.target)}.values():
+            if not data.published:  # what a named corpus leaves out is the same for everyone, and is documented
+                self.skipped.update(data.skipped)
         if folds and score_on:
             raise OptionError("folds= fits and scores within one corpus. Pass it as data=, without score_on=.")
         lone = score_on and (not score_on.split_given or sum(bool(score_on.split(name)) for name in SPLITS) == 1)
@@ -135,9 +139,20 @@ class Samples:
 
     def _encode(self, examples: Sequence[Example]) -> list[Encoded]:
         examples = list(map(with_implied_predicate, examples)) if self.imply_predicates else examples
-        items, reasons = encode(self.model, examples, self.question)
+        items, reasons = encode(self.model, examples, self.question, self.rival_roles)
         self.skipped.update(reasons)
         return items
+
+    @cached_property
+    def rival_roles(self) -> dict[str, str]:
+        """Role → its rival, as the corpus shows them, or else as the scored one does."""
+        scored = () if self.target is self.corpus else self.pool
+        found: dict[str, str] = {}
+        for examples in (scored, self.corpus.examples):
+            if self.imply_predicates:
+                examples = tuple(map(with_implied_predicate, examples))
+            found |= find_rival_roles(examples)
+        return found
 
     @cached_property
     def unseen(self) -> tuple[Example, ...]:
@@ -155,13 +170,21 @@ class Samples:
                 )
             if len(kept) < len(examples):
                 self.skipped["training sentence is also scored"] += len(examples) - len(kept)
-            straddling = {e.item for e in kept} & {e.item for e in self.pool} - {None}
-            if straddling and self.target is self.corpus:
-                self.notes.append(
-                    f"{len(straddling)} items have sentences in both the training and the scored split, so the scores "
-                    "may not be held out. Remove the split column to have whole items split."
-                )
+            if self.target is self.corpus and not self.as_given:
+                kept = self._without_scored_items(kept)
         return kept if self.as_given or self.corpus.as_published else tuple(sorted(kept, key=content_order))
+
+    def _without_scored_items(self, training: Sequence[Example]) -> tuple[Example, ...]:
+        """An item that the user put in two splits is only scored."""
+        kept = tuple(apart_from(training, self.pool))
+        if not kept:
+            raise DataError(
+                f"Every training item of {self.corpus.name} is also scored, which would leave nothing to fit on. "
+                "Give the splits different items, or remove the column split to have whole items split."
+            )
+        if len(kept) < len(training):
+            self.skipped["training item is also scored"] += len(training) - len(kept)
+        return kept
 
     @cached_property
     def train(self) -> list[Encoded]:

@@ -11,9 +11,9 @@ import numpy as np
 
 from srl_interp.data.identity import Sampled, units_of
 from srl_interp.data.questions.columns import column_value
-from srl_interp.data.questions.crossing import FUNCTIONS, Crossing, find_crossing, function_of
+from srl_interp.data.questions.crossing import ELSEWHERE, FUNCTIONS, Crossing, find_crossing, function_of
 from srl_interp.data.roles import UNKNOWN
-from srl_interp.data.sampling import sample
+from srl_interp.data.sampling import sample, whole_units
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Arrays
 from srl_interp.engine.edits import Edit
@@ -28,7 +28,7 @@ from srl_interp.readouts.base import Readout, Scores
 from srl_interp.readouts.spans import SpanReadout
 from srl_interp.results.measures import MARGIN, UNRELATED
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.sample_size import MIN_ITEMS, SMALL_GROUP
+from srl_interp.stats.sample_size import FEW_ITEMS, MIN_ITEMS, SMALL_GROUP
 from srl_interp.support.errors import DataError, OptionError
 
 from .base import Among, Cell, Design, Labelled, Sides, Task, Twinned, Values, role_mask
@@ -37,14 +37,15 @@ from .samples import Samples
 
 PROFILE_SAMPLE = 8000
 """The most questions whose activations are kept for means and selection."""
-CROSSED_SAMPLE = 2000
-"""The same under `crossed`, which keeps two rows for each question and adds as many of its companion's."""
+CROSSED_SAMPLE = 4000
+"""The same under `crossed`, which keeps two rows for each question. A companion corpus gives half of them."""
 
 
 class QuestionTask(Task[Encoded]):
     """Questions about who did what, each answered by a span. `readout` exists once `fit` has run."""
 
     noun, others_name = "questions", "other roles"
+    has_probe = True
     readout: Readout
 
     def __init__(self, runner: Runner, samples: Samples, protocol: Protocol) -> None:
@@ -83,9 +84,12 @@ class QuestionTask(Task[Encoded]):
                     "read there."
                 )
 
-    def fit(self, sites: Sequence[str] = ()) -> None:
+    def fit(self, sites: Sequence[str] = (), *, pooled: bool = True) -> None:
         """The sites are recorded in the same pass that reads the readout's states."""
-        recorders = [self.profiles.recorder(site, self.profiles.split_for(site), range(self.layer)) for site in sites]
+        recorders = [
+            self.profiles.recorder(site, self.profiles.split_for(site), range(self.layer), pooled=pooled)
+            for site in sites
+        ]
         self.readout = self.fitter.fit([self.layer], recorders=recorders)[self.layer]
         for recorder in recorders:
             self.profiles.keep(recorder, self.profiles.split_for(recorder.site))
@@ -104,7 +108,7 @@ class QuestionTask(Task[Encoded]):
             twin.fit()
             return twin.score(items, [None], "Scoring the untrained twin")[0]
 
-        fit = [vars(self.protocol), hash_items(self.samples.fitted), self.layer, self.seed]
+        fit = [self.protocol.to_dict(), hash_items(self.samples.fitted), self.layer, self.seed]
         scores = self.runner.cache.fetch("twin", self.runner.key(items, fit), compute)
         release_models()
         return scores[self.shown.name].mean(0)
@@ -136,6 +140,8 @@ class QuestionTask(Task[Encoded]):
 
     def profiled(self, on: str) -> list[Encoded]:
         samples, size = self.samples, CROSSED_SAMPLE if self.protocol.crossed else PROFILE_SAMPLE
+        if samples.companion:
+            size //= 2
         items = samples.train if on == "train" else samples.in_order(samples.scored)
         added = sample(samples.companion.train, size, "profile", self.seed) if samples.companion else []
         return sample(items, size, "profile", self.seed, per_role=MIN_ITEMS) + added
@@ -147,7 +153,7 @@ class QuestionTask(Task[Encoded]):
 
     def labelled(self, role: str) -> Labelled:
         examples = [item.example for item in self.selected_on]
-        crossing = find_crossing(examples, role, MIN_ITEMS)
+        crossing = find_crossing(examples, role, MIN_ITEMS, self.rival_of(role))
         homes = [crossing.cell_of(example) for example in examples] if crossing else []
         cells = {cell: np.array([home == cell for home in homes]) for cell in (crossing.cells if crossing else ())}
         return Labelled([example.role for example in examples], list(map(function_of, examples)), cells)
@@ -171,6 +177,32 @@ class QuestionTask(Task[Encoded]):
         if self.selection_measure(role) == MARGIN.name:
             groups = [[item for item in items if item.rival] for items in groups]
         return [sample(items, size // 2, "attribution", self.seed) for items in groups]
+
+    def rival_of(self, role: str) -> str | None:
+        companion = self.samples.companion
+        return self.samples.rival_roles.get(role) or (companion.rival_roles.get(role) if companion else None)
+
+    def spared(self, role: str, size: int) -> Sequence[Encoded]:
+        left_out = (role, self.rival_of(role))
+        others = [item for item in self.selected_on if item.role not in left_out and self.can_score(item)]
+        return sample(others, size, "spared", self.seed)
+
+    def margin_groups(self, items: Sequence[Encoded], among: Among) -> list[Among] | None:
+        roles = {item.role for item in compress(items, among)}
+        if len(roles) != 1 or not self.protocol.crossed or not issubclass(self.kind, SpanReadout):
+            return None
+        (role,) = roles
+        if (rival := self.rival_of(role)) is None:
+            return None
+        crossing = Crossing(role, rival)
+        cells = [item.rival and crossing.cell_of(item.example) for item in items]
+        groups = [np.array([cell == (role, function) for cell in cells]) for function in FUNCTIONS]
+        if min(group.sum() for group in groups) < MIN_ITEMS:
+            return None
+        return [group & among for group in groups if (group & among).any()]
+
+    def with_margin(self, items: Sequence[Encoded]) -> Among:
+        return np.array([bool(item.foils) for item in items])
 
     def confirming(self, role: str, size: int) -> Sequence[Encoded]:
         if self.selection_measure(role) != MARGIN.name:
@@ -228,33 +260,54 @@ class QuestionTask(Task[Encoded]):
         return not self.kind.traits.by_role or item.role in self._fitted_roles
 
     def others(self, role: str) -> list[Encoded]:
-        """A sample of the other roles' scored questions. With folds, it is all of them."""
+        """A sample of the other roles' scored questions, with the rare roles topped up. With folds, it is all."""
         rest = [item for item in self.samples.scorable if item.role != role and self.can_score(item)]
-        most = len(rest) if self.samples.folds and self.protocol.others else self.protocol.others
-        size = min(most, self.limit or most)
-        if size and not self.protocol.question:  # those about the role's own sentences need no further pass
-            sentences = {item.sentence for item in self.scored(role)}
-            rest = near if len(near := [item for item in rest if item.sentence in sentences]) >= size else rest
-        return self.samples.pick(rest, size, "others") if size else []
+        if not self.protocol.others:
+            return []
+        if self.samples.folds and not self.limit:
+            return rest
+        size = min(self.protocol.others, self.limit or self.protocol.others)
+        if self.protocol.question:
+            return self.samples.pick(rest, size, "others")
+
+        # Questions about the role's own sentences need no further pass, so all of them are scored.
+        sentences = {item.sentence for item in self.scored(role)}
+        near = Counter(item.role for item in rest if item.sentence in sentences)
+        far = [item for item in rest if item.sentence not in sentences]
+        added = set(self.samples.pick(far, size - near.total(), "others") if near.total() < size else ())
+        for name in {item.role for item in far}:
+            if (lacking := min(size, SMALL_GROUP) - near[name]) > 0:
+                added.update(self.samples.pick([item for item in far if item.role == name], lacking, "others"))
+        return [item for item in rest if item.sentence in sentences or item in added]
 
     def plan(self, role: str) -> Design[Encoded]:
         samples, companion, design = self.samples, self.samples.companion, super().plan(role)
         if not self.protocol.crossed:
             return replace(design, obstacle=f"the {self.protocol.name} protocol does not cross role with function")
-        # A corpus that was chosen for scoring is crossed by its own columns if it has them.
-        for source in filter(
-            None, [samples, companion] if samples.target is not samples.corpus else [companion or samples]
-        ):
+        for source in filter(None, [samples, companion]):
             usable = list(filter(self.can_score, source.scorable))
-            if crossing := find_crossing([item.example for item in usable], role, MIN_ITEMS):
+            examples = [item.example for item in usable]
+            if crossing := find_crossing(examples, role, MIN_ITEMS, source.rival_roles.get(role)):
                 crossed = [item for item in usable if item.role in (role, crossing.rival)]
-                crossed = source.pick(crossed, self.limit and max(self.limit, 8 * MIN_ITEMS), "cells")
-                return replace(design, crossed=crossed, crossing=crossing)
-        if companion or any(map(function_of, samples.pool)):
-            need = f"{role} and a rival role do not each have {MIN_ITEMS} scored questions as subject and elsewhere"
-        else:
-            need = f"{samples.target.name} has no column function, voice or construction that says which is the subject"
-        return replace(design, obstacle=need)
+                most = self.limit and max(self.limit, 8 * MIN_ITEMS)
+                kept = set(whole_units(source.in_order(crossed), most, "cells", self.seed, fewest=FEW_ITEMS))
+                return replace(design, crossed=[item for item in crossed if item in kept], crossing=crossing)
+        return replace(design, obstacle=self._why_uncrossed(role))
+
+    def _why_uncrossed(self, role: str) -> str:
+        samples, name = self.samples, self.samples.target.name
+        functions = {function_of(example) for example in samples.pool if example.role == role}
+        if functions == {ELSEWHERE}:
+            return f"the {role} is never the subject in {name}"
+        if samples.companion or functions != {None}:
+            return f"{role} and a rival role do not each have {MIN_ITEMS} scored questions as subject and elsewhere"
+        for column in ("voice", "construction"):
+            if any(example.role_source == "given" and column_value(example, column) for example in samples.pool):
+                return (
+                    f"the column {column} of {name} shows the subject only where it names a voice and the roles are "
+                    "Agent and Theme, and there is no column function"
+                )
+        return f"{name} does not say which phrases are subjects, by a mark or by a column function or voice"
 
     def roles_to_score(self, role: str) -> tuple[Sequence[str], Sequence[Encoded]]:
         return self.samples.roles, self.samples.of_all_roles()
@@ -301,7 +354,7 @@ class QuestionTask(Task[Encoded]):
     def doubts(self, role: str, items: Sequence[Encoded], intact: Scores, baselines: Mapping[str, Values]) -> list[str]:
         values, among, label = intact[self.shown.name].mean(0), role_mask(items, role), self.shown.label
         return [
-            f"The {role} readout ({values[among].mean():.1f} {label}) does not beat {name} ({theirs[among].mean():.1f} "
+            f"The {role} probe ({values[among].mean():.1f} {label}) does not beat {name} ({theirs[among].mean():.1f} "
             f"{label}) by a 95% interval. It may be reading position or the words themselves, not the role."
             for name, theirs in baselines.items()
             if not self.bootstrap(items).interval(values - theirs, among)[0] > 0
@@ -309,13 +362,13 @@ class QuestionTask(Task[Encoded]):
 
     def advice(self, design: Design[Encoded]) -> list[str]:
         samples, items, notes = self.samples, [item for item in design.items if item.role == design.role], []
-        if self.protocol.crossed and not (design.crossing or samples.companion):
+        if self.protocol.crossed and not (design.crossing or samples.target.published):
             notes.append(f"Role and position cannot be told apart: {design.obstacle}.")
         whole, units = (
             len(items) == Counter(item.role for item in samples.scorable)[design.role],
             len(set(units_of(items))),
         )
-        if units < SMALL_GROUP and whole and samples.split != "all" and samples.target is samples.corpus:
+        if units < FEW_ITEMS and whole and samples.split != "all" and samples.target is samples.corpus:
             notes.append(
                 f"The scored split has only {units} sentences or items of this role. folds=5 would score them all."
             )

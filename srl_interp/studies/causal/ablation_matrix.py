@@ -80,7 +80,7 @@ def ablation_matrix(
     selector, task, named = study.selector, study.task, [roles] if isinstance(roles, str) else list(roles or ())
     candidates, (scored, items) = selector.roles_to_select(study.role, named), task.roles_to_score(study.role)
     selector.choose_layer(wanted.lowest_layer)
-    selector.fit(wanted.sites)
+    selector.fit(wanted.sites, pooled=wanted.compares_inputs)
     targets, rows, examples, warnings = {}, [], [], []
     for role in candidates:
         with suppress(NoNeuronsError):

@@ -93,7 +93,7 @@ def dose_curve(
         raise OptionError("strengths= steers a direction. Pass target='subspace', with prompts or events as data=.")
     selector, role, items = study.selector, study.role, study.task.scored(study.role)
     selector.choose_layer(wanted.lowest_layer)
-    selector.fit(wanted.sites)
+    selector.fit(wanted.sites, pooled=wanted.compares_inputs)
     ranking = wanted.rank(selector, role)
     total, units = len(ranking), wanted.dose_unit or wanted.noun
     if given := set(list_neurons(wanted.places())):

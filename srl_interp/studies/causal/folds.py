@@ -13,6 +13,7 @@ from srl_interp.studies.setup import Study
 from srl_interp.support.errors import DataError, skip_warnings
 from srl_interp.support.progress import step
 from srl_interp.targets.base import Target
+from srl_interp.targets.units import UnitTarget
 
 from .steps import Run, score_design, twin_by_item, with_origin
 
@@ -46,13 +47,14 @@ def run_folds(study: Study, design: Design, wanted: Target, refit: bool) -> Run:
     for number, fold in enumerate(folds, 1):
         step(f"Selecting in fold {number}", 0.5 / len(folds))
         fold.choose_layer(wanted.lowest_layer)
-        fold.fit(wanted.sites)
+        fold.fit(wanted.sites, pooled=wanted.compares_inputs)
         targets.append(wanted.afresh().select(fold, study.role))
     controls, outcomes, rows = wanted.shared_controls(folds, targets), [], []
     chosen = [set(list_neurons(target.places())) for target in targets]
     for index, (part, share) in enumerate(zip(studies, shares, strict=True)):
         step(f"Scoring fold {index + 1}", 0.48 / len(folds))
-        rows.append({"fold": index, "layer": part.task.layer, "removed": len(chosen[index]), "n": 0})
+        names = " ".join(f"{block}.{unit}" for block, unit in sorted(chosen[index]))
+        rows.append({"fold": index, "layer": part.task.layer, "removed": len(chosen[index]), "units": names, "n": 0})
         if share.everything:
             found = score_design(part, share, targets[index], controls[index], twin_by_item(part, share), refit)
             outcomes += found
@@ -61,7 +63,9 @@ def run_folds(study: Study, design: Design, wanted: Target, refit: bool) -> Run:
     overlaps = [[len(a & b) / len(a | b) for b in chosen] for a in chosen]
     typical, votes = int(np.argmax(np.mean(overlaps, 1))), Counter(pair for pairs in chosen for pair in pairs)
     agreed = [pair for pair, count in votes.items() if 2 * count > len(folds)] or list(chosen[typical])
-    stability = float(np.mean([overlaps[a][b] for a, b in combinations(range(len(folds)), 2)]))
+    stability = None
+    if isinstance(wanted, UnitTarget) and not wanted.places():  # given units, and a direction's number, always recur
+        stability = float(np.mean([overlaps[a][b] for a, b in combinations(range(len(folds)), 2)]))
     saved = with_origin(targets[typical].agreed(agreed).saved(folds[typical]), study, wanted)
     fields = {"stability": stability, "removed": group_neurons(agreed), "target": saved}
     parts = list(zip(studies, targets, shares, strict=True))

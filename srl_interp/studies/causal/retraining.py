@@ -54,8 +54,11 @@ def _training_protocol(options: Options) -> Protocol:
         options, controls=TRAINED_CONTROLS if is_preset_value(options["protocol"], "controls") else None
     )
     name = "standard" if protocol.crossed else protocol.name  # a trained head is fitted on the corpus alone
-    match = "variance" if protocol.match == "change" else None  # a silenced set cannot be rescaled
-    return Protocol.named(protocol, name=name, layer="final", readout="single", fit="adamw", match=match, **zeroed)
+    match = "variance" if protocol.match == "change" else None  # a silenced set has to be one of real neurons
+    fields = protocol.to_dict()
+    if protocol.crossed and is_preset_value(protocol, "method"):
+        fields["method"] = "mean"
+    return Protocol.named(fields, name=name, layer="final", readout="single", fit="adamw", match=match, **zeroed)
 
 
 def _trained(

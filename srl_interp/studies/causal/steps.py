@@ -2,27 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from srl_interp.data.identity import sentence_marks
-from srl_interp.data.sampling import whole_units
+from srl_interp.data.identity import sentence_marks, units_of
+from srl_interp.data.sampling import shuffled_groups, whole_units
 from srl_interp.engine.edits import Edit
 from srl_interp.methods.judging.language_loss import language_loss_effect
 from srl_interp.methods.judging.outcome import Outcome
 from srl_interp.methods.judging.summary import group_by, summarise
+from srl_interp.methods.sites.interventions import Intervention
 from srl_interp.methods.sites.unit_sets import list_neurons
-from srl_interp.methods.tasks.base import Design, role_mask
+from srl_interp.methods.tasks.base import Design, Task, role_mask
 from srl_interp.options.ledger import Options
+from srl_interp.readouts.base import Scores
 from srl_interp.results.ablation import Ablation
 from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
+from srl_interp.stats.verdicts import RANK_CONTROLS
 from srl_interp.studies.setup import Study
 from srl_interp.support.progress import step
 from srl_interp.targets.base import Target
 
 WIDER_CONTROLS, WIDER_ITEMS = 4, 250
+SENTENCES_A_CONTROL = 75
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ def plan(study: Study, options: Options) -> Design:
     design = study.task.plan(study.role)
     if options["by"] is not None:
         group_by(study.task, design, options["by"])
+        return replace(design, by_group=True)
     return design
 
 
@@ -60,7 +66,7 @@ def run_steps(study: Study, design: Design, wanted: Target, refit: bool) -> Run:
     twin = twin_by_item(study, design)  # before the fit, while little else is in memory
     step("Fitting", 0.2)
     if study.selector is study.task or not wanted.places():
-        study.selector.fit(wanted.sites)
+        study.selector.fit(wanted.sites, pooled=wanted.compares_inputs)
     step(f"Selecting {wanted.noun}", 0.1)
     target = wanted.select(study.selector, study.role)
     controls = target.controls(study.selector)
@@ -81,11 +87,73 @@ def edits_of(study: Study, targets: Sequence[Target], positions: str | None = No
 
 
 def score(
-    study: Study, items: Sequence[Any], target: Target, controls: Sequence[Target], label: str, comparisons: int = 1
+    study: Study,
+    items: Sequence[Any],
+    target: Target,
+    controls: Sequence[Target],
+    label: str,
+    comparisons: int = 1,
+    *,
+    plain_mean: bool = False,
+    parts: int = 1,
 ) -> Outcome:
-    """Score some items intact, without the target, and without each of its controls."""
-    baseline, ablated, *rest = study.task.score(items, [None, *edits_of(study, [target, *controls])], label)
-    return Outcome(study.task, items, baseline, ablated, rest, comparisons, target.pool(controls))
+    """Score some items intact, without the target, and without each of its controls.
+
+    Args:
+        plain_mean: If the target is replaced by its word's mean, also score it with its plain mean instead.
+        parts: Divide the sentences into this many parts, and score each control on only one of them.
+    """
+    own, *random = edits_of(study, [target, *controls])
+    on_all: list[Edit | None] = [None, own]
+    if plain_mean and isinstance(own, Intervention) and own.method == "word-mean":
+        on_all.append(replace(own, method="mean"))
+
+    if parts == 1:
+        scores = study.task.score(items, [*on_all, *random], label)
+    else:
+        scores = _score_in_parts(study.task, items, on_all, random, parts, label)
+    return Outcome(
+        study.task,
+        items,
+        baseline=scores[0],
+        ablated=scores[1],
+        controls=scores[len(on_all) :],
+        comparisons=comparisons,
+        pool=target.pool(controls),
+        plain_mean=scores[2] if len(on_all) > 2 else None,
+    )
+
+
+def _score_in_parts(
+    task: Task, items: Sequence[Any], on_all: Sequence[Edit | None], random: Sequence[Edit], parts: int, label: str
+) -> list[Scores]:
+    """The scores under the edits `on_all`, and then under each `random` one, which has NaN outside its own part."""
+    rows = {id(item): row for row, item in enumerate(items)}
+    groups = shuffled_groups(items, "parts", task.seed)
+    edits = [*on_all, *random]
+    scores: list[Scores] = [{} for _ in edits]
+    for part in range(parts):
+        members = [item for group in groups[part::parts] for item in group]
+        numbers = [*range(len(on_all)), *range(len(on_all) + part, len(edits), parts)]
+        for number, found in zip(numbers, task.score(members, [edits[n] for n in numbers], label), strict=True):
+            for name, values in found.items():
+                if name not in scores[number]:
+                    blank = 0 if number < len(on_all) else np.nan
+                    scores[number][name] = np.full((len(values), len(items)), blank, np.result_type(values, blank))
+                scores[number][name][:, [rows[id(item)] for item in members]] = values
+    return scores
+
+
+def count_parts(task: Task, design: Design) -> int:
+    """Into how many parts the sentences are divided among the controls.
+
+    A margin is measured so precisely that a control needs only some of them. An exact rank p needs them all.
+    """
+    among = role_mask(design.items, design.role)
+    if design.by_group or task.protocol.controls >= RANK_CONTROLS or not task.margin_groups(design.items, among):
+        return 1
+    sentences = len(set(units_of(compress(design.items, among))))
+    return max(1, min(sentences // SENTENCES_A_CONTROL, task.protocol.controls // 2))
 
 
 def score_design(
@@ -93,7 +161,15 @@ def score_design(
 ) -> list[Outcome]:
     """An outcome for the design's items, and one for the further items that cross role with function."""
     task, outcomes = study.task, list[Outcome]()
-    whole = score(study, design.everything, target, controls, f"Removing the {target.noun}")
+    whole = score(
+        study,
+        design.everything,
+        target,
+        controls,
+        f"Ablating the {target.noun}",
+        plain_mean=True,
+        parts=count_parts(task, design),
+    )
     for items in filter(None, (design.items, design.everything[len(design.items) :])):
         outcome = whole.of(items)
         refitted = task.refitted_scores(items, *edits_of(study, [target])) if refit and not outcomes else None
@@ -148,6 +224,7 @@ def judge(study: Study, design: Design, wanted: Target, run: Run, options: Optio
         name: options[name] for name in ("by", "folds", "refit", "lm_loss", "retrain", "train_embeddings", "training")
     }
     settings |= dict.fromkeys(("neurons", "heads", "erase_at", "count")) | wanted.settings()
+    settings |= {"control_sets": target.kind_of_controls(run.controls)}
     settings |= {"target_given": True} if wanted.places() and not (settings["neurons"] or settings["heads"]) else {}
     return Ablation(
         **fields,

@@ -10,7 +10,7 @@ from srl_interp.models.plain import load_plain
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Precision, Regime, Split
 from srl_interp.options.kinds import DataSource, PlainSource, Preset
-from srl_interp.options.protocols import Protocol, seed_series
+from srl_interp.options.protocols import seed_series, with_defaults
 from srl_interp.results.measures import F1
 from srl_interp.results.tables import tabulate
 from srl_interp.results.training import Difference, Emergence, Training
@@ -93,7 +93,10 @@ def emergence(
         check_choice("regime", regime, REGIMES)
     if not set(_CORE) <= set(regimes):
         raise OptionError(f"The emergence score needs the regimes {', '.join(_CORE)}.")
-    series, protocol = seed_series(check_count("seed", seed, 0), check_count("seeds", seeds)), Protocol.named(protocol)
+    series, protocol = (
+        seed_series(check_count("seed", seed, 0), check_count("seeds", seeds)),
+        with_defaults(protocol, name="standard"),
+    )
     corpus = resolve_data(data, protocol)
     # A mistake must surface before the folder is tied to these settings.
     corpus.filled_split(split)

@@ -16,7 +16,7 @@ from srl_interp.models.surgery import silence_neurons
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.options.choices import Checkpoints, Precision, Regime, Split
 from srl_interp.options.kinds import DataSource, NeuronSet, PlainSource, Preset
-from srl_interp.options.protocols import Protocol
+from srl_interp.options.protocols import with_defaults
 from srl_interp.readouts.base import Scores
 from srl_interp.readouts.floors import score_floors
 from srl_interp.readouts.spans import span_texts
@@ -102,7 +102,7 @@ def finetune(
     check_choice("regime", regime, REGIMES)
     if untrained and regime == "frozen":
         raise OptionError("The frozen regime on an untrained model is the regime 'random'. Ask for that.")
-    protocol = Protocol.named(protocol)
+    protocol = with_defaults(protocol, name="standard")
     corpus = resolve_data(data, protocol)
     plain = load_plain(model, tokenizer=tokenizer)
     about, untrained = describe_plain(plain), untrained or regime == "random"
