@@ -86,12 +86,12 @@ def rerun(
 
 def sweep(
     file: Annotated[Path, typer.Argument(help="A TOML file with the grid.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells and run nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file, list the cells and run nothing.")] = False,
     executor: Annotated[Executor | None, typer.Option(help="In place of the file's.")] = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Run a grid of models, revisions, verbs, roles and seeds. Finished cells are never run again."""
+    """Run a grid of models, revisions, verbs, roles and seeds. A finished cell is kept until its files change."""
     result = srl_interp.sweep(file, out=out, executor=executor, dry_run=dry_run)
     emit(result, None, as_json)
     if result.failed and not dry_run:

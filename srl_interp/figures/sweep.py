@@ -1,5 +1,7 @@
 """A sweep's cells: their state, and their measures against size and training step."""
 
+from typing import Any
+
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -18,21 +20,37 @@ def draw_status(cells: pd.DataFrame, title: str, source: str) -> go.Figure:
     return finish(figure, title, source, height=340, barmode="stack")
 
 
-def draw_trend(rows: pd.DataFrame, measure: str, by: str, line: str, title: str, source: str) -> go.Figure:
-    """A measure against "parameters" or "step", with a line for each value of the column `line`."""
-    figure = go.Figure()
-    for index, (name, curve) in enumerate(rows.sort_values(by).groupby(line)):
-        bounded = f"{measure}_low" in curve
-        figure.add_scatter(
-            x=curve[by].clip(lower=1),
-            y=curve[measure],
-            error_y=error_bars(curve, measure, f"{measure}_low", f"{measure}_high") if bounded else None,
-            mode="lines+markers" if curve[by].is_unique else "markers",
-            name=label(name, 40),
-            line={"color": series_colour(index)},
-            hovertext=[label(model) for model in curve["model"]],
-        )
+def _add_curve(figure: go.Figure, curve: pd.DataFrame, measure: str, x: pd.Series, **style: Any) -> None:
+    bounded = f"{measure}_low" in curve
+    figure.add_scatter(
+        x=x.clip(lower=1),
+        y=curve[measure],
+        error_y=error_bars(curve, measure, f"{measure}_low", f"{measure}_high") if bounded else None,
+        mode="lines+markers" if x.is_unique else "markers",
+        hovertext=[label(model) for model in curve["model"]],
+        **style,
+    )
+
+
+def draw_trend(rows: pd.DataFrame, measure: str, by: str, title: str, source: str) -> go.Figure:
+    """A measure against "parameters" or "step", with a line for each value of the column `line`.
+
+    A row without a step is the final model. Its step is not known, so it stands at the end, after a dotted line.
+    """
+    figure, end = go.Figure(), 10 * max(rows[by].max(), 1)
+    for index, (name, curve) in enumerate(rows.sort_values(by).groupby("line")):
+        numbered, final = curve.dropna(subset=by), curve[curve[by].isna()]
+        colour, legend = series_colour(index), {"name": label(name, 40), "legendgroup": str(index)}
+        _add_curve(figure, numbered, measure, numbered[by], line={"color": colour}, **legend)
+        if len(final):
+            last = pd.concat([numbered.tail(1), final])
+            dotted = {"color": colour, "dash": "dot"}
+            _add_curve(figure, last, measure, last[by].fillna(end), line=dotted, showlegend=numbered.empty, **legend)
+
     figure.update_xaxes(title={"parameters": "Parameters (count)", "step": "Training step"}[by], type="log")
+    if rows[by].isna().any():
+        ticks = [10**power for power in range(len(str(int(end))) - 1)]
+        figure.update_xaxes(tickvals=[*ticks, end], ticktext=[*(f"{tick:,}" for tick in ticks), "final"])
     figure.update_yaxes(title=label(measure.replace("_", " ").capitalize()), zerolinecolor=GREY)
     return finish(figure, title, source, showlegend=True)
 
@@ -54,7 +72,7 @@ def draw_decoded_against_used(rows: pd.DataFrame, title: str, source: str) -> go
             y=models["role_score"],
             error_y=error_bars(models, "role_score", "role_score_low", "role_score_high"),
             mode="markers+text",
-            text=[label(str(model).rpartition("/")[2]) for model in models["model"]],
+            text=[label(point) for point in models["point"]],
             textposition=list(places[models.index]),
             textfont={"size": 10},
             cliponaxis=False,

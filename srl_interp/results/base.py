@@ -90,7 +90,10 @@ class Result:
         if "readout" not in self.tables:
             return {}
         row = self.to_frame("readout").iloc[0]
-        return {f"readout_{name}": row[name] for name in ("score", "twin", "floor")}
+        figures = {f"readout_{name}": row[name] for name in ("score", "twin", "floor")}
+        if row["floor_rule"] != "chance":  # else the score is the model's own answer, and no probe's
+            figures["probed_role"] = row["role"]
+        return figures
 
     def readout_lines(self) -> list[str]:
         """A sentence that sets the readout beside its untrained twin and its floor, if the result has that table."""
@@ -189,7 +192,7 @@ class Result:
 
     def methods(self) -> str:
         """A paragraph for a paper, which states what was run and cites the methods."""
-        return describe_methods(self.kind, self.title, self.settings, getattr(self, "masked", False))
+        return describe_methods(self)
 
     def sentence_tables(self) -> dict[str, pd.DataFrame]:
         """The sentences that a notebook and a report show, by the tables' titles."""

@@ -15,6 +15,17 @@ DRAWN = ("role_score", "position_score", "margin", "difference", "share", "reado
 """The measures that are drawn against size and training step."""
 
 
+def _varies(values: pd.Series) -> bool:
+    return values.nunique(dropna=False) > 1
+
+
+def _in_lines(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The rows with a column `line`: the column `name`, and the options that set its cells apart."""
+    if _varies(rows["variant"]):
+        return rows.assign(line=rows[name] + ", " + rows["variant"])
+    return rows.assign(line=rows[name])
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Sweep(Result):
     """What `sweep` returns: the state of every cell.
@@ -69,28 +80,43 @@ class Sweep(Result):
         for verb, cells in rows.groupby("verb"):
             for measure in (name for name in DRAWN if name in cells):
                 known = cells.dropna(subset=measure)
-                for by, line, part in (
-                    ("parameters", "family", known[known["step"].isna()]),
-                    ("step", "name", known.dropna(subset="step")),
-                ):
-                    if part[by].nunique() > 1:
-                        part = part.assign(
-                            line=part[line] + (", " + part["variant"] if part["variant"].nunique() > 1 else "")
-                        )
-                        title = f"{verb}: {measure.replace('_', ' ')} by {by}"
-                        yield title, draw_trend(part, measure, by, "line", title, self.source)
+                title = f"{verb}: {measure.replace('_', ' ')} by"
+
+                sizes = known[known["step"].isna()]
+                if sizes["parameters"].nunique() > 1:
+                    name = f"{title} parameters"
+                    yield name, draw_trend(_in_lines(sizes, "family"), measure, "parameters", name, self.source)
+
+                steps = known.dropna(subset="step")
+                final = known[known["revision"].isna() & known["name"].isin(steps["name"])]
+                if steps["step"].nunique() > 1 or len(final):
+                    name = f"{title} step"
+                    yield (
+                        name,
+                        draw_trend(_in_lines(pd.concat([steps, final]), "name"), measure, "step", name, self.source),
+                    )
 
     def _decoded_and_used(self, rows: pd.DataFrame) -> Iterator[tuple[str, go.Figure]]:
-        """For the models that have both a role score and a readout."""
+        """For the models that have both a role score and a probe of the Agent, whose role that score is about."""
         if not {"role_score", "readout_twin"} <= set(rows):
             return
-        final, used = rows[rows["step"].isna()], ["role_score", "role_score_low", "role_score_high"]
-        read = final.dropna(subset="readout_twin").drop(columns=used)
-        both = read.merge(final.dropna(subset="role_score")[["model", *used]], on="model")
+        final, scores = rows[rows["step"].isna()], ["role_score", "role_score_low", "role_score_high"]
+        probed = final["probed_role"] if "probed_role" in final else final["role"].fillna("Agent")
+        read = final[probed == "Agent"].dropna(subset="readout_twin").drop(columns=scores)
+        used = final.dropna(subset="role_score")
+
+        options = self.settings.get("options_varied", [])
+        axes = ["model", *(name for name in options if _varies(read[name]) and _varies(used[name]))]
+        both = read.merge(used[[*axes, *scores, "variant"]], on=axes, suffixes=("", "_used"))
+        if both.empty:
+            return
         both["decoded"] = both["readout_score"] - both[["readout_twin", "readout_floor"]].max(axis=1)
-        if len(both):
-            title = "What can be decoded, and what is used"
-            yield "decoded and used", draw_decoded_against_used(both, title, self.source)
+        both["point"] = both["model"].str.rpartition("/")[2]
+        for variant in ("variant", "variant_used"):
+            if both.groupby("model")[variant].nunique().max() > 1:
+                both["point"] += ", " + both[variant]
+        title = "What can be decoded, and what is used"
+        yield "decoded and used", draw_decoded_against_used(both, title, self.source)
 
     def figures(self) -> dict[str, go.Figure]:
         rows, status = self._models(), draw_status(self.to_frame(), self.title, self.source)

@@ -3,14 +3,16 @@
 import importlib
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from srl_interp.data.catalogue import SOURCES
 from srl_interp.data.stimuli.loading import load_either
+from srl_interp.options.choices import TargetName
 from srl_interp.options.declarations import Option, borrowed_options, declaration_of, list_verbs
-from srl_interp.support.errors import OptionError, suggest
+from srl_interp.options.protocols import Protocol
+from srl_interp.support.errors import OptionError, check_choice, suggest
 
 
 def _public(name: str) -> Any:
@@ -35,6 +37,18 @@ def takes(verb: Any, option: str) -> bool:
     return option in _options(verb)
 
 
+def _check_names(known: Mapping[str, Option], options: Mapping[str, Any], place: object) -> None:
+    """Refuse an unknown kind of target or field of a protocol. The types of those options let any through."""
+    try:
+        if isinstance(options.get("target"), str):
+            default = str(known["target"].default).strip("'")
+            check_choice("target", options["target"], list(dict.fromkeys((default, *get_args(TargetName)))))
+        if "protocol" in options:
+            Protocol.named(options["protocol"])
+    except OptionError as error:
+        raise OptionError(f"{place}: {error}") from error
+
+
 def check_options(verb: Any, options: Mapping[str, Any], place: object) -> None:
     """Refuse an unknown key, a value of the wrong type or a missing argument, before any work starts."""
     known = _options(verb)
@@ -46,6 +60,7 @@ def check_options(verb: Any, options: Mapping[str, Any], place: object) -> None:
             adapter.validate_python(value, strict=True)
         except ValidationError as error:
             raise OptionError(f"{place}: {key} = {value!r:.60} is wrong. {error.errors()[0]['msg']}.") from error
+    _check_names(known, options, place)
     for key, option in known.items():
         if option.default is None and key not in options:
             raise OptionError(f"{place}: {verb.__name__} needs {key!r}. Add a line that sets it.")

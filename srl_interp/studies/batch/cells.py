@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from srl_interp.support.errors import OptionError, SrlInterpError, first_line
+from srl_interp.support.errors import OptionError, SrlInterpError, StorageError, first_line
 from srl_interp.support.files import read_json, remove, write_json, write_text
 from srl_interp.support.folders import is_finished, is_run, result_file
 from srl_interp.support.hashing import digest
@@ -38,9 +38,20 @@ class Cell:
         readable = re.sub(r"[^\w.]+", "-", " ".join(words), flags=re.ASCII).strip("-")[:80]
         return f"{readable}-{digest(self.verb, self.options)[:8]}"
 
-    def write(self, folder: Path) -> None:
-        write_json(folder / "cell.json", "sweep-cell", VERSION, {"verb": self.verb, "options": self.options})
+    def write(self, folder: Path, inputs: Mapping[str, str] | None = None) -> None:
+        """Leave the cell for a worker, with the hashes of the files that it will read."""
+        content = {"verb": self.verb, "options": self.options, "inputs": inputs or {}}
+        write_json(folder / "cell.json", "sweep-cell", VERSION, content)
         remove(folder / "error.txt")
+
+
+def changed_inputs(folder: Path, present: Mapping[str, str]) -> list[str]:
+    """The files whose hashes are no longer those that the cell in this folder began with."""
+    try:
+        recorded = read_json(folder / "cell.json", "sweep-cell", VERSION).get("inputs", {})
+    except StorageError:
+        return []
+    return [name for name in recorded if name in present and recorded[name] != present[name]]
 
 
 def _require_finished(options: Mapping[str, Any]) -> None:

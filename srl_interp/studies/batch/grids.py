@@ -25,6 +25,11 @@ def check_keys(table: Any, known: tuple[str, ...], place: str) -> None:
             raise OptionError(f"{place}: unknown key {key!r}. {suggest(key, known)} A verb's own go under [options].")
 
 
+def _own_name(verb: Any, key: str) -> str:
+    """The verb's name for a shared option. `surprisal` calls its data `stimuli`."""
+    return "stimuli" if key == "data" and takes(verb, "stimuli") else key
+
+
 def expand_grid(grid: Mapping[str, Any], place: str, inherited: Collection[str] = ()) -> Iterator[Cell]:
     """Every combination. An axis or a shared option goes only to the verbs that take it.
 
@@ -43,7 +48,7 @@ def expand_grid(grid: Mapping[str, Any], place: str, inherited: Collection[str] 
         raise OptionError(f'{place} names no verbs. Add a line such as verbs = ["ablate"].')
     verbs = [find_verb(base.pop("verb", None), place) for base in bases]
     for key in shared:
-        if key not in inherited and not any(takes(verb, key) for verb in verbs):
+        if key not in inherited and not any(takes(verb, _own_name(verb, key)) for verb in verbs):
             check_options(verbs[0], {key: shared[key]}, place)
     for key in ("roles", "protocols", "seeds"):
         if key in grid and key not in inherited and not any(takes(verb, AXES[key]) for verb in verbs):
@@ -56,6 +61,8 @@ def expand_grid(grid: Mapping[str, Any], place: str, inherited: Collection[str] 
         if "model" in point and takes(verb, "a"):
             point["a"] = point.pop("model")
         options = base | {key: value for key, value in (shared | point).items() if takes(verb, key)}
+        if "data" in shared and takes(verb, name := _own_name(verb, "data")):
+            options.setdefault(name, shared["data"])
         check_options(verb, options, place)
         yield Cell(verb.__name__, options, stage)
 
@@ -74,7 +81,10 @@ def list_cells(content: dict[str, Any], path: PathLike) -> list[Cell]:
         if all(isinstance(part.get("options"), dict) for part in (defaults, grid)):
             merged["options"] = defaults["options"] | grid["options"]
         cells |= {cell.name: cell for cell in expand_grid(merged, place, [*inherited, *shared_axes])}
-    if unused := [key for key in inherited if not any(key in cell.options for cell in cells.values())]:
+    used = {key for cell in cells.values() for key in cell.options}
+    if "stimuli" in used:
+        used.add("data")
+    if unused := [key for key in inherited if key not in used]:
         raise OptionError(f"{path}: no verb has an option {unused[0]!r}. Check its spelling.")
     for out, count in Counter(cell.options.get("out") for cell in cells.values()).items():
         if out and count > 1:

@@ -61,7 +61,10 @@ def _present_hashes(about: dict[str, Any]) -> tuple[str, str] | None:
 
 
 def staleness_warnings(results: Sequence[Result]) -> Iterator[str]:
-    """A finished cell is never run again, so say if its data or its model has changed since."""
+    """Say if data or a model has changed in a way that did not make its cells run again.
+
+    That is so for a model on the hub, and for the cells of earlier releases, which recorded no hashes of their files.
+    """
     cure = "Delete those cells' folders, or choose another out folder, to run them again."
     corpora, models = defaultdict(list), defaultdict(set)
     for settings in (result.settings for result in results):
