@@ -169,6 +169,10 @@ _VERBS = {"active": "helps", "passive": "helped"}
 _FILLERS = [f"w{index}" for index in range(20)]
 
 
+LINEAR = {"readout": "per-role", "method": "mean"}
+"""The protocol for `planted_rows`, which have no verb, and for the planted neurons, which detect words."""
+
+
 def planted_model(family="gpt2"):
     """A model that can find a role's word only through two neurons.
 

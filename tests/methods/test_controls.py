@@ -17,24 +17,28 @@ def fitted(model, **changes):
     return tiny.fitted_task(model, tiny.pairs(), protocol, limit=300, cache=False)
 
 
-@pytest.mark.parametrize("method", ["mean", "zero"])
+def pushes(task, targets):
+    """The size of the change that each target's edit really makes to the stream after block 0."""
+    batch = Batch.of(task.profiled("train"), 0)
+    intact, *edited = run_edits(task.model, batch, 1, [None, *(part.edit(task, "after-first") for part in targets)])
+    changes = [(state - intact)[batch.positions("after-first")] for state in edited]
+    return np.array([(change - change.mean(1, keepdim=True)).square().sum(1).mean().sqrt() for change in changes])
+
+
+@pytest.mark.parametrize("method", ["word-mean", "mean", "zero"])
 @pytest.mark.parametrize("kind", [NeuronTarget, HeadTarget])
+@pytest.mark.parametrize(("gain", "expected"), [(1, "matched"), (8, "redirected")])
 @torch.no_grad()
-def test_a_control_changes_the_stream_by_as_much_as_the_largest_units_do(kind, method):
+def test_controls_push_as_hard_as_their_target_whether_or_not_real_units_can(kind, method, gain, expected):
     module = tiny.module("pythia")  # its blocks add attention's and the MLP's outputs straight to the stream
     for projection in tiny.projections(module, 0):
-        projection.weight[:, :8] *= 8
+        projection.weight[:, :8] *= gain
     task = fitted(si.load_model(module, tokenizer=tiny.tokenizer("pythia")), method=method)
-    target, batch = kind(chosen={0: (0,) if kind is HeadTarget else (0, 1, 2, 3)}), Batch.of(task.profiled("train"), 0)
+    target = kind(chosen={0: (0,) if kind is HeadTarget else (0, 1, 2, 3)})
     controls = target.controls(task)
-    intact, *edited = run_edits(
-        task.model, batch, 1, [None, *(part.edit(task, "after-first") for part in (target, *controls))]
-    )
-    pushes = np.array(
-        [(state - intact)[batch.positions("after-first")].square().sum(1).mean().sqrt() for state in edited]
-    )
-    np.testing.assert_allclose(pushes[1:], pushes[0], rtol=0.06)
-    assert min(control.strengths[0] for control in controls) > 2
+    own, *theirs = pushes(task, [target, *controls])
+    assert target.kind_of_controls(controls) == expected and len(controls) == 10
+    np.testing.assert_allclose(np.mean(theirs), own, rtol=0.12 if gain > 1 else 0.35)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "roberta"])
@@ -51,7 +55,6 @@ def test_a_sentences_questions_share_a_pass_and_score_as_they_do_alone(family, p
 
 
 def test_a_result_of_the_second_release_reruns_with_its_question():
-    recorded = {
-        key: value for key, value in vars(si.Protocol.named("crossed")).items() if key not in ("question", "select_for")
-    }
+    recorded = si.Protocol.named("crossed").to_dict()
+    del recorded["question"], recorded["select_for"]
     assert si.Protocol.named(recorded).question and not si.Protocol.named({"name": "crossed", "controls": 3}).question

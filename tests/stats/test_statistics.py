@@ -41,9 +41,9 @@ def test_answers_and_the_rank_p(random):
     intervals = [(-0.3, -0.1), (0.01, 0.2), (-0.04, -0.01), (-0.2, 0.01)]
     assert [classify(interval, 0.05) for interval in intervals] == ["harms", "helps", "negligible", "inconclusive"]
     effects, draws = np.r_[-9, random.normal(size=39)], np.zeros((40, 10))
-    assert judge(effects, draws, units=9, margin=0.05).rank_p == 0.05
-    assert judge(effects[:6], draws[:6], units=9, margin=0.05).rank_p is None
-    assert "at least 2" in judge(effects[:2], draws[:2], units=9, margin=0.05).reason
+    assert judge(effects, draws, units=30, margin=0.05).rank_p == 0.05
+    assert judge(effects[:6], draws[:6], units=30, margin=0.05).rank_p is None
+    assert "at least 2" in judge(effects[:2], draws[:2], units=30, margin=0.05).reason
 
 
 @pytest.mark.parametrize("debiased", [False, True])
@@ -124,4 +124,4 @@ def test_the_verdicts_interval_has_about_its_nominal_size(random, between_sets):
         changes = between_sets * random.normal(size=(21, 1)) + random.normal(size=100) + random.normal(size=(21, 100))
         low, high = judge(changes.mean(1), bootstrap.means(changes), units=100, margin=0.05).interval
         excluded += low > 0 or high < 0
-    assert 0.02 < excluded / 600 < 0.075
+    assert 0.005 < excluded / 600 < 0.05

@@ -40,14 +40,14 @@ def test_the_result_equals_the_same_edit_with_torch_hooks(family, model, pairs, 
 @pytest.mark.parametrize("name", ["gpt2", "pythia", "roberta"])
 @pytest.mark.parametrize("select", ["pca", "attribution"])
 def test_planted_neurons_are_found_and_matter(name, select, planted_data):
-    result = si.ablate(tiny.planted_model(name), "arg0", data=planted_data, select=select)
+    result = si.ablate(tiny.planted_model(name), "arg0", data=planted_data, protocol=tiny.LINEAR, select=select)
     assert set(tiny.PLANTED["Agent"]) <= set(result.neurons[0]) and not set(tiny.PLANTED["Time"]) & set(
         result.neurons[0]
     )
     assert result.baseline > 95 > 40 > max(result.floors.values())
     assert result.interval[0] <= result.delta <= result.interval[1] < -20 and abs(result.control_delta) < 3
     assert (result.verdict.matter.answer, result.verdict.specific.answer) == ("harms", "harms")
-    assert "Do the neurons matter? Yes." in str(result)
+    assert "Do the neurons matter to the probe? Yes." in str(result)
 
 
 def test_with_shuffled_roles_nothing_is_found(planted):
@@ -56,8 +56,16 @@ def test_with_shuffled_roles_nothing_is_found(planted):
 
 
 def test_idle_neurons_are_negligible_and_another_roles_are_not_specific(planted, planted_data):
-    assert si.ablate(planted, data=planted_data, neurons={0: [60, 61]}).verdict.matter.answer == "negligible"
-    assert si.ablate(planted, data=planted_data, neurons={0: tiny.PLANTED["Time"]}).verdict.specific.answer == "helps"
+    assert (
+        si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, neurons={0: [60, 61]}).verdict.matter.answer
+        == "negligible"
+    )
+    assert (
+        si.ablate(
+            planted, data=planted_data, protocol=tiny.LINEAR, neurons={0: tiny.PLANTED["Time"]}
+        ).verdict.specific.answer
+        == "helps"
+    )
 
 
 def test_resampling_depends_on_the_question_and_not_on_its_batch(gpt2, pairs, monkeypatch):
@@ -69,7 +77,7 @@ def test_resampling_depends_on_the_question_and_not_on_its_batch(gpt2, pairs, mo
 
 
 def test_positions_limit_the_edit(planted, planted_data):
-    options = {"data": planted_data, "neurons": {0: tiny.PLANTED["Agent"]}, "controls": 0}
+    options = {"data": planted_data, "neurons": {0: tiny.PLANTED["Agent"]}, "controls": 0, "protocol": tiny.LINEAR}
     deltas = {name: si.ablate(planted, positions=name, **options).delta for name in ("question", "answer", "sentence")}
     assert deltas["question"] == 0 and max(deltas["answer"], deltas["sentence"]) < -20
 
@@ -87,15 +95,15 @@ def test_standard_chooses_nothing_on_the_scored_split(planted, planted_data):
     other = si.load_data(
         [{**row, "answer": row["sentence"].split()[0]} if row["split"] == "dev" else row for row in tiny.planted_rows()]
     )
-    first, second = (si.ablate(planted, data=data) for data in (planted_data, other))
+    first, second = (si.ablate(planted, data=data, protocol=tiny.LINEAR) for data in (planted_data, other))
     assert (first.neurons, first.layer, first.controls) == (second.neurons, second.layer, second.controls)
-    flawed = si.ablate(planted, data=planted_data, protocol=si.Protocol(select_on="scored"))
+    flawed = si.ablate(planted, data=planted_data, protocol=si.Protocol(name="standard", select_on="scored"))
     assert any("scored split" in warning for warning in flawed.warnings)
 
 
 def test_score_on_takes_all_of_a_small_set_and_keeps_it_out_of_training(planted, planted_data):
     stimuli = [{key: value for key, value in row.items() if key != "split"} for row in tiny.planted_rows(count=20)]
-    result = si.ablate(planted, data=planted_data, score_on=stimuli)
+    result = si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, score_on=stimuli)
     assert len(result.examples()) == 40 and set(result.examples()["list"]) == {0, 1, 2}
     assert result.settings["skipped"] == {"training sentence is also scored": 30} and "scored on" in str(result)
 
@@ -111,7 +119,15 @@ def test_settings_run_it_again(gpt2, pairs):
 
 
 def test_a_refitted_probe_finds_what_was_moved_but_not_what_is_gone(planted, planted_data):
-    result = si.ablate(planted, data=planted_data, neurons={0: tiny.PLANTED["Agent"]}, layer=1, refit=True, controls=0)
+    result = si.ablate(
+        planted,
+        data=planted_data,
+        protocol=tiny.LINEAR,
+        neurons={0: tiny.PLANTED["Agent"]},
+        layer=1,
+        refit=True,
+        controls=0,
+    )
     assert result.refit.baseline == result.baseline and result.ablated <= result.refit.ablated < 75
 
 
@@ -163,7 +179,7 @@ def test_a_whole_layer_has_no_controls_and_no_verdict(gpt2, pairs):
         ({"role": "Agnet"}, "Did you mean 'Agent'"),
         ({"role": "Direction"}, "no questions with the role"),
         ({"protocol": "strict"}, "Unknown protocol"),
-        ({"method": "noise"}, "zero, mean, resample"),
+        ({"method": "noise"}, "zero, mean, word-mean, resample"),
         ({"neurons": {7: [1]}}, "blocks 0 to 2"),
         ({"neurons": {0: [128]}}, "neurons 0 to 127"),
         ({"neurons": {}}, "is empty"),
@@ -172,7 +188,7 @@ def test_a_whole_layer_has_no_controls_and_no_verdict(gpt2, pairs):
         ({"limit": 0}, "limit must be"),
         ({"split": "holdout"}, "Unknown split"),
         ({"retrain": True}, "already wrapped"),
-        ({"data": tiny.planted_rows(count=12)}, "too few Agent questions: 3"),
+        ({"data": tiny.planted_rows(count=12), "protocol": "standard"}, "too few Agent questions: 3"),
     ],
 )
 def test_bad_input_names_its_cause(gpt2, pairs, options, message):
@@ -181,13 +197,16 @@ def test_bad_input_names_its_cause(gpt2, pairs, options, message):
 
 
 def test_another_results_neurons_bring_their_caveats(planted, planted_data):
-    chosen = si.ablate(planted, data=planted_data, protocol=si.Protocol(select_on="scored", controls=0), limit=120)
+    chosen = si.ablate(
+        planted, data=planted_data, protocol=si.Protocol(name="standard", select_on="scored", controls=0), limit=120
+    )
 
     def warnings(model, **options):
-        return " ".join(si.ablate(model, data=planted_data, neurons=chosen, controls=0, limit=30, **options).warnings)
+        options = {"protocol": tiny.LINEAR, "neurons": chosen, "controls": 0, "limit": 30} | options
+        return " ".join(si.ablate(model, data=planted_data, **options).warnings)
 
     with pytest.raises(si.SrlInterpError, match="helped to choose"):
         warnings(planted)
-    same = warnings(planted, protocol=si.Protocol(select_on="scored"))
+    same = warnings(planted, protocol=si.Protocol(name="standard", select_on="scored"))
     assert "scored split" in same and "another model" not in same
     assert "another model" in warnings(tiny.planted_model("pythia"), split="train")

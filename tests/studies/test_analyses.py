@@ -23,7 +23,7 @@ def test_probes_find_the_layer_at_which_the_role_appears(planted, planted_data):
     result = si.probe_layers(planted, data=planted_data)
     f1 = result.to_frame().query("role == 'Agent'").set_index(["model", "layer"])["f1"]
     assert f1["model", 0] < 75 < 95 < f1["model", 1] and result.best_layer >= 1 and "untrained twin" in f1
-    assert f1["model", 1] == si.ablate(planted, data=planted_data, layer=1, controls=0).baseline
+    assert f1["model", 1] == si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, layer=1, controls=0).baseline
 
 
 def test_probes_follow_a_runs_checkpoints_and_its_result(folder, pairs):
@@ -47,7 +47,9 @@ def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
 
 def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
     result = si.find_neurons(planted, data=planted_data, layer=0, points=30, protocol="standard")
-    task = tiny.fitted_task(planted, planted_data, si.Protocol(), split="dev", limit=None, seed=42, cache=True)
+    task = tiny.fitted_task(
+        planted, planted_data, si.Protocol(name="standard"), split="dev", limit=None, seed=42, cache=True
+    )
     pooled, rows = task.profiles.of("neurons", "train", [0])[0].pooled[0], result.to_frame().query("layer == 0")
     agents = np.array([item.example.role == "Agent" for item in task.profiles.inputs("train")])
     assert all(set(own) <= set(result.neurons[role][0]) for role, own in tiny.PLANTED.items())
@@ -67,16 +69,19 @@ def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
     assert result.variance == pytest.approx(100 * shares, abs=0.01) and result.counts().to_numpy().sum() == len(
         result.to_frame()
     )
-    assert si.ablate(planted, "Time", data=planted_data, neurons=result, controls=0).neurons == result.neurons["Time"]
+    assert (
+        si.ablate(planted, "Time", data=planted_data, protocol=tiny.LINEAR, neurons=result, controls=0).neurons
+        == result.neurons["Time"]
+    )
 
 
 def test_the_matrix_is_diagonal_and_agrees_with_ablate(planted, planted_data):
     cells = (
-        si.ablation_matrix(planted, data=planted_data, controls=10)
+        si.ablation_matrix(planted, data=planted_data, protocol=tiny.LINEAR, controls=10)
         .to_frame()
         .set_index(["ablated_role", "scored_role"])
     )
-    single = si.ablate(planted, data=planted_data, controls=10)
+    single = si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, controls=10)
     assert [cells["answer"][a, b] == "harms" for a in tiny.PLANTED for b in tiny.PLANTED] == [True, False, False, True]
     assert (
         cells["delta"]["Agent", "Agent"] == pytest.approx(single.delta)
@@ -88,28 +93,40 @@ def test_the_matrix_is_diagonal_and_agrees_with_ablate(planted, planted_data):
 @pytest.mark.parametrize("select", ["pca", "attribution"])
 def test_the_dose_curve_reaches_the_planted_effect(planted, planted_data, select):
     result = si.dose_curve(
-        planted, data=planted_data, counts=[1, 8], fractions=[0.125], layer=1, select=select, controls=2
+        planted,
+        data=planted_data,
+        protocol=tiny.LINEAR,
+        counts=[1, 8],
+        fractions=[0.125],
+        layer=1,
+        select=select,
+        controls=2,
     )
     rows = result.to_frame()
     full = si.ablate(
-        planted, data=planted_data, neurons={0: [index for _, index in result.ranking[:8]]}, layer=1, controls=0
+        planted,
+        data=planted_data,
+        protocol=tiny.LINEAR,
+        neurons={0: [index for _, index in result.ranking[:8]]},
+        layer=1,
+        controls=0,
     )
     assert list(rows["count"]) == [1, 8, 16] and rows["delta"][1] == pytest.approx(full.delta) and full.delta < -20
 
 
 def test_a_dose_without_random_sets_gets_no_verdict(planted_data):
-    result = si.dose_curve(_planted("gpt2"), data=planted_data, fractions=[0.9], layer=1)
+    result = si.dose_curve(_planted("gpt2"), data=planted_data, protocol=tiny.LINEAR, fractions=[0.9], layer=1)
     assert "no dose has a verdict" in str(result) and "no matched random set" in result.warnings[0]
 
 
 def test_a_circuit_follows_its_protocols_layer_and_a_tuned_models_own_head(gpt2, folder, pairs):
-    assert si.circuit(gpt2, data=pairs, limit=12, protocol=si.Protocol(layer=1)).layer == 1
+    assert si.circuit(gpt2, data=pairs, limit=12, protocol=si.Protocol(name="standard", layer=1)).layer == 1
     tuned = si.finetune(folder, data=pairs, limit=40, epochs=1)
     assert si.circuit(tuned, data=pairs, limit=12, protocol="paper").to_frame()["low"].notna().all()
 
 
 def test_the_circuit_is_the_planted_mlp(planted, planted_data):
-    result = si.circuit(planted, data=planted_data)
+    result = si.circuit(planted, data=planted_data, protocol=tiny.LINEAR)
     assert list(result.to_frame().query("importance > 0")["component"]) == ["mlp 0"] and len(result.to_frame()) == 4
     assert (result.components_for_80, result.concentration, result.critical_layers) == (
         1,
@@ -125,7 +142,9 @@ def test_the_circuit_is_the_planted_mlp(planted, planted_data):
 )
 def test_a_components_effect_equals_torch_hooks(family, model, pairs, unit, name, site, indices):
     result = si.circuit(model, data=pairs, unit=unit, method="zero", positions="all", limit=12, protocol="standard")
-    task = tiny.fitted_task(model, pairs, si.Protocol(layer="final"), split="dev", limit=12, seed=42, cache=True)
+    task = tiny.fitted_task(
+        model, pairs, si.Protocol(name="standard", layer="final"), split="dev", limit=12, seed=42, cache=True
+    )
     plain, weight = (
         tiny.module(family),
         task.readout.weights["weight"][0, task.readout.roles.index("Agent")],
@@ -141,7 +160,10 @@ def test_a_components_effect_equals_torch_hooks(family, model, pairs, unit, name
 
 
 def test_compare_is_a_paired_test(planted, planted_data, tmp_path):
-    a, b = (si.ablate(planted, data=planted_data, neurons={0: own}, layer=1, controls=0) for own in ([5, 9], [9, 70]))
+    a, b = (
+        si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, neurons={0: own}, layer=1, controls=0)
+        for own in ([5, 9], [9, 70])
+    )
     result = si.compare(a, b.save(tmp_path / "b.json"))
     test = scipy.stats.ttest_rel(*(r.examples().query("role == 'Agent'")["delta_f1"] for r in (a, b)))
     assert result.difference == pytest.approx(a.delta - b.delta) and (result.shared_neurons, result.jaccard) == (

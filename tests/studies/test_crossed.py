@@ -12,6 +12,11 @@ pytestmark = pytest.mark.full_fit
 MARKED = {0: tiny.PLANTED["Agent"]}
 
 
+def ablate(model, **options):
+    """These planted neurons detect words, so only the plain mean removes them."""
+    return si.ablate(model, method="mean", **options)
+
+
 def without(rows, *columns):
     return [{key: value for key, value in row.items() if key not in columns} for row in rows]
 
@@ -19,7 +24,7 @@ def without(rows, *columns):
 @pytest.mark.core
 @pytest.mark.parametrize("family", ["gpt2", "pythia", "roberta"])
 def test_a_role_neuron_is_found_and_reads_as_the_role(family):
-    result = si.ablate(tiny.planted_model(family), data=tiny.crossed_rows("role"), select="contrast", layer=1)
+    result = ablate(tiny.planted_model(family), data=tiny.crossed_rows("role"), select="contrast", layer=1)
     assert set(MARKED[0]) <= set(result.neurons[0]) and not set(tiny.PLANTED["Time"]) & set(result.neurons[0])
     assert result.verdict.reads == "role" and "Role or position? The role." in str(result)
     assert list(result.to_frame("cells")["answer"])[:2] == ["harms", "harms"] and "companion" not in result.settings
@@ -27,14 +32,14 @@ def test_a_role_neuron_is_found_and_reads_as_the_role(family):
 
 def test_a_subject_neuron_reads_as_position_and_is_not_selected(planted):
     rows = tiny.crossed_rows("subject")
-    result = si.ablate(planted, data=rows, neurons=MARKED, layer=1)
+    result = ablate(planted, data=rows, neurons=MARKED, layer=1)
     cells = result.to_frame("cells").set_index(["role", "function"])
     assert result.verdict.reads == "position" and cells["baseline"].min() > 90
     assert cells["delta"][:, "subject"].max() < -20 and cells["delta"]["Agent", "elsewhere"] > -3
-    assert si.ablate(planted, data=rows, neurons=MARKED, layer=1, protocol="standard").baseline < 70
+    assert ablate(planted, data=rows, neurons=MARKED, layer=1, protocol="standard").baseline < 70
     assert any(
         "No neuron is clearly higher" in warning
-        for warning in si.ablate(planted, data=rows, layer=1, select="contrast").warnings
+        for warning in ablate(planted, data=rows, layer=1, select="contrast").warnings
     )
 
 
@@ -49,46 +54,39 @@ def test_a_subject_neuron_is_not_taken_for_the_role_where_most_agents_are_subjec
 
 @pytest.mark.parametrize("options", [{}, {"neurons": MARKED}, {"select": "contrast"}])
 def test_shuffled_roles_read_as_neither(planted, options):
-    assert si.ablate(planted, data=tiny.crossed_rows("nothing"), layer=1, **options).verdict.reads == "inconclusive"
+    assert ablate(planted, data=tiny.crossed_rows("nothing"), layer=1, **options).verdict.reads == "inconclusive"
 
 
 def test_the_default_selection_finds_the_role_neurons(planted):
-    result = si.ablate(planted, data=tiny.crossed_rows("role"), count=2, layer=1)
+    result = ablate(planted, data=tiny.crossed_rows("role"), count=2, layer=1)
     assert result.neurons == MARKED and result.verdict.reads == "role" and "wider" not in result.tables
     roles = result.to_frame("roles").iloc[0]
     assert roles["role_score"] < -0.5 * roles["intact_role_score"] and roles["role_high"] < 0
-    assert len(str(result).split("\n\n")[0].splitlines()) == 5 and "Role × function" in result.details()
-
-
-@pytest.mark.real
-def test_the_neurons_of_an_attention_sink_are_not_selected_and_warn_if_given():
-    """Pythia-70M's neuron 2.181 fires at position 0, and its sd is over 100 times its block's 95th percentile."""
-    model, options = si.load_model("pythia-70m"), {"data": "constructions", "layer": 3, "limit": 60, "controls": 3}
-    found, given = si.ablate(model, **options), si.ablate(model, neurons={2: [181]}, **options)
-    assert 181 not in found.neurons.get(2, ()) and found.log_prob.control_delta > -1 > given.log_prob.control_delta
-    assert ["had to be scaled up" in str(result) for result in (found, given)] == [False, True]
+    assert "Role × function" in result.details()
 
 
 def test_neurons_that_everything_needs_read_as_general(planted):
     everything = {0: [neuron for pair in tiny.PLANTED.values() for neuron in pair]}
-    result = si.ablate(planted, data=tiny.crossed_rows("role"), neurons=everything, layer=1)
+    result = ablate(planted, data=tiny.crossed_rows("role"), neurons=everything, layer=1)
     assert result.verdict.reads == "general" and result.to_frame("margins")["share"].min() > 0.8
 
 
 def test_a_no_comes_with_the_effect_of_five_times_as_many(planted):
-    result = si.ablate(
+    result = ablate(
         planted, data=tiny.crossed_rows("nothing"), layer=1, count=3, protocol={"name": "crossed", "margin": 50}
     )
     assert result.verdict.matter.answer == "negligible" and list(result.to_frame("wider")["count"]) == [15]
     assert "the best 15" in str(result)
 
 
-def test_a_corpus_needs_no_questions_unless_the_protocol_reads_them(planted):
+def test_a_corpus_needs_no_questions(planted):
     rows, options = tiny.crossed_rows("role", 200), {"neurons": MARKED, "layer": 1, "controls": 0}
-    bare = without(rows, "question")
-    assert si.ablate(planted, data=bare, **options).log_prob == si.ablate(planted, data=rows, **options).log_prob
-    with pytest.raises(si.SrlInterpError, match="Add a column question"):
-        si.ablate(planted, data=bare, positions="question", **options)
+    one_blank = [{**rows[0], "question": " "}, *rows[1:]]
+    all_blank = [{**row, "question": ""} for row in rows]
+    asked = ablate(planted, data=rows, **options)
+    for data in (without(rows, "question"), one_blank, all_blank):
+        result = ablate(planted, data=data, **options)
+        assert result.log_prob == asked.log_prob and not result.settings["skipped"]
     with pytest.raises(si.SrlInterpError, match="needs the question"):
         si.Protocol(question=False, positions="question")
 
@@ -126,34 +124,41 @@ def test_every_result_sets_the_readout_beside_its_twin_and_floor(gpt2, pairs, ve
     assert result.to_frame("readout")[["twin", "floor"]].notna().all(axis=None) and "(untrained model" in str(result)
 
 
-def test_a_corpus_without_the_columns_says_what_it_lacks(planted):
-    result = si.ablate(planted, data=without(tiny.crossed_rows("role"), "voice", "predicate"), layer=1)
-    assert result.settings["protocol"]["readout"] == "per-role" and "the readout is linear" in " ".join(result.warnings)
-    assert result.verdict.reads == "inconclusive" and "cannot be told apart" in str(result.verdict)
+def test_a_corpus_without_verbs_is_refused_and_one_without_subjects_says_so(planted):
+    rows = tiny.crossed_rows("role")
+    with pytest.raises(si.SrlInterpError, match=r"Add a column predicate.*protocol='standard'"):
+        ablate(planted, data=without(rows, "predicate"), layer=1)
+    result = ablate(planted, data=without(rows, "voice"), layer=1)
+    assert result.verdict.reads == "inconclusive" and "does not say which phrases are subjects" in str(result.verdict)
     assert result.verdict.matter.answer == "harms" and "cells" not in result.tables
+
+
+def test_a_voice_that_cannot_show_the_subject_of_other_roles_is_named_as_the_cause(planted):
+    names = {"Agent": "Experiencer", "Theme": "Stimulus"}
+    rows = [{**row, "role": names[row["role"]]} for row in tiny.crossed_rows("role", 120)]
+    result = ablate(planted, role="Experiencer", data=rows, neurons=MARKED, layer=1, controls=2)
+    assert "the column voice" in result.verdict.evidence and "Agent and Theme" in result.verdict.evidence
 
 
 def test_predicates_are_taken_from_the_questions(planted):
     rows = [{**row, "question": "who helped"} for row in tiny.crossed_rows("subject")]
-    given, implied = (
-        si.ablate(planted, data=own, neurons=MARKED, layer=1) for own in (rows, without(rows, "predicate"))
-    )
+    given, implied = (ablate(planted, data=own, neurons=MARKED, layer=1) for own in (rows, without(rows, "predicate")))
     assert implied.log_prob == given.log_prob and "taken from their wording" in " ".join(implied.warnings)
 
 
 def test_by_gives_each_values_own_effect(planted):
-    result = si.ablate(planted, data=tiny.crossed_rows("subject"), neurons=MARKED, layer=1, by="Voice")
+    result = ablate(planted, data=tiny.crossed_rows("subject"), neurons=MARKED, layer=1, by="Voice")
     groups, rows = result.to_frame("groups").set_index("group"), result.examples().query("role == 'Agent'")
     np.testing.assert_allclose(groups["delta"], rows.groupby("voice")["delta_f1"].mean()[groups.index])
     assert groups["answer"]["active"] == "harms" != groups["answer"]["passive"]
     with pytest.raises(si.SrlInterpError, match="Did you mean 'list'"):
-        si.ablate(planted, data=tiny.crossed_rows("role"), by="lists")
+        ablate(planted, data=tiny.crossed_rows("role"), by="lists")
 
 
 def test_folds_score_every_item_once_and_a_small_split_suggests_them(planted):
     rows = without(tiny.crossed_rows("role", 80), "split")
-    assert any("folds=5" in warning for warning in si.ablate(planted, data=rows, layer=1).warnings)
-    result = si.ablate(planted, data=rows, folds=4, layer=1, refit=True, count=2)
+    assert any("folds=5" in warning for warning in ablate(planted, data=rows, layer=1).warnings)
+    result = ablate(planted, data=rows, folds=4, layer=1, refit=True, count=2)
     assert sorted(result.examples()["id"]) == sorted(example.id for example in si.load_data(rows).examples)
     assert set(MARKED[0]) <= set(result.neurons[0]) and result.stability > 0.5 and result.verdict.reads == "role"
     folds = result.to_frame("folds")

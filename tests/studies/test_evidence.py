@@ -19,7 +19,7 @@ VERBS = {
     "patch": partial(si.patch, **SMALL),
     "probe_layers": partial(si.probe_layers, protocol="standard", twin=False),
     "find_neurons": partial(si.find_neurons, points=10),
-    "cka": lambda model, data: si.cka(model, tiny.load("gpt2", seed=1), data=data),
+    "cka": lambda model, data: si.cka(model, tiny.load("gpt2", seed=1), data=data, protocol=tiny.LINEAR),
 }
 
 

@@ -80,12 +80,12 @@ def test_a_readout_that_given_neurons_push_up_says_why(planted, planted_data, mo
     monkeypatch.setattr(
         "srl_interp.methods.tasks.fitter.Fitter.layer_quality", lambda _: torch.tensor([-1, -2]).numpy()
     )
-    result = si.ablate(planted, data=planted_data, neurons={1: [3]}, controls=0, protocol=si.Protocol())
+    result = si.ablate(planted, data=planted_data, neurons={1: [3]}, controls=0, protocol=si.Protocol(name="standard"))
     assert result.layer == 2 and any("not at its best layer, 1" in warning for warning in result.warnings)
 
 
 def test_hooks_take_a_result(planted, planted_data):
-    result = si.ablate(planted, data=planted_data, neurons={0: [5]}, controls=0)
+    result = si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, neurons={0: [5]}, controls=0)
     assert [name for name, _ in si.hooks.ablate_neurons(planted, result)] == ["blocks.0.mlp.hook_post"]
 
 

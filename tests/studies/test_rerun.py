@@ -57,11 +57,11 @@ def test_changed_weights_and_data_are_named():
 
 
 def test_what_was_only_in_memory_is_asked_for(planted, planted_data):
-    first = si.ablate(planted, data=planted_data, controls=2)
+    first = si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, controls=2)
     for given, missing in (({}, "model="), ({"model": planted}, "data=")):
         with pytest.raises(si.SrlInterpError, match=f"Pass it to rerun as {missing}"):
             si.rerun(first, **given)
-    assert si.rerun(first, model=planted, data=planted_data) == first
+    assert si.rerun(first, model=planted, data=planted_data, protocol=tiny.LINEAR) == first
 
 
 def test_a_result_of_the_release_is_run_under_its_own_protocol():

@@ -26,7 +26,11 @@ def test_a_new_task_gets_a_verdict_with_each_kind_of_target(gpt2, target):
 @pytest.mark.parametrize("readout", ["per-role", "mean-difference"])
 @pytest.mark.parametrize("target", ["neurons", Channels()], ids=["neurons", "channels"])
 def test_any_readout_gives_a_verdict_on_any_target(planted, planted_data, readout, target):
-    options = {"data": planted_data, "protocol": si.Protocol(readout=readout, layer=1), "target": target}
+    options = {
+        "data": planted_data,
+        "protocol": si.Protocol(name="standard", readout=readout, layer=1),
+        "target": target,
+    }
     options |= {"select": "attribution", "count": 2} if target == "neurons" else {}
     result = si.ablate(planted, **options)
     assert result.places == {0: tiny.PLANTED["Agent"] if target == "neurons" else (2, 3)}
@@ -38,6 +42,8 @@ def test_any_readout_gives_a_verdict_on_any_target(planted, planted_data, readou
 
 @pytest.mark.parametrize("verb", [si.circuit, si.dose_curve, si.ablation_matrix, si.probe_layers])
 def test_the_other_verbs_report_a_new_readouts_measure(planted, planted_data, verb):
-    result = verb(planted, data=planted_data, protocol=si.Protocol(readout="mean-difference", controls=2))
+    result = verb(
+        planted, data=planted_data, protocol=si.Protocol(name="standard", readout="mean-difference", controls=2)
+    )
     assert any("lead" in column for column in result.examples())
     assert "F1" not in str(result) + result.plot().to_json()

@@ -49,7 +49,14 @@ def with_planted_head():
 @pytest.mark.parametrize("kind", ["subspace", "features"])
 def test_a_planted_signal_is_found_and_harms(planted, planted_data, kind):
     target = si.Features(Dictionary(), site="residual", block=0) if kind == "features" else kind
-    result = si.ablate(planted, data=planted_data, target=target, layer=2, erase_at=1 if kind == "subspace" else None)
+    result = si.ablate(
+        planted,
+        data=planted_data,
+        protocol=tiny.LINEAR,
+        target=target,
+        layer=2,
+        erase_at=1 if kind == "subspace" else None,
+    )
     assert result.verdict.matter.answer == "harms" and result.delta < -20 and result.target.kind == kind
     assert 0 in result.places[int(kind == "subspace")] and not result.neurons
     if kind == "subspace":
@@ -58,7 +65,10 @@ def test_a_planted_signal_is_found_and_harms(planted, planted_data, kind):
 
 def test_idle_features_and_a_subspace_of_shuffled_roles_do_not_harm(planted, planted_data):
     idle = si.Features(Dictionary(), site="residual", block=0, features=[7, 30])
-    assert si.ablate(planted, data=planted_data, target=idle, layer=2).verdict.matter.answer != "harms"
+    assert (
+        si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, target=idle, layer=2).verdict.matter.answer
+        != "harms"
+    )
     shuffled = si.ablate(planted, data=tiny.crossed_rows("nothing"), target="subspace", layer=2)
     assert shuffled.verdict.reads == "inconclusive"
 
@@ -66,10 +76,13 @@ def test_idle_features_and_a_subspace_of_shuffled_roles_do_not_harm(planted, pla
 @tiny.needs_bridge
 def test_a_planted_head_is_found_and_an_idle_one_is_not_blamed(planted_data):
     model = with_planted_head()
-    result = si.ablate(model, data=planted_data, target="heads", layer=2, count=1)
+    result = si.ablate(model, data=planted_data, protocol=tiny.LINEAR, target="heads", layer=2, count=1)
     assert result.places == {1: (2,)} and result.verdict.matter.answer == "harms"
     assert all(list(own) == [1] and own[1] != (2,) for own in result.controls)
-    assert si.ablate(model, data=planted_data, heads={0: [1]}, layer=2).verdict.matter.answer == "negligible"
+    assert (
+        si.ablate(model, data=planted_data, protocol=tiny.LINEAR, heads={0: [1]}, layer=2).verdict.matter.answer
+        == "negligible"
+    )
 
 
 @pytest.mark.parametrize("family", [*tiny.FAMILIES[:3], *tiny.NEWER])
@@ -104,7 +117,9 @@ def test_each_edit_equals_torch_hooks_and_its_own_plain_hooks(family, model, pai
     with edited, torch.no_grad():
         found = model.run(tokens, tokens > 0, hooks=si.hooks.ablate_target(model, target))
         torch.testing.assert_close(found[0], tiny.hidden_states(plain, tokens[0])[-1], atol=2e-4, rtol=0)
-    task = tiny.fitted_task(model, pairs, si.Protocol(layer=3), split="dev", limit=30, seed=42, cache=True)
+    task = tiny.fitted_task(
+        model, pairs, si.Protocol(name="standard", layer=3), split="dev", limit=30, seed=42, cache=True
+    )
     items, readout = task.samples.of_role("Agent"), task.readout
     with model.hooked.hooks(fwd_hooks=si.hooks.ablate_target(model, target)):
         (scores,) = Runner(model, Cache(None)).run(items, 3, [None], readout.evidence, "")
@@ -180,7 +195,9 @@ def test_the_learned_subspace_swaps_a_planted_role(planted):
                 {**row, "sentence": sentence, "answer": "actor", "predicate": "helps", "item": n, "voice": None}
             )
     corpus = si.load_data(rows)
-    task = tiny.fitted_task(planted, corpus, si.Protocol(layer=2), split="dev", limit=None, seed=0, cache=False)
+    task = tiny.fitted_task(
+        planted, corpus, si.Protocol(name="standard", layer=2), split="dev", limit=None, seed=0, cache=False
+    )
     train, scored = (
         [Pair(*own[n : n + 2]) for n in range(0, len(own), 2)]
         for own in (sorted(part, key=lambda i: i.example.item) for part in (task.samples.train, task.samples.scorable))
