@@ -10,7 +10,7 @@ from common import make
 import srl_interp as si
 
 # The paper does not score the other roles, and leaving them out saves a third of the time.
-PAPER, STANDARD = si.Protocol.named("paper", others=0), si.Protocol(controls=5)
+PAPER, STANDARD = si.Protocol.named("paper", others=0), si.Protocol(name="standard", controls=5)
 LIMITS = {"pythia-70m": None, "gpt2": None, "pythia-160m": 600, "pythia-410m": 300, "gpt2-medium": 300}
 EMBEDDINGS = {
     "protocol": si.Protocol.named(PAPER, seeds=2, controls=2),

@@ -5,9 +5,14 @@ from common import make
 import srl_interp as si
 
 MODEL, REGIMES = "runs/tiny-cpu/pretrain", "runs/tiny-cpu/regimes"
-STANDARD = si.Protocol(controls=5)
+STANDARD = si.Protocol(name="standard", controls=5)
 TUNING = {"epochs": 3, "learning_rate": 4e-4}
-RETRAIN = {"protocol": si.Protocol(seeds=3), "retrain": True, "controls": 0, "training": {**TUNING, "out": REGIMES}}
+RETRAIN = {
+    "protocol": si.Protocol(name="standard", seeds=3),
+    "retrain": True,
+    "controls": 0,
+    "training": {**TUNING, "out": REGIMES},
+}
 
 
 def temporal_cka() -> si.Result:

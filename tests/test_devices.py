@@ -26,7 +26,9 @@ CASES = {
         m, data="role-reversals", **STIMULI, controls=2, count=1, target=si.Features(tiny.Dictionary(), block=0)
     ),
     "seams": lambda m: si.ablate(m, data=LastWord, target=Channels(), controls=2),
-    "readout": lambda m: si.ablate(m, **FEW, protocol=si.Protocol(readout="mean-difference"), neurons={0: [1]}),
+    "readout": lambda m: si.ablate(
+        m, **FEW, protocol=si.Protocol(name="standard", readout="mean-difference"), neurons={0: [1]}
+    ),
     "matrix": lambda m: si.ablation_matrix(m, data="role-reversals", **STIMULI, controls=2, count=1),
     "dose": lambda m: si.dose_curve(m, data="role-reversals", **STIMULI, controls=2, counts=[2]),
     "circuit": lambda m: si.circuit(m, data="role-reversals", **STIMULI),

@@ -25,7 +25,8 @@ def read_attention(
         store[name] = value.detach().float()
 
     names = {block: model.backend.attention_names(block) for block in blocks}
-    hooks = [*edits, *((name, partial(keep, name)) for pair in names.values() for name in pair)]
+    reads: list[Hook] = [(name, partial(keep, name)) for pair in names.values() for name in pair]
+    hooks = [*edits, *reads]
     with model.backend.showing_patterns():
         batch.watched(model.run(batch.tokens, batch.mask, hooks=hooks, layer=max(blocks) + 1), max(blocks) + 1)
     found = {}

@@ -111,4 +111,5 @@ def ablate_target(
         return apply(overwrite_site(model, target.site, block, indices=indices, replacement=values, where=mask), value)
 
     hooks = [bind(model, "input", layer, partial(erase, layer)) for layer in target.erasers]
-    return hooks + [bind(model, target.site, block, partial(replace_units, block)) for block in target.values]
+    site = target.site if features is None else features.site_in(model, target.site)
+    return hooks + [bind(model, site, block, partial(replace_units, block)) for block in target.values]

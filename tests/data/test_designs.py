@@ -120,3 +120,20 @@ def test_the_mean_of_plain_sentences_has_an_interval(gpt2):
     expected = scipy.stats.t.interval(0.95, len(values) - 1, values.mean(), values.sem())
     assert result.interval == pytest.approx(expected, rel=0.01)
     assert "[{:.1f}, {:.1f}] on average".format(*result.interval) in str(result)
+
+
+def test_a_design_whose_conditions_all_have_one_sentence_says_so():
+    rows = [row | {"sentence": f"Soup {row['item']}."} for row in design()]
+    assert "12 items have one sentence in all conditions" in " ".join(si.load_stimuli(rows).notes)
+
+
+@pytest.mark.parametrize("column", ["condition", "sentence"])
+def test_a_spreadsheets_error_is_not_read_as_text(column):
+    with pytest.raises(si.SrlInterpError, match=f"line 3: the column '{column}' holds a spreadsheet's error"):
+        si.load_stimuli(changed(design(), 2, **{column: "#NAME?"}))
+
+
+def test_a_comment_above_json_lines_is_named(tmp_path):
+    (tmp_path / "items.jsonl").write_text("\n".join(["// my items", *map(json.dumps, design())]))
+    with pytest.raises(si.SrlInterpError, match="line 1: not valid JSON"):
+        si.load_stimuli("items.jsonl")

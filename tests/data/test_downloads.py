@@ -55,11 +55,11 @@ def test_a_file_is_fetched_once_and_again_if_it_is_damaged(server):
 def test_a_bad_download_is_named_kept_nowhere_and_never_replaced(server, monkeypatch, tmp_path, path, message):
     monkeypatch.setitem(SOURCES, "qasrl", replace(SOURCES["qasrl"], downloads=(download(server.server_port, path),)))
     with pytest.raises(si.SrlInterpError, match=message):
-        si.load_data("auto")
+        si.load_data("qasrl")
     assert not [file for file in tmp_path.rglob("*") if file.is_file()]
 
 
-def test_only_auto_falls_back_and_only_without_a_network(server, monkeypatch):
+def test_the_default_corpus_needs_no_network_and_a_named_one_says_that_it_does(server, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setitem(
@@ -67,8 +67,7 @@ def test_only_auto_falls_back_and_only_without_a_network(server, monkeypatch):
         )
         with pytest.raises(si.SrlInterpError, match=r"Cannot reach.*SRL_INTERP_DATA"):
             si.load_data("qasrl")
-        with pytest.warns(si.SrlInterpWarning, match="minimal-pairs"):
-            assert si.load_data("auto").name == "minimal-pairs"
+        assert si.load_data("auto").name == "everyday"
 
 
 def test_a_changed_file_in_the_data_folder_is_refused(server, monkeypatch, tmp_path):

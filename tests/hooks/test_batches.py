@@ -61,6 +61,9 @@ EDITS = {
     "ablate_heads": lambda model, where: si.hooks.ablate_heads(model, {0: [0, 2]}, where=where),
     "ablate_target, mean": saved("neurons", "neurons", values={1: noise(1, 2)}),
     "ablate_target, resample": saved("neurons", "neurons", "resample", values={1: noise(50, 2)}),
+    "ablate_target, word-mean": saved(
+        "neurons", "neurons", "word-mean", values={1: noise(151, 2)}, words=tuple(range(0, 300, 2))
+    ),
     "ablate_target, heads": saved("heads", "heads", values={1: noise(1, 16)}),
     "ablate_target, subspace": saved("subspace", "input", erasers=DIRECTION.erasers),
     "ablate_target, features": saved("features", "residual", values={1: noise(1, 2)}, dictionary=tiny.Dictionary()),

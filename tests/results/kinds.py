@@ -20,7 +20,7 @@ def build(root):
         {**row, "role": row["role"].replace("Time", HOSTILE), "question": f"which {HOSTILE}", "=note": HOSTILE}
         for row in tiny.planted_rows(count=44)
     ]
-    data = {"data": si.load_data(rows), "protocol": si.Protocol(controls=2)}
+    data = {"data": si.load_data(rows), "protocol": si.Protocol(name="standard", controls=2)}
     path = planted_answers.two_step_path()
     prompts = [{**row, "construction": HOSTILE * (row["item"] < "v2")} for row in planted_answers.path_prompts()]
     with chdir(root):

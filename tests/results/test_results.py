@@ -208,8 +208,8 @@ def test_exported_latex_compiles_whatever_a_role_is_called(planted, tmp_path):
         {**row, "role": row["role"].replace("Agent", name).replace("Time", r"[#1]\x^~{$")}
         for row in tiny.planted_rows()
     ]
-    si.ablate(planted, name, data=rows).export("a.tex")
-    si.ablation_matrix(planted, data=rows, controls=2).export("b.tex")
+    si.ablate(planted, name, data=rows, protocol="standard").export("a.tex")
+    si.ablation_matrix(planted, data=rows, protocol="standard", controls=2).export("b.tex")
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{a}\input{b}\end{document}"
     )

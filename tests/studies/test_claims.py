@@ -13,12 +13,11 @@ from tests import tiny
 PAIRS = {"data": "role-reversals", "limit": 20, "controls": 2}
 
 
-@pytest.mark.parametrize("others", [0, 12])
-def test_the_other_roles_are_the_sample_that_others_describes(planted, others):
-    protocol = si.Protocol.named("crossed", others=others, controls=2, layer=1)
+def test_the_rivals_questions_are_not_counted_as_other_roles(planted):
+    protocol = si.Protocol.named("crossed", others=12, controls=2, layer=1)
     result = si.ablate(planted, data=tiny.crossed_rows("role"), protocol=protocol, neurons={0: [5]})
     counts = dict(zip(result.to_frame()["group"], result.to_frame()["n"], strict=True))
-    assert counts.get("other roles", 0) == others and result.to_frame("cells")["n"].min() > 20
+    assert "other roles" not in counts and counts["Theme"] == 100 and result.to_frame("cells")["n"].min() > 20
 
 
 def test_a_target_is_never_scored_on_the_items_that_chose_it(gpt2):

@@ -112,8 +112,9 @@ def predictor():
 @tiny.needs_bridge
 def test_neurons_selected_on_a_corpus_change_the_models_own_preference(predictor, planted_data):
     stimuli = si.load_stimuli(planted_stimuli())
-    result = si.ablate(predictor, data=planted_data, score_on=stimuli)
-    assert result.neurons == si.ablate(predictor, data=planted_data, controls=0).neurons and result.layer == 2
+    result = si.ablate(predictor, data=planted_data, score_on=stimuli, protocol="standard")
+    on_corpus = si.ablate(predictor, data=planted_data, protocol="standard", controls=0)
+    assert result.neurons == on_corpus.neurons and result.layer == 2
     assert (
         result.baseline == 100 and result.verdict.matter.answer == "harms" and "comparison set" in str(result.verdict)
     )
@@ -135,7 +136,7 @@ def test_stimuli_alone_select_on_some_items_and_score_the_others(predictor, opti
 @tiny.needs_bridge
 def test_the_other_verbs_trace_the_preference(predictor, planted_data):
     stimuli = si.load_stimuli(planted_stimuli())
-    shared = {"data": planted_data, "score_on": stimuli}
+    shared = {"data": planted_data, "score_on": stimuli, "protocol": "standard"}
     circuit = si.circuit(predictor, **shared).to_frame().set_index("component")["log_prob_delta"]
     assert circuit.idxmin() == "mlp 0" and len(circuit) == 4
     assert list(si.dose_curve(predictor, counts=[2], **shared).to_frame()["answer"]) == ["harms"]

@@ -209,3 +209,17 @@ def test_activations_hold_no_trace_of_the_answer(family, pooling):
         for answer, foil in (("Bartholomew the old doctor", "him"), ("him", "Bartholomew the old doctor"))
     ]
     np.testing.assert_allclose(*found, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        ({"answer": "Tom."}, "only one of the answer and the foil ends in a punctuation mark"),
+        ({"foil": "n/a"}, "scored as that word"),
+        ({"prompt": "\x1b[32mIt went\x1b[0m to"}, "control character"),
+        ({"prompt": "It ended.. It went to"}, "doubled full stop"),
+    ],
+)
+def test_text_that_was_probably_not_meant_is_named(cells, note):
+    row = {"prompt": "Well... It went to", "answer": "Tom", "foil": "Anna"}
+    assert not si.load_stimuli([row]).notes and note in " ".join(si.load_stimuli([row | cells]).notes)

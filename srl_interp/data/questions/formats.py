@@ -28,7 +28,8 @@ _KNOWN = (
     "or QA-SRL (.qa, Bank, gold CSV), QANom, SQuAD, CoNLL-2012 or Universal Propositions"
 )
 _NOT_DATA = re.compile(r"^[.~]|^__MACOSX$|^(readme|licen[cs]e)|\.(md|pdf|py|sh|ini|db)$", re.IGNORECASE)
-_JSON = re.compile(r"\s*(\[\s*)?\{\s*[\"'}]|\s*\[\s*[\[\]]")
+_JSON = re.compile(r"""(?:(?:```|//|#).*\n)*\s*(\[\s*)?\{\s*["'}]|\s*\[\s*[\[\]]""")
+"""How JSON begins. A comment or a code fence before it does not make it a table, so the error can name that line."""
 
 
 def open_documents(path: Path) -> list[Document]:

@@ -10,6 +10,7 @@ from srl_interp.data.files.item_column import fill_items, item_name
 from srl_interp.data.files.layouts import Layout
 from srl_interp.data.files.tables import Record, column_key
 from srl_interp.data.spans import clean_text
+from srl_interp.support.errors import DataError
 from srl_interp.support.frozen import FrozenDict, freeze
 
 from .text import cell_text
@@ -35,6 +36,7 @@ SPELLINGS = {
     "theme_cue": ("themecue",),
 }
 """Our name for a column → the headers that stand for it, in order of preference."""
+_FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#ERROR!")
 
 
 def label(value: Any) -> str:
@@ -82,11 +84,21 @@ class StimulusTable:
 
     def texts(self, field: str, *, are_words: bool = False) -> list[str]:
         """Each row's text in one of our columns. `are_words` says that "NA" and "NULL" are text in it."""
-        return [cell_text(row.get(self.found.get(field, "")), is_word=are_words) for row in self.rows]
+        return [cell_text(cell, is_word=are_words) for cell in self._cells(field)]
 
     def labels(self, field: str) -> list[str]:
         """Each row's label in one of our columns."""
-        return [label(row.get(self.found.get(field, ""))) for row in self.rows]
+        return [label(cell) for cell in self._cells(field)]
+
+    def _cells(self, field: str) -> list[Any]:
+        cells = [row.get(self.found.get(field, "")) for row in self.rows]
+        for cell, line in zip(cells, self.lines, strict=True):
+            if isinstance(cell, str) and cell.strip() in _FORMULA_ERRORS:
+                raise DataError(
+                    f"{self.name}, line {line}: the column {self.found[field]!r} holds a spreadsheet's error, "
+                    f"{cell.strip()}. Mend that cell. A text that begins with +, - or = has to be entered as text."
+                )
+        return cells
 
     def origin(self, row: int) -> tuple[str, int]:
         """A row's file and line."""

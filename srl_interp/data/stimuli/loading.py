@@ -197,6 +197,10 @@ def _assemble(name: str, read: Sequence[Read], asked: Sequence[str]) -> Stimuli:
     texts = Counter((row.item, row.within, row.sentence) for row in compared if contrast or unordered)
     if alike := sum(count > 1 for count in texts.values()):
         notes.append(f"{name}: {alike} items have the same sentence in both conditions. Is a column empty or unmapped?")
+    if len(usual) > 2 and not contrast:
+        sentences = Counter((row.item, row.sentence) for row in compared)
+        if alike := sum(count == len(usual) for count in sentences.values()):
+            notes.append(f"{name}: {alike} items have one sentence in all conditions. Is a column empty or unmapped?")
     notes += oddity_notes([(row.sentence, row.origin[1]) for row in rows], name)
     for note in notes:
         warn(note)

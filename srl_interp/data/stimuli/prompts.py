@@ -168,6 +168,21 @@ def _run_together_notes(prompts: Sequence[Prompt], name: str) -> list[str]:
     return []
 
 
+def _punctuation_notes(prompts: Sequence[Prompt], name: str) -> list[str]:
+    """A note if only one of an answer and its foil ends a sentence, so that it pays for a token more."""
+    lines = []
+    for prompt in prompts:
+        ends = [bool(re.search(r"\w[.!?,;:]$", text)) for text in (prompt.answer, prompt.foil)]
+        if any(ends) and not all(ends):
+            lines.append(prompt.origin[1])
+    if not lines:
+        return []
+    return [
+        f"{name}: in {len(lines)} prompts, first on line {lines[0]}, only one of the answer and the foil ends in a "
+        "punctuation mark. The mark is scored too, which counts against that one."
+    ]
+
+
 def read(table: StimulusTable) -> Iterator[Prompt | Skip | Note]:
     """Every prompt of a table. A space that is written before an answer or after a prompt is kept."""
     yield from map(Note, table.notes)
@@ -196,3 +211,4 @@ def read(table: StimulusTable) -> Iterator[Prompt | Skip | Note]:
     answers = [(text, prompt.origin[1]) for prompt in prompts for text in (prompt.answer, prompt.foil)]
     yield from map(Note, missing_or_word_notes(answers, table.name))
     yield from map(Note, _run_together_notes(prompts, table.name))
+    yield from map(Note, _punctuation_notes(prompts, table.name))

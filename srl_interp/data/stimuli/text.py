@@ -20,6 +20,8 @@ _HUGS_PREVIOUS = re.compile(
 _HUGS_NEXT = re.compile(r"(?:[(\[{«“‘„¿¡$£€#@/]|\S[-—]|\|>|<s>|<bos>|\b(?:[ldjnmstc]|qu)['’])$", re.IGNORECASE)
 _ODDITIES = {
     r"\w (?:[.,;!?](?: |$)|['’](?:s|d|ll|re|ve|m)\b|n['’]t\b)": "look tokenised, with a space before punctuation or 's",
+    r"\w\.\.(?!\.)": "have a doubled full stop",
+    r"[\x00-\x08\x0e-\x1f\x7f]": "have a control character, as a terminal's colour codes do",
     r"[^\s][ ]{2,}[^\s]|\t": "have a doubled space or a tab",
     "[\u00a0\u200b\u2060\u00ad\ufeff\u202f\u3000]": "have a no-break space or an invisible character",
     "[A-Za-z][\u0300-\u036f]": "have accents that are stored apart from their letters",
@@ -41,7 +43,7 @@ def cell_text(value: Any, *, is_word: bool = False) -> str:
 
 def missing_or_word_notes(texts: Iterable[tuple[str, int]], name: str) -> list[str]:
     """A note if some of these cells were read as words, and may have been meant as empty. Each comes with its line."""
-    found = [(text.strip(), line) for text, line in texts if text.strip() in MISSING_OR_WORD]
+    found = [(text.strip(), line) for text, line in texts if text.strip() in (*MISSING_OR_WORD, "n/a", "nan")]
     if not found:
         return []
     text, line = found[0]
