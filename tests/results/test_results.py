@@ -220,9 +220,8 @@ def test_exported_latex_compiles_whatever_a_role_is_called(planted, tmp_path):
 def test_an_ablation_leads_with_the_declared_measure_and_shows_its_sentences(results):
     result = results["ablation"]
     changed = result.most_changed(3)
-    assert result.summary().columns[2] == "Δ log-prob (nats)" and result.details().index(
-        "matter?"
-    ) < result.details().index("F1")
+    details = result.details()
+    assert result.summary().columns[2] == "Δ log-prob (nats)" and details.index(" matter") < details.index("F1")
     assert abs(changed.iloc[0, -1]) == result.examples().query("role == 'Agent'")["delta_log_prob"].abs().max()
     assert f"<mark>{changed['answer'][0]}</mark>" in result._repr_html_()
     top = result.to_frame("contexts").query("block == 0 and number == 5").iloc[0]
