@@ -8,14 +8,22 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-from common import make
+from common import make, stored
 
 import srl_interp as si
+
+
+def on_qasrl(model, name):
+    """The neurons that were selected on `everyday`, through a probe that is fitted and scored on QA-SRL."""
+    target = stored(f"{name}.crossed.agent", lambda: si.ablate(model)).target
+    return si.ablate(model, data="qasrl", target=target)
+
 
 RUNS = {}
 for model in ("pythia-70m", "gpt2", "roberta-base"):
     for name, target in (("agent", "neurons"), ("heads", "heads"), ("subspace", "subspace")):
-        RUNS[f"{model}.crossed.{name}"] = partial(si.ablate, data="qasrl", target=target)
+        RUNS[f"{model}.crossed.{name}"] = partial(si.ablate, target=target)
+    RUNS[f"{model}.crossed.on-qasrl"] = partial(on_qasrl, name=model)
     RUNS[f"{model}.crossed.transfer"] = partial(
         si.probe_layers,
         data="constructions",
@@ -24,8 +32,10 @@ for model in ("pythia-70m", "gpt2", "roberta-base"):
         limit=600,
         twin=model == "pythia-70m",
     )
+for seed in (1, 2, 3, 4):
+    RUNS[f"pythia-70m.crossed.seed-{seed}"] = partial(si.ablate, seed=seed)
 for target in ("neurons", "heads"):
-    RUNS[f"gpt2.crossed.{target}-on-events"] = partial(si.ablate, data="qasrl", target=target, score_on="who-did-what")
+    RUNS[f"gpt2.crossed.{target}-on-events"] = partial(si.ablate, target=target, score_on="who-did-what")
 
 
 def in_german(model):
@@ -41,7 +51,7 @@ def in_german(model):
 RUNS |= {
     "xlm-roberta-base.crossed.german": in_german,
     "pythia-70m.crossed.swap": partial(
-        si.patch, target="subspace", protocol=si.Protocol.named("crossed", question=True), layer=3, limit=600
+        si.patch, data="minimal-pairs", target="subspace", protocol=si.Protocol(question=True), layer=3, limit=600
     ),
 }
 

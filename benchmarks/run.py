@@ -58,7 +58,10 @@ def setting(name):
 
 def scoring(name, part, layer):
     """A task with a random linear readout of a layer, and its Agent questions."""
-    model, protocol = setting(name)[0], si.Protocol(layer=layer, method="zero", positions="all", match="count")
+    model, protocol = (
+        setting(name)[0],
+        si.Protocol(name="standard", layer=layer, method="zero", positions="all", match="count"),
+    )
     task = open_questions(Runner(model, Cache(None)), protocol, si.load_data(args.data), seed=0)
     task.choose_layer()
     weight = torch.randn(1, 1, model.d_model, 2, generator=torch.Generator().manual_seed(0)) / model.d_model

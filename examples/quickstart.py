@@ -1,7 +1,4 @@
-"""Ablate Pythia-70M's Agent neurons, print the verdict, and write the figure.
-
-The data is QA-SRL if it can be reached, and otherwise the bundled minimal-pairs set. The result names it.
-"""
+"""Ablate Pythia-70M's Agent neurons on the bundled corpus, print the verdict, and write the figure."""
 
 import srl_interp as si
 

@@ -89,6 +89,7 @@ def model(constant=0.0, gated=False):
                 upper.mlp.c_fc.weight[:, neuron] += 100 * direction("gate")
                 upper.mlp.c_fc.bias[neuron] -= 19
     if gated:
+        plain.transformer.wpe.weight.zero_()
         for start, neuron, sign in ((6, GATE[0][0], 1), (7, GATE[0][1], -1)):  # so that no linear probe sees lateness
             plain.transformer.wpe.weight[start::2] += sign * direction("late")
             _set_neuron(lower, neuron, 4 * sign * direction("late"), -4, direction("gate") / 40 + constant)
@@ -99,7 +100,7 @@ def model(constant=0.0, gated=False):
     return si.load_model(plain.eval(), tokenizer=tokenizer, device="cpu")
 
 
-def lines(first_is, count=400, roles=("Agent", "Theme"), bystanders=0):
+def lines(first_is, count=400, roles=("Agent", "Theme"), bystanders=0, fillers=4):
     """Marked sentences in which the first noun is always the "role" that comes first in `roles`, or the "subject".
 
     `bystanders` is a number of further nouns that open each sentence.
@@ -115,7 +116,7 @@ def lines(first_is, count=400, roles=("Agent", "Theme"), bystanders=0):
         else:
             theme_label += ", subject"
 
-        later = [*draw.sample(FILLERS, 4), f"[{agent_label}: {agent}]", f"[{theme_label}: {theme}]"]
+        later = [*draw.sample(FILLERS, fillers), f"[{agent_label}: {agent}]", f"[{theme_label}: {theme}]"]
         draw.shuffle(later)
         words = [
             *draw.choices(NOUNS[1] + NOUNS[-1], k=bystanders),

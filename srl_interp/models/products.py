@@ -1,8 +1,9 @@
 """Matrix products through oneDNN, on the processors on which torch's default library is slow.
 
-Torch multiplies float32 matrices with MKL, which keeps its fastest kernels for Intel's processors. It also ships
-oneDNN, which has no such rule, and which `torch.compile` uses for linear layers. The route follows from the processor's
-maker and not from a timing, since the two round differently and one machine must always give the same numbers.
+Torch multiplies float32 matrices with MKL, which keeps its AVX-512 kernels for Intel's processors. It also ships oneDNN,
+which has no such rule, and which `torch.compile` uses for linear layers. On an AMD processor without AVX-512, MKL is as
+fast. The route follows from the kind of processor and not from a timing, since the two round differently and one
+machine must always give the same numbers.
 `make bench` measures both, and `torch.backends.mkldnn.enabled = False` keeps to MKL.
 """
 
@@ -30,7 +31,7 @@ FEWEST_MULTIPLICATIONS = 1 << 23
 def _mkl_is_slow() -> bool:
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return bool(has_both and "AMD" in capabilities.get("cpu_name", "") and capabilities.get("avx2"))
+    return bool(has_both and "AMD" in capabilities.get("cpu_name", "") and capabilities.get("avx512_f"))
 
 
 def uses_onednn() -> bool:

@@ -100,6 +100,6 @@ def test_everyday_is_the_default_and_does_not_give_the_agent_away():
     agents = [example for example in corpus.examples if example.role == "Agent"]
     elsewhere = [example for example in agents if function_of(example) == "elsewhere"]
     after_by = [e for e in elsewhere if e.sentence[: e.answers[0][0]].lower().endswith("by ")]
-    every_by = sum(len(re.findall(r"\bby\b", sentence)) for sentence in set.union(*splits))
+    every_by = sum(len(re.findall(r"\bby\b", sentence)) for sentence in {e.sentence for e in corpus.examples})
     assert len(elsewhere) > len(agents) / 3 and len(after_by) < 0.9 * len(elsewhere)
     assert len(after_by) < 0.75 * every_by

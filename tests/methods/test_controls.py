@@ -27,7 +27,7 @@ def pushes(task, targets):
 
 @pytest.mark.parametrize("method", ["word-mean", "mean", "zero"])
 @pytest.mark.parametrize("kind", [NeuronTarget, HeadTarget])
-@pytest.mark.parametrize(("gain", "expected"), [(1, "matched"), (8, "redirected")])
+@pytest.mark.parametrize(("gain", "expected"), [(1, "matched"), (30, "redirected")])
 @torch.no_grad()
 def test_controls_push_as_hard_as_their_target_whether_or_not_real_units_can(kind, method, gain, expected):
     module = tiny.module("pythia")  # its blocks add attention's and the MLP's outputs straight to the stream

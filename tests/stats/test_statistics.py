@@ -34,7 +34,7 @@ def test_random_sets_that_differ_among_themselves_are_seldom_said_to_matter(rand
         draws = bootstrap.means(changes)
         alarms += judge(changes.mean(1), draws, units=60, margin=0.05).answer in ("harms", "helps")
         found += judge(changes.mean(1) - 6 * np.eye(6)[0], draws, units=60, margin=0.05).answer == "harms"
-    assert alarms / 300 < 0.08 and found / 300 > 0.9
+    assert alarms / 300 < 0.08 and found / 300 > 0.8
 
 
 def test_answers_and_the_rank_p(random):

@@ -105,7 +105,7 @@ def test_score_on_takes_all_of_a_small_set_and_keeps_it_out_of_training(planted,
     stimuli = [{key: value for key, value in row.items() if key != "split"} for row in tiny.planted_rows(count=20)]
     result = si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, score_on=stimuli)
     assert len(result.examples()) == 40 and set(result.examples()["list"]) == {0, 1, 2}
-    assert result.settings["skipped"] == {"training sentence is also scored": 30} and "scored on" in str(result)
+    assert result.settings["skipped"] == {"training sentence is also scored": 30} and "(all)" in str(result)
 
 
 def test_settings_run_it_again(gpt2, pairs):
@@ -169,7 +169,7 @@ def test_an_encoders_masked_loss_is_the_plain_models(pairs):
 
 
 def test_a_whole_layer_has_no_controls_and_no_verdict(gpt2, pairs):
-    result = si.ablate(gpt2, data=pairs, neurons={0: range(tiny.NEURONS)}, layer=1, limit=30)
+    result = si.ablate(gpt2, data=pairs, neurons={0: range(tiny.NEURONS)}, layer=1, limit=30, protocol="standard")
     assert result.control_delta is None and result.verdict.matter.answer == "inconclusive"
 
 
@@ -179,7 +179,7 @@ def test_a_whole_layer_has_no_controls_and_no_verdict(gpt2, pairs):
         ({"role": "Agnet"}, "Did you mean 'Agent'"),
         ({"role": "Direction"}, "no questions with the role"),
         ({"protocol": "strict"}, "Unknown protocol"),
-        ({"method": "noise"}, "zero, mean, word-mean, resample"),
+        ({"method": "noise"}, "word-mean, mean, zero, resample"),
         ({"neurons": {7: [1]}}, "blocks 0 to 2"),
         ({"neurons": {0: [128]}}, "neurons 0 to 127"),
         ({"neurons": {}}, "is empty"),

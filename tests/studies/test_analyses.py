@@ -20,7 +20,7 @@ def planted(request):
 
 
 def test_probes_find_the_layer_at_which_the_role_appears(planted, planted_data):
-    result = si.probe_layers(planted, data=planted_data)
+    result = si.probe_layers(planted, data=planted_data, protocol=tiny.LINEAR)
     f1 = result.to_frame().query("role == 'Agent'").set_index(["model", "layer"])["f1"]
     assert f1["model", 0] < 75 < 95 < f1["model", 1] and result.best_layer >= 1 and "untrained twin" in f1
     assert f1["model", 1] == si.ablate(planted, data=planted_data, protocol=tiny.LINEAR, layer=1, controls=0).baseline
@@ -50,7 +50,10 @@ def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
     task = tiny.fitted_task(
         planted, planted_data, si.Protocol(name="standard"), split="dev", limit=None, seed=42, cache=True
     )
-    pooled, rows = task.profiles.of("neurons", "train", [0])[0].pooled[0], result.to_frame().query("layer == 0")
+    pooled, rows = (
+        task.profiles.of("neurons", "train", [0], pooled=True)[0].pooled[0],
+        result.to_frame().query("layer == 0"),
+    )
     agents = np.array([item.example.role == "Agent" for item in task.profiles.inputs("train")])
     assert all(set(own) <= set(result.neurons[role][0]) for role, own in tiny.PLANTED.items())
     assert rows.set_index("neuron")["selectivity"][5] == pytest.approx(
@@ -115,7 +118,7 @@ def test_the_dose_curve_reaches_the_planted_effect(planted, planted_data, select
 
 
 def test_a_dose_without_random_sets_gets_no_verdict(planted_data):
-    result = si.dose_curve(_planted("gpt2"), data=planted_data, protocol=tiny.LINEAR, fractions=[0.9], layer=1)
+    result = si.dose_curve(_planted("gpt2"), data=planted_data, protocol="standard", fractions=[0.9], layer=1)
     assert "no dose has a verdict" in str(result) and "no matched random set" in result.warnings[0]
 
 

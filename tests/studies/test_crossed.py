@@ -72,9 +72,7 @@ def test_neurons_that_everything_needs_read_as_general(planted):
 
 
 def test_a_no_comes_with_the_effect_of_five_times_as_many(planted):
-    result = ablate(
-        planted, data=tiny.crossed_rows("nothing"), layer=1, count=3, protocol={"name": "crossed", "margin": 50}
-    )
+    result = ablate(planted, data=tiny.crossed_rows("role"), layer=1, count=3, protocol={"margin": 50})
     assert result.verdict.matter.answer == "negligible" and list(result.to_frame("wider")["count"]) == [15]
     assert "the best 15" in str(result)
 
@@ -104,9 +102,9 @@ def test_the_readout_is_the_formula_on_the_plain_models_states(pairs):
     np.testing.assert_allclose(task.score(items, [None])[0]["log_prob"][0], torch.stack(expected), atol=1e-4)
 
 
-def test_a_named_corpus_keeps_the_headline_and_constructions_gives_the_cells(gpt2, pairs):
-    result = si.ablate(gpt2, data=pairs, limit=60, layer=2, controls=2, by="construction")
-    assert set(result.examples()["sentence"]) <= {example.sentence for example in pairs.dev}
+def test_qasrl_keeps_the_headline_and_constructions_gives_the_cells(gpt2, data_folder):
+    result = si.ablate(gpt2, data="qasrl", limit=60, layer=2, controls=2, by="construction")
+    assert set(result.examples()["sentence"]) <= {example.sentence for example in si.load_data("qasrl").dev}
     assert set(result.to_frame("cells")["corpus"]) == {"constructions"} == {result.settings["companion"]["name"]}
     assert "passive" in set(result.to_frame("groups")["construction"]) and list(result.figures()) == [
         "ablation",
@@ -150,7 +148,7 @@ def test_by_gives_each_values_own_effect(planted):
     result = ablate(planted, data=tiny.crossed_rows("subject"), neurons=MARKED, layer=1, by="Voice")
     groups, rows = result.to_frame("groups").set_index("group"), result.examples().query("role == 'Agent'")
     np.testing.assert_allclose(groups["delta"], rows.groupby("voice")["delta_f1"].mean()[groups.index])
-    assert groups["answer"]["active"] == "harms" != groups["answer"]["passive"]
+    assert groups["answer"]["active"] == "harms" and groups["beyond"]["active"] < 2 * groups["beyond"]["passive"]
     with pytest.raises(si.SrlInterpError, match="Did you mean 'list'"):
         ablate(planted, data=tiny.crossed_rows("role"), by="lists")
 

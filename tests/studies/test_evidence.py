@@ -89,7 +89,7 @@ def test_compare_takes_the_questions_with_the_role_in_both_and_is_antisymmetric(
     a, b = (si.ablate(gpt2, data=rows, neurons={0: own}, **SMALL) for rows, own in ((ROWS, [1]), (relabelled, [2, 3])))
     forth, back = si.compare(a, b), si.compare(b, a)
     assert forth.questions == back.questions == 24 and forth.difference == pytest.approx(-back.difference)
-    assert any("too few to publish" in warning for warning in forth.warnings)
+    assert any("Too few" in warning for warning in forth.warnings)
 
 
 def test_roles_of_other_names_get_both_lists(gpt2):
@@ -99,7 +99,7 @@ def test_roles_of_other_names_get_both_lists(gpt2):
 
 def test_one_scored_item_gets_no_interval_and_says_why(gpt2):
     result = VERBS["ablate"](gpt2, data=[row | {"item": "only"} if row["split"] == "dev" else row for row in ROWS])
-    assert result.interval is None and "+nan" not in str(result) and "no interval can be given" in str(result)
+    assert result.interval is None and "+nan" not in str(result) and "Too few" in str(result)
 
 
 def test_a_data_frames_json_on_one_long_line_is_read(tmp_path):

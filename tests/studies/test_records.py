@@ -159,7 +159,7 @@ def shrunk(verb, options):
         options.pop("training", None)
     if verb == "ablate":
         options |= {"neurons": {"0": [1]}, "controls": 0}
-    return options | {"protocol": vars(si.Protocol.named(options["protocol"], seeds=2))}
+    return options | {"protocol": si.Protocol.named(options["protocol"], seeds=2).to_dict()}
 
 
 def test_the_first_papers_sweep_feeds_every_script(monkeypatch):

@@ -48,7 +48,9 @@ def test_a_saved_result_comes_out_the_same(name, folder, monkeypatch):
 def test_changed_weights_and_data_are_named():
     rows = pd.DataFrame(tiny.planted_rows(count=60))
     rows.to_csv("rows.csv", index=False)
-    first = si.ablate(tiny.save("gpt2", Path("model")), data="rows.csv", neurons={0: [1]}, layer=1, controls=0)
+    first = si.ablate(
+        tiny.save("gpt2", Path("model")), data="rows.csv", neurons={0: [1]}, layer=1, controls=0, protocol="standard"
+    )
     tiny.save("gpt2", Path("model"), seed=1)
     rows[2:].to_csv("rows.csv", index=False)
     with pytest.warns(si.SrlInterpWarning, match="differs from the first run"):
@@ -61,7 +63,7 @@ def test_what_was_only_in_memory_is_asked_for(planted, planted_data):
     for given, missing in (({}, "model="), ({"model": planted}, "data=")):
         with pytest.raises(si.SrlInterpError, match=f"Pass it to rerun as {missing}"):
             si.rerun(first, **given)
-    assert si.rerun(first, model=planted, data=planted_data, protocol=tiny.LINEAR) == first
+    assert si.rerun(first, model=planted, data=planted_data) == first
 
 
 def test_a_result_of_the_release_is_run_under_its_own_protocol():

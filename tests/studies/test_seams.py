@@ -35,7 +35,7 @@ def test_any_readout_gives_a_verdict_on_any_target(planted, planted_data, readou
     result = si.ablate(planted, **options)
     assert result.places == {0: tiny.PLANTED["Agent"] if target == "neurons" else (2, 3)}
     assert (result.verdict.matter.answer, result.verdict.specific.answer) == ("harms", "harms")
-    assert f"Do the {getattr(target, 'noun', target)} matter? Yes." in str(result)
+    assert f"Do the {getattr(target, 'noun', target)} matter to the probe? Yes." in str(result)
     assert ("F1" in str(result) + result.plot().to_json()) == (readout == "per-role")
     assert si.load_result(result.save("saved.json")) == si.ablate(planted, **options)
 

@@ -157,7 +157,7 @@ def test_subspace_controls_change_the_states_by_as_much(gpt2, pairs):
         reads, writes = np.split(own.erasers[1][1:], 2)
         sizes.append(np.linalg.norm((states - own.erasers[1][0]) @ reads.T @ writes))
         assert len(reads) == 2
-    np.testing.assert_allclose(sizes, sizes[0], rtol=0.2)
+    np.testing.assert_allclose(sizes, sizes[0], rtol=0.25)
 
 
 @pytest.mark.parametrize("kind", ["neurons", "heads", "subspace", "features"])

@@ -1,5 +1,7 @@
 """The default ablation, on a model in which planted neurons know a noun's role only from its context."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,15 +20,23 @@ def model():
     return planted.model()
 
 
-@pytest.fixture(scope="module")
-def selected(model):
+@cache
+def select_four(model):
     return si.ablate(model, data=planted.lines("role"), layer=2, count=4, cache=False)
+
+
+@pytest.fixture
+def selected(model):
+    """A fixture of the whole module would be made before the marker `full_fit` takes effect."""
+    return select_four(model)
 
 
 @pytest.mark.core
 def test_the_neurons_that_read_the_context_are_selected_and_the_detector_of_by_is_not(model, selected):
     assert selected.neurons == MARKING and selected.verdict.reads == "role"
-    assert selected.settings["protocol"]["method"] == "word-mean" and not selected.settings["protocol_changes"]
+    assert selected.settings["protocol"]["method"] == "word-mean" and selected.settings["protocol_changes"] == {
+        "layer": 2
+    }
     by_plain_mean = si.ablate(model, data=planted.lines("role"), layer=2, count=4, method="mean")
     assert by_plain_mean.neurons[0] == planted.BY_DETECTOR[0]
 
@@ -44,7 +54,7 @@ def test_a_given_detector_of_by_does_not_read_as_the_role_and_its_plain_mean_is_
 def test_planted_neurons_read_as_what_they_are_whatever_constant_they_write(reading, constant):
     if reading == "general":
         model, neurons = planted.model(constant, gated=True), planted.GATE
-        rows = planted.lines("role", bystanders=4)
+        rows = planted.lines("role", bystanders=4, fillers=18)
     else:
         model, neurons = planted.model(constant), planted.FIRST
         rows = planted.lines("role" if reading == "role" else "subject")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from srl_interp.data.questions.crossing import Crossing
+from srl_interp.data.questions.crossing import FUNCTIONS, Crossing
 
 from .outcome import Outcome
 
@@ -28,14 +28,19 @@ def cell_rows(outcome: Outcome, crossing: Crossing) -> list[dict[str, Any]]:
 
 
 def follows_function(outcome: Outcome, crossing: Crossing) -> bool:
-    """Whether both roles are harmed beyond the controls in one function alone, and clearly lose more there."""
+    """Whether both roles are harmed in the same function, and each clearly loses under half as much in the other."""
     homes = [outcome.task.cell_of(item, crossing) for item in outcome.items]
-    masks = [np.array([home == cell for home in homes]) for cell in crossing.cells]
-    if not all(mask.any() for mask in masks):
+    masks = {cell: np.array([home == cell for home in homes]) for cell in crossing.cells}
+    if not all(mask.any() for mask in masks.values()):
         return False
-    harmed = [outcome.own_finding(mask).answer == "harms" for mask in masks]
-    changes = outcome.changes(outcome.task.judged.name)[0].mean(0)
-    leads = [outcome.bootstrap.half_sum(changes, masks[n], masks[n + 1], -1) for n in (0, 2)]
-    if harmed == [True, False] * 2:
-        return all(high < 0 for _, _, high in leads)
-    return harmed == [False, True] * 2 and all(low > 0 for _, low, _ in leads)
+    measure = outcome.task.judged.name
+
+    def keeps_to(role: str, function: str, other: str) -> bool:
+        harmed = outcome.own_finding(masks[role, function]).answer == "harms"
+        gap = outcome.judge([(1.0, measure, masks[role, other]), (-0.5, measure, masks[role, function])])
+        return harmed and gap.interval is not None and gap.interval[0] > 0
+
+    return any(
+        keeps_to(crossing.role, function, other) and keeps_to(crossing.rival, function, other)
+        for function, other in (FUNCTIONS, FUNCTIONS[::-1])
+    )

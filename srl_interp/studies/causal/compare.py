@@ -12,6 +12,7 @@ from srl_interp.results.provenance import same_model
 from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.stats.sample_size import size_warnings
 from srl_interp.support.errors import OptionError, caveats, check_count, skip_warnings
 from srl_interp.support.files import PathLike
 
@@ -79,6 +80,7 @@ def compare(a: Result | PathLike, b: Result | PathLike, *, role: str | None = No
         rows.append({"measure": name, **means, "low": low, "high": high})
     warnings = [f"{name}: {warning}" for name, result in (("a", first), ("b", second)) for warning in result.warnings]
     warnings += skip_warnings(int((in_a != in_b).sum()), "questions", f"only one of the results labels them {role}")
+    warnings += size_warnings(len(set(bootstrap.units)), "sentences or items that both results share")
     if first.settings["protocol"]["metric"] != second.settings["protocol"]["metric"]:
         warnings.append("One result measures F1 in words and the other in subwords, which adds to their difference.")
     if any(result.settings["protocol"]["seeds"] > 1 for result in (first, second)):
