@@ -1,9 +1,9 @@
 """Matrix products through oneDNN, on the processors on which torch's default library is slow.
 
-Torch multiplies float32 matrices with MKL, which keeps its AVX-512 kernels for Intel's processors. It also ships oneDNN,
-which has no such rule, and which `torch.compile` uses for linear layers. On an AMD processor without AVX-512, MKL is as
-fast. The route follows from the kind of processor and not from a timing, since the two round differently and one
-machine must always give the same numbers.
+Torch multiplies float32 matrices with MKL, which keeps its AVX-512 kernels for Intel's processors. It also ships
+oneDNN, which has no such rule, and which `torch.compile` uses for linear layers. On an AMD processor without AVX-512,
+MKL is as fast. The route follows from the kind of processor and not from a timing, since the two round differently and
+one machine must always give the same numbers.
 `make bench` measures both, and `torch.backends.mkldnn.enabled = False` keeps to MKL.
 """
 
