@@ -55,7 +55,8 @@ def ablate(
             head.
         role: A role of the data, in any letter case. PropBank names work.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
-            Stimuli work too: half of their items then select, and the rest are scored.
+            By default it is the bundled `everyday`. Stimuli work too: half of their items then select, and the rest are
+            scored.
         protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
         target: What to remove: "neurons", "heads", "subspace", a dictionary's `Features`, or a result's `target`.
         method: What replaces an activation, in place of the protocol's choice.
