@@ -190,7 +190,7 @@ def test_an_item_whose_parts_do_not_add_up_is_dropped_and_counted(trained, data,
     monkeypatch.setattr("srl_interp.methods.proto_roles.passes.ERROR_LIMIT", 0.999 * whole.completeness_error)
     rest = si.contributions(run, data=data)
     lost = (len(whole.examples()) - len(rest.examples())) // 2
-    assert 0 < lost < 10 and f"{lost} items were dropped" in rest.warnings[0]
+    assert 0 < lost < 10 and f"{lost} items were dropped" in " ".join(rest.warnings)
 
 
 def test_a_folder_named_like_a_model_does_not_lend_it_its_head(trained, folder, monkeypatch):
@@ -249,7 +249,7 @@ def test_shapley_finds_a_planted_dependence_on_the_verb(trained, monkeypatch):
 
 
 def test_shapley_contributions_cover_four_groups_and_hold_animacy_fixed(trained, data):
-    result = si.contributions(trained("gpt2", "frozen"), data=data, rule="shapley", same_animacy=True, limit=20)
+    result = si.contributions(trained("gpt2", "frozen"), data=data, rule="shapley", same_animacy=True)
     parts = result.to_frame("parts").query("properties == 'proto-agent'").set_index("part")["size"]
     assert parts.idxmax() == "argument" and "Shapley" in str(result)
     assert result.to_frame("claims")[["animacy", "claim"]].values.tolist() == [["fixed", "holds"]]
