@@ -129,8 +129,7 @@ class Samples:
 
     def in_order(self, items: Sequence[Encoded]) -> list[Encoded]:
         """Scored questions in an order that is the same however the rows of a user's corpus were sorted."""
-        fixed = self.as_given or self.target.as_published
-        return list(items) if fixed else sorted(items, key=lambda item: content_order(item.example))
+        return list(items) if self.as_given else sorted(items, key=lambda item: content_order(item.example))
 
     def pick(self, items: Sequence[Encoded], limit: int | None, purpose: str, per_role: int = 0) -> list[Encoded]:
         """About `limit` of some scored questions, in their order. Which ones does not depend on that order."""
@@ -172,7 +171,7 @@ class Samples:
                 self.skipped["training sentence is also scored"] += len(examples) - len(kept)
             if self.target is self.corpus and not self.as_given:
                 kept = self._without_scored_items(kept)
-        return kept if self.as_given or self.corpus.as_published else tuple(sorted(kept, key=content_order))
+        return kept if self.as_given else tuple(sorted(kept, key=content_order))
 
     def _without_scored_items(self, training: Sequence[Example]) -> tuple[Example, ...]:
         """An item that the user put in two splits is only scored."""

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from srl_interp.data.identity import Sampled, units_of
+from srl_interp.data.identity import units_of
 from srl_interp.data.questions.columns import column_value
 from srl_interp.data.questions.crossing import ELSEWHERE, FUNCTIONS, Crossing, find_crossing, function_of
 from srl_interp.data.roles import UNKNOWN
@@ -27,7 +27,6 @@ from srl_interp.options.protocols import Protocol
 from srl_interp.readouts.base import Readout, Scores
 from srl_interp.readouts.spans import SpanReadout
 from srl_interp.results.measures import MARGIN, UNRELATED
-from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.stats.sample_size import FEW_ITEMS, MIN_ITEMS, SMALL_GROUP
 from srl_interp.support.errors import DataError, OptionError
 
@@ -324,9 +323,6 @@ class QuestionTask(Task[Encoded]):
     def held(self, items: Sequence[Encoded]) -> list[Encoded]:
         sentences = {example.sentence for example in self.samples.pool}
         return [item for item in items if item.sentence in sentences]
-
-    def bootstrap(self, items: Sequence[Sampled]) -> Bootstrap:
-        return Bootstrap(units_of(items), self.seed, by_name=not self.samples.target.as_published)
 
     def column(self, item: Encoded, name: str) -> Any:
         return column_value(item.example, name)

@@ -40,7 +40,7 @@ def check_ranks(rank: int | Sequence[int] | None, default: Sequence[int], model:
 def _held_out(task: QuestionTask, train: Sequence[Pair], scored: Sequence[Pair]) -> dict[str, Sequence[Pair]]:
     """The scored pairs in constructions that training had, and in others."""
     corpus = task.samples.target
-    if corpus.as_published and corpus.name == "minimal-pairs":
+    if corpus.published and corpus.name == "minimal-pairs":
         return {"words": scored, "constructions": in_other_constructions(task.model, scored, task.protocol.question)}
     seen = {column_value(pair.base.example, "construction") for pair in train}
     parts: dict[str, list[Pair]] = {"words": [], "constructions": []}

@@ -153,7 +153,7 @@ def emergence(
         "full_learning_rate": runs["full"][0].settings["learning_rate"],
         "versions": versions(),
     }
-    summary = _summarise(runs, settings, corpus.as_published)
+    summary = _summarise(runs, settings)
     if processes().is_main_process:
         summary.save(study.result)
     return summary
@@ -183,9 +183,9 @@ def _advise(total: BySeed, bootstrap: Bootstrap, settings: dict[str, Any]) -> st
     )
 
 
-def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any], as_published: bool) -> Emergence:
+def _summarise(runs: dict[str, list[Training]], settings: dict[str, Any]) -> Emergence:
     first = runs["full"][0]
-    bootstrap = Bootstrap.of_rows(first.tables["examples"], settings["seed"], by_name=not as_published)
+    bootstrap = Bootstrap.of_rows(first.tables["examples"], settings["seed"])
     f1 = {name: np.array([run.tables["examples"]["f1"] for run in group]) for name, group in runs.items()}
 
     def difference(high: str, low: str) -> Difference:

@@ -82,7 +82,7 @@ def cka(
     corpus = resolve_corpus(data, protocol)
     distinct = drop_repeats(given := corpus.filled_split(split))
     asked = sample(
-        distinct if corpus.as_published else sorted(distinct, key=content_order),
+        sorted(distinct, key=content_order),
         limit and check_count("limit", limit),
         "cka",
         seed,
