@@ -12,7 +12,7 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Cache
 from tests import tiny
 
-OPTIONS = {"limit": 150, "controls": 2}
+OPTIONS = {"protocol": "standard", "limit": 150, "controls": 2}
 
 
 @pytest.fixture
@@ -22,13 +22,16 @@ def passes(monkeypatch):
     return rows
 
 
-def test_a_repeat_runs_no_pass_and_a_second_role_only_scores(planted, planted_data, passes):
-    first = si.ablate(planted, data=planted_data)
+def test_a_repeat_runs_no_pass_and_a_second_role_only_scores_and_reads_its_neurons_contexts(
+    planted, planted_data, passes
+):
+    study = {"data": planted_data, "protocol": "standard"}
+    first = si.ablate(planted, **study)
     passes.clear()
-    assert si.ablate(planted, data=planted_data) == first and not passes
-    second = si.ablate(planted, "Time", data=planted_data, select="contrast")
-    assert sum(passes) == len(second.examples())
-    assert si.ablate(planted, data=planted_data, cache=False) == first
+    assert si.ablate(planted, **study) == first and not passes
+    second = si.ablate(planted, "Time", **study)
+    assert sum(passes) == len(second.examples()) + len(planted_data.train)
+    assert si.ablate(planted, **study, cache=False) == first
 
 
 def test_changed_weights_or_data_give_a_fresh_result(pairs):

@@ -105,13 +105,21 @@ def test_an_unbounded_interval_is_saved_printed_drawn_and_exported():
 
 @pytest.mark.core
 def test_where_a_head_reads_does_not_depend_on_where_its_bias_is_kept():
+    """The bias favours one name, so the prompts keep one pair of names. Over all pairs its effect would cancel."""
+
+    def with_one_pair(row):
+        words = row["prompt"].split()
+        names = {words[0]: planted.PATH_NAMES[0], words[-4]: planted.PATH_NAMES[1]}
+        return {key: " ".join(names.get(word, word) for word in text.split()) for key, text in row.items()}
+
     def move_bias(plain):
-        attention, moved = plain.transformer.h[1].attn, 3 * torch.ones(8)
+        attention, moved = plain.transformer.h[1].attn, 3 * torch.eye(8)[0]
         attention.c_attn.bias[64 + 16 : 64 + 24] += moved
         attention.c_proj.bias -= moved @ attention.c_proj.weight[16:24]
 
+    rows = [with_one_pair(row) for row in planted.path_prompts()]
     usual, moved = (
-        si.patch(model, data=planted.path_prompts(), heads=PATH, controls=0).to_frame("flow")
+        si.patch(model, data=rows, heads=PATH, controls=0).to_frame("flow")
         for model in (path_model(), planted.two_step_path(change=move_bias))
     )
     np.testing.assert_allclose(moved["share"], usual["share"], atol=0.01)
