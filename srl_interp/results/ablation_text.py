@@ -89,7 +89,7 @@ def _table(result: "Ablation") -> list[str]:
         rows = result.to_frame("margins").to_dict("records")
         for place, row in zip(("as subject", "elsewhere"), rows, strict=False):
             lines.append((f"  {what}{place}", _cells(row, "", as_share=True)))
-    if verdict.rival in groups:
+    if verdict.rival and verdict.rival in groups:
         lines.append((f"{verdict.rival}, its rival", group_cells(verdict.rival)))
     if verdict.others in groups:
         lines.append((verdict.others, group_cells(verdict.others)))

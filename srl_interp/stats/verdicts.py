@@ -93,8 +93,8 @@ def judge(
         return Finding("inconclusive", negligible, reason="a verdict needs at least 2 random sets")
     estimate = float(target - controls.mean())
     if sets < 2:
-        reason = f"the {count} random sets overlap too much to count as two"
-        return Finding("inconclusive", negligible, estimate, reason=reason)
+        overlapping = f"the {count} random sets overlap too much to count as two"
+        return Finding("inconclusive", negligible, estimate, reason=overlapping)
     if reason := too_few(units, "sentences or items"):
         return Finding("inconclusive", negligible, estimate, reason=reason)
 
