@@ -14,13 +14,13 @@ import numpy as np
 import torch
 
 import srl_interp as si
-from srl_interp.data.ratings.items import PROPERTIES
-from srl_interp.hooks.rules import unstack
-from srl_interp.methods.proto_roles.classifier import Classifier, ask_items
-from srl_interp.methods.proto_roles.passes import Health, run_decomposition
-from srl_interp.models.wiring import Shared
-from srl_interp.readouts.properties import collate, contrast, pool
-from srl_interp.stats.agreement import rank_agreement
+from srl_interp.hooks.decomposition import unstack
+from srl_interp.models.families import Shared
+from srl_interp.protoroles.classifier import Classifier, ask_items
+from srl_interp.protoroles.decompose import Health, run_decomposition
+from srl_interp.protoroles.head import collate, contrast, pool
+from srl_interp.protoroles.ratings import PROPERTIES
+from srl_interp.stats.structure import rank_agreement
 
 RESULTS = Path(__file__).with_name("rule_diagnosis.json")
 ITEMS, LENGTHS = 30, range(6, 12)

@@ -11,10 +11,10 @@ import plotly.graph_objects as go
 from size_study import MATCHED_ROLES, SEEDS, STORE, SUBJECTS, Subject, missing_runs
 
 import srl_interp as si
-from srl_interp.figures.sizes import draw_by_size
-from srl_interp.figures.style import DELTA_F1, F1
+from srl_interp.results.plots import DELTA_F1, F1
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.emergence import emergence_score
+from srl_interp.sweeps.report import draw_by_size
+from srl_interp.training.emergence import emergence_score
 
 DOCS = Path(__file__).parents[1] / "docs"
 REGIMES = ("random", "frozen", "full")

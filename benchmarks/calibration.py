@@ -16,17 +16,16 @@ import numpy as np
 import torch
 
 import srl_interp as si
+from srl_interp.ablation.steps import count_parts, score
+from srl_interp.ablation.verdict import read_role
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
-from srl_interp.methods.judging.role_scores import read_role
-from srl_interp.methods.sites.unit_sets import list_neurons
-from srl_interp.methods.tasks.base import role_mask
-from srl_interp.methods.tasks.opening import open_questions
-from srl_interp.studies.causal.steps import count_parts, score
-from srl_interp.studies.setup import Study
+from srl_interp.scoring.answers import open_questions
+from srl_interp.scoring.edits import list_neurons
+from srl_interp.scoring.scorer import role_mask
+from srl_interp.study import Study
 from srl_interp.targets.features import FeatureTarget
-from srl_interp.targets.heads import HeadTarget
-from srl_interp.targets.neurons import NeuronTarget
+from srl_interp.targets.neurons import HeadTarget, NeuronTarget
 from srl_interp.targets.subspaces import SubspaceTarget
 
 RESULTS = Path(__file__).with_name("results") / "calibration.json"

@@ -7,7 +7,7 @@ import torch
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 from srl_interp.engine.batching import Batch
-from srl_interp.readouts.spans import gold_log_prob
+from srl_interp.probes.spans import gold_log_prob
 
 BATCH = 32
 

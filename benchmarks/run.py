@@ -20,16 +20,16 @@ from timing import isolated, race
 from training_steps import MULTIPLIED_WEIGHTS, bare_seconds, product_rates
 
 import srl_interp as si
-from srl_interp.data.sampling import sample, whole_units
+from srl_interp.data.splits import sample, whole_units
 from srl_interp.engine.batching import pad
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
-from srl_interp.hooks.overwriting import head_coordinates
-from srl_interp.methods.tasks.opening import open_questions
+from srl_interp.hooks.editing import head_coordinates
+from srl_interp.ledger import Options
 from srl_interp.models.plain import load_module
-from srl_interp.options.ledger import Options
-from srl_interp.readouts.kinds import find_readout
-from srl_interp.studies.setup import open_study
+from srl_interp.probes import find_probe
+from srl_interp.scoring.answers import open_questions
+from srl_interp.study import open_study
 from srl_interp.targets.neurons import NeuronTarget
 
 RESULTS = Path(__file__).with_name("results") / "speed.json"
@@ -65,7 +65,7 @@ def scoring(name, part, layer):
     task = open_questions(Runner(model, Cache(None)), protocol, si.load_data(args.data), seed=0)
     task.choose_layer()
     weight = torch.randn(1, 1, model.d_model, 2, generator=torch.Generator().manual_seed(0)) / model.d_model
-    task.readout = find_readout("single")({"weight": weight.to(model.device)})
+    task.readout = find_probe("single")({"weight": weight.to(model.device)})
     count, agents = QUESTIONS[part][name == "gpt2"] * args.scale, task.samples.of_role("Agent")
     return task, sample(agents, count, 0)[:count]
 

@@ -13,10 +13,10 @@ import torch
 import transformers
 
 import srl_interp as si
-from srl_interp.engine.encoding import encode
+from srl_interp.engine.inputs import encode
 from srl_interp.models.plain import load_plain
-from srl_interp.train.language import LanguageTask
-from srl_interp.train.spans import SpanTask
+from srl_interp.training.pretrain import LanguageTask
+from srl_interp.training.spans import SpanTask
 
 PYTHIA, QUESTIONS = "EleutherAI/pythia-70m", 32
 WINDOWS, LENGTH = 16, 512

@@ -40,8 +40,7 @@ def ablate_copies(copies):
 
 
 def read_copies(copies):
-    from srl_interp.data.catalogue import QASRL
-    from srl_interp.data.files.downloads import fetch
+    from srl_interp.data.catalogue import QASRL, fetch
 
     blocks = [
         block for download in QASRL for block in fetch(download).read_text("utf-8").split("\n\n") if block.strip()

@@ -9,13 +9,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 QUICK = [
-    *(f"tests/{folder}" for folder in ("hooks", "methods", "readouts", "stats")),
+    *(f"tests/{folder}" for folder in ("behaviour", "hooks", "patching", "probes", "stats")),
     *(f"tests/data/test_{name}.py" for name in ("prompts", "stimuli", "user_files", "written_text")),
     *(f"tests/engine/test_{name}.py" for name in ("cache", "passes")),
-    *(
-        f"tests/studies/test_{name}.py"
-        for name in ("answers", "claims", "evidence", "mechanism", "predictions", "seams")
-    ),
+    *(f"tests/ablation/test_{name}.py" for name in ("claims", "evidence")),
+    *(f"tests/targets/test_{name}.py" for name in ("controls", "seams", "selection")),
 ]
 """Tests of each layer of the package that start no process and train nothing."""
 

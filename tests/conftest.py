@@ -17,11 +17,10 @@ torch.set_num_threads(1)  # tiny models gain nothing from more
 DATA = Path(os.environ["SRL_INTERP_DATA"]).resolve() if os.environ.get("SRL_INTERP_DATA") else None
 _load = cache(tiny.load)
 SHORT_FITS = {
-    "srl_interp.readouts.predicate.STEPS": (10, 10),
-    "srl_interp.readouts.predicate.EVALUATIONS": 2,
-    "srl_interp.methods.exchange.subspace_search.STEPS": 3,
-    "srl_interp.targets.learned_directions.STEPS": 3,
-    "srl_interp.methods.judging.recovery.REFITS": 2,
+    "srl_interp.probes.predicate.STEPS": (10, 10),
+    "srl_interp.probes.predicate.EVALUATIONS": 2,
+    "srl_interp.patching.subspaces.STEPS": 3,
+    "srl_interp.scoring.outcome.REFITS": 2,
 }
 """Most tests ask nothing of how good a fit is. Those that do are marked `full_fit`."""
 FULL_FITS = {name: pkgutil.resolve_name(name) for name in SHORT_FITS}

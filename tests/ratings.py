@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from srl_interp.data.ratings.items import PROPERTIES
+from srl_interp.protoroles.ratings import PROPERTIES
 
 NOUNS = ["doctor", "nurse", "pilot", "baker", "judge", "guard", "poet", "mayor", "chef", "coach"]
 HEADER = "Dataset Split Annotator.ID Sentence.ID Pred.Token Gram.Func Arg.Phrase "

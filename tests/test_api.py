@@ -11,9 +11,9 @@ import pytest
 
 import srl_interp as si
 from srl_interp.data.catalogue import SOURCES
-from srl_interp.data.questions.formats import open_documents
+from srl_interp.data.formats.reading import open_documents
 from srl_interp.models.names import SHORT_NAMES
-from srl_interp.results.loading import KINDS
+from srl_interp.results.base import KINDS
 from tests import ratings, tiny
 
 ROOT = Path(__file__).parents[1]
@@ -59,5 +59,5 @@ def test_a_type_checker_knows_results_and_choices(tmp_path):
     script = tmp_path / "script.py"
     script.write_text('import srl_interp as si\n\nreveal_type(si.ablate("gpt2"))\nsi.ablate("gpt2", method="zeros")\n')
     said = subprocess.run([sys.executable, "-m", "mypy", script], cwd=ROOT, capture_output=True, text=True).stdout
-    assert 'script.py:3: note: Revealed type is "srl_interp.results.ablation.Ablation"' in said
+    assert 'script.py:3: note: Revealed type is "srl_interp.ablation.results.Ablation"' in said
     assert 'script.py:4: error: Argument "method"' in said and "Found 1 error" in said

@@ -9,7 +9,7 @@ import srl_interp as si
 from tests import planted_answers as planted
 from tests import ratings, tiny
 from tests.fake_device import fake_device
-from tests.studies.seams import Channels, LastWord
+from tests.targets.seams import Channels, LastWord
 
 SMALL = {"data": "minimal-pairs", "limit": 12, "cache": False}
 FEW = {**SMALL, "layer": 1, "controls": 2}
@@ -51,9 +51,9 @@ CASES = {
 
 @pytest.fixture(autouse=True)
 def _few_steps(monkeypatch):
-    monkeypatch.setattr("srl_interp.readouts.predicate.STEPS", (2, 2))
-    monkeypatch.setattr("srl_interp.readouts.predicate.EVALUATIONS", 1)
-    monkeypatch.setattr("srl_interp.readouts.fitting.MOST_STEPS", 2)
+    monkeypatch.setattr("srl_interp.probes.predicate.STEPS", (2, 2))
+    monkeypatch.setattr("srl_interp.probes.predicate.EVALUATIONS", 1)
+    monkeypatch.setattr("srl_interp.probes.linear.MOST_STEPS", 2)
     tiny.load("gpt2", layers=2)  # transformers and TransformerLens probe for CUDA as they are imported
 
 

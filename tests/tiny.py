@@ -12,9 +12,9 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 import srl_interp as si
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
-from srl_interp.methods.tasks.opening import open_questions, open_task
-from srl_interp.models.conversion import has_hooked_transformer
-from srl_interp.options.ledger import Options
+from srl_interp.ledger import Options
+from srl_interp.models.loading import has_hooked_transformer
+from srl_interp.scoring.answers import open_questions, open_task
 
 FAMILIES = ("gpt2", "pythia", "roberta", "custom")
 NEWER = ("llama", "qwen2", "qwen3", "gemma2", "gemma3", "bert", "xlm-roberta")

@@ -2,6 +2,6 @@
 
 from saved import page, results
 
-from srl_interp.results.sizes import draw_sizes
+from srl_interp.sweeps.report import draw_sizes
 
 page([*(result.plot() for result in results("emergence")), *draw_sizes(results("emergence"))])

@@ -12,9 +12,9 @@ from pathlib import Path
 import pandas as pd
 
 import srl_interp as si
-from srl_interp.figures.page import Section, write_page
+from srl_interp.results.page import Section, write_page
 from srl_interp.results.provenance import is_published
-from srl_interp.studies.batch.report import gather_results
+from srl_interp.sweeps.report import gather_results
 
 _gather = cache(gather_results)
 

@@ -1,1 +1,1 @@
-"""The `srl-interp` command: thin commands over the verbs."""
+"""The command line."""

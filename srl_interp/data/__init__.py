@@ -1,1 +1,1 @@
-"""Examples, file readers, role labels, bundled stimuli and downloads. Nothing here runs a model."""
+"""Corpora and stimuli: reading them, and splitting them. Nothing here imports torch."""

@@ -1,1 +1,1 @@
-"""Tokens and spans, batching, partial passes and the cache."""
+"""Running a model on many inputs under many edits, with as little work as possible."""

@@ -11,13 +11,12 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from srl_interp.engine.inputs import Input
+from srl_interp.errors import ModelError, OptionError
 from srl_interp.models.model import Mask, Model, Tokens
 from srl_interp.models.products import fast_products
 from srl_interp.models.torch_state import is_out_of_memory
-from srl_interp.support.errors import ModelError, OptionError
 from srl_interp.support.progress import progress
-
-from .encoding import Input
 
 TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
 PART = "part:"
@@ -48,7 +47,7 @@ class Batch:
     mask: Mask
     sums: dict[int, Tensor] = field(default_factory=dict, init=False, repr=False)
     """The sum of all states seen at each layer, which is not finite if any of them was not."""
-    from_twins: dict[str, dict[int, Tensor]] = field(default_factory=dict, init=False, repr=False)
+    from_counterfactuals: dict[str, dict[int, Tensor]] = field(default_factory=dict, init=False, repr=False)
     """The twins' activations by site and block, once an interchange has asked for them."""
     _placed: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False)
 
@@ -69,10 +68,14 @@ class Batch:
             row[: len(item)] = item.ids
         return tokens
 
-    def twins(self, padding: int) -> "Batch":
+    def counterfactuals(self, padding: int) -> "Batch":
         """The batch of these inputs' twins."""
         return Batch.of(
-            [replace(item, ids=item.twin, twin=None) for item in self.items if item.twin is not None],
+            [
+                replace(item, ids=item.counterfactual, counterfactual=None)
+                for item in self.items
+                if item.counterfactual is not None
+            ],
             padding,
             self.tokens.device,
         )
@@ -151,7 +154,7 @@ def _bounds(item: Input, name: str) -> tuple[int, int]:
     if name == "after-first":
         return 1, len(item) - 1
     if name == "differing":
-        return int(np.argmax(item.ids != item.twin)), len(item) - 1
+        return int(np.argmax(item.ids != item.counterfactual)), len(item) - 1
     if name == "question":
         return 1, item.start - 1
     tokens = item.gold if name == "answer" else item.verb

@@ -17,9 +17,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from srl_interp import __version__
-from srl_interp.support.errors import OptionError, StorageError, warn
+from srl_interp.errors import OptionError, StorageError, warn
 from srl_interp.support.files import PARTIAL, PathLike, atomic, cache_home, remove
-from srl_interp.support.hashing import digest
+from srl_interp.support.values import digest
 
 Arrays = dict[str, np.ndarray]
 VERSION = 3

@@ -6,9 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from srl_interp.engine.batching import Batch
 from srl_interp.models.model import Hook, Model
-
-from .batching import Batch
 
 
 class Edit(ABC):

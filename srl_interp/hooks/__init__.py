@@ -13,12 +13,10 @@ of its prompt. -1, and a slice that is open at the end, go on through generated 
 alone and in a batch, whichever side is padded, with or without the KV cache.
 """
 
-from .attribution import track_gradients
-from .collection import collect
-from .directions import steer
-from .overwriting import ablate_heads, ablate_neurons, ablate_site
-from .saved_targets import ablate_target
-from .splitting import decompose_states, linearise
+from srl_interp.hooks.decomposition import decompose_states, linearise
+from srl_interp.hooks.editing import ablate_heads, ablate_neurons, ablate_site, steer
+from srl_interp.hooks.reading import collect, track_gradients
+from srl_interp.hooks.targets import ablate_target
 
 __all__ = [
     "ablate_heads",

@@ -1,1 +1,1 @@
-"""Loading, conversion and one adapter per family. Only this package imports `transformer_lens`."""
+"""Loading models, and what is known about each family."""

@@ -1,4 +1,6 @@
-"""A bridge's own modules, laid out for passes that work on packed tokens and fuse attention.
+"""GPT-2's GELU, which `transformers` computes in eight kernels and torch in one.
+
+A bridge's own modules, laid out for passes that work on packed tokens and fuse attention.
 
 Nothing is copied: these are the modules inside TransformerLens's wrappers, called without their hook points.
 """
@@ -12,7 +14,16 @@ from einops import rearrange, repeat
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from .families import Family
+from srl_interp.models.families import Family
+
+
+def fuse_activations(module: torch.nn.Module) -> None:
+    """Swap in torch's. The function is the same."""
+    for parent in module.modules():
+        for name, child in parent.named_children():
+            if type(child).__name__ == "NewGELUActivation" and not (child._forward_hooks or child._forward_pre_hooks):
+                setattr(parent, name, torch.nn.GELU("tanh"))
+
 
 Function = Callable[[Tensor], Tensor]
 Heads = Float[Tensor, "*batch head part"]

@@ -1,4 +1,7 @@
-"""A model ready for analysis: its sizes, its identity, and passes over a range of its blocks."""
+"""TransformerLens's two kinds of model behind one interface. No other code asks which of them it has.
+
+A model ready for analysis: its sizes, its identity, and passes over a range of its blocks.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +14,28 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from srl_interp.support.errors import ModelError
-from srl_interp.support.hashing import digest
+from srl_interp.errors import ModelError
+from srl_interp.models.backend import Backend
+from srl_interp.models.bridge import BridgeBackend
+from srl_interp.models.families import Family, logit_scale
+from srl_interp.models.hooked import HookedBackend
+from srl_interp.models.tokenizers import Tokenizer
+from srl_interp.models.weights import count_user_hooks, hash_weights
+from srl_interp.support.values import digest
 
-from .backends import Backend, backend_of
-from .families import Family, logit_scale
-from .identity import count_user_hooks, hash_weights
-from .tokenizers import Tokenizer
+# By class name, since 4.x raises on asking for `HookedTransformer`.
+_BACKENDS: dict[str, type[Backend]] = {"TransformerBridge": BridgeBackend, "HookedTransformer": HookedBackend}
+
+
+def is_wrapped(model: object) -> bool:
+    """Whether this is a TransformerLens model."""
+    return any(base.__name__ in _BACKENDS for base in type(model).__mro__)
+
+
+def backend_of(hooked: Any) -> Backend:
+    """The interface to a TransformerLens model."""
+    return next(_BACKENDS[base.__name__] for base in type(hooked).__mro__ if base.__name__ in _BACKENDS)(hooked)
+
 
 Hook = tuple[str, Callable[..., Any]]
 Tokens = Int[Tensor, "batch position"]
@@ -242,3 +260,13 @@ class Model:
         """The weight and bias that give one token's logit from a decoder's final state."""
         weight, bias = self.backend.unembedding()
         return weight[token, :, None], None if bias is None else bias[token, None]
+
+
+def processing_warnings(model: Model) -> list[str]:
+    """A warning if TransformerLens has folded or centred the weights."""
+    if model.processing == "none":
+        return []
+    return [
+        f"The weights of {model.name} are processed ({model.processing}), so its hidden states differ from the "
+        "original's. Load it by name, or with from_pretrained_no_processing, to compare with other results."
+    ]

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from srl_interp.support.errors import ModelError
+from srl_interp.errors import ModelError
 
 _PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b")
 SHORT_NAMES = {

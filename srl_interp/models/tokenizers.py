@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import tokenizers
 from torch import Tensor
 
-from srl_interp.support.errors import ModelError, first_line
-
-from .families import Family
-from .names import SHORT_NAMES, is_folder
+from srl_interp.errors import ModelError, first_line
+from srl_interp.models.families import Family
+from srl_interp.models.names import SHORT_NAMES, is_folder
 
 
 class Written(NamedTuple):

@@ -1,8 +1,15 @@
-"""Keeping torch's global state out of our results, and leaving it as the caller set it."""
+"""Keeping torch's global state out of our results, and leaving it as the caller set it.
 
+Freeing models that nobody holds any more.
+
+A TransformerLens model refers to itself, so its weights stay until the cycle collector runs, which is seldom.
+"""
+
+import gc
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
@@ -79,3 +86,20 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Whether a device's memory ran out. MPS and the CPU's allocator raise a plain `RuntimeError`."""
     said = str(error).lower()
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in said or "can't allocate memory" in said
+
+
+LARGE = 5_000_000
+"""The parameters from which a model is worth a collection, which takes a good part of a second."""
+_ALIVE: WeakSet[Any] = WeakSet()
+
+
+def watch(hooked: Any, parameters: int) -> None:
+    """Note a model that the package has made."""
+    if parameters >= LARGE:
+        _ALIVE.update(hooked.modules())  # the outermost may go at once, while its parts stay
+
+
+def release_models() -> None:
+    """Collect, if a large model may be waiting for it."""
+    if _ALIVE:
+        gc.collect()

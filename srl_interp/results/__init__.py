@@ -1,1 +1,1 @@
-"""Frozen result types and their files. Nothing here imports torch."""
+"""What all results share: their files, tables, wording, figures and page. Nothing here imports torch."""

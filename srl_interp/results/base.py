@@ -1,5 +1,9 @@
-"""What every result can do: show itself, give its tables, and be saved and loaded."""
+"""What every result can do: show itself, give its tables, and be saved and loaded.
 
+Opening a saved result.
+"""
+
+import importlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -9,23 +13,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
-from srl_interp.figures.images import Width, write_image
-from srl_interp.figures.page import Section, escape, write_page
-from srl_interp.support.errors import OptionError, StorageError, check_choice
-from srl_interp.support.files import PathLike, format_header, write_json
-from srl_interp.support.folders import RESULT_VERSION
-from srl_interp.support.frozen import freeze
+from srl_interp.errors import OptionError, StorageError, check_choice
+from srl_interp.results.methods import describe_methods
+from srl_interp.results.page import Section, escape, sentences_html, write_page
+from srl_interp.results.plots import Width, write_image
+from srl_interp.results.provenance import named_revision
+from srl_interp.results.tables import Table, as_text, write_csv, write_latex, write_markdown, write_workbook
+from srl_interp.results.wording import F1, LOG_PROB, QUESTIONS, Measure
+from srl_interp.support.files import RESULT_VERSION, PathLike, format_header, is_run, read_json, result_file, write_json
 from srl_interp.support.text import printable
-
-from .exports import as_text, write_csv, write_latex, write_markdown, write_workbook
-from .measures import F1, LOG_PROB, Measure
-from .methods import describe_methods
-from .provenance import named_revision
-from .sentences import sentences_html
-from .tables import Table
-from .wording import QUESTIONS
+from srl_interp.support.values import freeze
 
 DEFAULT_SEED = 42
 _BY_EXAMPLE = ("examples", "top_examples", "labels", "words", "sentences", "contexts")
@@ -279,3 +278,66 @@ class Result:
             f"Cannot export {Path(path).name}. A page is .html, a table .tex, .md, .csv or .xlsx, and a figure .pdf, "
             ".svg or .png."
         )
+
+
+KINDS = {
+    "ablation": "Ablation",
+    "ablation-matrix": "AblationMatrix",
+    "dose-curve": "DoseCurve",
+    "circuit": "Circuit",
+    "comparison": "Comparison",
+    "patching": "Patching",
+    "answers": "Answers",
+    "mechanism": "Mechanism",
+    "edge-circuit": "EdgeCircuit",
+    "steering-curve": "SteeringCurve",
+    "layer-probes": "LayerProbes",
+    "similarity": "Similarity",
+    "neuron-map": "NeuronMap",
+    "surprisal": "Surprisal",
+    "interchange": "Interchange",
+    "training": "Training",
+    "emergence": "Emergence",
+    "tagging": "Tagging",
+    "sweep": "Sweep",
+    "decomposition": "Decomposition",
+    "explanation": "Explanation",
+    "explanations": "Explanations",
+    "proto-role-training": "ProtoRoleTraining",
+    "contributions": "Contributions",
+    "faithfulness": "Faithfulness",
+}
+"""The kind that a file names → the public name of its type, which stands beside its method."""
+
+
+def load_result(path: PathLike) -> Result:
+    """Open a saved result of any kind.
+
+    Args:
+        path: Its JSON file, or a folder that a run or `--out` wrote.
+
+    Returns:
+        The result, of the type that was saved.
+
+    Examples:
+        >>> path = si.decompose("pythia-70m", "The cook left").save("parts.json")
+        >>> si.load_result(path).kind
+        'decomposition'
+    """
+    path = result_file(Path(path)) if Path(path).is_dir() else Path(path)
+    content = read_json(path, "result", RESULT_VERSION)
+    kind = content.pop("kind", None)
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise StorageError(f"{path} holds a result of the unknown kind {kind!r:.40}. Upgrade srl-interp.")
+    result_type: type[Result] = getattr(importlib.import_module("srl_interp"), KINDS[kind])
+    if "folder" in content and path == result_file(path.parent) and is_run(path.parent):
+        content["folder"] = str(path.parent)  # a run's folder may have moved since
+    try:
+        result = TypeAdapter(result_type).validate_python(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise StorageError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+    for name, table in result.tables.items():
+        if len(set(map(len, table.values()))) > 1:
+            raise StorageError(f"{path} is damaged: the columns of its table {name!r} differ in length.")
+    return result

@@ -1,8 +1,13 @@
 """What a result's settings say about where its figures come from."""
 
+import functools
+import platform
 import re
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import Any
+
+from srl_interp.protocol import Protocol
 
 
 def named_revision(model: Mapping[str, Any]) -> str | None:
@@ -33,3 +38,19 @@ def other_model_warning(origin: Mapping[str, Any]) -> str:
 def resampled(settings: Mapping[str, Any]) -> str:
     """What the bootstrap intervals cover."""
     return "sentences or items and over seeds" if settings["protocol"]["seeds"] > 1 else "sentences or items"
+
+
+@functools.cache
+def versions() -> Mapping[str, str]:
+    packages = ("srl-interp", "transformer-lens", "transformers", "torch", "numpy", "scikit-learn")
+    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+
+
+def describe_protocol(protocol: Protocol, usual_method: str | None = None) -> dict[str, Any]:
+    """`usual_method` is the study's default method of ablation, if that is not the preset's. It is no change."""
+    changes = protocol.changes
+    if usual_method:
+        changes.pop("method", None)
+        if protocol.method != usual_method:
+            changes["method"] = protocol.method
+    return {"protocol": protocol.to_dict(), "protocol_changes": changes}

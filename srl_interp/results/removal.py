@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from srl_interp.support.frozen import FrozenDict
-
-from .arrays import Array
+from srl_interp.results.tables import Array
+from srl_interp.support.values import FrozenDict
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,3 +65,18 @@ class Removal:
 
     def __hash__(self) -> int:
         return hash((self.kind, self.site, self.method))
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A measure before and after an ablation. `interval` is for `delta`; `control_delta` is the random sets' mean.
+
+    Under `paper`, with a set for each seed, it takes each set with its own seed. The table "controls" and the verdict
+    take each set with every seed.
+    """
+
+    baseline: float
+    ablated: float
+    delta: float
+    interval: tuple[float, float] | None
+    control_delta: float | None

@@ -1,1 +1,1 @@
-"""Bootstrap intervals, verdicts and similarity statistics."""
+"""Intervals and verdicts."""

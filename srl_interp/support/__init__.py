@@ -1,1 +1,1 @@
-"""What every layer needs: errors, atomic files, hashes, frozen values, progress and safe text."""
+"""Plumbing: atomic files, hashes, frozen values, progress bars and safe text."""

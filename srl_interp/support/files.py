@@ -1,4 +1,7 @@
-"""Atomic writes and versioned JSON: a reader sees the old file or the new one, never a part."""
+"""Atomic writes and versioned JSON: a reader sees the old file or the new one, never a part.
+
+The two files by which a folder of results is known: a training run's, a sweep's, a cell's, or `--out`.
+"""
 
 import errno
 import json
@@ -13,7 +16,7 @@ from typing import Any
 import platformdirs
 from safetensors import SafetensorError
 
-from .errors import StorageError, first_line
+from srl_interp.errors import StorageError, first_line
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
@@ -143,3 +146,25 @@ def read_json(path: PathLike, kind: str, version: int) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise StorageError(f"{path} is damaged or is not JSON: {first_line(error)}.") from error
     return check_header(path, content, kind, version)
+
+
+RESULT_VERSION = 4
+"""Of a saved result. Each version adds fields, which a file of an earlier one takes at their defaults."""
+
+
+def result_file(folder: Path) -> Path:
+    """Written last and atomically, so that the work is finished if it exists."""
+    return folder / "result.json"
+
+
+def run_record(folder: Path) -> Path:
+    """A training run's settings, written first."""
+    return folder / "run.json"
+
+
+def is_finished(folder: Path) -> bool:
+    return result_file(folder).exists()
+
+
+def is_run(folder: Path) -> bool:
+    return run_record(folder).exists()

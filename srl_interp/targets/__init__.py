@@ -1,1 +1,1 @@
-"""What an ablation removes: how it is selected, its matched controls, and the edit that removes it."""
+"""What a study ablates or patches: how it is selected, its controls and its edit."""

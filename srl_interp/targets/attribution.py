@@ -12,9 +12,9 @@ from torch import Tensor
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Arrays, Cache
 from srl_interp.engine.edits import Edit
-from srl_interp.engine.passes import map_batches, shared_rows
-from srl_interp.methods.sites.interventions import Intervention
-from srl_interp.methods.tasks.base import Task
+from srl_interp.engine.runner import map_batches, shared_rows
+from srl_interp.scoring.edits import Intervention
+from srl_interp.scoring.scorer import Task
 
 ESTIMATE_ON = 400
 CONFIRM_ON = 48

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from srl_interp.engine.edits import Edit
-from srl_interp.methods.tasks.base import Task
+from srl_interp.errors import OptionError
 from srl_interp.models.model import Model
 from srl_interp.results.removal import Removal
+from srl_interp.scoring.scorer import Task
 from srl_interp.stats.verdicts import Pool
-from srl_interp.support.errors import OptionError
 
 Places = Mapping[int, tuple[int, ...]]
 """Block → the numbers of what is removed there, such as neurons or heads."""

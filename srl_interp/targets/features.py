@@ -12,23 +12,20 @@ from torch import Tensor
 
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay
-from srl_interp.hooks.dictionaries import Dictionary, replace_features
+from srl_interp.errors import OptionError, check_choice, check_count
 from srl_interp.hooks.sites import add_at, bind
-from srl_interp.methods.sites.interventions import Intervention, Redirect
-from srl_interp.methods.sites.recording import Profile
-from srl_interp.methods.tasks.base import Task
+from srl_interp.hooks.targets import Dictionary, replace_features
+from srl_interp.ledger import Options
 from srl_interp.models.model import Hook, Model
 from srl_interp.models.names import SHORT_NAMES
-from srl_interp.options.choices import Site
-from srl_interp.options.ledger import Options
+from srl_interp.protocol import Site
 from srl_interp.results.removal import Removal
-from srl_interp.support.errors import OptionError, check_choice, check_count
-
-from .attribution import Scores, attribution_scores, rank_units
-from .contexts import context_rows
-from .matching import redirect_by_norm
-from .rivals import Margins, margins_of
-from .units import UnitTarget
+from srl_interp.scoring.edits import Intervention, Redirect
+from srl_interp.scoring.profiles import Profile
+from srl_interp.scoring.scorer import Task
+from srl_interp.targets.attribution import Scores, attribution_scores, rank_units
+from srl_interp.targets.contrast import Margins, margins_of
+from srl_interp.targets.units import UnitTarget, context_rows, redirect_by_norm
 
 DEFAULT_COUNT = 10
 _AS_TRAINED: Any = None

@@ -1,27 +1,104 @@
-"""What the targets share that are a choice among a site's units: neurons, heads and features."""
+"""Controls for a set of neurons, heads or features: real units that match it, or its change in other directions.
+
+What the targets share that are a choice among a site's units: neurons, heads and features.
+
+The answers that excite a neuron or a feature most, by role and function.
+"""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from jaxtyping import Float
 
-from srl_interp.methods.sites.interventions import Intervention, Redirect
-from srl_interp.methods.sites.unit_sets import Neurons, group_neurons, list_neurons
-from srl_interp.methods.tasks.base import Task
+from srl_interp.data.splits import sample
+from srl_interp.engine.cache import Arrays, Cache
+from srl_interp.errors import NoNeuronsError, OptionError, check_choice, check_count
+from srl_interp.ledger import Options
 from srl_interp.models.model import Model
-from srl_interp.options.ledger import Options
 from srl_interp.results.removal import Removal
+from srl_interp.scoring.edits import Intervention, Neurons, Redirect, group_neurons, list_neurons
+from srl_interp.scoring.profiles import Recorder, Transform
+from srl_interp.scoring.scorer import Task
 from srl_interp.stats.verdicts import Pool
-from srl_interp.support.errors import NoNeuronsError, OptionError, check_choice, check_count
-from srl_interp.support.hashing import generator
+from srl_interp.support.values import generator
+from srl_interp.targets.attribution import Scores, confirm, rank_units
+from srl_interp.targets.base import WIDER, Target
+from srl_interp.targets.contrast import unclear_warning
 
-from .attribution import Scores, confirm, rank_units
-from .base import WIDER, Target
-from .matching import CLOSE_ENOUGH, NEIGHBOURS, Partners, can_match, draw_outlets, draw_partners, total_size
-from .rivals import unclear_warning
+NEIGHBOURS = 20
+"""A control unit is drawn from this many of the nearest. Fewer would make the sets nearly the same."""
+CLOSE_ENOUGH = 2.0
+"""The factor within which the size of the random sets has to lie, for them to count as a match."""
+
+Partners = dict[tuple[int, int], tuple[int, int]]
+"""The (block, unit) of a target → the one that stands for it in a control."""
+
+
+def can_match(neurons: Neurons, width: int) -> bool:
+    return all(2 * len(indices) <= width for indices in neurons.values())
+
+
+def draw_partners(
+    neurons: Neurons, width: int, traits: Mapping[int, np.ndarray] | None, *seed: object, neighbours: int = NEIGHBOURS
+) -> Partners:
+    """For each (block, unit), another of its block that is no target.
+
+    With `traits`, such as variances, it is one of the `neighbours` nearest in their logarithms. There may be several
+    traits, along the first axis.
+    """
+    random, partners = generator("control", *seed), Partners()
+    for block, indices in neurons.items():
+        free = np.setdiff1d(np.arange(width), indices)
+        if traits is None:
+            chosen = dict(zip(indices, random.choice(free, len(indices), replace=False).tolist(), strict=True))
+        else:
+            level, chosen = np.log(np.atleast_2d(traits[block]) + 1e-20), {}
+            for target in random.permutation(indices).tolist():
+                near = np.argsort(np.abs(level[:, free] - level[:, [target]]).sum(0), kind="stable")[:neighbours]
+                pick = random.choice(near)
+                chosen[target] = int(free[pick])
+                free = np.delete(free, pick)
+        partners |= {(block, unit): (block, other) for unit, other in chosen.items()}
+    return partners
+
+
+def draw_outlets(neurons: Neurons, width: int, *seed: object) -> Partners:
+    """For each (block, unit), any other of its block, through whose output weights its change is to be written.
+
+    It is no target itself, unless the targets fill over half of a block.
+    """
+    if can_match(neurons, width):
+        return draw_partners(neurons, width, None, "outlets", *seed)
+    random, outlets = generator("outlets", *seed), Partners()
+    for block, indices in neurons.items():
+        shift = int(random.integers(1, max(2, width)))
+        outlets |= {(block, unit): (block, (unit + shift) % width) for unit in indices}
+    return outlets
+
+
+def total_size(neurons: Neurons, sizes: Mapping[int, np.ndarray]) -> float:
+    """The sum of some units' sizes, such as their variances."""
+    return float(sum(sizes[block][list(indices)].sum() for block, indices in neurons.items()))
+
+
+def centred(weights: Float[np.ndarray, "*unit width"]) -> Float[np.ndarray, "*unit width"]:
+    """Output weights without what they add to every coordinate of the stream alike, which LayerNorm takes out."""
+    return np.asarray(weights - weights.mean(-1, keepdims=True))
+
+
+def redirect_by_norm(
+    norms: Float[np.ndarray, " unit"], units: Sequence[int], outlets: Sequence[int], random: np.random.Generator
+) -> Redirect:
+    """For units that each write one direction, of these norms: keep each unit's norm, and draw its sign."""
+    own, theirs = norms[list(units)], norms[list(outlets)]
+    writes = theirs > 1e-4 * own  # nothing can be written through a unit whose weights are zero
+    factors = np.divide(own, theirs, out=np.zeros(len(own)), where=writes) * random.choice([-1, 1], len(own))
+    return Redirect(tuple(outlets), tuple(factors.tolist()))
+
 
 NO_EFFECT = 1e-3
 """A unit whose score is less than this share of the best one's is not selected, even if too few others are."""
@@ -241,3 +318,33 @@ class UnitTarget(Target):
         values = {block: edit.values(block) for block in self.chosen}
         words = tuple(edit.words.tolist()) if edit.method == "word-mean" else ()
         return self.removal(task, site=edit.site, values=values, words=words, **parts)
+
+
+UNITS, GROUPS, INPUTS = 20, 3, 400
+
+
+def context_rows(
+    task: Task, role: str, chosen: Neurons, site: str, transform: Transform | None = None
+) -> Iterator[dict[str, Any]]:
+    """For each unit, the top answer of each of the few kinds of answer on which it is highest on average."""
+    everything, labelled = task.profiles.inputs(task.protocol.select_on), task.labelled(role)
+    labels = dict(zip(everything, zip(labelled.roles, labelled.functions, strict=True), strict=True))
+    items = sample(everything, INPUTS, "contexts", task.seed)
+
+    def pool() -> Arrays:
+        profiles = Recorder(items, site, list(chosen), [task.protocol.pooling], transform).finish(task.model)
+        return {str(block): profiles[block].pooled[0][:, list(units)] for block, units in chosen.items()}
+
+    cache = Cache(None) if transform else task.runner.cache
+    pooled = cache.fetch("contexts", task.runner.key(items, site, task.protocol.pooling, list_neurons(chosen)), pool)
+    kinds: dict[tuple[str, str | None], list[int]] = {}
+    for row, item in enumerate(items):
+        kinds.setdefault(labels[item], []).append(row)
+    for block, index in list_neurons(chosen)[:UNITS]:
+        values = pooled[str(block)][:, chosen[block].index(index)]
+        means = {kind: float(values[rows].mean()) for kind, rows in kinds.items()}
+        for kind in sorted(means, key=means.__getitem__, reverse=True)[:GROUPS]:
+            top = kinds[kind][int(np.argmax(values[kinds[kind]]))]
+            sentence, span = items[top].sentence, items[top].characters(*items[top].gold)
+            place = {"block": block, "number": index, "role": kind[0], "function": kind[1], "mean": means[kind]}
+            yield place | {"activation": values[top], "sentence": sentence, "answer": sentence[slice(*span)]}

@@ -10,9 +10,9 @@ from unittest.mock import Mock
 import pytest
 
 import srl_interp as si
-from srl_interp.cli.advice import as_flags
 from srl_interp.cli.main import main
-from srl_interp.options.declarations import list_verbs
+from srl_interp.cli.output import as_flags
+from srl_interp.sweeps.calls import list_verbs
 from tests.release import surface
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "formats" / "sample.qa"

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import srl_interp as si
-from srl_interp.data.identity import text_key
-from srl_interp.data.questions.crossing import find_rival_roles, function_of
+from srl_interp.data.crossing import find_rival_roles, function_of
+from srl_interp.data.splits import text_key
 from tests import tiny
 
 LINES = [

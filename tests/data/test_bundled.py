@@ -4,10 +4,11 @@ import lemminflect
 import pytest
 
 import srl_interp as si
-from srl_interp.data.bundled import construction_words, lexicon
-from srl_interp.data.bundled.generation import verb_forms
+from srl_interp.data.bundled import constructions as construction_words
+from srl_interp.data.bundled import minimal_pairs as lexicon
+from srl_interp.data.bundled.minimal_pairs import verb_forms
 from srl_interp.data.stimuli.loading import BUNDLED
-from srl_interp.methods.tasks.samples import Samples
+from srl_interp.scoring.questions import Samples
 
 
 def test_every_generated_verb_form_is_in_the_dictionary():

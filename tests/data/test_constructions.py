@@ -3,8 +3,7 @@ from collections import Counter
 import pytest
 
 import srl_interp as si
-from srl_interp.data.questions.crossing import Crossing, find_crossing, function_of
-from srl_interp.data.questions.predicates import with_implied_predicate
+from srl_interp.data.crossing import Crossing, find_crossing, function_of, with_implied_predicate
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import srl_interp as si
-from srl_interp.data.catalogue import SOURCES
-from srl_interp.data.files.downloads import Download, fetch
+from srl_interp.data.catalogue import SOURCES, Download, fetch
 
 CONTENT = (Path(__file__).parents[1] / "fixtures" / "formats" / "sample.qa").read_bytes()
 

@@ -14,9 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import srl_interp as si
-from srl_interp.data.files import documents
-from srl_interp.data.propbank.labels import label_answer
-from srl_interp.data.questions.loading import read_source
+from srl_interp.data import files as documents
+from srl_interp.data.loading import label_answer, read_source
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
 EXPECTED = {

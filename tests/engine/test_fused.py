@@ -9,11 +9,11 @@ from torch.overrides import TorchFunctionMode
 
 import srl_interp as si
 from srl_interp.engine.batching import Batch
-from srl_interp.engine.encoding import encode
-from srl_interp.engine.fused_passes import FusedPass, fused_parts
-from srl_interp.engine.passes import read_layers, run_edits
-from srl_interp.methods.sites.interventions import Intervention
-from srl_interp.methods.sites.recording import Recorder
+from srl_interp.engine.fused import FusedPass, fused_parts
+from srl_interp.engine.inputs import encode
+from srl_interp.engine.runner import read_layers, run_edits
+from srl_interp.scoring.edits import Intervention
+from srl_interp.scoring.profiles import Recorder
 from tests import tiny
 
 pytestmark = tiny.needs_bridge
@@ -129,5 +129,5 @@ def test_transfers_to_the_host_do_not_grow_with_batches_edits_or_steps(gpt2, pai
         return transfers.counts
 
     few = count(4096, 2, 40)
-    monkeypatch.setattr("srl_interp.readouts.predicate.STEPS", (150, 150))
+    monkeypatch.setattr("srl_interp.probes.predicate.STEPS", (150, 150))
     assert few.total() > 0 and count(256, 12, 120).total() <= few.total() + 2  # AdamW asks twice whether to stop

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import srl_interp as si
 from srl_interp.engine.batching import Batch, group_by_length, map_rows
-from srl_interp.engine.encoding import TOO_LONG, encode
-from srl_interp.engine.passes import read_layers, run_edits
-from srl_interp.methods.sites import recording
-from srl_interp.methods.sites.interventions import Intervention
+from srl_interp.engine.inputs import TOO_LONG, encode
+from srl_interp.engine.runner import read_layers, run_edits
+from srl_interp.scoring import profiles as recording
+from srl_interp.scoring.edits import Intervention
 from tests import tiny
 
 pytestmark = pytest.mark.core
@@ -114,5 +114,5 @@ def test_profiles_equal_plain_statistics_without_position_zero(family, model, pa
 def test_states_that_spill_to_disk_are_the_same(gpt2, pairs, monkeypatch):
     items = encode(gpt2, pairs.dev[:20])[0]
     held = recording.read_states(gpt2, items, [0, 2])
-    monkeypatch.setattr("srl_interp.support.spill.IN_MEMORY", 0)
+    monkeypatch.setattr("srl_interp.scoring.profiles.IN_MEMORY", 0)
     assert recording.read_states(gpt2, items, [0, 2])[2].values.equal(held[2].values)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.hooks.tracking import Tracker
+from srl_interp.hooks.sites import Tracker
 from tests import tiny
 
 pytestmark = pytest.mark.core

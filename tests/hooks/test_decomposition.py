@@ -6,8 +6,8 @@ import torch
 
 import srl_interp as si
 from srl_interp.engine.batching import pad
-from srl_interp.hooks.rules import RULES, split, unstack
-from srl_interp.methods.proto_roles.passes import Health, gradient_times_input, run_decomposition
+from srl_interp.hooks.decomposition import RULES, split, unstack
+from srl_interp.protoroles.decompose import Health, gradient_times_input, run_decomposition
 from tests import tiny
 
 pytestmark = pytest.mark.core
@@ -118,7 +118,7 @@ def test_one_block_equals_the_rules_written_out(rule):
 
 
 def test_a_missing_bias_is_caught_since_no_part_is_a_remainder(gpt2, monkeypatch):
-    monkeypatch.setattr("srl_interp.hooks.splitting.split", lambda rows, function, *_: function(rows))
+    monkeypatch.setattr("srl_interp.hooks.decomposition.split", lambda rows, function, *_: function(rows))
     with pytest.raises(si.SrlInterpError, match="do not add up"):
         si.decompose(gpt2, SENTENCE, focus="doctor")
 
@@ -156,5 +156,5 @@ def test_a_bad_focus_is_named(gpt2, focus, message):
 
 def test_working_on_a_few_focus_sets_at_a_time_changes_nothing(gpt2, monkeypatch):
     whole = si.decompose(gpt2, SENTENCE)
-    monkeypatch.setattr("srl_interp.hooks.rules._IN_CACHE", 1)
+    monkeypatch.setattr("srl_interp.hooks.decomposition._IN_CACHE", 1)
     np.testing.assert_allclose(si.decompose(gpt2, SENTENCE).beta, whole.beta, atol=1e-5)

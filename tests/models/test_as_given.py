@@ -10,10 +10,10 @@ from tokenizers import processors
 import srl_interp as si
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.edits import TokenEdit
-from srl_interp.engine.encoding import bare_tokens
+from srl_interp.engine.inputs import bare_tokens
 from srl_interp.engine.runner import Runner
-from srl_interp.models.checks import agree
-from srl_interp.support.hashing import digest
+from srl_interp.models.loading import agree
+from srl_interp.support.values import digest
 from tests import tiny
 
 pytestmark = tiny.needs_bridge

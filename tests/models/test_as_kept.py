@@ -96,12 +96,12 @@ def test_a_model_in_bfloat16_is_decomposed_in_float32(folder):
 
 def test_many_focus_sets_give_the_same_arrays_from_a_file(gpt2, monkeypatch):
     held = si.decompose(gpt2, TEXT)
-    monkeypatch.setattr("srl_interp.support.spill.IN_MEMORY", 0)
+    monkeypatch.setattr("srl_interp.scoring.profiles.IN_MEMORY", 0)
     assert si.decompose(gpt2, TEXT) == held
 
 
 def test_a_model_that_nobody_holds_is_freed_before_the_next_is_loaded(folder, monkeypatch):
-    monkeypatch.setattr("srl_interp.models.memory.LARGE", 0)
+    monkeypatch.setattr("srl_interp.models.torch_state.LARGE", 0)
     gc.disable()
     try:
         parts = [weakref.ref(part) for part in si.load_model(folder).hooked.modules()]

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.engine.encoding import encode
+from srl_interp.engine.inputs import encode
 from srl_interp.models.families import family_table
-from srl_interp.models.surgery import silence_neurons
+from srl_interp.training.spans import silence_neurons
 from tests import tiny
 
 pytestmark = tiny.needs_bridge

@@ -3,7 +3,7 @@ import torch
 
 import srl_interp as si
 from tests import tiny
-from tests.studies.test_targets import Dictionary
+from tests.targets.test_targets import Dictionary
 
 pytestmark = pytest.mark.gpu
 OPTIONS = {

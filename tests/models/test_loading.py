@@ -5,9 +5,8 @@ import torch
 import transformers
 
 import srl_interp as si
-from srl_interp.models.backends.base import SITES
-from srl_interp.models.conversion import has_hooked_transformer
-from srl_interp.models.loading import untrained_twin
+from srl_interp.models.backend import SITES
+from srl_interp.models.loading import has_hooked_transformer, untrained_model
 from tests import tiny
 
 pytestmark = pytest.mark.core
@@ -163,7 +162,7 @@ def test_another_dtype_makes_a_copy(model):
 
 
 def test_the_twin_is_seeded_and_unlike_its_model(model):
-    first, second = (untrained_twin(model, 1) for _ in range(2))
+    first, second = (untrained_model(model, 1) for _ in range(2))
     assert first.fingerprint() == second.fingerprint() != model.fingerprint()
 
 

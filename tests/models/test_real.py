@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.models.conversion import has_hooked_transformer
+from srl_interp.models.loading import has_hooked_transformer
 from srl_interp.models.plain import load_plain
 from tests import tiny
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import srl_interp as si
-from srl_interp.train.spans import SpanTask
+from srl_interp.training.spans import SpanTask
 from tests import tiny
 from tests.release.studies import EMERGENCE, INTERRUPTED
 

@@ -14,10 +14,10 @@ import pandas as pd
 import pytest
 
 import srl_interp as si
-from srl_interp.figures.narrow import narrow
-from srl_interp.results.loading import KINDS
-from srl_interp.results.sizes import draw_sizes
-from srl_interp.support.folders import RESULT_VERSION
+from srl_interp.results.base import KINDS
+from srl_interp.results.plots import narrow
+from srl_interp.support.files import RESULT_VERSION
+from srl_interp.sweeps.report import draw_sizes
 from tests import tiny
 from tests.release.studies import assert_holds
 from tests.results.kinds import HOSTILE, build

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import srl_interp as si
-from srl_interp.readouts.properties import PropertyReadout
-from srl_interp.readouts.tensor_files import load_tensors
-from srl_interp.studies.batch.recipes import read_recipe
-from srl_interp.train.runs import Run
+from srl_interp.models.weights import load_tensors
+from srl_interp.protoroles.head import PropertyReadout
+from srl_interp.sweeps.calls import read_recipe
+from srl_interp.training.runs import Run
 from tests import tiny
 
 STORED = Path(__file__).parents[1] / "fixtures" / "v1"

@@ -51,7 +51,7 @@ def test_a_page_has_only_the_figure_that_is_named(gpt2):
 
 
 def test_a_workbook_keeps_the_largest_edges_and_refuses_another_table_that_is_too_long(monkeypatch):
-    monkeypatch.setattr("srl_interp.results.exports.RANKED_ROWS", 50)
+    monkeypatch.setattr("srl_interp.results.tables.RANKED_ROWS", 50)
     stored = si.load_result(Path(__file__).parents[1] / "fixtures" / "v3" / "results" / "edge-circuit.json")
     edges = {"estimate": range(1_600_000, 0, -1)}
     with pytest.warns(si.SrlInterpWarning, match="largest 50 of its 1,600,000 rows"):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.shares import Shares
+from srl_interp.stats.bootstrap import Bootstrap, Shares
 
 ITEMS, TRIALS = 30, 1500
 BOOTSTRAP = Bootstrap(range(ITEMS), 0)

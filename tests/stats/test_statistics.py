@@ -5,12 +5,11 @@ import sklearn.metrics
 import torch
 
 import srl_interp as si
-from srl_interp.stats.agreement import agreement
+from srl_interp.protoroles.contributions import evidence, score
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.contributions import evidence, score
-from srl_interp.stats.emergence import emergence_score, paired_p
-from srl_interp.stats.structure import count_for_share, fit_power_law
+from srl_interp.stats.structure import agreement, count_for_share, fit_power_law
 from srl_interp.stats.verdicts import classify, judge
+from srl_interp.training.emergence import emergence_score, paired_p
 
 
 @pytest.fixture

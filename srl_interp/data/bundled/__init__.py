@@ -1,1 +1,1 @@
-"""The data that ships with the package, and the code that generates it."""
+"""The data that come with the package."""

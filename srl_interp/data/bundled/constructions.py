@@ -1,4 +1,6 @@
-"""The bundled `constructions` set, in which role, grammatical function and order of mention are crossed.
+"""The words of the `constructions` set, beside those that it shares with minimal-pairs.
+
+The bundled `constructions` set, in which role, grammatical function and order of mention are crossed.
 
 An *item* is one event, told in several constructions and always asked about in the same words, so that a question
 gives no construction away. The two participants of an event are drawn from one kind of noun, so that meaning gives no
@@ -11,12 +13,85 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from srl_interp.data.examples import Example, Span
-from srl_interp.support.frozen import FrozenDict
+from srl_interp.data.bundled import minimal_pairs as lexicon
+from srl_interp.data.bundled.minimal_pairs import Piece, verb_forms, words_of_split, write_sentence
+from srl_interp.data.corpus import Example, Span
+from srl_interp.support.values import FrozenDict
 
-from . import construction_words as words
-from . import lexicon
-from .generation import Piece, verb_forms, words_of_split, write_sentence
+NAMES = """
+    Maria John Aisha Peter Elena David Sofia Omar Anna Thomas Priya Lucas Nora Samuel Mei Daniel Clara Ivan Laura Henry
+    Fatima George Alice Victor Emma Hassan Julia Martin Grace Oliver
+""".split()
+
+GROUPS = """
+    team crowd family company committee army council jury crew band class court agency club union board school bank
+    government orchestra
+""".split()
+
+ANIMALS = "dog cat horse fox bear wolf lion goat monkey rabbit tiger donkey eagle elephant mouse".split()
+
+# Things that move, and what any of them can do to any other.
+MOVERS = """
+    truck car bus train boat tractor van ship bicycle cart wagon taxi ball rock crate trolley barge rocket sledge tram
+""".split()
+COLLISIONS = """
+    bump block pull crush scratch tow ram/rammed/rammed trail dent smash damage pass
+    strike/struck/struck overtake/overtook/overtaken drag/dragged/dragged
+""".split()
+
+PLACES = """
+    city village coast north island valley capital harbour mountains suburbs office theatre hospital factory college
+""".split()
+
+GIVING = """
+    give/gave/given send/sent/sent show/showed/shown offer hand sell/sold/sold lend/lent/lent bring/brought/brought
+    promise award assign mail grant throw/threw/thrown feed/fed/fed
+""".split()
+GIFTS = """
+    book letter ticket key map gift photo medal parcel coin lamp report basket camera ring jacket painting box note
+    prize
+""".split()
+
+# Verbs whose object can also be their subject, each with things that it is said of.
+CHANGES = {
+    "melt": "ice butter wax chocolate",
+    "break/broke/broken": "window vase glass branch",
+    "open": "door gate shop lid",
+    "sink/sank/sunk": "raft yacht canoe",
+    "burn": "toast paper wood",
+    "freeze/froze/frozen": "water milk juice",
+    "close": "hatch curtain museum",
+    "roll": "barrel log stone",
+    "bend/bent/bent": "pipe wire spoon",
+    "shatter": "mirror bottle plate",
+    "boil": "soup kettle sauce",
+    "dry/dried/dried": "towel shirt paint",
+    "crack": "egg wall tile",
+    "spill": "coffee wine ink",
+    "tear/tore/torn": "sail page cloth",
+    "cool": "engine tea oven",
+    "bounce": "balloon marble tyre",
+    "dissolve": "sugar salt tablet",
+    "spin/spun/spun": "wheel disc globe",
+    "shrink/shrank/shrunk": "sweater scarf blanket",
+}
+
+# What a noun with a relative clause goes on to do, and what comes before one.
+ENDINGS = [
+    "left early",
+    "was never seen again",
+    "arrived late",
+    "is still here",
+    "had already gone",
+    "appeared in the news",
+    "soon disappeared",
+    "came from abroad",
+    "stayed behind",
+    "returned the next day",
+]
+OPENINGS = ["This is", "Everyone remembered", "There was a story about", "We looked for", "Nobody knew"]
+FRAMES = ["People said that", "It seems that", "According to the story,", "In the end,", "We heard that"]
+
 
 NAME = "constructions"
 ITEMS = {"train": 560, "dev": 70, "test": 70}
@@ -116,15 +191,15 @@ class _Writer:
         rest = " ".join([*adjectives, noun + "s" * plural])
         others = ("some", "two", "several", "") if plural else ("an" if rest[0] in "aeiou" else "a", "this", "our")
         article = draw.choice(others) if countable and draw.random() < 0.4 else "the"
-        place = f" from the {self.pick(words.PLACES)[0]}" if countable and draw.random() < 0.12 else ""
+        place = f" from the {self.pick(PLACES)[0]}" if countable and draw.random() < 0.12 else ""
         return _Phrase(f"{article} {rest}{place}".strip(), plural, person)
 
     def participants(self, count: int) -> list[_Phrase]:
         kind = self.draw.choices(("people", "names", "groups", "animals"), (6, 2, 1, 1))[0]
         if kind == "names":
-            mixed = zip(self.pick(words.NAMES, count), self.pick(lexicon.NOUNS, count), strict=True)
+            mixed = zip(self.pick(NAMES, count), self.pick(lexicon.NOUNS, count), strict=True)
             return [_Phrase(name, name=True) if self.draw.random() < 0.7 else self.phrase(noun) for name, noun in mixed]
-        pool = {"people": lexicon.NOUNS, "groups": words.GROUPS, "animals": words.ANIMALS}[kind]
+        pool = {"people": lexicon.NOUNS, "groups": GROUPS, "animals": ANIMALS}[kind]
         return [self.phrase(noun, person=kind == "people") for noun in self.pick(pool, count)]
 
     def event(self, verb: str, **cast: _Phrase) -> _Event:
@@ -132,18 +207,18 @@ class _Writer:
 
     def transitive(self) -> _Event:
         if self.draw.random() < 0.15:
-            agent, theme = (self.phrase(noun, person=False) for noun in self.pick(words.MOVERS, 2))
-            return self.event(self.pick(words.COLLISIONS)[0], Agent=agent, Theme=theme)
+            agent, theme = (self.phrase(noun, person=False) for noun in self.pick(MOVERS, 2))
+            return self.event(self.pick(COLLISIONS)[0], Agent=agent, Theme=theme)
         agent, theme = self.participants(2)
         return self.event(self.pick(lexicon.VERBS)[0], Agent=agent, Theme=theme)
 
     def dative(self) -> _Event:
-        (agent, recipient), gift = self.participants(2), self.phrase(self.pick(words.GIFTS)[0], person=False)
-        return self.event(self.pick(words.GIVING)[0], Agent=agent, Theme=gift, Recipient=recipient)
+        (agent, recipient), gift = self.participants(2), self.phrase(self.pick(GIFTS)[0], person=False)
+        return self.event(self.pick(GIVING)[0], Agent=agent, Theme=gift, Recipient=recipient)
 
     def change(self) -> _Event:
-        (verb,) = self.pick(list(words.CHANGES))
-        thing = self.phrase(self.draw.choice(words.CHANGES[verb].split()), person=False, countable=False)
+        (verb,) = self.pick(list(CHANGES))
+        thing = self.phrase(self.draw.choice(CHANGES[verb].split()), person=False, countable=False)
         return self.event(verb, Agent=self.participants(1)[0], Theme=thing)
 
     def questions(self, event: _Event) -> dict[str, str]:
@@ -174,8 +249,8 @@ class _Writer:
             "who": [*comma, ("that" if that else which[0], "")],
             "whom": [*comma, ("that" if that else draw.choice(which), "")],
             "by_whom": [*comma, (f"by {which[1]}", "")],
-            "open": [(draw.choice(words.OPENINGS).lower(), "")] if embedded else [],
-            "close": [] if embedded else [*comma, (first.agree(draw.choice(words.ENDINGS)), "")],
+            "open": [(draw.choice(OPENINGS).lower(), "")] if embedded else [],
+            "close": [] if embedded else [*comma, (first.agree(draw.choice(ENDINGS)), "")],
         }
         for slot in slots:
             role, _, function = slot.partition(":")
@@ -197,7 +272,7 @@ class _Writer:
                 pass
             first, second = draw.sample([pieces, self.clause(other, draw.choice(_TRANSITIVE[construction]), "x")], 2)
             return [*first, (",", ""), (draw.choice(lexicon.LINKS), ""), *second]
-        return [(draw.choice(words.FRAMES), ""), *pieces] if draw.random() < 0.12 else pieces
+        return [(draw.choice(FRAMES), ""), *pieces] if draw.random() < 0.12 else pieces
 
     def new_sentence(self, event: _Event, construction: str, template: str) -> tuple[str, dict[str, Span]]:
         """A sentence that this split does not have yet, with its named spans."""

@@ -1,1 +1,1 @@
-"""Stimuli: sentences in items and conditions, whose evidence is the probability that a model gives them."""
+"""Sentences, prompts and events that a model scores by its own probabilities."""

@@ -1,19 +1,20 @@
-"""A table of stimuli under our names for its columns, with merged cells filled down."""
+"""A table of stimuli under our names for its columns, with merged cells filled down.
+
+Conditions for a table that has no column of them, but two columns whose levels cross within its items.
+"""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
-from srl_interp.data.files.item_column import fill_items, item_name
-from srl_interp.data.files.layouts import Layout
-from srl_interp.data.files.tables import Record, column_key
-from srl_interp.data.spans import clean_text
-from srl_interp.support.errors import DataError
-from srl_interp.support.frozen import FrozenDict, freeze
-
-from .text import cell_text
+from srl_interp.data.stimuli.text import cell_text
+from srl_interp.data.tables import Layout, Record, column_key, fill_items, item_name
+from srl_interp.data.words import clean_text
+from srl_interp.errors import DataError
+from srl_interp.support.values import FrozenDict, freeze
 
 SPELLINGS = {
     "item": ("item", "itemid", "itemnum", "itemnumber", "itemno", "pairid"),
@@ -140,3 +141,61 @@ class StimulusTable:
             return None
         self.items = [part[1] if part else None for part in parts]
         return [part[2] if part else "" for part in parts]
+
+
+MOST_LEVELS = 6
+
+
+def _levels(table: StimulusTable, header: str) -> list[str]:
+    """Each row's level in a column, filled down if it has the gaps of merged cells."""
+    values = [row.get(header) for row in table.rows]
+    if any(isinstance(value, Mapping | tuple) for value in values):
+        return []
+    return filled_down(in_usual_spelling([label(value) for value in values]))
+
+
+def _cross(items: Sequence[Sequence[int]], ones: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether most items have each pair of two columns' levels on one row."""
+    crossed = 0
+    for rows in items:
+        sizes = len({ones[row] for row in rows}), len({others[row] for row in rows})
+        cells = {(ones[row], others[row]) for row in rows}
+        crossed += min(sizes) > 1 and len(cells) == len(rows) == sizes[0] * sizes[1]
+    return 2 * crossed > len(items)
+
+
+def _grouping(conditions: Sequence[str]) -> tuple[int, ...]:
+    """Which rows have the same condition, whatever it is called."""
+    numbers: dict[str, int] = {}
+    return tuple(numbers.setdefault(condition, len(numbers)) for condition in conditions)
+
+
+def crossed_conditions(table: StimulusTable) -> list[str] | None:
+    """Each row's two levels as one name, such as "plausible_active". It is None if no two columns cross."""
+    by_item = defaultdict(list)
+    for row, item in enumerate(table.items):
+        by_item[item].append(row)
+    items = [rows for item, rows in by_item.items() if item and len(rows) > 1]
+
+    spent = {header for field, header in table.found.items() if field not in ("order", "verb")}
+    columns = {header: _levels(table, header) for header in table.by_key.values() if header not in spent}
+    columns = {header: levels for header, levels in columns.items() if 2 <= len(set(levels)) <= MOST_LEVELS}
+    found: dict[tuple[int, ...], tuple[str, str, list[str]]] = {}
+    for (first, ones), (second, others) in combinations(columns.items(), 2):
+        if _cross(items, ones, others):
+            conditions = [f"{one}_{other}" if one and other else "" for one, other in zip(ones, others, strict=True)]
+            found.setdefault(_grouping(conditions), (first, second, conditions))
+    if not found:
+        return None
+
+    (first, second, conditions), *rivals = found.values()
+    if rivals:
+        raise DataError(
+            f"{table.name} has no column condition, and its factors may be {first!r} and {second!r}, or "
+            f"{rivals[0][0]!r} and {rivals[0][1]!r}. Say which, as with columns={{'condition': {first!r}, "
+            f"'within': {second!r}}}."
+        )
+    for header in (first, second):
+        for cells, level in zip(table.rows, columns[header], strict=True):
+            cells[header] = level
+    return conditions

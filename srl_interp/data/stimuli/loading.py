@@ -7,25 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from srl_interp.data.bundled import events as bundled_events
-from srl_interp.data.bundled import reversals
-from srl_interp.data.examples import Corpus, Note, Skip
-from srl_interp.data.files.layouts import Layout, MissingColumnsError
-from srl_interp.data.files.records import file_records, memory_records
-from srl_interp.data.files.tables import Record, column_key
-from srl_interp.data.questions.formats import open_documents
-from srl_interp.data.questions.loading import load_data
-from srl_interp.data.questions.table import MAPPABLE
-from srl_interp.support.errors import DataError, OptionError, skip_warnings, suggest, warn
-from srl_interp.support.frozen import freeze
-
-from . import events, prompts, sentences, suites
-from .columns import SPELLINGS, StimulusTable
-from .formulas import Formula
-from .items import choose_contrast, items_with_regions, tidy, usual_conditions, whole_items
-from .marks import is_blimp
-from .sets import Stimuli, Stimulus, describe_skips
-from .text import oddity_notes
+from srl_interp.data.bundled import stimuli as bundled_events
+from srl_interp.data.bundled import stimuli as reversals
+from srl_interp.data.corpus import Corpus, Note, Skip
+from srl_interp.data.formats.reading import file_records, memory_records, open_documents
+from srl_interp.data.formats.table import MAPPABLE
+from srl_interp.data.loading import load_data
+from srl_interp.data.stimuli import prompts, sentences, suites
+from srl_interp.data.stimuli import prompts as events
+from srl_interp.data.stimuli.columns import SPELLINGS, StimulusTable
+from srl_interp.data.stimuli.designs import choose_contrast, items_with_regions, tidy, usual_conditions, whole_items
+from srl_interp.data.stimuli.sentences import Stimuli, Stimulus, describe_skips
+from srl_interp.data.stimuli.suites import Formula
+from srl_interp.data.stimuli.text import is_blimp, oddity_notes
+from srl_interp.data.tables import Layout, MissingColumnsError, Record, column_key
+from srl_interp.errors import DataError, OptionError, skip_warnings, suggest, warn
+from srl_interp.support.values import freeze
 
 BUNDLED: dict[str, Callable[[], Iterable[Any]]] = {
     "role-reversals": reversals.role_reversals,
@@ -102,7 +99,7 @@ def load_stimuli(
 
 def _holds_prompts(columns: set[str]) -> bool:
     """Beside sentences, a lone column `prompt` or `answer` is a comprehension question's, and is only kept."""
-    named = len(columns & set(prompts.COLUMNS))
+    named = len(columns & set(prompts.PROMPTS_COLUMNS))
     return named == 3 or (
         "sentence" not in columns and (named == 2 or ("prompt" in columns and "prefix" not in columns))
     )
@@ -116,9 +113,9 @@ def _read_table(
     if numbers := suites.region_numbers(table):
         yield from (*formulas, *suites.read(table, numbers, formulas))
     elif table.found.keys() & {"agent_cue", "theme_cue"}:
-        yield from events.read(table)
+        yield from events.read_events(table)
     elif _holds_prompts(set(table.found)):
-        yield from prompts.read(table)
+        yield from prompts.read_prompts(table)
     else:
         yield from sentences.read(table, contrast)
 

@@ -1,13 +1,20 @@
-"""Putting a stimulus's parts together. The text that is scored is the text that was written."""
+"""Putting a stimulus's parts together. The text that is scored is the text that was written.
+
+Where an answer goes in a prompt, and the placeholders that people write there.
+
+What is in a stimulus's cell but no part of its text: the mark of a judgement, and the marks around a region.
+"""
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from srl_interp.data.examples import Span
-from srl_interp.data.spans import is_unspaced
-from srl_interp.support.errors import DataError
+from srl_interp.data.corpus import Span
+from srl_interp.data.tables import column_key
+from srl_interp.data.words import find_phrase, is_unspaced
+from srl_interp.errors import DataError
 
 BLANKS = " \t\u00a0\u3000"
 """What pads a cell without being seen. It is taken off the two ends of a whole text, and nowhere else."""
@@ -105,3 +112,130 @@ def oddity_notes(texts: Sequence[tuple[str, int]], name: str) -> Iterator[str]:
                 f"{name}: {len(lines)} texts {finding}, first on line {lines[0]}. They are scored as written, which "
                 "can change their surprisal by many bits."
             )
+
+
+MASK = re.compile(r"\[MASK\]|<mask>", re.IGNORECASE)
+"""The exact place of the answer: no space is added beside it. A prompt that has one keeps its blanks as text."""
+BLANK = re.compile(
+    r"_{2,}(?!\w)|(?<!\S)_(?!\w)|＿+|(?:\.{3,}|…+)$|\{\}|\[ ?\]|<(?:name|blank|extra_id_0)>"
+    r"|[\[{]{1,2}(?:name|blank|mask|answer|target|person|agent|theme|x|y)[\]}]{1,2}",
+    re.IGNORECASE,
+)
+"""A gap that the answer fills, with spaces where a writer would put them."""
+_LAST_WORD_STANDS_IN = re.compile(r"(?<!\S)(?:X+|NAME|BLANK|MASK|ANSWER)\.?$")
+_STANDS_IN = re.compile(
+    r"\[[^\[\]]*\]|\{[^{}]*\}|<[^<>]*>|%s|(?:\s\?+|--|\(\w*\)|(?<!\S)[A-Z])$"
+    r"|(?<![\w-])(?:X+|Y|NAME|BLANK|MASK|AGENT|THEME|PATIENT|PERSON)\d?(?![\w-])"
+)
+
+
+def has_placeholder(text: str) -> bool:
+    """Whether a text that should be plain words, such as a cue, has anything that stands in for a name."""
+    return bool(BLANK.search(text) or _STANDS_IN.search(text))
+
+
+def unclear_place(prompt: str) -> str | None:
+    """Why the answer has no single place in a prompt, or None if it has one."""
+    masks = len(MASK.findall(prompt))
+    if masks > 1:
+        return "its prompt has more than one mask"
+    if masks == 1:
+        return None
+    if len(BLANK.findall(prompt)) > 1:
+        return "its prompt has more than one blank, and no [MASK] where the answer goes"
+    if not BLANK.search(prompt) and _LAST_WORD_STANDS_IN.search(prompt):
+        return "its prompt ends in a placeholder such as X, and has no [MASK] where the answer goes"
+    return None
+
+
+def around_answer(prompt: str) -> tuple[str, str]:
+    """What a prompt has before the answer's place, and after it. Without a mask or a blank that place is the end."""
+    place = MASK.search(prompt) or BLANK.search(prompt)
+    if place is None:
+        return prompt, ""
+    return prompt[: place.start()], prompt[place.end() :]
+
+
+def fill(prompt: str, answer: str) -> tuple[str, str, str]:
+    """The three stretches of the whole text: up to the answer, the answer without a space before it, and the rest."""
+    before, after = around_answer(prompt)
+    bare = answer.lstrip(" ")
+    is_written = bare != answer and before and not before.endswith(" ")
+    is_usual = not MASK.search(prompt) and needs_space(before, answer)
+    if is_written or is_usual:
+        before += " "
+    return before, bare, after
+
+
+Region = Span | str | None
+"""A region's place, the reason that a sentence lacks the one that it should have, or None if it needs none."""
+
+_REGION_MARKS = [
+    re.compile(pattern)
+    for pattern in (
+        r"\*\*([^*]+)\*\*|\*([^*]+)\*",
+        r"\[([^\[\]]+)\]",
+        r"\{([^{}]+)\}",
+        r"<([^<>\s](?:[^<>]*[^<>\s])?)>",
+    )
+]
+_SPECIAL_TOKEN = re.compile(
+    r"<[|｜].*>|</.*>|<(s|bos|eos|pad|mask|unk|sep|cls|think|br|\w*_\w*)>|\[/?(CLS|SEP|MASK|PAD|UNK|INST|sic)\]"
+)
+_JUDGEMENT = re.compile(r"\s*(?:[*?%]{1,3}|[*?]?#) ?(?=[^\W\d]|[\"'“‘«(\[{<])|\s*[*?]{1,3} ?(?=\d)|\s*[*?%#](?=\*\w)")
+
+
+def judgement_mark(text: str) -> str:
+    """The star, hash, percent sign or question marks by which a linguist marks a bad sentence, or ""."""
+    opens_region = _REGION_MARKS[0].match(text.lstrip()) and len(re.findall(r"\*+", text)) % 2 == 0
+    return "" if opens_region or not (mark := _JUDGEMENT.match(text)) else mark[0]
+
+
+def _marked(text: str, kind: re.Pattern[str]) -> list[re.Match[str]]:
+    return [match for match in kind.finditer(text) if not _SPECIAL_TOKEN.fullmatch(match[0])]
+
+
+def region_marks(texts: Sequence[str]) -> re.Pattern[str] | None:
+    """The marks that stand once in at least half of the texts. Any other bracket or star is text."""
+    counts = Counter({kind: sum(len(_marked(text, kind)) == 1 for text in texts) for kind in _REGION_MARKS})
+    ((kind, count),) = counts.most_common(1)
+    return kind if count and 2 * count >= len(texts) else None
+
+
+def count_marked(texts: Sequence[str]) -> int:
+    """How many texts have something that could be the marks around a region."""
+    return sum(any(_marked(text, kind) for kind in _REGION_MARKS) for text in texts)
+
+
+def unmark(text: str, kind: re.Pattern[str]) -> tuple[str, Region]:
+    """The text without the marks around its region, and that region."""
+    if len(marks := _marked(text, kind)) != 1:
+        return text, "more than one marked region" if marks else "no marked region"
+    inside = "".join(filter(None, marks[0].groups()))
+    start = marks[0].start() + len(inside) - len(inside.lstrip())
+    return text[: marks[0].start()] + inside + text[marks[0].end() :], (start, start + len(inside.strip()))
+
+
+def find_region(sentence: str, region: str, prefix: str = "") -> Span | str:
+    """The region by its text. A prefix says which of several places is meant."""
+    places, prefix = find_phrase(sentence, region.strip()), prefix.strip().casefold()
+    if len(places) > 1 and prefix:
+        places = [span for span in places if sentence[: span[0]].strip().casefold() == prefix] or places
+    if len(places) == 1:
+        return places[0]
+    return "region occurs more than once" if places else "region is not in the sentence" if region else "no region"
+
+
+def is_blimp(values: Mapping[str, Any]) -> bool:
+    """Whether a row has BLiMP's own columns."""
+    return values.keys() >= {"UID", "simple_LM_method"}
+
+
+def blimp_region(sentence: str, condition: str, values: Mapping[str, Any]) -> Span | None:
+    """Some of BLiMP's files give a prefix and two words, or two prefixes and a word."""
+    cells = {key: cell_text(value) for name, value in values.items() if "prefix" in (key := column_key(name))}
+    ways = {f"oneprefixword{condition}": "oneprefixprefix", "twoprefixword": f"twoprefixprefix{condition}"}
+    found = (
+        find_region(sentence, cells[word], cells.get(prefix, "")) for word, prefix in ways.items() if word in cells
+    )
+    return next((span for span in found if isinstance(span, tuple)), None)

@@ -1,0 +1,1 @@
+"""Ablation: what a role loses when a part of the model is removed."""

@@ -1,0 +1,1 @@
+"""The model's own probabilities: surprisal, and its answers to prompts."""

@@ -1,1 +1,0 @@
-"""From a user's bytes to text, tables and records, and checked downloads."""

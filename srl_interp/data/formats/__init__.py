@@ -1,0 +1,1 @@
+"""A reader for each format that a corpus can have."""

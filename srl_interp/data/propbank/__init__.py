@@ -1,1 +1,0 @@
-"""PropBank's frames: their formats, and label tables."""

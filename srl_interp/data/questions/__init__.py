@@ -1,1 +1,0 @@
-"""Questions with answers and roles: their formats, and the one way to load them."""

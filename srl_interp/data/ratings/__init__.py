@@ -1,1 +1,0 @@
-"""Proto-role ratings, and the passives that are made from them."""

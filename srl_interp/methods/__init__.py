@@ -1,1 +1,0 @@
-"""The steps that studies share: samples, experiments, contrasts and decompositions."""

@@ -1,1 +1,0 @@
-"""Giving one input the activations of another."""

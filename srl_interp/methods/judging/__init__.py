@@ -1,1 +1,0 @@
-"""From scores with and without a target to effects, tables and a verdict."""

@@ -1,1 +1,0 @@
-"""The proto-role classifier, and the ways of splitting its logits among words."""

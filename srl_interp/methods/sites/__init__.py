@@ -1,1 +1,0 @@
-"""Recording a site's activations, and overwriting them."""

@@ -1,1 +1,0 @@
-"""The task seam: what a study measures, and on which items."""

@@ -1,0 +1,1 @@
+"""Activation patching: what carries the answer from a counterfactual prompt."""

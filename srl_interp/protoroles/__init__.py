@@ -1,0 +1,1 @@
+"""Proto-role properties, and the words from which a model draws them."""

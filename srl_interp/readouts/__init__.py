@@ -1,1 +1,0 @@
-"""What is read from hidden states: span probes, the tagger and the proto-role classifier, with their measures."""

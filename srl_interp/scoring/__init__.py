@@ -1,0 +1,1 @@
+"""What a study measures: a probe's answer, or the model's own."""

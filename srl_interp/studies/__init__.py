@@ -1,1 +1,0 @@
-"""The verbs, by subject. Each resolves its arguments, composes methods and returns a result."""

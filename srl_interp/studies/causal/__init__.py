@@ -1,1 +1,0 @@
-"""Verbs that edit a model and measure what that costs."""

@@ -1,1 +1,0 @@
-"""Studies of a model's own predictions, with no probe in between."""

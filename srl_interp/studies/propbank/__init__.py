@@ -1,1 +1,0 @@
-"""Verbs that train a PropBank tagger and label corpora with it."""

@@ -1,1 +1,0 @@
-"""Verbs of the second paper: proto-role classifiers and contextual decomposition."""

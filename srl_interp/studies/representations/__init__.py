@@ -1,1 +1,0 @@
-"""Verbs that describe a model's states without editing them."""

@@ -1,0 +1,1 @@
+"""Many studies at once: recipes, sweeps, reruns and reports."""

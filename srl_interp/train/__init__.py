@@ -1,1 +1,0 @@
-"""The shared training loop, its checkpoints and the tasks that run on it."""

@@ -1,0 +1,47 @@
+"""A study that gives no emergence score says what budget is likely to give one."""
+
+import numpy as np
+import pytest
+
+import srl_interp as si
+from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.training.emergence import _advise, paired_interval, seeds_to_show
+
+BOOTSTRAP = Bootstrap(range(300), 0)
+QUICK = {"regimes": ["full", "frozen", "random"], "epochs": 1, "batch_size": 16}
+
+
+def planted(seed_means, random):
+    """full − random with these means by seed, over questions that differ."""
+    by_question = random.normal(0, 10, 300)
+    return np.array(seed_means)[:, None] + by_question - by_question.mean()
+
+
+def test_the_advised_seeds_usually_show_the_difference():
+    random = np.random.default_rng(0)
+    first = planted([6 - 1.5, 6 + 1.5], random)
+    advised = seeds_to_show(first, BOOTSTRAP)
+    repeats = [planted(random.normal(6, first.mean(1).std(ddof=1), advised), random) for _ in range(100)]
+    assert paired_interval(first, BOOTSTRAP)[0] < 0 and advised < 8
+    assert np.mean([paired_interval(repeat, BOOTSTRAP)[0] > 0 for repeat in repeats]) >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("seed_means", "epochs", "limit", "advice"),
+    [
+        ([9], 1, None, "One seed gives no interval. seeds=3 is likely"),
+        ([8, 10], 1, None, "seeds=3 is likely"),
+        ([-3, -2.9], 1, 200, "Try limit=None, seeds=3, epochs=3."),
+        ([0.1, 0.2, 0.3], 20, None, "Try epochs=30."),
+        ([0.1, 0.2, 0.3], 30, None, "Neither more seeds nor more epochs"),
+    ],
+)
+def test_the_advice_names_what_is_short(seed_means, epochs, limit, advice):
+    total = planted(seed_means, np.random.default_rng(0))
+    assert advice in _advise(total, BOOTSTRAP, {"epochs": epochs, "limit": limit})
+
+
+def test_a_result_without_a_score_prints_and_keeps_its_advice(folder):
+    result = si.emergence(folder, data="minimal-pairs", limit=40, seeds=1, **QUICK)
+    assert result.score is None and result.advice and result.advice in str(result)
+    assert si.load_result(result.save("study.json")).advice == result.advice

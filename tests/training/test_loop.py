@@ -1,0 +1,198 @@
+import errno
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import srl_interp as si
+from srl_interp.models.plain import load_plain
+from srl_interp.training import pretrain as losses
+from srl_interp.training.pretrain import LanguageTask
+from srl_interp.training.runs import list_checkpoints
+from tests import tiny
+
+OPTIONS = {
+    "epochs": 3,
+    "samples_per_epoch": 21,
+    "sequence_length": 16,
+    "batch_size": 5,
+    "learning_rate": 3e-3,
+    "warmup_steps": 2,
+}
+
+
+@pytest.fixture(scope="module")
+def text(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "corpus.txt"
+    path.write_text("\n".join(example.sentence for example in tiny.pairs().train[::9]))
+    return path
+
+
+@pytest.fixture(scope="module")
+def unbroken(folder, text, tmp_path_factory):
+    return si.pretrain(folder, text=text, out=tmp_path_factory.mktemp("run"), checkpoints="log", **OPTIONS)
+
+
+def weights(run):
+    return load_file(Path(run, "model", "model.safetensors"))
+
+
+def command(model, text, out, **changes):
+    options = (f"--{name.replace('_', '-')}={value}" for name, value in {**OPTIONS, **changes}.items())
+    return ["-m", "srl_interp", "pretrain", str(model), f"--text={text}", f"--out={out}", *options]
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_the_chunked_loss_and_its_gradients_are_torchs(smoothing):
+    torch.manual_seed(0)
+    hidden, weight = torch.randn(300, 4).double().requires_grad_(), torch.randn(40_000, 4).double().requires_grad_()
+    targets = torch.randint(40_000, (300,))
+    ours = losses.smoothed_loss(hidden, weight, targets, smoothing)
+    theirs = torch.nn.functional.cross_entropy(hidden @ weight.T, targets, label_smoothing=smoothing, reduction="sum")
+    torch.testing.assert_close(*((loss, *torch.autograd.grad(loss / 3, (hidden, weight))) for loss in (ours, theirs)))
+
+
+def test_a_run_learns_and_reports_the_plain_models_perplexity(folder, text, unbroken, tmp_path):
+    import transformers
+
+    assert list(list_checkpoints(unbroken)) == [0, 1, 2, 4, 8, 15] and not Path(unbroken, "state.safetensors").exists()
+    assert list(unbroken.to_frame()["perplexity"]) == sorted(unbroken.to_frame()["perplexity"], reverse=True)
+    (held := tmp_path / "held.txt").write_text("The doctor praised the nurse.")
+    run = si.pretrain(folder, text=text, validation=held, **OPTIONS)
+    ids = transformers.AutoTokenizer.from_pretrained(run.model)(held.read_text(), return_tensors="pt").input_ids
+    loss = transformers.AutoModelForCausalLM.from_pretrained(run.model)(ids, labels=ids).loss
+    assert run.metrics["perplexity"] == pytest.approx(loss.exp().item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("writes", [2, 5, 9, 14, 22, 23])
+def test_a_run_stopped_in_any_write_resumes_to_the_same_weights(folder, text, unbroken, monkeypatch, writes):
+    def stop(source, target):
+        calls.append(target)
+        if len(calls) > writes:
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    calls, rename, options = [], os.replace, {"text": text, "out": "run", "checkpoints": "log", **OPTIONS}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", stop)
+        si.pretrain(folder, save_every=0, **options)
+    resumed = si.pretrain(folder, **options)
+    torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
+    assert resumed.tables == unbroken.tables and list(list_checkpoints(resumed)) == list(list_checkpoints(unbroken))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
+def test_a_killed_process_resumes_to_the_same_weights(folder, text):
+    options = {**OPTIONS, "epochs": 20}
+    process = subprocess.Popen([sys.executable, *command(folder, text, "run", epochs=20, save_every=0)])
+    while process.poll() is None and not (
+        Path("run/state.safetensors").exists() and list(Path("run").glob(".*.partial"))
+    ):
+        time.sleep(0.001)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL and not Path("run/result.json").exists()
+    resumed, whole = (si.pretrain(folder, text=text, out=out, **options) for out in ("run", "whole"))
+    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
+    assert not list(Path("run").glob(".*.partial"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses the loopback interface by its Linux name")
+def test_two_processes_and_accumulation_match_one(text, tmp_path):
+    model = tiny.save("gpt2", tmp_path / "no-dropout")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    # --multi_gpu only picks accelerate's multi-process launcher. With no GPU visible, the processes use the CPU.
+    launch = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1"]
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    arguments = [sys.executable, *launch, f"--main_process_port={port}", *command(model, text, "two", accumulation=2)]
+    subprocess.run(arguments, check=True, env=environment, timeout=400)
+    one, two = si.pretrain(model, text=text, out="one", **OPTIONS), si.load_result("two")
+    assert (one.settings["processes"], two.settings["processes"]) == (1, 2)
+    assert two.tables["curve"]["loss"] == pytest.approx(one.tables["curve"]["loss"], abs=1e-4)
+    assert two.metrics == pytest.approx(one.metrics, rel=1e-4)
+    for name, value in weights("one").items():  # a key's bias has no gradient but rounding, which Adam magnifies
+        torch.testing.assert_close(weights("two")[name], value, atol=0.05 if "c_attn.bias" in name else 1e-4, rtol=0)
+
+
+def test_a_finished_run_is_loaded_and_other_settings_are_refused(folder, text, unbroken, monkeypatch, tmp_path):
+    monkeypatch.setattr(LanguageTask, "forward", None)
+    options = {"text": text, "out": unbroken.folder, "checkpoints": "log", **OPTIONS}
+    assert si.pretrain(folder, **options) == unbroken
+    with pytest.raises(si.SrlInterpError, match="batch_size was 5, now 6"):
+        si.pretrain(folder, **{**options, "batch_size": 6})
+    with pytest.raises(si.SrlInterpError, match="is not a run's folder"):
+        si.pretrain(folder, **{**options, "out": folder})
+
+
+@pytest.mark.parametrize("fault", ["NaN", "disk is full"])
+def test_a_fault_is_named_and_leaves_the_last_checkpoint_whole(folder, text, unbroken, monkeypatch, fault):
+    def forward(self, rows):
+        steps.append(rows)
+        return real_forward(self, rows) * (torch.nan if fault == "NaN" and len(steps) > 7 else 1)
+
+    def fsync(descriptor):
+        if fault != "NaN" and len(steps) > 7:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    steps, real_forward, options = (
+        [],
+        LanguageTask.forward,
+        {"text": text, "out": "run", "checkpoints": "log", **OPTIONS},
+    )
+    with monkeypatch.context() as patch, pytest.raises(si.SrlInterpError, match=fault):
+        patch.setattr(LanguageTask, "forward", forward)
+        patch.setattr(os, "fsync", fsync)
+        si.pretrain(folder, **options)
+    assert list(list_checkpoints("run")) == [0, 1, 2, 4] and Path("run/state.safetensors").exists()
+    torch.testing.assert_close(weights(si.pretrain(folder, **options)), weights(unbroken), atol=0, rtol=0)
+
+
+def test_early_stopping_keeps_the_best_epoch(folder, text, monkeypatch):
+    scores = iter([1, 3, 2, 2, 9])
+    monkeypatch.setattr(LanguageTask, "report", lambda self, totals: {"score": next(scores), "perplexity": 1})
+    run = si.pretrain(folder, text=text, patience=2, checkpoints=1, **{**OPTIONS, "epochs": 9})
+    assert (run.best_epoch, run.steps) == (2, 20)
+    torch.testing.assert_close(weights(run), load_file(list_checkpoints(run)[10] / "model.safetensors"))
+
+
+def test_mixed_precision_is_close(folder, text, unbroken):
+    run = si.pretrain(folder, text=text, precision="bf16", **OPTIONS)
+    assert run.metrics != unbroken.metrics and run.metrics == pytest.approx(unbroken.metrics, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(b" \n", "corpus is empty"), (b"a b", "too small"), (b"caf\xe9 x", "UTF-8")]
+)
+def test_a_bad_corpus_is_named(folder, tmp_path, content, message):
+    (path := tmp_path / "bad.txt").write_bytes(content)
+    with pytest.raises(si.SrlInterpError, match=message):
+        si.pretrain(folder, text=path, **OPTIONS)
+
+
+def test_wikitext_comes_through_datasets(folder, text, monkeypatch):
+    import datasets
+
+    asked, rows = [], datasets.Dataset.from_dict({"text": text.read_text().splitlines(True)})
+    monkeypatch.setattr(datasets, "load_dataset", lambda *names, split: asked.append((*names, split)) or rows)
+    for out in ("first", "second"):
+        si.pretrain(folder, out=out, max_steps=1, **OPTIONS)
+    assert asked == [("Salesforce/wikitext", "wikitext-103-raw-v1", split) for split in ("train", "validation")]
+
+
+@pytest.mark.parametrize("size", [96, 97, 110])
+def test_an_epoch_is_one_pass_over_the_text(folder, size):
+    tokens = np.arange(size)
+    task = LanguageTask(load_plain(folder), tokens, tokens, 16, None, 0.1)
+    first, second = (np.concatenate(task.batches(epoch, 4, 42)) for epoch in (0, 1))
+    predicted = (first[:, None] + 1 + np.arange(16)).ravel()
+    assert len(set(predicted)) >= size - 16 and predicted.max() < size
+    assert len(first) == len(second) and list(first) != list(second)
