@@ -116,13 +116,13 @@ class Crossing:
         return example.role, function
 
 
-def _casts(examples: Iterable[Example]) -> list[list[tuple[Example, str]]]:
-    """The examples of each verb of each sentence, with their functions. Those of unknown function are left out."""
+def _casts(examples: Iterable[Example]) -> list[list[tuple[int, Example, str]]]:
+    """Each verb's examples, with their indices and functions. Those of unknown function are left out."""
     casts = defaultdict(list)
-    for example in examples:
+    for index, example in enumerate(examples):
         with suppress(DataError):  # `check_functions` refuses it, under the protocol that uses functions
             if function := function_of(example):
-                casts[example.sentence, example.verb_span].append((example, function))
+                casts[example.sentence, example.verb_span].append((index, example, function))
     return list(casts.values())
 
 
@@ -133,10 +133,10 @@ def find_rival_roles(examples: Iterable[Example]) -> dict[str, str]:
     """
     beside_subject = Counter[tuple[str, str]]()
     for cast in _casts(examples):
-        subjects = {example.role for example, function in cast if function == SUBJECT}
-        others = {example.role for example, function in cast if function == ELSEWHERE}
+        subjects = {example.role for _, example, function in cast if function == SUBJECT}
+        others = {example.role for _, example, function in cast if function == ELSEWHERE}
         # A column `rival` says which of a verb's phrases could have traded places.
-        named = {example.role: example.extra["rival"] for example, _ in cast if "rival" in example.extra}
+        named = {example.role: example.extra["rival"] for _, example, _ in cast if "rival" in example.extra}
         beside_subject.update(
             (subject, other)
             for subject in subjects
@@ -166,25 +166,26 @@ def find_crossing(examples: Sequence[Example], role: str, least: int, rival: str
     return None
 
 
-def find_rivals(examples: Sequence[Example], rival_roles: Mapping[str, str]) -> dict[int, Span]:
-    """The `id` of an example → the phrase that it could be mistaken for: that of its rival role, with the same verb."""
-    rivals = {}
+def find_rivals(examples: Sequence[Example], rival_roles: Mapping[str, str]) -> list[Span | None]:
+    """For each example, the phrase that it could be mistaken for: that of its rival role, with the same verb."""
+    rivals: list[Span | None] = [None] * len(examples)
     for cast in _casts(examples):
-        for example, _ in cast:
+        for index, example, _ in cast:
             rival = example.extra.get("rival", rival_roles.get(example.role))
-            spans = {other.answers[0] for other, _ in cast if other.role == rival} - {example.answers[0]}
+            spans = {other.answers[0] for _, other, _ in cast if other.role == rival} - {example.answers[0]}
             if len(spans) == 1:
-                rivals[id(example)] = spans.pop()
+                rivals[index] = spans.pop()
     return rivals
 
 
-def find_other_phrases(examples: Sequence[Example]) -> dict[int, list[Span]]:
-    """The `id` of an example → the phrases that have another role toward the same verb."""
-    return {
-        id(example): sorted({other.answers[0] for other, _ in cast if other.role != example.role} - {*example.answers})
-        for cast in _casts(examples)
-        for example, _ in cast
-    }
+def find_other_phrases(examples: Sequence[Example]) -> list[list[Span]]:
+    """For each example, the phrases that have another role toward the same verb."""
+    phrases: list[list[Span]] = [[] for _ in examples]
+    for cast in _casts(examples):
+        for index, example, _ in cast:
+            spans = {other.answers[0] for _, other, _ in cast if other.role != example.role}
+            phrases[index] = sorted(spans - set(example.answers))
+    return phrases
 
 
 _AUXILIARIES = frozenset("be do have get will would can could may might shall should must".split())

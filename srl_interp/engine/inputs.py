@@ -166,8 +166,8 @@ def encode(
             )
     tokenizer, items, skipped = model.tokenizer, [], []
     opening, closing = tokenizer.frame(model.causal)
-    rivals = find_rivals(examples, rival_roles) if rival_roles else {}
-    other_phrases = find_other_phrases(examples) if rival_roles else {}
+    rivals = find_rivals(examples, rival_roles) if rival_roles else [None] * len(examples)
+    other_phrases = find_other_phrases(examples) if rival_roles else [[] for _ in examples]
     for begin in range(0, len(examples), _CHUNK):
         chunk = examples[begin : begin + _CHUNK]
         texts = list(dict.fromkeys(example.sentence for example in chunk))
@@ -175,7 +175,8 @@ def encode(
             text: (ids, np.array(offsets, dtype=np.int32).reshape(-1, 2))
             for text, (ids, offsets) in zip(texts, tokenizer.encode(texts), strict=True)
         }
-        for example, asked in zip(chunk, tokenizer.encode_ids([e.question * question for e in chunk]), strict=True):
+        questions = tokenizer.encode_ids([e.question * question for e in chunk])
+        for index, (example, asked) in enumerate(zip(chunk, questions, strict=True), start=begin):
             prefix = tokenizer.pair_prefix(asked, model.causal) if question else opening or [tokenizer.separator]
             ids, offsets = sentences[example.sentence]
             if question and not example.question:
@@ -187,8 +188,8 @@ def encode(
             else:
                 tokens = np.array(prefix + ids + closing, np.int32)
                 about: dict[str, Any] = {"example": example, "sentence": example.sentence, "item": example.item}
-                about["rival"] = cover(offsets, span) if (span := rivals.get(id(example))) else None
-                others = (cover(offsets, span) for span in other_phrases.get(id(example), ()))
+                about["rival"] = cover(offsets, span) if (span := rivals[index]) else None
+                others = (cover(offsets, span) for span in other_phrases[index])
                 about["other_phrases"] = tuple(filter(None, others))
                 items.append(Question(ids=tokens, start=len(prefix), offsets=offsets, gold=gold, **about))
     return items, skipped
