@@ -16,6 +16,7 @@ from typing import Any, get_args
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
+from sklearn.metrics import accuracy_score, cohen_kappa_score, f1_score
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -35,7 +36,6 @@ from srl_interp.protoroles.ratings import POSITIVE, PROPERTIES, Item, load_ratin
 from srl_interp.protoroles.results import ProtoRoleTraining
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.structure import agreement
 from srl_interp.stats.verdicts import size_warnings
 from srl_interp.support.files import PathLike
 from srl_interp.support.progress import progress
@@ -108,6 +108,20 @@ def sample_warnings(items: Sequence[Item]) -> list[str]:
         if voice in sets:
             warnings += size_warnings(len({items[row].sentence_id for row in sets[voice]}), f"{voice} sentences")
     return warnings
+
+
+def agreement(left: Bool[np.ndarray, " item"], right: Bool[np.ndarray, " item"]) -> dict[str, float]:
+    """Accuracy and the positive class's F1, in percent, and Cohen's κ. One that is undefined is NaN."""
+    if not len(left):
+        return {"accuracy": np.nan, "positive_f1": np.nan, "kappa": np.nan}
+
+    # κ is 0/0 where both sides always give one and the same answer, and scikit-learn would warn of that.
+    has_both_answers = len(np.union1d(left, right)) == 2
+    return {
+        "accuracy": 100 * float(accuracy_score(left, right)),
+        "positive_f1": 100 * float(f1_score(left, right, zero_division=np.nan)),
+        "kappa": float(cohen_kappa_score(left, right)) if has_both_answers else np.nan,
+    }
 
 
 def human_agreement(items: Sequence[Item], index: int) -> dict[str, float]:

@@ -1,7 +1,4 @@
-"""Statistics of how a role is spread: over components, and over neurons that fire together.
-
-Agreement between two series of yes/no judgments.
-"""
+"""Statistics of how a role is spread: over components, and over neurons that fire together."""
 
 import warnings
 from collections.abc import Sequence
@@ -80,22 +77,6 @@ def effect_size_half_width(
     spread = np.sqrt((squares / (group.sum() + rest.sum() - 2)).clip(1e-24))
     units = min(bootstrap.count_among(group), bootstrap.count_among(rest))
     return half_width((sides[0][1] - sides[1][1]) / spread, units, comparisons)
-
-
-Judgments = Bool[np.ndarray, " item"]
-
-
-def agreement(left: Judgments, right: Judgments) -> dict[str, float]:
-    """Accuracy and the positive class's F1, in percent, and Cohen's κ. One that is undefined is NaN."""
-    if not len(left):
-        return dict.fromkeys(("accuracy", "positive_f1", "kappa"), np.nan)
-    same, positives = float(np.mean(left == right)), int(left.sum() + right.sum())
-    chance = float(left.mean() * right.mean() + (1 - left.mean()) * (1 - right.mean()))
-    return {
-        "accuracy": 100 * same,
-        "positive_f1": 200 * float((left & right).sum()) / positives if positives else np.nan,
-        "kappa": (same - chance) / (1 - chance) if chance < 1 else np.nan,
-    }
 
 
 def rank_agreement(first: np.ndarray, second: np.ndarray) -> float | None:

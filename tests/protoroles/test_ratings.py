@@ -2,6 +2,7 @@ import shutil
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -11,7 +12,7 @@ from srl_interp.data.formats.universal import Tree
 from srl_interp.data.words import join_tokens
 from srl_interp.protoroles.passives import passivise
 from srl_interp.protoroles.ratings import PROPERTIES, read_v1
-from srl_interp.protoroles.train import evaluate_humans
+from srl_interp.protoroles.train import agreement, evaluate_humans
 from tests import ratings
 
 LEMMAS = {
@@ -141,3 +142,19 @@ def test_v2_counts_and_human_agreement(data_folder):
     means = pd.DataFrame(evaluate_humans(corpus.split("test"))).groupby("set")[["n", "accuracy"]].mean()
     assert means["n"]["active"] == 382
     assert means["accuracy"][["active", "paper's passive"]].tolist() == pytest.approx([83.9, 84.0], abs=0.5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("left", "right", "expected"),
+    [
+        ([1, 1, 0, 0], [1, 0, 0, 0], [75, 200 / 3, 0.5]),
+        ([0, 0], [1, 0], [50, 0, 0]),
+        ([0, 0], [0, 0], [100, np.nan, np.nan]),
+        ([1, 1], [1, 1], [100, 100, np.nan]),
+        ([], [], [np.nan, np.nan, np.nan]),
+    ],
+)
+def test_agreement_gives_accuracy_f1_and_kappa_or_nan_where_one_is_undefined(left, right, expected):
+    found = agreement(np.array(left, bool), np.array(right, bool))
+    np.testing.assert_allclose([found["accuracy"], found["positive_f1"], found["kappa"]], expected)

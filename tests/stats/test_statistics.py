@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 import scipy.stats
-import sklearn.metrics
 import torch
 
 import srl_interp as si
 from srl_interp.protoroles.contributions import evidence, score
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.structure import agreement, count_for_share, fit_power_law
+from srl_interp.stats.structure import count_for_share, fit_power_law
 from srl_interp.stats.verdicts import classify, judge
 from srl_interp.training.emergence import emergence_score, paired_p
 
@@ -97,13 +96,6 @@ def test_concentration_and_the_power_law(random):
     assert (fit["alpha"], fit["beta"]) == pytest.approx((0.3, 1.3), abs=0.01) and fit_power_law(
         depth[:2], depth[:2]
     ) is None
-
-
-def test_agreement_is_scikit_learns(random):
-    left, right = random.random((2, 200)) < [[0.3], [0.6]]
-    judges = sklearn.metrics.accuracy_score, sklearn.metrics.f1_score, sklearn.metrics.cohen_kappa_score
-    expected = [scale * judge(left, right) for scale, judge in zip((100, 100, 1), judges, strict=True)]
-    assert list(agreement(left, right).values()) == pytest.approx(expected)
 
 
 def test_contribution_scores():
