@@ -1,11 +1,8 @@
-"""`finetune`: train a span head, and some or all of the backbone, on questions.
+"""`finetune` trains a span head, and some or all of the backbone, on questions. `ask` puts a question to the result."""
 
-`ask`: put a question to a fine-tuned model.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from srl_interp.arguments import DataSource, ModelSource, NeuronSet, PlainSource, Preset
 from srl_interp.data.corpus import Corpus, Example, example_row
@@ -33,12 +30,30 @@ from srl_interp.scoring.scorer import role_mask
 from srl_interp.support.files import PathLike
 from srl_interp.training.loop import Outcome, Schedule, describe_plain, open_run, train, training_fields
 from srl_interp.training.results import Training
-from srl_interp.training.runs import Run, processes
+from srl_interp.training.runs import Run, processes, was_begun_by_earlier_release
 from srl_interp.training.spans import REGIMES, SpanTask, silence_neurons
 
-# The paper's batch size and rate of full fine-tuning, by the widest model that they apply to.
-_BY_WIDTH = ((128, 64, 4e-5), (256, 48, 2e-5), (float("inf"), 32, 1e-5))
-PROBE_RATE = 1e-3
+BASELINE_PREFIX = "floor: "
+"""The start of a no-model baseline's column in the table "roles"."""
+
+
+class PaperDefaults(NamedTuple):
+    batch_size: int
+    learning_rate: float
+
+
+def paper_defaults(width: int, regime: Regime) -> PaperDefaults:
+    """The first paper's batch size and learning rate for a model of this width."""
+    if width <= 128:
+        full = PaperDefaults(batch_size=64, learning_rate=4e-5)
+    elif width <= 256:
+        full = PaperDefaults(batch_size=48, learning_rate=2e-5)
+    else:
+        full = PaperDefaults(batch_size=32, learning_rate=1e-5)
+
+    if regime == "full":
+        return full
+    return PaperDefaults(batch_size=full.batch_size, learning_rate=1e-3)
 
 
 @plain_torch()
@@ -71,8 +86,8 @@ def finetune(
 
     Args:
         model: A hub id, a folder or a plain `transformers` module, which is copied. Not a wrapped model.
-        regime: "full" trains everything; "frozen" the token embeddings; "random" those of an untrained model; "sep-
-            only" the separator's embedding; "head" nothing else.
+        regime: "full" trains everything; "frozen" the token embeddings; "random" those of an untrained model;
+            "sep-only" the separator's embedding; "head" nothing else.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
         protocol: Sets the F1 measure, and what stops training early: held-out training sentences under "standard", the
             scored split under "paper".
@@ -105,15 +120,22 @@ def finetune(
     check_choice("regime", regime, REGIMES)
     if untrained and regime == "frozen":
         raise OptionError("The frozen regime on an untrained model is the regime 'random'. Ask for that.")
+    title = f"Fine-tuning: {regime}"
+    if regime == "random":
+        untrained = True
+    elif untrained:
+        title += ", untrained"
+
     protocol = with_defaults(protocol, name="standard")
     corpus = resolve_data(data, protocol)
     plain = load_plain(model, tokenizer=tokenizer)
-    about, untrained = describe_plain(plain), untrained or regime == "random"
-    batch, full_rate = next(rest for width, *rest in _BY_WIDTH if plain.module.config.hidden_size <= width)
+    starting_model = describe_plain(plain)
+
+    defaults = paper_defaults(plain.module.config.hidden_size, regime)
     schedule = Schedule(
         epochs=epochs,
-        batch_size=int(batch) if batch_size is None else batch_size,
-        learning_rate=(full_rate if regime == "full" else PROBE_RATE) if learning_rate is None else learning_rate,
+        batch_size=defaults.batch_size if batch_size is None else batch_size,
+        learning_rate=defaults.learning_rate if learning_rate is None else learning_rate,
         patience=patience,
         max_steps=max_steps,
         seed=seed,
@@ -123,95 +145,123 @@ def finetune(
         checkpoints=checkpoints,
         save_every=save_every,
     )
+
     if untrained:
         plain = replace(plain, module=reinitialise(plain.module, seed))
-    neurons = None if silence is None else check_neurons(silence, plain)
-    silence_neurons(plain.module, neurons or {})
+    neurons = None
+    if silence is not None:
+        neurons = check_neurons(silence, plain)
+        silence_neurons(plain.module, neurons)
     fuse_activations(plain.module)
-    drawn: dict[str, Any] = {"split": split, "limit": limit, "seed": seed if sample_seed is None else sample_seed}
-    samples, as_given = (Samples(plain, corpus, score_on=None, as_given=flag, **drawn) for flag in (False, True))
-    shared = {
-        "title": f"Fine-tuning: {regime}{', untrained' if untrained and regime != 'random' else ''}",
-        "model": about,
+
+    if sample_seed is None:
+        sample_seed = seed
+    samples = Samples(plain, corpus, split=split, score_on=None, limit=limit, seed=sample_seed)
+    fitted, held = samples.stopping(protocol.select_on)
+    scored = samples.scored
+    if not held:
+        raise DataError(f"{corpus.name} has too few training sentences to hold some out. Add more.")
+
+    settings = {
+        "title": title,
+        "model": starting_model,
         "sample_seed": samples.seed,
         "regime": regime,
         "untrained": untrained,
         "silence": neurons,
         "metric": protocol.metric,
         "stop_on": protocol.select_on,
+        **samples.describe(),
     }
-    # The first release trained on the rows as they came, repeats included. A run that it began goes on in that way.
-    same = all(_ids(getattr(samples, part)) == _ids(getattr(as_given, part)) for part in ("train", "scored"))
-    former = shared | as_given.describe()
-    settings = former if same else shared | samples.describe() | {"rows": "distinct and sorted"}
-    run = open_run(out, "finetune", settings, schedule, former)
-    if not same and "rows" not in run.settings:
-        samples, settings = as_given, former
-    items, (fitted, held) = samples.scored, samples.stopping(protocol.select_on)
-    if not held:
-        raise DataError(f"{corpus.name} has too few training sentences to hold some out. Add more.")
-    task = SpanTask(plain, regime, fitted, held, protocol.metric, seed)
+    run = open_run(out, "finetune", settings, schedule)
+    warnings = [*_training_warnings(run, protocol.select_on), *samples.warnings()]
+    objective = SpanTask(plain, regime, fitted, held, metric=protocol.metric, seed=seed)
 
     def conclude(outcome: Outcome) -> Training:
-        scores = task.score(items)
-        tables = _tables(samples, items, scores, protocol.metric)
-        flaw = (
-            ["Training stopped early on the scored split, as in the paper."] if protocol.select_on == "scored" else []
-        )
+        scores = objective.score(scored)
+        baselines = score_floors(samples.train, scored, protocol.metric)
         return Training(
-            **training_fields(run, outcome, settings | describe_protocol(protocol), schedule, **tables),
-            metrics={
-                "f1": scores["f1"].mean(),
-                "exact_match": scores["exact_match"].mean(),
-                "log_prob": scores["log_prob"].mean(),
-            },
-            warnings=(*flaw, *samples.warnings()),
+            **training_fields(
+                run,
+                outcome,
+                settings | describe_protocol(protocol),
+                schedule,
+                roles=_role_table(corpus.roles, scored, scores, baselines),
+                examples=_example_table(scored, scores),
+            ),
+            metrics={name: scores[name].mean() for name in ("f1", "exact_match", "log_prob")},
+            warnings=tuple(warnings),
         )
 
-    return _with_present_columns(train(task, schedule, run, str(settings["title"]), conclude), items, corpus, run)
+    result = train(objective, schedule, run, title, conclude, migrate_state=objective.migrate_state)
+    return _with_present_columns(result, scored, corpus, run)
 
 
-def _ids(items: Sequence[Question]) -> list[str]:
-    return [item.example.id for item in items]
+def _training_warnings(run: Run, stop_on: str) -> list[str]:
+    warnings = []
+    if stop_on == "scored":
+        warnings.append("Training stopped early on the scored split, as in the paper.")
+    if was_begun_by_earlier_release(run):
+        warnings.append(
+            "An earlier release began this run, and may have chosen and ordered its training rows differently. "
+            "A fresh run in another out folder can give other figures."
+        )
+    return warnings
 
 
-def _with_present_columns(result: Training, items: Sequence[Question], corpus: Corpus, run: Run) -> Training:
-    """A finished run's result, with the columns that training never saw as they now stand in the data."""
-    stored = result.to_frame("examples")
-    if result.settings["data"].get("columns_hash") == corpus.columns_hash or list(stored["id"]) != _ids(items):
-        return result
-    measures = stored[["predicted", "f1", "log_prob"]].to_dict("records")
-    rows = tabulate(example_row(item.example, measured) for item, measured in zip(items, measures, strict=True))
-    if rows == result.tables["examples"]:
-        return result
-    settings, tables = {**result.settings, "data": corpus.describe()}, {**result.tables, "examples": rows}
-    result = replace(result, settings=settings, tables=tables)
-    if processes().is_main_process:
-        result.save(run.result)
-    return result
+def _role_table(roles: Sequence[str], items: Sequence[Question], scores: Scores, baselines: Mapping[str, Any]) -> Table:
+    """A row for all questions and one for each role, with the model's scores and the no-model baselines."""
+    rows = []
+    for role in ("all", *roles):
+        among = role_mask(items, role)
+        if not among.any():
+            continue
 
-
-def _tables(samples: Samples, items: list[Question], scores: Scores, metric: str) -> dict[str, Table]:
-    floors, answers = score_floors(samples.train, items, metric), span_texts(items, scores)
-    roles = (
-        {
+        row = {
             "role": role,
             "n": among.sum(),
             "f1": scores["f1"][0, among].mean(),
             "exact_match": scores["exact_match"][0, among].mean(),
-            **{f"floor: {name}": values[among].mean() for name, values in floors.items()},
         }
-        for role in ("all", *samples.corpus.roles)
-        if (among := role_mask(items, role)).any()
+        for name, f1 in baselines.items():
+            row[BASELINE_PREFIX + name] = f1[among].mean()
+        rows.append(row)
+    return tabulate(rows)
+
+
+def _example_table(items: Sequence[Question], scores: Scores) -> Table:
+    answers = span_texts(items, scores)
+    rows = []
+    for index, item in enumerate(items):
+        measures = {"predicted": answers[index], "f1": scores["f1"][0, index], "log_prob": scores["log_prob"][0, index]}
+        rows.append(example_row(item.example, measures))
+    return tabulate(rows)
+
+
+def _with_present_columns(result: Training, items: Sequence[Question], corpus: Corpus, run: Run) -> Training:
+    """A finished run's result, with the user's own columns as they now stand in the data.
+
+    Training never sees those columns, so a run is not repeated when they change.
+    """
+    if result.settings["data"].get("columns_hash") == corpus.columns_hash:
+        return result
+    stored = result.to_frame("examples")
+    if list(stored["id"]) != [item.example.id for item in items]:  # an earlier release scored other rows
+        return result
+
+    measures = stored[["predicted", "f1", "log_prob"]].to_dict("records")
+    examples = tabulate(example_row(item.example, measured) for item, measured in zip(items, measures, strict=True))
+    if examples == result.tables["examples"]:
+        return result
+
+    result = replace(
+        result,
+        settings={**result.settings, "data": corpus.describe()},
+        tables={**result.tables, "examples": examples},
     )
-    rows = (
-        example_row(
-            item.example,
-            {"predicted": answers[i], "f1": scores["f1"][0, i], "log_prob": scores["log_prob"][0, i]},
-        )
-        for i, item in enumerate(items)
-    )
-    return {"roles": tabulate(roles), "examples": tabulate(rows)}
+    if processes().is_main_process:
+        result.save(run.result)
+    return result
 
 
 @plain_torch()
@@ -231,13 +281,21 @@ def ask(model: ModelSource, sentence: str, question: str) -> str:
         >>> si.ask(run, "The cook left.", "Who left?") in "The cook left."
         True
     """
+    sentence = clean_text(sentence)
+    question = clean_text(question)
+    if not sentence:
+        raise DataError("The sentence is empty. Pass the text that holds the answer.")
+    if not question:
+        raise DataError("The question is empty. Pass one such as 'Who left?'.")
+
     loaded = load_model(model)
-    readout, sentence, question = OwnReadout.load(loaded), clean_text(sentence), clean_text(question)
-    if not sentence or not question:
-        raise DataError("ask needs a sentence and a question, and one of them is empty.")
+    head = OwnReadout.load(loaded)
+
+    # An example has to have an answer. The head never sees it, so the whole sentence stands in.
     example = Example(sentence=sentence, question=question, answers=((0, len(sentence)),), role="", sentence_id="")
-    items, reasons = encode(loaded, [example])
-    if reasons:
-        raise DataError(f"This sentence cannot be asked about: {reasons[0]} ({loaded.context} tokens).")
-    (evidence,) = Runner(loaded, Cache(None)).run(items, loaded.n_layers, [None], readout.evidence, "Answering")
-    return readout.answers(items, evidence)[0]
+    items, skipped = encode(loaded, [example])
+    if skipped:
+        raise DataError(f"This sentence cannot be asked about: {skipped[0]} ({loaded.context} tokens).")
+
+    (evidence,) = Runner(loaded, Cache(None)).run(items, loaded.n_layers, [None], head.evidence, "Answering")
+    return head.answers(items, evidence)[0]

@@ -1,12 +1,13 @@
-"""A predicate-conditioned BIO tagger on a `transformers` encoder, with constrained decoding and span F1.
+"""The PropBank tagger, and `tag`, which labels the answers of any corpus with it.
 
-`tag`: PropBank labels for any corpus.
+Given a sentence and one of its predicates, the tagger gives each word a BIO tag: "B-ARG0" begins that argument,
+"I-ARG0" continues it, and "O" is outside every argument.
 """
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +19,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from srl_interp.arguments import DataSource, PlainSource
-from srl_interp.data.corpus import UNKNOWN, canonical_role
+from srl_interp.data.corpus import UNKNOWN, Corpus, Example, canonical_role
 from srl_interp.data.formats.propbank import Argument, Frame, Framed, tags_to_arguments
 from srl_interp.data.loading import TABLE_NAME, label_by_frames, load_data
 from srl_interp.data.splits import unit_noun, units_of
@@ -31,162 +32,205 @@ from srl_interp.models.torch_state import plain_torch
 from srl_interp.models.weights import load_tensors, save_tensors, tensor_path
 from srl_interp.results.base import DEFAULT_SEED
 from srl_interp.results.provenance import versions
-from srl_interp.results.tables import tabulate
+from srl_interp.results.tables import Table, tabulate
 from srl_interp.stats.bootstrap import Bootstrap, share_interval
 from srl_interp.stats.verdicts import size_warnings
 from srl_interp.support.files import PathLike
 from srl_interp.training.loop import describe_plain
 from srl_interp.training.results import Tagging
 
-KIND = "tagger-head"
-_REACH = 24
-_HIDDEN = 256
+_HEAD_KIND = "tagger-head"
+_HEAD_WIDTH = 256
+_MAX_DISTANCE = 24
+"""Words that are further from the predicate count as this far."""
 _TREEBANK = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}", "``": '"', "''": '"'}
+"""The treebank's spellings of punctuation, which the encoder has never seen."""
+_WORD = re.compile(r"-[LR][RSC]B-|``|''|n't|'\w+|\w+?(?=n't)|\w+(?:[.,]\d+)*|\S")
+"""Close to the web treebank's words, on which the tagger is trained: hyphens and clitics stand alone."""
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """A sentence with one predicate marked. `firsts` is each word's first token."""
+    """A sentence with one predicate marked.
+
+    Attributes:
+        ids: The sentence's tokens.
+        first_tokens: The position of each word's first token.
+        predicate: The index of the predicate among the words.
+    """
 
     ids: Int[np.ndarray, " position"]
-    firsts: Int[np.ndarray, " word"]
+    first_tokens: Int[np.ndarray, " word"]
     predicate: int
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def word_count(self) -> int:
+        return len(self.first_tokens)
+
+    def distance_indices(self) -> Int[np.ndarray, " position"]:
+        """For each token, its word's signed distance from the predicate, shifted so that the least is 0."""
+        words = np.searchsorted(self.first_tokens, np.arange(len(self)), "right") - 1
+        distances = (words - self.predicate).clip(-_MAX_DISTANCE, _MAX_DISTANCE)
+        distances[-1] = _MAX_DISTANCE  # the closing token is no part of the last word, which may be the predicate
+        return distances + _MAX_DISTANCE
+
 
 class Tagger(torch.nn.Module):
-    """Each token's embedding gets a learned vector for its word's distance from the predicate, zero included.
+    """A `transformers` encoder with a head that tags words.
 
-    The head reads a word's first token together with the predicate's.
+    Each token's embedding gets a learned vector for its word's distance from the predicate, which is how the encoder
+    is told the predicate. The head reads a word's first token together with the predicate's.
     """
 
     def __init__(self, plain: Plain, tags: Sequence[str]) -> None:
         super().__init__()
-        self.plain, self.tags, self.encoder = plain, tuple(tags), plain.module
+        self.plain = plain
+        self.tags = tuple(tags)
+        self.encoder = plain.module
+
         width = self.encoder.config.hidden_size
         embedding = self.encoder.get_input_embeddings()
+        distance = torch.nn.Embedding(2 * _MAX_DISTANCE + 1, embedding.embedding_dim)
         self.head = torch.nn.ModuleDict(
             {
-                "distance": torch.nn.Embedding(2 * _REACH + 1, embedding.embedding_dim),
-                "word": torch.nn.Linear(width, _HIDDEN),
-                "predicate": torch.nn.Linear(width, _HIDDEN),
-                "out": torch.nn.Linear(_HIDDEN, len(tags)),
+                "distance": distance,
+                "word": torch.nn.Linear(width, _HEAD_WIDTH),
+                "predicate": torch.nn.Linear(width, _HEAD_WIDTH),
+                "out": torch.nn.Linear(_HEAD_WIDTH, len(tags)),
             }
         )
+
+        # At the start only the predicate is marked, so the encoder reads the other words as it was trained to.
         with torch.no_grad():
-            marks: Any = self.head["distance"]
-            marks.weight.zero_()[_REACH].normal_(std=float(embedding.weight.std()))
+            distance.weight.zero_()
+            distance.weight[_MAX_DISTANCE].normal_(std=float(embedding.weight.std()))
 
     def encode(self, words: Sequence[str], predicates: Iterable[int]) -> list[Query] | None:
-        """None if the sentence is longer than the encoder's context."""
+        """A query for each predicate, or None if the sentence is longer than the encoder's context."""
         tokenizer = self.plain.tokenizer
-        before, after = tokenizer.frame(causal=False)
-        pieces = tokenizer.encode_ids([f" {_TREEBANK.get(word, word)}" for word in words])
-        pieces = [ids or [tokenizer.separator] for ids in pieces]  # a word of characters that the tokenizer drops
-        ids = np.array([*before, *(token for word in pieces for token in word), *after], np.int32)
-        firsts = np.cumsum([len(before), *map(len, pieces)])[:-1]
-        return [Query(ids, firsts, predicate) for predicate in predicates] if len(ids) <= self.plain.context else None
+        opening, closing = tokenizer.frame(causal=False)
+
+        ids = list(opening)
+        first_tokens = []
+        for word_ids in tokenizer.encode_ids([f" {_TREEBANK.get(word, word)}" for word in words]):
+            first_tokens.append(len(ids))
+            ids += word_ids or [tokenizer.separator]  # a word needs a token, even if the tokenizer drops its characters
+        ids += closing
+
+        if len(ids) > self.plain.context:
+            return None
+        return [Query(np.array(ids, np.int32), np.array(first_tokens), predicate) for predicate in predicates]
 
     def forward(self, queries: Sequence[Query]) -> Float[Tensor, "word tag"]:
-        """The scores of every query's words, end to end."""
+        """The logits of every query's words, end to end."""
         device = next(self.parameters()).device
         tokens, mask = pad([query.ids for query in queries], self.plain.tokenizer.padding, device)
-        words = [np.searchsorted(q.firsts, np.arange(len(q)), "right") - 1 - q.predicate for q in queries]
-        distances, _ = pad([distance.clip(-_REACH, _REACH) + _REACH for distance in words], 0, device)
-        # The closing token is no part of the last word, which may be the predicate.
-        distances[range(len(queries)), [len(query) - 1 for query in queries]] = 2 * _REACH
+        distances, _ = pad([query.distance_indices() for query in queries], 0, device)
+
         embedded = self.encoder.get_input_embeddings()(tokens) + self.head["distance"](distances)
         states = self.encoder(inputs_embeds=embedded, attention_mask=mask.long())[0]
-        rows = torch.from_numpy(np.repeat(range(len(queries)), [len(query.firsts) for query in queries])).to(device)
-        firsts = torch.from_numpy(np.concatenate([query.firsts for query in queries])).to(device)
-        verbs = self.head["predicate"](states[range(len(queries)), [q.firsts[q.predicate] for q in queries]])
-        logits: Tensor = self.head["out"](
-            torch.nn.functional.gelu(self.head["word"](states[rows, firsts]) + verbs[rows])
-        )
+
+        predicate_tokens = [query.first_tokens[query.predicate] for query in queries]
+        predicates = self.head["predicate"](states[range(len(queries)), predicate_tokens])
+
+        word_counts = [query.word_count for query in queries]
+        query_of_word = torch.from_numpy(np.repeat(range(len(queries)), word_counts)).to(device)
+        token_of_word = torch.from_numpy(np.concatenate([query.first_tokens for query in queries])).to(device)
+        words = self.head["word"](states[query_of_word, token_of_word])
+
+        logits: Tensor = self.head["out"](torch.nn.functional.gelu(words + predicates[query_of_word]))
         return logits.float()
 
     def predict(self, queries: Sequence[Query]) -> list[list[Argument]]:
-        scores = self(queries).log_softmax(-1).cpu().numpy()
-        parts = np.split(scores, np.cumsum([len(query.firsts) for query in queries])[:-1])
-        paths = (decode(part, self.tags, query.predicate) for part, query in zip(parts, queries, strict=True))
-        return [tags_to_arguments([self.tags[tag] for tag in path]) for path in paths]
+        """Each query's arguments. The queries are one batch."""
+        log_probs = self(queries).log_softmax(-1).cpu().numpy()
+        ends = np.cumsum([query.word_count for query in queries])
+
+        arguments = []
+        for query, own_log_probs in zip(queries, np.split(log_probs, ends[:-1]), strict=True):
+            path = decode(own_log_probs, self.tags, query.predicate)
+            arguments.append(tags_to_arguments([self.tags[index] for index in path]))
+        return arguments
 
     def save(self, folder: Path) -> None:
         self.plain.save(folder)
-        save_tensors(tensor_path(folder, KIND), KIND, self.head.state_dict(), {"tags": self.tags})
+        save_tensors(tensor_path(folder, _HEAD_KIND), _HEAD_KIND, self.head.state_dict(), {"tags": self.tags})
 
-    def resume_head(self, folder: Path) -> None:
-        weights, about = load_tensors(tensor_path(folder, KIND), KIND)
-        if tuple(about["tags"]) != self.tags:
+    def load_head(self, folder: Path) -> None:
+        """Take the head of a saved tagger, to train it further."""
+        weights, stored = load_tensors(tensor_path(folder, _HEAD_KIND), _HEAD_KIND)
+        if tuple(stored["tags"]) != self.tags:
             raise ModelError(f"The tagger in {folder} has other labels than this data. Start from a plain encoder.")
         self.head.load_state_dict(weights)
 
     @classmethod
     def load(cls, source: Any) -> "Tagger":
         folder = Path(split_revision(source, None)[0]) if isinstance(source, str | os.PathLike) else None
-        if folder is None or not tensor_path(folder, KIND).is_file():
+        if folder is None or not holds_tagger(folder):
             raise ModelError(f"{source!s:.80} is not a tagger. Pass the folder that train_tagger wrote.")
-        weights, about = load_tensors(tensor_path(folder, KIND), KIND)
-        with torch.random.fork_rng(devices=[]):
-            tagger = cls(load_plain(folder, headless=True), about["tags"])
+
+        weights, stored = load_tensors(tensor_path(folder, _HEAD_KIND), _HEAD_KIND)
+        with torch.random.fork_rng(devices=[]):  # a new head draws weights, which must not move the caller's state
+            tagger = cls(load_plain(folder, headless=True), stored["tags"])
         tagger.head.load_state_dict(weights)
         return tagger.eval()
 
 
-@lru_cache(maxsize=4)
-def _transitions(tags: tuple[str, ...]) -> Float[np.ndarray, "before after"]:
-    allowed = [[not after.startswith("I-") or before[2:] == after[2:] for after in tags] for before in tags]
-    return np.where(allowed, 0, -np.inf).astype(np.float32)
-
-
-def decode(scores: Float[np.ndarray, "word tag"], tags: tuple[str, ...], predicate: int) -> list[int]:
-    """Viterbi: the best sequence in which every I- tag continues its label and the predicate is in no argument."""
-    transitions, outside = _transitions(tags), tags.index("O")
-    scores = scores.copy()
-    scores[predicate] = np.where(np.arange(len(tags)) == outside, 0, -np.inf)
-    best, pointers = transitions[outside] + scores[0], []
-    for row in scores[1:]:
-        paths = best[:, None] + transitions
-        pointers.append(paths.argmax(0))
-        best = paths.max(0) + row
-    path = [int(best.argmax())]
-    for pointer in reversed(pointers):
-        path.append(int(pointer[path[-1]]))
-    return path[::-1]
-
-
-def count_matches(
-    gold: Iterable[Sequence[Argument]], predicted: Iterable[Sequence[Argument]]
-) -> tuple[Counter[str], Counter[str], Counter[str]]:
-    """By label: spans that are right in label and both ends, predicted spans, and gold spans."""
-    counts: tuple[Counter[str], Counter[str], Counter[str]] = Counter(), Counter(), Counter()
-    for wanted, found in zip(gold, predicted, strict=True):
-        for counter, spans in zip(counts, (set(wanted) & set(found), found, wanted), strict=True):
-            counter.update(label for label, _, _ in spans)
-    return counts
-
-
-def span_f1(right: float, predicted: float, gold: float) -> dict[str, float]:
-    return {
-        "f1": 200 * right / max(predicted + gold, 1),
-        "precision": 100 * right / max(predicted, 1),
-        "recall": 100 * right / max(gold, 1),
-    }
+def holds_tagger(folder: Path) -> bool:
+    return tensor_path(folder, _HEAD_KIND).is_file()
 
 
 @torch.no_grad()
 def predict_all(tagger: Tagger, queries: Sequence[Query]) -> list[list[Argument]]:
-    found: dict[int, list[Argument]] = {}
+    """Each query's arguments, for any number of queries."""
+
+    def predict_batch(rows: Sequence[int]) -> list[list[Argument]]:
+        return tagger.predict([queries[row] for row in rows])
+
     device = next(tagger.parameters()).device
-    for rows, spans in map_rows(queries, lambda rows: tagger.predict([queries[r] for r in rows]), device, "Tagging"):
-        found.update(zip(rows, spans, strict=True))
-    return [found[row] for row in range(len(queries))]
+    by_row: dict[int, list[Argument]] = {}
+    for rows, arguments in map_rows(queries, predict_batch, device, "Tagging"):
+        by_row.update(zip(rows, arguments, strict=True))
+    return [by_row[row] for row in range(len(queries))]
 
 
-_WORD = re.compile(r"-[LR][RSC]B-|``|''|n't|'\w+|\w+?(?=n't)|\w+(?:[.,]\d+)*|\S")
-"""Close to the web treebank's words: hyphens and clitics stand alone."""
+def decode(scores: Float[np.ndarray, "word tag"], tags: tuple[str, ...], predicate: int) -> list[int]:
+    """The best sequence of tags in which every I- tag continues its label and the predicate is in no argument.
+
+    This is the Viterbi algorithm. It gives indices into `tags`.
+    """
+    transitions = _transitions(tags)
+    outside = tags.index("O")
+    scores = scores.copy()
+    scores[predicate] = -np.inf
+    scores[predicate, outside] = 0
+
+    # `best` holds, for each tag, the score of the best sequence so far that ends in it.
+    best = transitions[outside] + scores[0]
+    previous_tags = []
+    for word_scores in scores[1:]:
+        extended = best[:, None] + transitions
+        previous_tags.append(extended.argmax(0))
+        best = extended.max(0) + word_scores
+
+    backwards = [int(best.argmax())]
+    for previous in reversed(previous_tags):
+        backwards.append(int(previous[backwards[-1]]))
+    return backwards[::-1]
+
+
+@lru_cache(maxsize=4)
+def _transitions(tags: tuple[str, ...]) -> Float[np.ndarray, "before after"]:
+    """Zero where one tag may follow another, and −∞ where it may not."""
+    transitions = np.zeros((len(tags), len(tags)), np.float32)
+    for row, before in enumerate(tags):
+        for column, after in enumerate(tags):
+            if after.startswith("I-") and before[2:] != after[2:]:
+                transitions[row, column] = -np.inf
+    return transitions
 
 
 @plain_torch()
@@ -210,46 +254,80 @@ def tag(
         5
     """
     corpus = load_data(data)
-    verbs = defaultdict(set)
-    for example in corpus.examples:
-        if example.predicate_span:
-            verbs[example.sentence].add(example.predicate_span[0])
-    if not verbs:
-        raise DataError(f"{corpus.name} names no predicates, which the tagger needs. Add a predicate column.")
+    examples = corpus.examples
+    predicates = _predicates_by_sentence(corpus)
     tagger = Tagger.load(model).to(choose_device(device))
-    asked: list[tuple[tuple[str, ...], Query]] = []
-    for sentence, starts in verbs.items():
-        matches = list(_WORD.finditer(sentence))
-        words = tuple(match[0] for match in matches)
-        indices = sorted({sum(match.end() <= start for match in matches) for start in starts})
-        asked += [(words, query) for query in tagger.encode(words, indices) or ()]
-    predicted = predict_all(tagger, [query for _, query in asked])
-    label = label_by_frames(
-        Framed("", words, (Frame(query.predicate, tuple(spans)),), "", 0)
-        for (words, query), spans in zip(asked, predicted, strict=True)
-    )
-    labels = [label(example) for example in corpus.examples]
-    warnings = []
-    if missed := labels.count(None):
-        warnings.append(f"{missed} questions are Unknown since they lack a predicate or are too long for the tagger.")
-    labelled = [(example, raw or UNKNOWN) for example, raw in zip(corpus.examples, labels, strict=True)]
-    pairs = Counter((example.role, canonical_role(raw)) for example, raw in labelled)
-    roles = Counter(canonical_role(raw) for _, raw in labelled)
-    agrees = np.array([example.role == canonical_role(raw) for example, raw in labelled])
-    bootstrap = Bootstrap(units_of(corpus.examples), DEFAULT_SEED, by_name=True)
+
+    label_of = label_by_frames(_tag_sentences(tagger, predicates))
+    found = [label_of(example) for example in examples]
+    labels = [label or UNKNOWN for label in found]
+    roles = [canonical_role(label) for label in labels]
+
+    agrees = np.array([example.role == role for example, role in zip(examples, roles, strict=True)])
+    bootstrap = Bootstrap(units_of(examples), DEFAULT_SEED, by_name=True)
     low, high = share_interval(agrees, bootstrap)
-    warnings += size_warnings(bootstrap.count, unit_noun(corpus.examples))
+
+    warnings = []
+    untagged = found.count(None)
+    if untagged:
+        warnings.append(f"{untagged} questions are Unknown since they lack a predicate or are too long for the tagger.")
+    warnings += size_warnings(bootstrap.count, unit_noun(examples))
+
     result = Tagging(
         agreement=100 * agrees.mean(),
         interval=(100 * low, 100 * high),
         warnings=caveats(warnings),
         settings={"model": describe_plain(tagger.plain), "data": corpus.describe(), "versions": versions()},
-        tables={
-            "main": tabulate({"role": r, "n": n, "share": 100 * n / len(labelled)} for r, n in roles.most_common()),
-            "confusion": tabulate({"own": given, "tagger": found, "n": n} for (given, found), n in pairs.items()),
-            "labels": tabulate({"id": e.id, "sentence_id": e.sentence_id, "label": raw} for e, raw in labelled),
-        },
+        tables=_tagging_tables(examples, labels, roles),
     )
     if out is not None:
-        result.save(out if Path(out).suffix.lower() == ".csv" else Path(out, TABLE_NAME))
+        is_file = Path(out).suffix.lower() == ".csv"
+        result.save(out if is_file else Path(out, TABLE_NAME))
     return result
+
+
+def _predicates_by_sentence(corpus: Corpus) -> dict[str, set[int]]:
+    """For each sentence, the characters at which its questions' predicates start."""
+    starts = defaultdict(set)
+    for example in corpus.examples:
+        if example.predicate_span:
+            starts[example.sentence].add(example.predicate_span[0])
+
+    if not starts:
+        raise DataError(f"{corpus.name} names no predicates, which the tagger needs. Add a predicate column.")
+    return starts
+
+
+def _tag_sentences(tagger: Tagger, predicates: Mapping[str, set[int]]) -> list[Framed]:
+    """The tagger's frame for each predicate of each sentence that fits the encoder."""
+    queries = []
+    words_of_query = []
+    for sentence, starts in predicates.items():
+        matches = list(_WORD.finditer(sentence))
+        words = tuple(match[0] for match in matches)
+        # A predicate's index is the number of words that end before it starts.
+        indices = {sum(match.end() <= start for match in matches) for start in starts}
+        for query in tagger.encode(words, sorted(indices)) or ():
+            queries.append(query)
+            words_of_query.append(words)
+
+    framed = []
+    for words, query, arguments in zip(words_of_query, queries, predict_all(tagger, queries), strict=True):
+        frame = Frame(query.predicate, tuple(arguments))
+        framed.append(Framed("", words, (frame,), "", 0))
+    return framed
+
+
+def _tagging_tables(examples: Sequence[Example], labels: Sequence[str], roles: Sequence[str]) -> dict[str, Table]:
+    """The tables of a `Tagging`, from each example's PropBank label and the role that it stands for."""
+    role_counts = Counter(roles).most_common()
+    pair_counts = Counter((example.role, role) for example, role in zip(examples, roles, strict=True))
+    label_rows = []
+    for example, label in zip(examples, labels, strict=True):
+        label_rows.append({"id": example.id, "sentence_id": example.sentence_id, "label": label})
+
+    return {
+        "main": tabulate({"role": role, "n": n, "share": 100 * n / len(examples)} for role, n in role_counts),
+        "confusion": tabulate({"own": own, "tagger": tagged, "n": n} for (own, tagged), n in pair_counts.items()),
+        "labels": tabulate(label_rows),
+    }

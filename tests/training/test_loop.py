@@ -1,3 +1,5 @@
+"""The loop and a run's folder, tried through `pretrain`."""
+
 import errno
 import os
 import signal
@@ -7,14 +9,12 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 import srl_interp as si
-from srl_interp.models.plain import load_plain
-from srl_interp.training import pretrain as losses
 from srl_interp.training.pretrain import LanguageTask
 from srl_interp.training.runs import list_checkpoints
 from tests import tiny
@@ -27,13 +27,6 @@ OPTIONS = {
     "learning_rate": 3e-3,
     "warmup_steps": 2,
 }
-
-
-@pytest.fixture(scope="module")
-def text(tmp_path_factory):
-    path = tmp_path_factory.mktemp("text") / "corpus.txt"
-    path.write_text("\n".join(example.sentence for example in tiny.pairs().train[::9]))
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -50,23 +43,13 @@ def command(model, text, out, **changes):
     return ["-m", "srl_interp", "pretrain", str(model), f"--text={text}", f"--out={out}", *options]
 
 
-@pytest.mark.parametrize("smoothing", [0.0, 0.1])
-def test_the_chunked_loss_and_its_gradients_are_torchs(smoothing):
-    torch.manual_seed(0)
-    hidden, weight = torch.randn(300, 4).double().requires_grad_(), torch.randn(40_000, 4).double().requires_grad_()
-    targets = torch.randint(40_000, (300,))
-    ours = losses.smoothed_loss(hidden, weight, targets, smoothing)
-    theirs = torch.nn.functional.cross_entropy(hidden @ weight.T, targets, label_smoothing=smoothing, reduction="sum")
-    torch.testing.assert_close(*((loss, *torch.autograd.grad(loss / 3, (hidden, weight))) for loss in (ours, theirs)))
-
-
 def test_a_run_learns_and_reports_the_plain_models_perplexity(folder, text, unbroken, tmp_path):
-    import transformers
-
     assert list(list_checkpoints(unbroken)) == [0, 1, 2, 4, 8, 15] and not Path(unbroken, "state.safetensors").exists()
     assert list(unbroken.to_frame()["perplexity"]) == sorted(unbroken.to_frame()["perplexity"], reverse=True)
-    (held := tmp_path / "held.txt").write_text("The doctor praised the nurse.")
-    run = si.pretrain(folder, text=text, validation=held, **OPTIONS)
+
+    held = tmp_path / "held.txt"
+    held.write_text("The doctor praised the nurse.")
+    run = si.pretrain(folder, text=text, validation=held, max_steps=2, **OPTIONS)
     ids = transformers.AutoTokenizer.from_pretrained(run.model)(held.read_text(), return_tensors="pt").input_ids
     loss = transformers.AutoModelForCausalLM.from_pretrained(run.model)(ids, labels=ids).loss
     assert run.metrics["perplexity"] == pytest.approx(loss.exp().item(), rel=1e-4)
@@ -80,7 +63,9 @@ def test_a_run_stopped_in_any_write_resumes_to_the_same_weights(folder, text, un
             raise KeyboardInterrupt
         rename(source, target)
 
-    calls, rename, options = [], os.replace, {"text": text, "out": "run", "checkpoints": "log", **OPTIONS}
+    calls = []
+    rename = os.replace
+    options = {"text": text, "out": "run", "checkpoints": "log", **OPTIONS}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(os, "replace", stop)
         si.pretrain(folder, save_every=0, **options)
@@ -91,12 +76,13 @@ def test_a_run_stopped_in_any_write_resumes_to_the_same_weights(folder, text, un
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
 def test_a_killed_process_resumes_to_the_same_weights(folder, text):
+    def is_saving_again():
+        return Path("run/state.safetensors").exists() and list(Path("run").glob(".*.partial"))
+
     options = {**OPTIONS, "epochs": 20}
     process = subprocess.Popen([sys.executable, *command(folder, text, "run", epochs=20, save_every=0)])
-    while process.poll() is None and not (
-        Path("run/state.safetensors").exists() and list(Path("run").glob(".*.partial"))
-    ):
-        time.sleep(0.001)
+    while process.poll() is None and not is_saving_again():
+        time.sleep(0.002)
     process.kill()
     assert process.wait() == -signal.SIGKILL and not Path("run/result.json").exists()
     resumed, whole = (si.pretrain(folder, text=text, out=out, **options) for out in ("run", "whole"))
@@ -143,11 +129,9 @@ def test_a_fault_is_named_and_leaves_the_last_checkpoint_whole(folder, text, unb
         if fault != "NaN" and len(steps) > 7:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    steps, real_forward, options = (
-        [],
-        LanguageTask.forward,
-        {"text": text, "out": "run", "checkpoints": "log", **OPTIONS},
-    )
+    steps = []
+    real_forward = LanguageTask.forward
+    options = {"text": text, "out": "run", "checkpoints": "log", **OPTIONS}
     with monkeypatch.context() as patch, pytest.raises(si.SrlInterpError, match=fault):
         patch.setattr(LanguageTask, "forward", forward)
         patch.setattr(os, "fsync", fsync)
@@ -167,32 +151,3 @@ def test_early_stopping_keeps_the_best_epoch(folder, text, monkeypatch):
 def test_mixed_precision_is_close(folder, text, unbroken):
     run = si.pretrain(folder, text=text, precision="bf16", **OPTIONS)
     assert run.metrics != unbroken.metrics and run.metrics == pytest.approx(unbroken.metrics, rel=0.05)
-
-
-@pytest.mark.parametrize(
-    ("content", "message"), [(b" \n", "corpus is empty"), (b"a b", "too small"), (b"caf\xe9 x", "UTF-8")]
-)
-def test_a_bad_corpus_is_named(folder, tmp_path, content, message):
-    (path := tmp_path / "bad.txt").write_bytes(content)
-    with pytest.raises(si.SrlInterpError, match=message):
-        si.pretrain(folder, text=path, **OPTIONS)
-
-
-def test_wikitext_comes_through_datasets(folder, text, monkeypatch):
-    import datasets
-
-    asked, rows = [], datasets.Dataset.from_dict({"text": text.read_text().splitlines(True)})
-    monkeypatch.setattr(datasets, "load_dataset", lambda *names, split: asked.append((*names, split)) or rows)
-    for out in ("first", "second"):
-        si.pretrain(folder, out=out, max_steps=1, **OPTIONS)
-    assert asked == [("Salesforce/wikitext", "wikitext-103-raw-v1", split) for split in ("train", "validation")]
-
-
-@pytest.mark.parametrize("size", [96, 97, 110])
-def test_an_epoch_is_one_pass_over_the_text(folder, size):
-    tokens = np.arange(size)
-    task = LanguageTask(load_plain(folder), tokens, tokens, 16, None, 0.1)
-    first, second = (np.concatenate(task.batches(epoch, 4, 42)) for epoch in (0, 1))
-    predicted = (first[:, None] + 1 + np.arange(16)).ravel()
-    assert len(set(predicted)) >= size - 16 and predicted.max() < size
-    assert len(first) == len(second) and list(first) != list(second)

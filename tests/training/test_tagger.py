@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srl_interp as si
-from srl_interp.training.tagger import count_matches, decode, span_f1
-from srl_interp.training.train_tagger import read_frames
+from srl_interp.training.tagger import decode
+from srl_interp.training.train_tagger import count_matches, read_frames, span_f1
 from tests import tiny
 
 TAGS = ("O", "B-A", "I-A", "B-B", "I-B")
@@ -27,19 +27,14 @@ def test_decoding_equals_brute_force_over_valid_sequences(seed, length, predicat
 
 def test_a_span_is_right_only_in_label_and_both_ends():
     counts = count_matches([[("A", 0, 2), ("B", 3, 4)]], [[("A", 0, 2), ("B", 3, 5), ("A", 3, 4)]])
-    assert span_f1(*(counter.total() for counter in counts)) == pytest.approx(
-        {"f1": 40, "precision": 100 / 3, "recall": 50}
-    )
+    assert span_f1(*counts.totals()) == pytest.approx({"f1": 40, "precision": 100 / 3, "recall": 50})
 
 
 def test_a_tagger_learns_a_planted_rule_and_its_table_relabels_a_corpus(tmp_path):
     """The word before the marked predicate is ARG0 and the one after it ARG1. Only the mark tells two verbs apart."""
-    nouns, random, lines, rows = (
-        ["doctor", "nurse", "pilot", "baker", "judge", "guard"],
-        np.random.default_rng(0),
-        [],
-        [],
-    )
+    nouns = ["doctor", "nurse", "pilot", "baker", "judge", "guard"]
+    random = np.random.default_rng(0)
+    lines, rows = [], []
     for number in range(150):
         a, b, c, d = random.permutation(nouns)[:4]
         words = [a, "praised", b, "and", c, "praised", d]
@@ -50,18 +45,21 @@ def test_a_tagger_learns_a_planted_rule_and_its_table_relabels_a_corpus(tmp_path
         lines.append("")
         row = {"sentence": " ".join(words), "question": "Who?", "role": "x", "predicate": "praised"}
         rows += [{**row, "answer": answer, "predicate_start": len(a) + 1} for answer in (a, b, c)]
-    (corpus := tmp_path / "frames.conll").write_text("\n".join(lines))
+    corpus = tmp_path / "frames.conll"
+    corpus.write_text("\n".join(lines))
+
     options = {"epochs": 8, "learning_rate": 0.01, "warmup_steps": 5, "dropout": False}
     run = si.train_tagger(tiny.module("roberta"), tokenizer=tiny.tokenizer("roberta"), data=corpus, **options)
     assert run.metrics["f1"] > 95 and set(run.to_frame("roles")["label"]) == {"all", "ARG0", "ARG1"}
     assert si.train_tagger(run, data=corpus, max_steps=1, learning_rate=1e-9).metrics == run.metrics
-    assert set(read_frames(corpus, "verbs", None, 1)["test"]) == set(read_frames(corpus, "verbs", None, 2)["test"])
+    one, other = (read_frames(corpus, predicates="verbs", limit=None, seed=seed)["test"] for seed in (1, 2))
+    assert one and set(one) == set(other)
+
     result = si.tag(run, rows[:30], out=tmp_path / "labels.csv")
     scores = run.to_frame("roles").iloc[0]
     assert scores["f1_low"] <= scores["f1"] <= scores["f1_high"] and "(95%, over sentences)" in str(run)
-    assert result.interval[0] < result.agreement + 1e-9 < result.interval[1] and "sentences were" in str(
-        result.warnings
-    )
+    assert result.interval[0] < result.agreement + 1e-9 < result.interval[1]
+    assert "sentences were" in str(result.warnings)
     assert "doctor" not in (tmp_path / "labels.csv").read_text()
     for labels in (result, tmp_path / "labels.csv", result.save(tmp_path / "r.json"), result.to_frame("labels")):
         found = {(e.sentence, e.answer): (e.role, e.raw_role) for e in si.load_data(rows[:30], labels=labels).examples}

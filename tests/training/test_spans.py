@@ -15,7 +15,11 @@ from srl_interp.training.spans import SpanTask
 from tests import tiny
 
 RATE = 0.005
-OPTIONS = {"data": "minimal-pairs", "limit": 40, "epochs": 1, "batch_size": 8, "learning_rate": RATE}
+
+
+@pytest.fixture
+def options(quick):
+    return {**quick, "batch_size": 8, "learning_rate": RATE}
 
 
 @pytest.fixture
@@ -23,9 +27,9 @@ def steps(monkeypatch):
     """The questions of each step that was trained on."""
     taken, forward = [], SpanTask.forward
 
-    def record(task, rows):
-        taken.append([task.items[row] for row in rows])
-        return forward(task, rows)
+    def record(objective, rows):
+        taken.append([objective.items[row] for row in rows])
+        return forward(objective, rows)
 
     monkeypatch.setattr(SpanTask, "forward", record)
     return taken
@@ -52,9 +56,9 @@ def table_of(run):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "pythia", "roberta", "gemma2"])
-def test_the_table_ends_as_under_a_dense_update(family, steps):
+def test_the_table_ends_as_under_a_dense_update(family, steps, options):
     module, tokenizer = tiny.module(family), tiny.tokenizer(family)
-    found = table_of(si.finetune(module, "frozen", tokenizer=tokenizer, **OPTIONS))
+    found = table_of(si.finetune(module, "frozen", tokenizer=tokenizer, **options))
     expected, _, _ = train_whole_table(load_plain(module, tokenizer=tokenizer), steps)
     reached = np.concatenate([item.ids for items in steps for item in items])
     others = np.setdiff1d(np.arange(len(found)), reached)
@@ -63,16 +67,16 @@ def test_the_table_ends_as_under_a_dense_update(family, steps):
     torch.testing.assert_close(found[others], expected[others], atol=0, rtol=1e-5)
 
 
-def test_the_separator_starts_as_the_model_embeds_it():
-    module, options = tiny.module("gemma2"), {**OPTIONS, "learning_rate": 1e-12, "tokenizer": tiny.tokenizer("gemma2")}
+def test_the_separator_starts_as_the_model_embeds_it(options):
+    module, options = tiny.module("gemma2"), {**options, "learning_rate": 1e-12, "tokenizer": tiny.tokenizer("gemma2")}
     with_separator, without = (si.finetune(module, regime, **options) for regime in ("sep-only", "head"))
     assert with_separator.metrics == pytest.approx(without.metrics, abs=1e-4)
 
 
 @pytest.mark.parametrize("stored", ["reached rows", "whole table"])
-def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(stored, steps, monkeypatch):
+def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(stored, steps, options, monkeypatch):
     module, tokenizer = tiny.module("gpt2"), tiny.tokenizer("gpt2")
-    options = {**OPTIONS, "epochs": 2, "tokenizer": tokenizer, "checkpoints": "log"}
+    options = {**options, "epochs": 2, "tokenizer": tokenizer, "checkpoints": "log"}
     whole = si.finetune(module, "frozen", out="whole", **options)
     first_steps, save_state = steps[:2], Run.save_state
 
