@@ -1,28 +1,23 @@
-"""Shapley values: each player's mean gain over the orders in which all can join.
+"""A proto-role head on its model, and the ways of asking which words its logits come from.
 
-The columns that describe a rated item, in a result's rows by example.
-
-A proto-role head on its backbone: finding the two, predicting, and decomposing the logits.
-
-Really running a classifier with some of a sentence's words replaced, for Shapley values.
-
-A missing stretch gets as many tokens of the same kind from another sentence, or an encoder's mask token. So positions,
-spans and markers stay where they are, and the model sees no input of a sort that it has never seen.
+A `Classifier` decomposes its logits, takes their gradients, and runs with words zeroed. For Shapley values it runs with
+words replaced: a missing stretch gets as many tokens of the same kind from another sentence, or an encoder's mask
+token. So positions, spans and markers stay where they are, and the model sees no input of a sort that is new to it.
 """
 
 import json
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import comb
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from srl_interp.data.corpus import Span
@@ -33,7 +28,7 @@ from srl_interp.engine.runner import checked
 from srl_interp.errors import DataError, ModelError
 from srl_interp.hooks.decomposition import unstack
 from srl_interp.models.loading import check_batch, load_model
-from srl_interp.models.model import Model
+from srl_interp.models.model import Mask, Model, Tokens
 from srl_interp.models.names import is_short_name
 from srl_interp.models.weights import tensor_path
 from srl_interp.protoroles.decompose import (
@@ -45,110 +40,51 @@ from srl_interp.protoroles.decompose import (
     load_for_rule,
     run_decomposition,
 )
-from srl_interp.protoroles.head import BUNDLED, KIND, Asked, Logits, PropertyReadout, Sentence, collate, contrast, pool
-from srl_interp.protoroles.ratings import Item
+from srl_interp.protoroles.head import (
+    KIND,
+    HeadInput,
+    Logits,
+    PropertyReadout,
+    Sentence,
+    WordMasks,
+    collate,
+    contrast,
+    pad_positions,
+    pool,
+)
+from srl_interp.protoroles.ratings import Item, Ratings, is_animate, other_arguments
 from srl_interp.results.base import Result, load_result
 from srl_interp.support.files import is_finished
 from srl_interp.support.values import digest
 
+BUNDLED = Path(__file__).parent / "bundled"
 
-def all_coalitions(players: int) -> Bool[np.ndarray, "coalition player"]:
-    """Who is present in each coalition. The first is empty, and the last has everyone."""
-    return (np.arange(1 << players)[:, None] >> np.arange(players) & 1).astype(bool)
-
-
-def exact_values(worths: Float[np.ndarray, " coalition *rest"]) -> Float[np.ndarray, " player *rest"]:
-    """From the worth of each of `all_coalitions`. They add up to the last one's less the first one's."""
-    players = len(worths).bit_length() - 1
-    present = all_coalitions(players)
-    others = present.sum(1, keepdims=True) - present
-    weights = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])[others]
-    values: np.ndarray = np.tensordot((weights * np.where(present, 1, -1)).T, worths, 1)
-    return values
+Masks = Bool[np.ndarray, "part position"]
+"""The tokens of each of several parts of a sentence."""
 
 
-def growing_coalitions(order: np.ndarray) -> Bool[np.ndarray, "coalition player"]:
-    """Who is present as the players join in this order, from nobody to everyone."""
-    return np.asarray(np.argsort(order) < np.arange(len(order) + 1)[:, None])
+class LogitParts(NamedTuple):
+    """A decomposition of the logits. `shares` is ‖β‖ / ‖z‖ of what the head pools, at each layer up to its own."""
+
+    logits: Float[np.ndarray, "item property class"]
+    delta: Float[np.ndarray, "item property class"]
+    beta: Float[np.ndarray, "focus item property class"]
+    gamma: Float[np.ndarray, "focus item property class"]
+    shares: Float[np.ndarray, "focus layer item"]
 
 
-def sampled_values(
-    orders: np.ndarray, worths: Float[np.ndarray, "order coalition *rest"]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each player's mean gain over some orders, and its standard error. The means add up exactly."""
-    gains = np.stack([np.diff(own, axis=0)[np.argsort(order)] for order, own in zip(orders, worths, strict=True)])
-    return gains.mean(0), gains.std(0, ddof=1) / np.sqrt(len(gains))
+class WordScores(NamedTuple):
+    """Each word's β in the properties that were asked for, with z and δ of all the logits."""
 
-
-def item_row(item: Item) -> dict[str, Any]:
-    return {
-        "sentence_id": item.sentence_id,
-        "sentence": item.sentence,
-        "predicate": item.sentence[slice(*item.predicate)],
-        "argument": item.sentence[slice(*item.argument)],
-        **{name: getattr(item, name) for name in ("voice", "function", "original_function", "generated", "stilted")},
-    }
-
-
-@torch.no_grad()
-def signature(model: Model, layer: int) -> list[float]:
-    """A few numbers that the model computes. Unlike a hash of its weights, they hold across back ends and dtypes."""
-    state = model.run(*check_batch(model.hooked.cfg.d_vocab, model.device), layer=layer)
-    values: list[float] = state[0, -1, :32].float().tolist()
-    return values
-
-
-def _fits(readout: PropertyReadout, model: Model) -> bool:
-    if readout.about["width"] != model.d_model or readout.layer > model.n_layers:
-        return False
-    if readout.markers or model.has_user_hooks():
-        return bool(readout.markers) or readout.about["backbone"]["name"] == model.name
-    stored = np.array(readout.about["backbone"]["signature"])
-    tolerance = 0.01 if model.dtype.itemsize >= 4 else 0.3
-    return bool(np.linalg.norm(signature(model, readout.layer) - stored) < tolerance * np.linalg.norm(stored))
-
-
-def _readout_file(source: Any) -> Path | None:
-    source = getattr(source, "folder", None) or source
-    if not isinstance(source, str | os.PathLike):
-        return None
-    folder = Path(source).expanduser()
-    places = [folder] if folder.suffix == ".safetensors" else [tensor_path(f, KIND) for f in (folder, folder / "model")]
-    return next((path for path in places if os.path.isfile(path)), None)
-
-
-def ask_items(model: Reader, readout: PropertyReadout, items: Sequence[Item]) -> tuple[list[Item], list[Asked]]:
-    """The items that fit the model's context, with their inputs."""
-    asked = [(item, readout.ask(model, item.sentence, item.predicate, item.argument)) for item in items]
-    fitting = [(item, one) for item, one in asked if len(one) <= model.context]
-    if not fitting:
-        raise DataError(f"No sentence fits the model's context of {model.context} tokens.")
-    return [item for item, _ in fitting], [one for _, one in fitting]
-
-
-@torch.no_grad()
-def pooled_features(model: Model, asked: Sequence[Asked], layer: int) -> Float[Tensor, "item feature"]:
-    """Each distinct sentence runs once, however many items it has."""
-    groups = defaultdict(list)
-    for index, one in enumerate(asked):
-        groups[one.sentence.ids.tobytes()].append(index)
-    members = list(groups.values())
-    inputs = [asked[group[0]].sentence.ids for group in members]
-    features = torch.empty(len(asked), len(asked[0].pooling) * model.d_model)
-
-    def work(rows: list[int]) -> Tensor:
-        tokens, mask = pad([inputs[row] for row in rows], model.tokenizer.padding, model.device)
-        return checked(model, model.run(tokens, mask, layer=layer), layer).cpu()
-
-    for rows, states in map_rows(inputs, work, model.device, "Reading sentences"):
-        for row, state in zip(rows, states, strict=True):
-            for index in members[row]:
-                features[index] = pool(state[: len(inputs[row])], torch.from_numpy(asked[index].pooling))
-    return features
+    beta: Float[np.ndarray, "chosen word"]
+    logits: Float[np.ndarray, "property class"]
+    delta: Float[np.ndarray, "property class"]
 
 
 @dataclass(frozen=True)
 class Classifier:
+    """A model with a head that was trained on it. `name` is the head's path, or "bundled" and its model's name."""
+
     model: Model
     readout: PropertyReadout
     name: str
@@ -157,253 +93,452 @@ class Classifier:
     def open(
         cls, source: Any, head: Any, rule: str | None, device: str | None = None, dtype: str | None = None
     ) -> "Classifier":
-        """`source` is a run of `train_proto_roles`, or a backbone with `head` such a run, or with a bundled head."""
-        its_head = None if is_short_name(source) else _readout_file(source)
-        given = None if head is None else _readout_file(head)
-        if head is not None and given is None:
-            raise ModelError(f"{head!s:.80} holds no proto-role head. Pass the folder that train_proto_roles wrote.")
-        if its_head and not (its_head.parent / "config.json").exists():  # a frozen run holds only its head
-            source = PropertyReadout.load(its_head).about["backbone"]["source"]
+        """`source` is a run of `train_proto_roles`, or a model with `head` such a run, or one with a bundled head."""
+        own_head = None if is_short_name(source) else _find_head_file(source)
+        head_file = own_head
+        if head is not None:
+            head_file = _find_head_file(head)
+            if head_file is None:
+                raise ModelError(
+                    f"{head!s:.80} holds no proto-role head. Pass the folder that train_proto_roles wrote."
+                )
+
+        if own_head and not (own_head.parent / "config.json").exists():  # A frozen run holds only its head.
+            source = PropertyReadout.load(own_head).backbone["source"]
             if source is None:
                 raise ModelError("This head was trained on a model in memory. Pass that model, and this run as head=.")
-        model = (
-            load_model(source, device=device, dtype=dtype)
-            if rule == "shapley"
-            else load_for_rule(source, rule or DEFAULT_RULE, device, dtype)
-        )
-        chosen = given or its_head
-        for path in [chosen] if chosen else sorted(BUNDLED.glob("*.safetensors")):
-            if _fits(found := PropertyReadout.load(path), model) and (path == its_head or not found.markers):
-                found = found.to(model.device, torch.promote_types(model.dtype, torch.float32))
-                return cls(model, found, str(path) if chosen else f"bundled {path.stem}")
-        if chosen:
-            raise ModelError(
-                f"The head {chosen} was trained on another model than {model.name}. Pass its own backbone."
-            )
-        raise ModelError(
-            f"{model.name} has no proto-role head: those that are bundled are for gpt2, gpt2-medium, roberta-base and "
-            "roberta-large as published. "
-            "Make one with train_proto_roles(model, mode='frozen'), and pass its folder."
-        )
+        if rule == "shapley":
+            model = load_model(source, device=device, dtype=dtype)
+        else:
+            model = load_for_rule(source, rule or DEFAULT_RULE, device, dtype)
+
+        if head_file is None:
+            readout, name = _find_bundled_head(model)
+        else:
+            readout = PropertyReadout.load(head_file)
+            name = str(head_file)
+            if not _was_trained_on(readout, model, saved_together=head_file == own_head):
+                raise ModelError(
+                    f"The head {head_file} was trained on another model than {model.name}. Pass its own backbone."
+                )
+        return cls(model, readout.to(model.device, torch.promote_types(model.dtype, torch.float32)), name)
+
+    @property
+    def is_bundled(self) -> bool:
+        return self.name.startswith("bundled ")
 
     @cached_property
-    def run(self) -> Result | None:
-        """The result of the run that trained it, if the head is still in that run's folder."""
-        if self.name.startswith("bundled "):
+    def training(self) -> Result | None:
+        """The result of the run that trained the head, if it is still in that run's folder."""
+        if self.is_bundled:
             return None
-        folders = [folder for folder in Path(self.name).parents[:2] if is_finished(folder)]
-        return load_result(folders[0]) if folders else None
+        for folder in Path(self.name).parents[:2]:
+            if is_finished(folder):
+                return load_result(folder)
+        return None
 
     @property
     def saw_passives(self) -> bool:
         """Whether its training items included generated passives, as they do by default. V1 has none."""
-        data = self.run.settings["data"] if self.run else {}
+        if self.training is None:
+            return True
+        data = self.training.settings["data"]
         return bool(data.get("passives", True)) and data.get("name") != "spr1"
 
+    def reliability(self, property_name: str, voice: str) -> dict[str, Any] | None:
+        """How the classifier did on its test items of this voice, for this property, if that is on record."""
+        if self.is_bundled:
+            by_model = json.loads((BUNDLED / "reliability.json").read_text("utf-8"))
+            rows = by_model[self.name.removeprefix("bundled ")]
+        elif self.training is not None:
+            rows = self.training.to_frame("properties").to_dict("records")
+        else:
+            return None
+
+        for row in rows:
+            if row["set"] == voice and row["property"] == property_name:
+                return {key: row[key] for key in ("set", "n", "accuracy", "majority", "kappa")}
+        return None
+
     def describe(self) -> dict[str, Any]:
-        weights = digest(*(value.float().cpu().numpy() for value in self.readout.state_dict().values()))[:16]
+        weights = [value.float().cpu().numpy() for value in self.readout.state_dict().values()]
         return {
             "model": self.model.describe(),
-            "head": {"name": self.name, "fingerprint": weights, "layer": self.readout.layer},
+            "head": {"name": self.name, "fingerprint": digest(*weights)[:16], "layer": self.readout.layer},
         }
 
     @torch.no_grad()
-    def logits(self, asked: Sequence[Asked]) -> Float[np.ndarray, "item property class"]:
-        """The classifier's logits, from an ordinary pass."""
-        features = pooled_features(self.model, asked, self.readout.layer).to(self.readout.out.weight)
-        logits: np.ndarray = self.readout(features).cpu().double().numpy()
-        return logits
-
-    def reliability(self, name: str, voice: str) -> dict[str, Any] | None:
-        """How the classifier did on its test items of this voice, for this property, if that is on record."""
-        if self.name.startswith("bundled "):
-            rows = json.loads((BUNDLED / "reliability.json").read_text("utf-8"))[self.name.removeprefix("bundled ")]
-        else:
-            rows = self.run.to_frame("properties").to_dict("records") if self.run else []
-        return next((row for row in rows if (row["set"], row["property"]) == (voice, name)), None)
-
-    def integrated_gradients(
-        self, asked: Asked, indices: Sequence[int], steps: int = 16
-    ) -> Float[np.ndarray, "property position"]:
-        """Each token embedding's part in some properties' logits, along the straight path from zeros."""
-        tokens, mask, pooling = self._collate([asked])
-        shares = ((torch.arange(steps, device=mask.device) + 0.5) / steps)[:, None].repeat(1, len(asked))
-        shares = shares.where(~torch.from_numpy(asked.sentence.special).to(mask.device), 1).requires_grad_()
-        with torch.enable_grad():
-            hooks = [(self.model.backend.token_site, lambda value, hook: value * shares[..., None].to(value.dtype))]
-            states = self.model.run(
-                tokens.repeat(steps, 1), mask.repeat(steps, 1), hooks=hooks, layer=self.readout.layer
-            )
-            logits = contrast(self.readout(pool(checked(self.model, states, self.readout.layer), pooling)))
-            gradients = gradients_of(logits[:, list(indices)], shares)
-        return gradients.mean(1).cpu().double().numpy()
-
-    def _collate(self, asked: Sequence[Asked]) -> tuple[Tensor, Tensor, Tensor]:
-        return collate(asked, self.model.tokenizer.padding, self.model.device)
+    def logits(self, inputs: Sequence[HeadInput]) -> Float[np.ndarray, "item property class"]:
+        """The logits from an ordinary pass."""
+        features = pooled_features(self.model, inputs, self.readout.layer)
+        return _as_array(self.readout(features.to(self.readout.out.weight)))
 
     @torch.no_grad()
-    def decompose(
-        self,
-        asked: Sequence[Asked],
-        focus: Sequence[Bool[np.ndarray, "focus position"]],
-        health: Health,
-        shares: list[np.ndarray] | None = None,
-    ) -> tuple[np.ndarray, ...]:
-        """z and δ [item, property, class], and β and γ with a first axis for the focus sets.
+    def without_words(self, encoded: HeadInput, words: WordMasks) -> Logits:
+        """The logits with each word's token embeddings zeroed in turn. Positions, spans and markers stay."""
 
-        `shares` is given ‖β‖ / ‖z‖ of what the readout pools, as [focus, layer, item].
-        """
-        tokens, mask, pooling = self._collate(asked)
-        sets = np.stack([np.pad(one, ((0, 0), (0, tokens.shape[1] - one.shape[1]))) for one in focus], 1)
-        layer, dtype = self.readout.layer, self.readout.out.weight.dtype
-        special = np.stack([np.pad(one.sentence.special, (0, tokens.shape[1] - len(one))) for one in asked])
-        to_bias = torch.from_numpy(special).to(mask.device) if health.rule == "anchored" else None
-        groups = run_decomposition(
-            self.model, tokens, mask, torch.from_numpy(sets).to(mask.device), health, layer, to_bias
+        def run_without(rows: list[int]) -> Logits:
+            removed = torch.from_numpy(words[rows]).to(self.model.device)[..., None]
+
+            def zero(value: Tensor, hook: Any) -> Tensor:
+                return value - value * removed.to(value.dtype)
+
+            return self._run_copies(encoded, len(rows), zero).cpu()
+
+        batches = map_rows([encoded] * len(words), run_without, self.model.device, "Removing words")
+        return torch.cat([logits for _, logits in batches])
+
+    @torch.no_grad()
+    def decompose(self, inputs: Sequence[HeadInput], focus: Sequence[Masks], health: Health) -> LogitParts:
+        """Split the logits by the rule of `health`. Each input has its own focus sets, and all have as many."""
+        tokens, mask, pooling = self._collate(inputs)
+        length = tokens.shape[1]
+        focus_sets = torch.from_numpy(np.stack([pad_positions(masks, length) for masks in focus], 1)).to(mask.device)
+        to_bias = None
+        if health.rule == "anchored":
+            special = np.stack([pad_positions(one.sentence.special, length) for one in inputs])
+            to_bias = torch.from_numpy(special).to(mask.device)
+
+        top = self.readout.layer
+        dtype = self.readout.out.weight.dtype
+        groups = [
+            torch.stack([pool(by_layer[layer].to(dtype), pooling) for layer in range(top + 1)], 1)
+            for by_layer in run_decomposition(self.model, tokens, mask, focus_sets, health, top, to_bias)
+        ]
+        pooled = join_stacks(groups)
+
+        state_norms, _, beta_norms, _ = unstack(torch.linalg.vector_norm(pooled, dim=-1))
+        logits, delta, beta, gamma = unstack(self.readout.decompose(pooled[:, -1].contiguous(), health.rule))
+        return LogitParts(
+            logits=_as_array(logits),
+            delta=_as_array(delta),
+            beta=_as_array(beta),
+            gamma=_as_array(gamma),
+            shares=_as_array(beta_norms / state_norms),
         )
-        pooled = join_stacks(
-            [torch.stack([pool(store[depth].to(dtype), pooling) for depth in range(layer + 1)], 1) for store in groups]
-        )
-        if shares is not None:
-            z, _, beta, _ = unstack(torch.linalg.vector_norm(pooled, dim=-1))
-            shares.append((beta / z).cpu().numpy())
-        rows = self.readout.decompose(pooled[:, -1].contiguous(), health.rule)
-        return tuple(part.cpu().double().numpy() for part in unstack(rows))
-
-    def gradient_scores(
-        self, asked: Asked, indices: Sequence[int], *, secant: bool
-    ) -> Float[np.ndarray, "property position"]:
-        """Gradient × input of some properties' logits. With `secant`, that is the rule's β for every token at once."""
-        tokens, mask, pooling = self._collate([asked])
-
-        def score(states: Tensor) -> Tensor:
-            return contrast(self.readout(pool(states, pooling), secant=secant))[:, list(indices)]
-
-        scores = gradient_times_input(self.model, tokens, mask, self.readout.layer, score, secant=secant)
-        return scores[:, 0].cpu().double().numpy()
 
     def word_scores(
-        self, asked: Asked, words: Bool[np.ndarray, "word position"], indices: Sequence[int], health: Health
-    ) -> tuple[Float[np.ndarray, "property word"], np.ndarray, np.ndarray]:
-        """Each word's β in some properties' logits, then z and δ of all logits."""
-        additive = health.rule == "secant"
-        # There, one stacked pass over all the words gives δ and the checks, and one backward pass gives each word.
-        z, delta, beta, _ = self.decompose([asked], [np.asarray(words.any(0))[None] if additive else words], health)
-        scores = (
-            self.gradient_scores(asked, indices, secant=True) @ words.T
-            if additive
-            else contrast(beta)[:, 0, list(indices)].T
-        )
-        return scores, z[0], delta[0]
+        self, encoded: HeadInput, words: WordMasks, properties: Sequence[int], health: Health
+    ) -> WordScores:
+        """Each word's β in some properties' logits, by the rule of `health`."""
+        if health.rule == "secant":
+            # This rule adds up over words. So one backward pass gives every word's β, and one decomposition with all
+            # the words in focus gives δ and the checks.
+            parts = self.decompose([encoded], [np.asarray(words.any(0))[None]], health)
+            beta = self.gradient_scores(encoded, properties, secant=True) @ words.T
+        else:
+            parts = self.decompose([encoded], [words], health)
+            beta = contrast(parts.beta)[:, 0, list(properties)].T
+        return WordScores(beta, parts.logits[0], parts.delta[0])
 
-    @torch.no_grad()
-    def without_words(self, asked: Asked, words: Bool[np.ndarray, "word position"]) -> Logits:
-        """The logits with each word's token embeddings zeroed in turn. Positions, spans and markers stay."""
-        tokens, mask, pooling = self._collate([asked])
+    def gradient_scores(
+        self, encoded: HeadInput, properties: Sequence[int], *, secant: bool
+    ) -> Float[np.ndarray, "chosen position"]:
+        """Gradient × input of some properties' logits. With `secant`, that is the rule's β for every token at once."""
+        tokens, mask, pooling = self._collate([encoded])
+
+        def score(states: Tensor) -> Tensor:
+            logits = self.readout(pool(states, pooling), secant=secant)
+            return contrast(logits)[:, list(properties)]
+
+        scores = gradient_times_input(self.model, tokens, mask, self.readout.layer, score, secant=secant)
+        return _as_array(scores[:, 0])
+
+    def integrated_gradients(
+        self, encoded: HeadInput, properties: Sequence[int], steps: int
+    ) -> Float[np.ndarray, "chosen position"]:
+        """Each token embedding's part in some properties' logits, along the straight path from zeros."""
+        device = self.model.device
+        midpoints = (torch.arange(steps, device=device) + 0.5) / steps
+        is_text = ~torch.from_numpy(encoded.sentence.special).to(device)
+        scales = midpoints[:, None].repeat(1, len(encoded)).where(is_text, 1).requires_grad_()
+
+        def scale(value: Tensor, hook: Any) -> Tensor:
+            return value * scales[..., None].to(value.dtype)
+
+        with torch.enable_grad():
+            logits = contrast(self._run_copies(encoded, steps, scale))
+            gradients = gradients_of(logits[:, list(properties)], scales)
+        return _as_array(gradients.mean(1))
+
+    def _collate(self, inputs: Sequence[HeadInput]) -> tuple[Tokens, Mask, Tensor]:
+        return collate(inputs, self.model.tokenizer.padding, self.model.device)
+
+    def _run_copies(self, encoded: HeadInput, copies: int, edit_embeddings: Any) -> Logits:
+        """The logits of several copies of one input, with a hook on their token embeddings."""
+        tokens, mask, pooling = self._collate([encoded])
         layer = self.readout.layer
+        hooks = [(self.model.backend.token_site, edit_embeddings)]
+        states = self.model.run(tokens.repeat(copies, 1), mask.repeat(copies, 1), hooks=hooks, layer=layer)
+        logits: Tensor = self.readout(pool(checked(self.model, states, layer), pooling))
+        return logits
 
-        def work(rows: list[int]) -> Tensor:
-            removed = torch.from_numpy(words[rows]).to(mask.device)[..., None]
-            hooks = [(self.model.backend.token_site, lambda value, hook: value - value * removed.to(value.dtype))]
-            states = self.model.run(tokens.repeat(len(rows), 1), mask.repeat(len(rows), 1), hooks=hooks, layer=layer)
-            logits: Tensor = self.readout(pool(checked(self.model, states, layer), pooling))
-            return logits.cpu()
 
-        return torch.cat(
-            [part for _, part in map_rows([asked] * len(words), work, self.model.device, "Removing words")]
-        )
+def _as_array(values: Tensor) -> np.ndarray:
+    return values.cpu().double().numpy()
 
+
+def ask_items(model: Reader, head: PropertyReadout, items: Sequence[Item]) -> tuple[list[Item], list[HeadInput]]:
+    """The items that fit the model's context, with their inputs."""
+    fitting = []
+    inputs = []
+    for item in items:
+        encoded = head.encode(model, item.sentence, item.predicate, item.argument)
+        if len(encoded) <= model.context:
+            fitting.append(item)
+            inputs.append(encoded)
+    if not fitting:
+        raise DataError(f"No sentence fits the model's context of {model.context} tokens. Use shorter sentences.")
+    return fitting, inputs
+
+
+@torch.no_grad()
+def pooled_features(model: Model, inputs: Sequence[HeadInput], layer: int) -> Float[Tensor, "item feature"]:
+    """What the head reads of each input. Each distinct sentence runs once, however many items it has."""
+    by_sentence = defaultdict(list)
+    for index, one in enumerate(inputs):
+        by_sentence[one.sentence.ids.tobytes()].append(index)
+    members = list(by_sentence.values())
+    sentences = [inputs[indices[0]].sentence.ids for indices in members]
+
+    def run(rows: list[int]) -> Tensor:
+        tokens, mask = pad([sentences[row] for row in rows], model.tokenizer.padding, model.device)
+        return checked(model, model.run(tokens, mask, layer=layer), layer).cpu()
+
+    features = torch.empty(len(inputs), len(inputs[0].pooling) * model.d_model)
+    for rows, states in map_rows(sentences, run, model.device, "Reading sentences"):
+        for row, padded in zip(rows, states, strict=True):
+            for index in members[row]:
+                features[index] = pool(padded[: len(sentences[row])], torch.from_numpy(inputs[index].pooling))
+    return features
+
+
+# Finding a model's head
+
+
+@torch.no_grad()
+def signature(model: Model, layer: int) -> list[float]:
+    """A few numbers that the model computes. Unlike a hash of its weights, they hold across back ends and dtypes."""
+    states = model.run(*check_batch(model.hooked.cfg.d_vocab, model.device), layer=layer)
+    values: list[float] = states[0, -1, :32].float().tolist()
+    return values
+
+
+def _was_trained_on(head: PropertyReadout, model: Model, *, saved_together: bool) -> bool:
+    if head.width != model.d_model or head.layer > model.n_layers:
+        return False
+    if head.markers:  # Its model was fine-tuned with it, and lies in the same folder.
+        return saved_together
+    if model.has_user_hooks():  # They change what the model computes, so only its name can tell.
+        return bool(head.backbone["name"] == model.name)
+
+    stored = np.array(head.backbone["signature"])
+    tolerance = 0.01 if model.dtype.itemsize >= 4 else 0.3
+    return bool(np.linalg.norm(signature(model, head.layer) - stored) < tolerance * np.linalg.norm(stored))
+
+
+def _find_head_file(source: Any) -> Path | None:
+    """The head in a run, in a run's folder, in its model's folder, or at this very path."""
+    source = getattr(source, "folder", None) or source
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).expanduser()
+    if path.suffix == ".safetensors":
+        candidates = [path]
+    else:
+        candidates = [tensor_path(path, KIND), tensor_path(path / "model", KIND)]
+    return next((candidate for candidate in candidates if os.path.isfile(candidate)), None)
+
+
+def _find_bundled_head(model: Model) -> tuple[PropertyReadout, str]:
+    for path in sorted(BUNDLED.glob("*.safetensors")):
+        head = PropertyReadout.load(path)
+        if _was_trained_on(head, model, saved_together=False):
+            return head, f"bundled {path.stem}"
+    raise ModelError(
+        f"{model.name} has no proto-role head: those that are bundled are for gpt2, gpt2-medium, roberta-base and "
+        "roberta-large as published. Make one with train_proto_roles(model, mode='frozen'), and pass its folder."
+    )
+
+
+# The words that stand in for missing ones
 
 GROUPS = ("argument", "predicate", "other arguments", "rest")
-DRAWS, ORDERS = 4, 16
-Masks = Bool[np.ndarray, "player position"]
+DONOR_ITEMS = 1500
+"""About this many training items lend their words."""
+
+TokenIds = Int[np.ndarray, " position"]
 
 
-def group_masks(sentence: Sentence, argument: Sequence[Span], predicate: Span, others: Sequence[Span]) -> Masks:
-    """The positions of each of `GROUPS`. Every token of the text is in exactly one."""
-    masks, free = [], ~sentence.special
-    for group in (*map(sentence.positions, (argument, [predicate], others)), free):
-        masks.append(group & free)
-        free = free & ~group
-    return np.stack(masks)
+def group_masks(sentence: Sentence, argument: Span, predicate: Span, others: Sequence[Span]) -> Masks:
+    """The tokens of each of `GROUPS`. Every token of the text is in exactly one: the first that covers it."""
+    masks = []
+    free = ~sentence.special
+    for spans in ([argument], [predicate], others):
+        covered = sentence.positions(spans)
+        masks.append(covered & free)
+        free = free & ~covered
+    return np.stack([*masks, free])
+
+
+def donor_kind(item: Item, same_animacy: bool) -> Hashable:
+    """What an item has in common with those that lend it words."""
+    animacy = is_animate(item) if same_animacy else None
+    return item.voice, item.function, animacy
 
 
 class Donors:
-    """Stretches of other sentences by their group, and by whatever else has to be held fixed."""
+    """Stretches of other sentences, by their group and by their sentence's kind, which is whatever has to be alike."""
 
-    def __init__(self, model: Model, sentences: Iterable[tuple[str, Span, Span, Sequence[Span], Hashable]]) -> None:
-        """Each sentence comes with its argument, its predicate, its other arguments and its kind."""
-        self.stretches: dict[Hashable, list[tuple[str, np.ndarray]]] = defaultdict(list)
-        for text, argument, predicate, others, kind in sentences:
-            spaced = Sentence.encode(model, f" {text}")  # so that its first word does not stick to a word before it
-            sentence = replace(spaced, offsets=(spaced.offsets - 1).clip(0))
-            for group, mask in enumerate(group_masks(sentence, [argument], predicate, others)):
-                for key in ((group, kind), group, None) if mask.any() else ():
-                    self.stretches[key].append((text, sentence.ids[mask]))
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.stretches: dict[Hashable, list[tuple[str, TokenIds]]] = defaultdict(list)
 
     @classmethod
     def bundled(cls, model: Model) -> "Donors":
         """For a sentence that comes without a corpus: the phrases and verbs of minimal-pairs."""
-        examples = [example for example in load_data("minimal-pairs").dev if example.role in ("Agent", "Theme")]
-        return cls(model, ((e.sentence, e.answers[0], e.predicate_span or (0, 0), (), None) for e in examples))
+        donors = cls(model)
+        for example in load_data("minimal-pairs").dev:
+            if example.role in ("Agent", "Theme"):
+                predicate = example.predicate_span or (0, 0)
+                donors.add(example.sentence, example.answers[0], predicate, others=(), kind=None)
+        return donors
 
-    def stand_in(self, sentence: Sentence, masks: Masks, kind: Hashable, random: np.random.Generator) -> np.ndarray:
+    @classmethod
+    def rated(cls, model: Model, ratings: Ratings, *, same_animacy: bool, seed: int) -> "Donors":
+        """From the training items, or from all items if there is no such split."""
+        items: Sequence[Item] = ratings.items
+        if any(item.split == "train" for item in items):
+            items = ratings.split("train", DONOR_ITEMS, seed)
+        others = other_arguments(items)
+
+        donors = cls(model)
+        for item in items:
+            donors.add(item.sentence, item.argument, item.predicate, others[item], donor_kind(item, same_animacy))
+        return donors
+
+    def add(self, text: str, argument: Span, predicate: Span, others: Sequence[Span], kind: Hashable) -> None:
+        # The space keeps the sentence's first word from sticking to the word that it will follow.
+        spaced = Sentence.encode(self.model, f" {text}")
+        sentence = replace(spaced, offsets=(spaced.offsets - 1).clip(0))
+        for group, mask in enumerate(group_masks(sentence, argument, predicate, others)):
+            if mask.any():
+                for key in self._keys(group, kind):
+                    self.stretches[key].append((text, sentence.ids[mask]))
+
+    def stand_in(self, sentence: Sentence, groups: Masks, kind: Hashable, random: np.random.Generator) -> TokenIds:
         """The sentence's tokens with every group replaced, by a stretch of the same length if there is one."""
         ids = sentence.ids.copy()
-        for group, mask in enumerate(masks):
-            pools = (
-                [stretch for text, stretch in self.stretches.get(key, ()) if text != sentence.text]
-                for key in ((group, kind), group, None)
-            )
-            if mask.any() and (pool := next(filter(None, pools), None)):
-                gaps = np.array([len(stretch) for stretch in pool]) - mask.sum()
-                costs = np.where(
-                    gaps < 0, -100 * gaps, gaps
-                )  # a longer stretch is cut, which beats repeating a shorter
-                chosen = pool[random.choice(np.flatnonzero(costs <= np.sort(costs)[:5].max()))]
-                ids[mask] = np.resize(chosen[-mask.sum() :], mask.sum())
+        for group, mask in enumerate(groups):
+            length = mask.sum()
+            candidates = self._candidates(group, kind, sentence.text)
+            if not length or not candidates:
+                continue
+
+            # A longer stretch is cut, which beats repeating a shorter one. The draw is among the five that fit best.
+            excess = np.array([len(stretch) for stretch in candidates]) - length
+            costs = np.where(excess < 0, -100 * excess, excess)
+            best = np.flatnonzero(costs <= np.sort(costs)[:5].max())
+            chosen = candidates[random.choice(best)]
+            ids[mask] = np.resize(chosen[-length:], length)
         return ids
 
+    @staticmethod
+    def _keys(group: int, kind: Hashable) -> tuple[Hashable, ...]:
+        """From the most alike to the least: the same group and kind, the same group, and anything."""
+        return (group, kind), group, None
 
-def stand_ins(
-    model: Model,
-    donors: Donors | None,
-    asked: Asked,
-    groups: Masks,
-    kind: Hashable,
-    random: np.random.Generator,
-    count: int,
-) -> list[np.ndarray]:
-    """`count` versions of the input with no word of its own left. Without donors, each has the mask token."""
-    if donors is None:
-        return [np.where(groups.any(0), model.tokenizer.mask or 0, asked.sentence.ids)] * count
-    return [donors.stand_in(asked.sentence, groups, kind, random) for _ in range(count)]
+    def _candidates(self, group: int, kind: Hashable, own_text: str) -> list[TokenIds]:
+        for key in self._keys(group, kind):
+            stretches = [stretch for text, stretch in self.stretches.get(key, ()) if text != own_text]
+            if stretches:
+                return stretches
+        return []
+
+
+# Shapley values: each player's mean gain over the orders in which all can join
+
+DRAWS = 4
+"""The stand-ins that exact values are averaged over."""
+ORDERS = 16
+"""The orders that are sampled where the players are words, of which there are too many for exact values."""
+
+Coalitions = Bool[np.ndarray, "coalition player"]
+"""Who is present in each coalition."""
+
+
+def all_coalitions(players: int) -> Coalitions:
+    """Coalition i holds the players whose bits are set in i. So the first is empty, and the last has everyone."""
+    numbers = np.arange(2**players)[:, None]
+    return ((numbers >> np.arange(players)) & 1).astype(bool)
+
+
+def growing_coalitions(order: Int[np.ndarray, " player"]) -> Coalitions:
+    """The coalitions as the players join in this order, from nobody to everyone."""
+    turns = np.argsort(order)
+    return np.asarray(turns < np.arange(len(order) + 1)[:, None])
+
+
+def exact_values(worths: Float[np.ndarray, " coalition *rest"]) -> Float[np.ndarray, " player *rest"]:
+    """From the worth of each of `all_coalitions`. The values add up to the last one's less the first one's."""
+    players = len(worths).bit_length() - 1
+    present = all_coalitions(players)
+    others_present = present.sum(1, keepdims=True) - present
+    weight_by_size = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
+    signed_weights = weight_by_size[others_present] * np.where(present, 1, -1)
+    return np.tensordot(signed_weights.T, worths, 1)
+
+
+def sampled_values(
+    orders: Int[np.ndarray, "order player"], worths: Float[np.ndarray, "order coalition *rest"]
+) -> tuple[Float[np.ndarray, " player *rest"], Float[np.ndarray, " player *rest"]]:
+    """Each player's mean gain over some orders, and its standard error. The means add up exactly."""
+    gains = np.stack([np.diff(path, axis=0)[np.argsort(order)] for order, path in zip(orders, worths, strict=True)])
+    return gains.mean(0), gains.std(0, ddof=1) / np.sqrt(len(gains))
 
 
 def run_coalitions(
-    classifier: Classifier, asked: Asked, players: Masks, coalitions: Sequence[np.ndarray], absent: Sequence[np.ndarray]
+    classifier: Classifier,
+    encoded: HeadInput,
+    players: Masks,
+    coalitions: Sequence[Coalitions],
+    stand_ins: Sequence[TokenIds],
 ) -> Float[np.ndarray, "draw coalition property class"]:
-    """The logits with each draw's coalitions present, and the other players' tokens from that draw's `absent`."""
-    missing = (~present @ players for present in coalitions)
-    inputs = np.concatenate(
-        [np.where(gone, stand_in, asked.sentence.ids) for gone, stand_in in zip(missing, absent, strict=True)]
-    )
-    logits = classifier.logits([replace(asked, sentence=replace(asked.sentence, ids=ids)) for ids in inputs])
-    return logits.reshape(len(absent), -1, *logits.shape[1:])
+    """The logits with each draw's coalitions present, and the other players' tokens from that draw's stand-in."""
+    inputs = []
+    for present, stand_in in zip(coalitions, stand_ins, strict=True):
+        missing_tokens = ~present @ players
+        for ids in np.where(missing_tokens, stand_in, encoded.sentence.ids):
+            inputs.append(replace(encoded, sentence=replace(encoded.sentence, ids=ids)))
+    logits = classifier.logits(inputs)
+    return logits.reshape(len(stand_ins), -1, *logits.shape[1:])
+
+
+class GroupValues(NamedTuple):
+    """Each group's exact Shapley value, with the logits as they are and as they are with every group replaced."""
+
+    values: Float[np.ndarray, "group property class"]
+    logits: Float[np.ndarray, "property class"]
+    all_replaced: Float[np.ndarray, "property class"]
 
 
 def group_values(
-    classifier: Classifier, asked: Asked, groups: Masks, absent: Sequence[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's exact Shapley value for every logit; then the logits as they are, and with no group present."""
-    worths = run_coalitions(classifier, asked, groups, [all_coalitions(len(groups))] * len(absent), absent).mean(0)
-    return exact_values(worths), worths[-1], worths[0]
+    classifier: Classifier, encoded: HeadInput, groups: Masks, stand_ins: Sequence[TokenIds]
+) -> GroupValues:
+    coalitions = [all_coalitions(len(groups))] * len(stand_ins)
+    worths = run_coalitions(classifier, encoded, groups, coalitions, stand_ins).mean(0)
+    return GroupValues(exact_values(worths), logits=worths[-1], all_replaced=worths[0])
 
 
-def word_gains(
-    classifier: Classifier, asked: Asked, words: Masks, absent: Sequence[np.ndarray], random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each word's Shapley value for each property's logit, from an order for each of `absent`, and its error."""
-    orders = np.stack([random.permutation(len(words)) for _ in absent])
-    worths = run_coalitions(classifier, asked, words, [growing_coalitions(order) for order in orders], absent)
+def word_values(
+    classifier: Classifier,
+    encoded: HeadInput,
+    words: WordMasks,
+    stand_ins: Sequence[TokenIds],
+    random: np.random.Generator,
+) -> tuple[Float[np.ndarray, "word property"], Float[np.ndarray, "word property"]]:
+    """Each word's Shapley value and its standard error, from one order for each stand-in."""
+    orders = np.stack([random.permutation(len(words)) for _ in stand_ins])
+    coalitions = [growing_coalitions(order) for order in orders]
+    worths = run_coalitions(classifier, encoded, words, coalitions, stand_ins)
     return sampled_values(orders, contrast(worths))

@@ -1,12 +1,13 @@
-"""Running a decomposition, and checking that it can be trusted.
+"""`decompose`: split hidden states, and a next token's logit, into the parts of the focus, other tokens and biases.
 
-`decompose`: split hidden states, and a next-token logit, into focus, other tokens and bias.
+A state z is β + γ + δ. The rules that carry those parts through a model are in `hooks/decomposition.py`. This file runs
+them, for the other proto-role verbs too, and checks that the parts can be trusted.
 """
 
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ from srl_interp.models.loading import choose_device, load_model
 from srl_interp.models.model import Hook, Mask, Model, States, Tokens, is_wrapped, processing_warnings
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.protocol import Rule, SpecialPart
-from srl_interp.protoroles.head import Sentence
+from srl_interp.protoroles.head import Positions, Sentence
 from srl_interp.protoroles.results import Decomposition
 from srl_interp.results.provenance import versions
 from srl_interp.results.tables import tabulate
@@ -39,173 +40,11 @@ from srl_interp.scoring.profiles import empty_array
 
 DEFAULT_RULE: Rule = "anchored"
 """It ranks words best in every classifier in which the rules were compared."""
-GROWTH_LIMIT = 10.0
 ERROR_LIMIT = 1e-3
+GROWTH_LIMIT = 10.0
+
 Stacks = Float[Tensor, "row batch position width"]
-
-
-def load_for_rule(source: Any, rule: str, device: str | None = None, dtype: str | None = None) -> Model:
-    """`paper` runs in float64, as its authors ran it, unless the model is already loaded or the device has none.
-
-    No rule runs in half precision, in which the parts would not add up.
-    """
-    unloaded = not isinstance(source, Model) and not is_wrapped(source)
-    if rule == "paper" and unloaded and choose_device(device).type != "mps":
-        dtype = dtype or "float64"
-    model = load_model(source, device=device, dtype=dtype)
-    if model.dtype.itemsize < 4:
-        model = load_model(model, dtype="float32")
-    model.backend.wiring()
-    return model
-
-
-@dataclass
-class Health:
-    """For each input, the worst over the layers seen so far.
-
-    An error is max |β + γ + δ − z| over max |z| in a layer, and a growth is ‖β‖ / ‖z‖. Unless `strict`, an input whose
-    parts do not add up raises nothing: it is not `sound`, and the caller drops it.
-    """
-
-    rule: str
-    strict: bool = True
-    errors: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
-    growths: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
-
-    @classmethod
-    def gather(cls, parts: Sequence[tuple[list[int], "Health"]]) -> "Health":
-        """One for all inputs, from each batch's row numbers and health."""
-        errors, growths = np.empty((2, sum(len(rows) for rows, _ in parts)))
-        for rows, part in parts:
-            errors[rows], growths[rows] = part.errors, part.growths
-        return cls(parts[0][1].rule, False, errors, growths)
-
-    @property
-    def sound(self) -> Bool[np.ndarray, " input"]:
-        return self.errors <= ERROR_LIMIT
-
-    @property
-    def error(self) -> float:
-        return float(self.errors[self.sound].max(initial=0))
-
-    @property
-    def growth(self) -> float:
-        return float(self.growths[self.sound].max(initial=0))
-
-    def observe(self, rows: Stacks, mask: Mask) -> None:
-        def worst(values: Float[Tensor, "batch position"]) -> np.ndarray:
-            return values.where(mask, 0).amax(1).cpu().double().numpy()
-
-        (z, delta, beta, gamma), norms = unstack(rows), torch.linalg.vector_norm
-        gaps = (beta + gamma + (delta - z)).abs().amax((0, 3))
-        self.errors = np.maximum(self.errors, worst(gaps) / worst(z.abs().amax(-1)))
-        self.growths = np.maximum(self.growths, worst(norms(beta, dim=-1).amax(0) / norms(z, dim=-1).clamp(min=1e-30)))
-        if self.strict:
-            self.require(self.sound.all())
-
-    def require(self, enough: bool | np.bool) -> None:
-        if not enough:
-            raise ModelError(
-                f"The parts do not add up: the completeness error is {self.errors.max():.1e}, with β up to "
-                f"{self.growths.max():.3g} times the state. Use "
-                + ("dtype='float64'." if self.rule in BOUNDED else "rule='anchored'.")
-            )
-
-    def warnings(self) -> list[str]:
-        notes, growths = [], self.growths[self.sound]
-        if count := int((growths > GROWTH_LIMIT).sum()):
-            place = f"in {count} of {len(growths)} items (median growth {np.median(growths):.3g})"
-            notes.append(
-                f"The rule {self.rule!r} diverges {place if len(self.growths) > 1 else 'here'}: β grows to "
-                f"{self.growth:.3g} times the state that it is part of, so contributions are large numbers that nearly "
-                "cancel. Do not interpret them" + ("." if self.rule in BOUNDED else "; use rule='anchored'.")
-            )
-        if dropped := int((~self.sound).sum()):
-            notes.append(f"Under the rule {self.rule!r}, {dropped} items were dropped: their parts do not add up.")
-        return notes
-
-
-@torch.no_grad()
-def run_decomposition(
-    model: Model, tokens: Tokens, mask: Mask, focus: Focus, health: Health, layer: int, to_bias: Mask | None = None
-) -> Iterator[dict[int, Stacks]]:
-    """The stacks of every layer up to `layer`, for as many focus sets at a time as the token budget allows."""
-    for part in focus.split(max(4, 2 * token_budget(model.device) // tokens.numel())):
-        store: dict[int, Tensor] = {}
-        hooks = decompose_states(model, part, store, rule=health.rule, to_bias=to_bias, layer=layer)
-        copies = 2 + 2 * len(part)
-        model.run(tokens.repeat(copies, 1), mask.repeat(copies, 1), hooks=hooks, layer=layer)
-        for index, rows in store.items():
-            checked(model, rows[0], index)
-            health.observe(rows, mask)
-        yield store
-
-
-def join_stacks(stacks: Sequence[Tensor]) -> Tensor:
-    """The stacks of several groups of focus sets, as one."""
-    parts = [unstack(rows) for rows in stacks]
-    return (
-        torch.cat([stacks[0][:2], *(part[2] for part in parts), *(part[3] for part in parts)])
-        if stacks[1:]
-        else stacks[0]
-    )
-
-
-def gradients_of(scores: Float[Tensor, "batch score"], leaf: Tensor) -> Float[Tensor, "score ..."]:
-    """Each score's gradient, from the one forward pass that made them all."""
-    return torch.stack([torch.autograd.grad(score, leaf, retain_graph=True)[0] for score in scores.sum(0)])
-
-
-def gradient_times_input(
-    model: Model, tokens: Tokens, mask: Mask, layer: int, score: Callable[[States], Tensor], *, secant: bool
-) -> Float[Tensor, "score batch position"]:
-    """Each token's embedding times the gradient of each score: the plain baseline, or with `secant` that rule's β.
-
-    The rule's input includes the position's embedding. The baseline's does not: RoBERTa's first norm ignores the scale
-    of the sum, which would make the product zero.
-    """
-    wiring, kept = model.backend.wiring(), []
-
-    def track(value: Tensor, hook: Any) -> Tensor:
-        kept.append(value.detach().requires_grad_())
-        return kept[0]
-
-    def keep(value: Tensor, hook: Any) -> None:
-        kept.append(value)
-
-    hooks: list[Hook] = [(wiring.embeddings, track), *(linearise(model, layer=layer) if secant else [])]
-    norm = wiring.final_norm if secant and layer == model.n_layers else None
-    hooks += [(model.backend.site_name("residual", layer - 1), keep)] if norm else []
-    with torch.enable_grad():
-        state = model.run(tokens, mask, hooks=hooks, layer=layer)
-        state = apply_linearised(kept[1], norm) if norm else state
-        gradient = gradients_of(score(checked(model, state, layer)), kept[0])
-    return (gradient * (kept[0] if secant else wiring.embed(tokens)).detach()).sum(-1)
-
-
-def _focus_sets(sentence: Sentence, focus: Any) -> list[tuple[str, np.ndarray]]:
-    if focus is None:
-        return [(sentence.text[slice(*span)], sentence.positions([span])) for span in sentence.words()]
-    if isinstance(focus, Mapping):
-        if not focus:
-            raise OptionError("focus is an empty mapping. Name at least one focus set.")
-        return [(str(name), sentence.positions(sentence.locate(part, "focus"))) for name, part in focus.items()]
-    spans = sentence.locate(focus, "focus")
-    return [(" … ".join(sentence.text[slice(*span)] for span in spans), sentence.positions(spans))]
-
-
-def _target_token(model: Model, target: str | int | None, final: Tensor) -> int:
-    if target is None:
-        return int(model.unembed(final).argmax())
-    if isinstance(target, numbers.Integral) and 0 <= int(target) < len(model.tokenizer):
-        return int(target)
-    # A word follows a space, and punctuation does not.
-    (ids,) = model.tokenizer.encode_ids([f" {target}" if str(target)[:1].isalnum() else str(target)])
-    if len(ids) != 1 or not isinstance(target, str):
-        raise OptionError(
-            f"The target {target!r} is not one token of {model.name}. Choose a shorter word, or give an id."
-        )
-    return ids[0]
+"""The rows are z, δ, each focus set's β and each focus set's γ."""
 
 
 @plain_torch()
@@ -252,54 +91,299 @@ def decompose(
     check_choice("special", special, ("gamma", "delta"))
     if rule == "anchored" and special == "gamma":
         raise OptionError("The rule anchored puts special tokens in δ. To have them in γ, pass rule='stable'.")
+
     loaded = load_for_rule(model, rule, device, dtype)
-    predicts = loaded.causal and loaded.has_language_head
-    if target is not None and not predicts:
-        raise OptionError(f"{loaded.name} predicts no next token, so target= does not apply.")
-    encoded = Sentence.encode(loaded, sentence).require_fit(loaded)
-    names, masks = zip(*_focus_sets(encoded, focus), strict=True)
-    tokens, inside, specials = (
-        torch.from_numpy(a).to(loaded.device) for a in (encoded.ids, np.stack(masks), encoded.special)
-    )
-    health, top = Health(rule), loaded.n_layers
-    to_bias = specials[None] if special == "delta" else None
-    groups = run_decomposition(
-        loaded, tokens[None], torch.ones_like(specials)[None], inside[:, None], health, top, to_bias
-    )
-    arrays, finals, done = list[np.ndarray](), [], 0
-    for store in groups:
-        rows = torch.stack([store.pop(layer)[:, 0] for layer in range(top + 1)], 1)
-        finals.append(rows[:, -1, -1].clone())
-        hidden, delta, *parts = unstack(rows.cpu())
-        arrays = arrays or [empty_array((len(names), *part.shape[1:]), part.numpy().dtype) for part in parts]
-        for array, part in zip(arrays, parts, strict=True):
-            array[done : done + len(part)] = part.numpy()
-        done += len(parts[0])
-    final, (beta, gamma) = join_stacks(finals), arrays
-    table: dict[str, Any] = {"focus": names, "tokens": inside.sum(1).tolist()}
-    logit = token = None
-    if predicts:
-        token = _target_token(loaded, target, final[0])
-        parts = list(unstack(project(final, *loaded.unembedding(token))[:, 0]))
-        logit = float(parts[0])
-        table |= {"beta": parts[2].tolist(), "gamma": parts[3].tolist(), "delta": [float(parts[1])] * len(names)}
+    predicts_tokens = loaded.causal and loaded.has_language_head
+    if target is not None and not predicts_tokens:
+        raise OptionError(f"{loaded.name} predicts no next token, so target= does not apply. Leave it out.")
+    encoded = Sentence.encode(loaded, sentence)
+    encoded.require_fit(loaded)
+    focus_sets = _focus_sets(encoded, focus)
+
+    health = Health(rule)
+    masks = np.stack([mask for _, mask in focus_sets])
+    states = _decompose_sentence(loaded, encoded, masks, health, special_in_delta=special == "delta")
+    rows: list[dict[str, Any]] = [{"focus": name, "tokens": int(mask.sum())} for name, mask in focus_sets]
     warnings = [*health.warnings(), *processing_warnings(loaded)]
-    if predicts and loaded.backend.logit_cap:
-        warnings.append("The logit is split before the model's soft cap, which is not linear.")
-    single = focus is not None and not isinstance(focus, Mapping)
-    options = {"sentence": sentence, "focus": focus, "rule": rule, "special": special, "target": target}
+
+    token = None
+    logit = None
+    if predicts_tokens:
+        token = _target_token(loaded, target, final_state=states.final[0])
+        whole, delta, betas, gammas = unstack(project(states.final, *loaded.unembedding(token))[:, 0])
+        logit = float(whole)
+        for row, beta, gamma in zip(rows, betas.tolist(), gammas.tolist(), strict=True):
+            row.update(beta=beta, gamma=gamma, delta=float(delta))
+        if loaded.backend.logit_cap:
+            warnings.append("The logit is split before the model's soft cap, which is not linear.")
+
+    has_focus_axis = focus is None or isinstance(focus, Mapping)
     return Decomposition(
-        tokens=tuple(loaded.tokenizer.decode(token) for token in encoded.ids.tolist()),
+        tokens=tuple(loaded.tokenizer.decode(token_id) for token_id in encoded.ids.tolist()),
         token_ids=tuple(encoded.ids.tolist()),
-        beta=beta[0] if single else beta,
-        gamma=gamma[0] if single else gamma,
-        delta=delta.numpy().copy(),
-        hidden=hidden.numpy().copy(),
+        beta=states.beta if has_focus_axis else states.beta[0],
+        gamma=states.gamma if has_focus_axis else states.gamma[0],
+        delta=states.delta,
+        hidden=states.hidden,
         completeness_error=health.error,
         growth=health.growth,
         target=None if token is None else loaded.tokenizer.decode(token),
         logit=logit,
-        settings={"model": loaded.describe(), **options, "versions": versions()},
+        settings={
+            "model": loaded.describe(),
+            "sentence": sentence,
+            "focus": focus,
+            "rule": rule,
+            "special": special,
+            "target": target,
+            "versions": versions(),
+        },
         warnings=caveats(warnings),
-        tables={"main": tabulate(dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))},
+        tables={"main": tabulate(rows)},
     )
+
+
+def _focus_sets(sentence: Sentence, focus: Any) -> list[tuple[str, Positions]]:
+    """Each focus set's name and tokens."""
+    if focus is None:
+        return [(sentence.text_of(span), sentence.positions([span])) for span in sentence.words()]
+    if isinstance(focus, Mapping):
+        if not focus:
+            raise OptionError("focus is an empty mapping. Name at least one focus set.")
+        return [(str(name), sentence.positions(sentence.locate(part, "focus"))) for name, part in focus.items()]
+    spans = sentence.locate(focus, "focus")
+    return [(" … ".join(sentence.text_of(span) for span in spans), sentence.positions(spans))]
+
+
+class _SentenceStates(NamedTuple):
+    """The parts of a sentence's states. `final` is the stack of the last layer's last position."""
+
+    hidden: Float[np.ndarray, "layer position width"]
+    delta: Float[np.ndarray, "layer position width"]
+    beta: Float[np.ndarray, "focus layer position width"]
+    gamma: Float[np.ndarray, "focus layer position width"]
+    final: Float[Tensor, "row width"]
+
+
+def _decompose_sentence(
+    model: Model,
+    sentence: Sentence,
+    masks: Bool[np.ndarray, "focus position"],
+    health: "Health",
+    *,
+    special_in_delta: bool,
+) -> _SentenceStates:
+    tokens = torch.from_numpy(sentence.ids).to(model.device)[None]
+    focus = torch.from_numpy(masks).to(model.device)[:, None]
+    special = torch.from_numpy(sentence.special).to(model.device)[None]
+    to_bias = special if special_in_delta else None
+
+    # A long sentence's β and γ may not fit in memory, so each group of focus sets is written out as it comes.
+    done = 0
+    finals = []
+    for by_layer in run_decomposition(model, tokens, torch.ones_like(special), focus, health, model.n_layers, to_bias):
+        rows = torch.stack([by_layer.pop(layer)[:, 0] for layer in range(model.n_layers + 1)], 1)
+        finals.append(rows[:, -1, -1].clone())
+        hidden, delta, beta, gamma = (part.numpy() for part in unstack(rows.cpu()))
+        if done == 0:
+            betas = empty_array((len(masks), *hidden.shape), hidden.dtype)
+            gammas = empty_array((len(masks), *hidden.shape), hidden.dtype)
+        betas[done : done + len(beta)] = beta
+        gammas[done : done + len(gamma)] = gamma
+        done += len(beta)
+    return _SentenceStates(hidden.copy(), delta.copy(), betas, gammas, join_stacks(finals))
+
+
+def _target_token(model: Model, target: str | int | None, final_state: Float[Tensor, " width"]) -> int:
+    if target is None:
+        return int(model.unembed(final_state).argmax())
+    if not isinstance(target, str):
+        if isinstance(target, numbers.Integral) and 0 <= int(target) < len(model.tokenizer):
+            return int(target)
+        raise OptionError(
+            f"The target {target!r} is not a token's id in {model.name}. "
+            f"Give a word, or an id from 0 to {len(model.tokenizer) - 1}."
+        )
+
+    # A word follows a space, and punctuation does not.
+    text = f" {target}" if target[:1].isalnum() else target
+    (ids,) = model.tokenizer.encode_ids([text])
+    if len(ids) != 1:
+        raise OptionError(
+            f"The target {target!r} is not one token of {model.name}. Choose a shorter word, or give an id."
+        )
+    return ids[0]
+
+
+# What the other proto-role verbs use too
+
+
+def load_for_rule(source: Any, rule: str, device: str | None = None, dtype: str | None = None) -> Model:
+    """Load a model in the precision that a rule needs.
+
+    `paper` runs in float64, as its authors ran it, unless the model is already loaded or the device has none.
+    No rule runs in half precision, in which the parts would not add up.
+    """
+    is_loaded = isinstance(source, Model) or is_wrapped(source)
+    if rule == "paper" and dtype is None and not is_loaded and choose_device(device).type != "mps":
+        dtype = "float64"
+    model = load_model(source, device=device, dtype=dtype)
+    if model.dtype.itemsize < 4:
+        model = load_model(model, dtype="float32")
+    model.backend.wiring()  # This refuses a family that cannot be decomposed, before any work is done.
+    return model
+
+
+@dataclass
+class Health:
+    """Whether each input's parts can be trusted, by the worst of the layers seen so far.
+
+    Attributes:
+        strict: Raise as soon as an input's parts do not add up. Otherwise it is not `sound`, and the caller drops it.
+        errors: The completeness error: max |β + γ + δ − z| over max |z| in a layer.
+        growths: ‖β‖ / ‖z‖.
+    """
+
+    rule: str
+    strict: bool = True
+    errors: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
+    growths: Float[np.ndarray, " input"] = field(default_factory=lambda: np.zeros(1))
+
+    @classmethod
+    def gather(cls, rule: str, batches: Sequence[tuple[list[int], "Health"]]) -> "Health":
+        """One for all inputs, from each batch's row numbers and health."""
+        count = sum(len(rows) for rows, _ in batches)
+        errors = np.empty(count)
+        growths = np.empty(count)
+        for rows, health in batches:
+            errors[rows] = health.errors
+            growths[rows] = health.growths
+        return cls(rule, strict=False, errors=errors, growths=growths)
+
+    @property
+    def sound(self) -> Bool[np.ndarray, " input"]:
+        """The inputs whose parts add up."""
+        return self.errors <= ERROR_LIMIT
+
+    @property
+    def error(self) -> float:
+        """The largest error of a sound input."""
+        return float(self.errors[self.sound].max(initial=0))
+
+    @property
+    def growth(self) -> float:
+        """The largest growth of a sound input."""
+        return float(self.growths[self.sound].max(initial=0))
+
+    def observe(self, rows: Stacks, mask: Mask) -> None:
+        """Take one more layer into account."""
+
+        def worst(values: Float[Tensor, "batch position"]) -> Float[np.ndarray, " batch"]:
+            return values.where(mask, 0).amax(1).cpu().double().numpy()
+
+        z, delta, beta, gamma = unstack(rows)
+        gaps = (beta + gamma + (delta - z)).abs().amax((0, 3))
+        self.errors = np.maximum(self.errors, worst(gaps) / worst(z.abs().amax(-1)))
+
+        beta_norms = torch.linalg.vector_norm(beta, dim=-1).amax(0)
+        state_norms = torch.linalg.vector_norm(z, dim=-1).clamp(min=1e-30)
+        self.growths = np.maximum(self.growths, worst(beta_norms / state_norms))
+
+        if self.strict and not self.sound.all():
+            raise self.failure()
+
+    def failure(self) -> ModelError:
+        """The error for parts that do not add up."""
+        cure = "dtype='float64'" if self.rule in BOUNDED else "rule='anchored'"
+        return ModelError(
+            f"The parts do not add up: the completeness error is {self.errors.max():.1e}, with β up to "
+            f"{self.growths.max():.3g} times the state. Use {cure}."
+        )
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        growths = self.growths[self.sound]
+        diverging = int((growths > GROWTH_LIMIT).sum())
+        if diverging:
+            place = "here"
+            if len(self.growths) > 1:
+                place = f"in {diverging} of {len(growths)} items (median growth {np.median(growths):.3g})"
+            cure = "" if self.rule in BOUNDED else "; use rule='anchored'"
+            warnings.append(
+                f"The rule {self.rule!r} diverges {place}: β grows to {self.growth:.3g} times the state that it is "
+                f"part of, so contributions are large numbers that nearly cancel. Do not interpret them{cure}."
+            )
+
+        dropped = int((~self.sound).sum())
+        if dropped:
+            warnings.append(f"Under the rule {self.rule!r}, {dropped} items were dropped: their parts do not add up.")
+        return warnings
+
+
+@torch.no_grad()
+def run_decomposition(
+    model: Model, tokens: Tokens, mask: Mask, focus: Focus, health: Health, layer: int, to_bias: Mask | None = None
+) -> Iterator[dict[int, Stacks]]:
+    """The stacks of every layer up to `layer`, for as many focus sets at a time as the token budget allows.
+
+    The rule is that of `health`, which observes each layer. The tokens in `to_bias` go to δ.
+    """
+    sets_at_a_time = max(4, 2 * token_budget(model.device) // tokens.numel())
+    for group in focus.split(sets_at_a_time):
+        by_layer: dict[int, Tensor] = {}
+        hooks = decompose_states(model, group, by_layer, rule=health.rule, to_bias=to_bias, layer=layer)
+        copies = 2 + 2 * len(group)  # one for each row of a stack
+        model.run(tokens.repeat(copies, 1), mask.repeat(copies, 1), hooks=hooks, layer=layer)
+        for index, rows in by_layer.items():
+            checked(model, rows[0], index)
+            health.observe(rows, mask)
+        yield by_layer
+
+
+def join_stacks(stacks: Sequence[Tensor]) -> Tensor:
+    """The stacks of several groups of focus sets, as one. They all have the same z and δ."""
+    if len(stacks) == 1:
+        return stacks[0]
+    _, _, betas, gammas = zip(*map(unstack, stacks), strict=True)
+    return torch.cat([stacks[0][:2], *betas, *gammas])
+
+
+def gradients_of(scores: Float[Tensor, "batch score"], leaf: Tensor) -> Float[Tensor, "score ..."]:
+    """Each score's gradient, from the one forward pass that made them all."""
+    return torch.stack([torch.autograd.grad(score, leaf, retain_graph=True)[0] for score in scores.sum(0)])
+
+
+def gradient_times_input(
+    model: Model, tokens: Tokens, mask: Mask, layer: int, score: Callable[[States], Tensor], *, secant: bool
+) -> Float[Tensor, "score batch position"]:
+    """Each token's embedding times the gradient of each score: the plain baseline, or with `secant` that rule's β.
+
+    The rule's input includes the position's embedding. The baseline's does not: RoBERTa's first norm ignores the scale
+    of the sum, which would make the product zero.
+    """
+    wiring = model.backend.wiring()
+    kept: dict[str, Tensor] = {}
+
+    def track_embeddings(value: Tensor, hook: Any) -> Tensor:
+        kept["embeddings"] = value.detach().requires_grad_()
+        return kept["embeddings"]
+
+    def keep_residual(value: Tensor, hook: Any) -> None:
+        kept["residual"] = value
+
+    hooks: list[Hook] = [(wiring.embeddings, track_embeddings)]
+    if secant:
+        hooks += linearise(model, layer=layer)
+    # `linearise` covers the blocks. The norm after the last one is linearised here, from the state that enters it.
+    final_norm = wiring.final_norm if secant and layer == model.n_layers else None
+    if final_norm:
+        hooks.append((model.backend.site_name("residual", layer - 1), keep_residual))
+
+    with torch.enable_grad():
+        states = model.run(tokens, mask, hooks=hooks, layer=layer)
+        if final_norm:
+            states = apply_linearised(kept["residual"], final_norm)
+        gradients = gradients_of(score(checked(model, states, layer)), kept["embeddings"])
+
+    inputs = kept["embeddings"] if secant else wiring.embed(tokens)
+    return (gradients * inputs.detach()).sum(-1)

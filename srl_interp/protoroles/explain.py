@@ -1,15 +1,17 @@
 """`explain`: which words make an argument an agent, or a patient?"""
 
+import math
 import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import compress
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
-import pandas as pd
 import scipy.special
+from jaxtyping import Float
 
 from srl_interp.arguments import DataSource, ModelSource, Phrase
 from srl_interp.data.corpus import Span
@@ -19,19 +21,11 @@ from srl_interp.data.words import clean_phrase, clean_text
 from srl_interp.errors import DataError, OptionError, caveats, check_choice
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.protocol import WordRule
-from srl_interp.protoroles.classifier import (
-    GROUPS,
-    ORDERS,
-    Classifier,
-    Donors,
-    group_masks,
-    group_values,
-    stand_ins,
-    word_gains,
-)
+from srl_interp.protoroles.classifier import GROUPS, ORDERS, Classifier, Donors, group_masks, group_values, word_values
 from srl_interp.protoroles.decompose import DEFAULT_RULE, Health
-from srl_interp.protoroles.head import Asked, contrast
-from srl_interp.protoroles.ratings import PROPERTIES, as_rated, find_property, voice_of
+from srl_interp.protoroles.head import HIGH, HeadInput, WordMasks, contrast
+from srl_interp.protoroles.passives import as_rated, voice_of
+from srl_interp.protoroles.ratings import PROPERTIES, find_property
 from srl_interp.protoroles.results import Explanation, Explanations
 from srl_interp.results.provenance import versions
 from srl_interp.results.tables import tabulate
@@ -39,143 +33,12 @@ from srl_interp.stats.structure import rank_agreement
 from srl_interp.support.progress import progress
 from srl_interp.support.values import freeze, generator
 
-WEAK = 0.4
+LEAST_KAPPA = 0.4
 """The κ with raters below which an explanation calls its classifier unreliable."""
-_PHRASES = ("predicate", "argument", "others")
-POOR = 0.3
+LEAST_AGREEMENT = 0.3
 """The rank correlation with removal below which an explanation warns."""
-
-
-def _locate(classifier: Classifier, sentence: str, **phrases: Any) -> dict[str, list[Span]]:
-    if phrases["predicate"] is None or phrases["argument"] is None:
-        raise OptionError("explain needs predicate= and argument=, such as predicate='followed', argument='The dog'.")
-    plain = classifier.readout.read(classifier.model, sentence)
-    located = {
-        name: [] if phrase is None else plain.locate(phrase, name, whole_words=True) for name, phrase in phrases.items()
-    }
-    if len(located["predicate"]) != 1 or len(located["argument"]) != 1:
-        raise OptionError("The predicate and the argument are each one stretch of the sentence.")
-    plain.require_apart([span for spans in located.values() for span in spans], "The predicate and the argument")
-    return located
-
-
-def _shapley(
-    classifier: Classifier, asked: Asked, words: np.ndarray, groups: np.ndarray, index: int, seed: int
-) -> tuple[np.ndarray, np.ndarray, float, list[dict[str, Any]]]:
-    """The words' values and errors, the logit with no word present, and the groups' exact values."""
-    model, random = classifier.model, generator("shapley", seed, asked.sentence.text)
-    donors = Donors.bundled(model) if model.causal or model.tokenizer.mask is None else None
-    absent = stand_ins(model, donors, asked, groups, None, random, ORDERS)
-    (values, errors), (by_group, _, empty) = (
-        word_gains(classifier, asked, words, absent, random),
-        group_values(classifier, asked, groups, absent),
-    )
-    rows = [
-        {"group": name, "contribution": value} for name, value in zip(GROUPS, contrast(by_group)[:, index], strict=True)
-    ]
-    return values[:, index], errors[:, index], contrast(empty)[index], rows
-
-
-def _explain_one(
-    classifier: Classifier, sentence: Any, phrases: Mapping[str, Any], index: int, rule: str, seed: int
-) -> tuple[dict[str, Any], dict[str, list[Span]], list[str]]:
-    """The measured fields of an `Explanation`, the phrases' places, and the warnings."""
-    if isinstance(sentence, str):  # as the classifier's training sentences were
-        phrases, sentence = {name: clean_phrase(sentence, own) for name, own in phrases.items()}, clean_text(sentence)
-    located = _locate(classifier, sentence, **phrases)
-    (given,), (phrase,), name = located["predicate"], located["argument"], PROPERTIES[index]
-    verb = as_rated(sentence, given, [phrase, *located["others"]], passives=classifier.saw_passives)
-    located["predicate"] = [verb]
-    asked = classifier.readout.ask(classifier.model, sentence, verb, phrase)
-    words = asked.sentence.require_fit(classifier.model).words()
-    masks, health, tables = asked.sentence.word_masks(), Health(rule), {}
-    seen = asked.reaching(masks, classifier.model.causal)
-    without = classifier.without_words(asked, np.vstack([masks[:1] & False, masks])).double().numpy()
-    columns = {"removal": contrast(without[0] - without[1:])[:, index]}
-    if rule == "shapley":
-        groups, logits = group_masks(asked.sentence, [phrase], verb, located["others"]), without[0]
-        scores, columns["error"], bias, by_group = _shapley(classifier, asked, masks, groups, index, seed)
-        tables["groups"] = tabulate(by_group)
-    else:
-        (scores,), logits, delta = classifier.word_scores(asked, masks, [index], health)
-        bias = contrast(delta)[index]
-    parts = [
-        next((key for key, spans in located.items() for span in spans if start < span[1] and end > span[0]), "")
-        for start, end in words
-    ]
-    rows = (
-        {"word": sentence[start:end], "start": start, "end": end, "part": parts[n], "contribution": scores[n]}
-        | {
-            "per_token": scores[n] / masks[n].sum(),
-            **{key: column[n] for key, column in columns.items()},
-            "seen": seen[n],
-        }
-        for n, (start, end) in enumerate(words)
-    )
-    warnings = health.warnings()
-    agreement = rank_agreement(scores[seen], columns["removal"][seen])
-    if agreement is not None and agreement < POOR:
-        cure = "" if rule == "shapley" else " Trust the column removal, or use rule='shapley'."
-        warnings.append(
-            f"The contributions agree poorly with really removing each word (Spearman ρ {agreement:.2f}).{cure}"
-        )
-    voice = voice_of(sentence, given)
-    record = classifier.reliability(name, voice)
-    if record and not (record["kappa"] or 0) >= WEAK:
-        warnings.append(
-            f"The classifier is unreliable for {name} in the {voice}: its κ with raters is {record['kappa'] or 0:.2f}."
-        )
-    fields = {
-        "sentence": sentence,
-        "predicate": sentence[slice(*verb)],
-        "given_predicate": None if given == verb else sentence[slice(*given)],
-        "argument": sentence[slice(*phrase)],
-        "properties": dict(zip(PROPERTIES, scipy.special.softmax(logits, -1)[:, 2], strict=True)),
-        "predicted": tuple(compress(PROPERTIES, classifier.readout.predicts(logits))),
-        "logit": contrast(logits)[index],
-        "bias": bias,
-        "completeness_error": health.error,
-        "growth": health.growth,
-        "agreement": agreement,
-        "reliability": record and {key: record[key] for key in ("set", "n", "accuracy", "majority", "kappa")},
-        "tables": {"main": tabulate(rows), **tables},
-    }
-    return fields, located, warnings
-
-
-def _explain_table(
-    classifier: Classifier, records: Sequence[Record], default: int, rule: str, seed: int
-) -> tuple[dict[str, Any], list[str]]:
-    """A long table of all rows' words and one of their probabilities, each with the user's other columns."""
-    words, probabilities, notes = [], [], Counter[str]()
-    for number, (line, record) in enumerate(progress("Explaining", records)):
-        cells = {column_key(key): None if is_blank(value := freeze(cell)) else value for key, cell in record.items()}
-        phrases = {key: cells.get(key) for key in _PHRASES}
-        try:
-            index = find_property(str(cells["property"])) if cells.get("property") else default
-            found, _, warnings = _explain_one(classifier, cells.get("sentence"), phrases, index, rule, seed)
-        except (OptionError, DataError) as error:
-            notes[f"Row {line} was skipped. {error}"] += 1
-            continue
-        notes.update(re.sub(r" \(Spearman[^)]*\)", "", warning) for warning in warnings)
-        about = {"sentence_number": number, **{key: found[key] for key in ("sentence", "predicate", "argument")}}
-        about["property"] = PROPERTIES[index]
-        extra = {
-            key: freeze(value)
-            for key, value in record.items()
-            if column_key(key) not in ("sentence", "property", *_PHRASES)
-        }
-        rows = [about | row for row in pd.DataFrame(found["tables"]["main"]).to_dict("records")]
-        rows.append(about | found["properties"] | {key: found[key] for key in ("logit", "agreement")})
-        *own, last = (
-            row | {f"user_{key}" if key in row else key: value for key, value in extra.items()} for row in rows
-        )
-        words += own
-        probabilities.append(last)
-    if not words:
-        raise DataError(f"No row can be explained. {next(iter(notes))}")
-    tables = {"main": tabulate(words), "probabilities": tabulate(probabilities)}
-    return tables, [note if count == 1 else f"In {count} sentences: {note}" for note, count in notes.items()]
+_OWN_COLUMNS = ("sentence", "predicate", "argument", "others", "property")
+"""The columns of a table that `explain` reads. Any other is the user's, and is carried over."""
 
 
 @plain_torch()
@@ -221,35 +84,285 @@ def explain(
         >>> "instigation" in result.predicted
         True
     """
-    index, phrases = find_property(property), dict(zip(_PHRASES, (predicate, argument, others), strict=True))
-    if rule is not None:
-        check_choice("rule", rule, get_args(WordRule))
-    is_table = not isinstance(sentence, str) or os.path.isfile(sentence)
-    records = read_records(sentence, ("sentence", "predicate", "argument")) if is_table else []
-    columns = {column_key(key) for _, record in records for key in record}
-    unused = [name for name, phrase in phrases.items() if is_table and phrase is not None]
-    if unused := unused + ["property"] * ("property" in columns and index != find_property("instigation")):
-        raise OptionError(f"{unused[0]}= does not apply to this table, whose columns say that for each row.")
+    property_name = PROPERTIES[find_property(property)]
+    if rule is None:
+        rule = DEFAULT_RULE
+    check_choice("rule", rule, get_args(WordRule))
+
+    records = None
+    if not isinstance(sentence, str) or os.path.isfile(sentence):
+        records = read_records(sentence, ("sentence", "predicate", "argument"))
+        _refuse_options_of_one_sentence(records, predicate, argument, others, property_name)
+
     classifier = Classifier.open(model, head, rule, device, dtype)
-    rule = rule or DEFAULT_RULE
-    settings = {
-        **classifier.describe(),
-        "property": PROPERTIES[index],
-        "rule": rule,
-        "seed": seed,
-        "versions": versions(),
+    settings = {**classifier.describe(), "property": property_name, "rule": rule, "seed": seed, "versions": versions()}
+    explainer = _Explainer(classifier, rule, seed, settings)
+
+    result: Explanation | Explanations
+    if records is None:
+        result = explainer.explain_sentence(sentence, predicate, argument, others, property_name)
+    else:
+        result = explainer.explain_table(records, property_name)
+    caveats(result.warnings)
+    return result
+
+
+def _refuse_options_of_one_sentence(
+    records: Sequence[Record], predicate: Any, argument: Any, others: Any, property_name: str
+) -> None:
+    has_property_column = any(column_key(key) == "property" for _, record in records for key in record)
+    is_given = {
+        "predicate": predicate is not None,
+        "argument": argument is not None,
+        "others": others is not None,
+        "property": has_property_column and property_name != "instigation",
     }
-    if is_table:
-        tables, warnings = _explain_table(classifier, records, index, rule, seed)
-        return Explanations(
-            settings=settings | {"sentence": [row for _, row in records]}, warnings=caveats(warnings), tables=tables
+    for name, given in is_given.items():
+        if given:
+            raise OptionError(f"{name}= does not apply to this table, whose columns say that for each row.")
+
+
+@dataclass(frozen=True)
+class _Phrases:
+    """Where the user's phrases stand. `predicate` is `given_predicate` in the form that the classifier knows."""
+
+    sentence: str
+    given_predicate: Span
+    predicate: Span
+    argument: Span
+    others: list[Span]
+
+    def part_of(self, word: Span) -> str:
+        """The phrase that a word belongs to, or the empty string."""
+        start, end = word
+        for name, spans in (("predicate", [self.predicate]), ("argument", [self.argument]), ("others", self.others)):
+            if any(start < last and end > first for first, last in spans):
+                return name
+        return ""
+
+
+class _Attribution(NamedTuple):
+    """Each word's part in one property's logit. Only Shapley values have standard `errors` and exact `groups`."""
+
+    contributions: Float[np.ndarray, " word"]
+    bias: float
+    logits: Float[np.ndarray, "property class"]
+    errors: Float[np.ndarray, " word"] | None = None
+    groups: Float[np.ndarray, " group"] | None = None
+
+
+@dataclass(frozen=True)
+class _Explainer:
+    """What all the sentences of one call share. Its results hold their warnings, and `explain` raises them."""
+
+    classifier: Classifier
+    rule: str
+    seed: int
+    settings: Mapping[str, Any]
+
+    def explain_sentence(
+        self, sentence: Any, predicate: Any, argument: Any, others: Any, property_name: str
+    ) -> Explanation:
+        classifier = self.classifier
+        index = PROPERTIES.index(property_name)
+        phrases = self._locate(sentence, predicate, argument, others)
+        encoded = classifier.readout.encode(classifier.model, phrases.sentence, phrases.predicate, phrases.argument)
+        encoded.sentence.require_fit(classifier.model)
+        words = encoded.sentence.word_masks()
+
+        # The first row removes nothing, so that the intact logits come from the same kind of pass as the others.
+        removed = classifier.without_words(encoded, np.vstack([np.zeros_like(words[0]), words])).double().numpy()
+        removal = contrast(removed[0] - removed[1:])[:, index]
+
+        health = Health(self.rule)
+        if self.rule == "shapley":
+            found = self._shapley_values(encoded, phrases, words, index, logits=removed[0])
+        else:
+            scores = classifier.word_scores(encoded, words, [index], health)
+            found = _Attribution(scores.beta[0], bias=contrast(scores.delta)[index], logits=scores.logits)
+
+        seen = encoded.visible_words(words, classifier.model.causal)
+        agreement = rank_agreement(found.contributions[seen], removal[seen])
+        reliability = classifier.reliability(property_name, voice_of(phrases.sentence, phrases.given_predicate))
+        warnings = [
+            *health.warnings(),
+            *_agreement_warnings(agreement, self.rule),
+            *_reliability_warnings(reliability, property_name),
+        ]
+
+        tables = {"main": tabulate(_word_rows(encoded, phrases, words, found, removal, seen))}
+        if found.groups is not None:
+            tables["groups"] = {"group": GROUPS, "contribution": tuple(found.groups)}
+        text_of = encoded.sentence.text_of
+        probabilities = scipy.special.softmax(found.logits, -1)[:, HIGH]
+        return Explanation(
+            sentence=phrases.sentence,
+            predicate=text_of(phrases.predicate),
+            given_predicate=None if phrases.given_predicate == phrases.predicate else text_of(phrases.given_predicate),
+            argument=text_of(phrases.argument),
+            properties=dict(zip(PROPERTIES, probabilities, strict=True)),
+            predicted=tuple(compress(PROPERTIES, classifier.readout.predict(found.logits))),
+            logit=contrast(found.logits)[index],
+            bias=found.bias,
+            completeness_error=health.error,
+            growth=health.growth,
+            agreement=agreement,
+            reliability=reliability,
+            settings={
+                **self.settings,
+                "property": property_name,
+                "sentence": phrases.sentence,
+                "predicate": phrases.predicate,
+                "argument": phrases.argument,
+                "others": phrases.others or None,
+            },
+            warnings=tuple(warnings),
+            tables=tables,
         )
-    fields, located, warnings = _explain_one(classifier, sentence, phrases, index, rule, seed)
-    places = {
-        "predicate": located["predicate"][0],
-        "argument": located["argument"][0],
-        "others": located["others"] or None,
-    }
-    return Explanation(
-        **fields, settings=settings | {"sentence": fields["sentence"], **places}, warnings=caveats(warnings)
-    )
+
+    def explain_table(self, records: Sequence[Record], default_property: str) -> Explanations:
+        """A long table of all rows' words and one of their probabilities, each with the user's other columns."""
+        word_rows = []
+        sentence_rows = []
+        warnings: Counter[str] = Counter()
+        for number, (line, record) in enumerate(progress("Explaining", records)):
+            try:
+                one = self._explain_record(record, default_property)
+            except (OptionError, DataError) as error:
+                warnings[f"Row {line} was skipped. {error}"] += 1
+                continue
+            # Without its own ρ, a warning is the same for every sentence, and they can be counted.
+            warnings.update(re.sub(r" \(Spearman[^)]*\)", "", warning) for warning in one.warnings)
+
+            about = {
+                "sentence_number": number,
+                "sentence": one.sentence,
+                "predicate": one.predicate,
+                "argument": one.argument,
+                "property": one.settings["property"],
+            }
+            for word in one.to_frame().to_dict("records"):
+                word_rows.append(_with_user_columns({**about, **word}, record))
+            sentence_row = {**about, **one.properties, "logit": one.logit, "agreement": one.agreement}
+            sentence_rows.append(_with_user_columns(sentence_row, record))
+
+        if not word_rows:
+            raise DataError(f"No row can be explained. {next(iter(warnings))}")
+        return Explanations(
+            settings={**self.settings, "sentence": [record for _, record in records]},
+            warnings=tuple(text if count == 1 else f"In {count} sentences: {text}" for text, count in warnings.items()),
+            tables={"main": tabulate(word_rows), "probabilities": tabulate(sentence_rows)},
+        )
+
+    def _explain_record(self, record: Mapping[str, Any], default_property: str) -> Explanation:
+        cells = {}
+        for key, cell in record.items():
+            value = freeze(cell)
+            cells[column_key(key)] = None if is_blank(value) else value
+        property_name = PROPERTIES[find_property(cells.get("property") or default_property)]
+        return self.explain_sentence(
+            cells.get("sentence"), cells.get("predicate"), cells.get("argument"), cells.get("others"), property_name
+        )
+
+    def _locate(self, sentence: Any, predicate: Any, argument: Any, others: Any) -> _Phrases:
+        if predicate is None or argument is None:
+            raise OptionError(
+                "explain needs predicate= and argument=, such as predicate='followed', argument='The dog'."
+            )
+        if isinstance(sentence, str):  # The text is cleaned as the classifier's training sentences were.
+            predicate = clean_phrase(sentence, predicate)
+            argument = clean_phrase(sentence, argument)
+            others = clean_phrase(sentence, others)
+            sentence = clean_text(sentence)
+
+        tokenized = self.classifier.readout.tokenize(self.classifier.model, sentence)
+        predicates = tokenized.locate(predicate, "predicate", whole_words=True)
+        arguments = tokenized.locate(argument, "argument", whole_words=True)
+        other_spans = [] if others is None else tokenized.locate(others, "others", whole_words=True)
+        for name, spans in (("predicate", predicates), ("argument", arguments)):
+            if len(spans) != 1:
+                raise OptionError(f"The {name} is one stretch of the sentence. Give one substring or one span.")
+        tokenized.require_apart([*predicates, *arguments, *other_spans], "The predicate and the argument")
+
+        rated = as_rated(sentence, predicates[0], [*arguments, *other_spans], passives=self.classifier.saw_passives)
+        return _Phrases(
+            sentence=sentence, given_predicate=predicates[0], predicate=rated, argument=arguments[0], others=other_spans
+        )
+
+    def _shapley_values(
+        self,
+        encoded: HeadInput,
+        phrases: _Phrases,
+        words: WordMasks,
+        index: int,
+        logits: Float[np.ndarray, "property class"],
+    ) -> _Attribution:
+        model = self.classifier.model
+        random = generator("shapley", self.seed, phrases.sentence)
+        groups = group_masks(encoded.sentence, phrases.argument, phrases.predicate, phrases.others)
+        if model.causal or model.tokenizer.mask is None:
+            donors = Donors.bundled(model)
+            stand_ins = [donors.stand_in(encoded.sentence, groups, None, random) for _ in range(ORDERS)]
+        else:
+            stand_ins = [np.where(groups.any(0), model.tokenizer.mask, encoded.sentence.ids)] * ORDERS
+
+        values, errors = word_values(self.classifier, encoded, words, stand_ins, random)
+        by_group = group_values(self.classifier, encoded, groups, stand_ins)
+        return _Attribution(
+            contributions=values[:, index],
+            bias=contrast(by_group.all_replaced)[index],
+            logits=logits,
+            errors=errors[:, index],
+            groups=contrast(by_group.values)[:, index],
+        )
+
+
+def _word_rows(
+    encoded: HeadInput, phrases: _Phrases, words: WordMasks, found: _Attribution, removal: np.ndarray, seen: np.ndarray
+) -> list[dict[str, Any]]:
+    rows = []
+    for number, (start, end) in enumerate(encoded.sentence.words()):
+        row = {
+            "word": phrases.sentence[start:end],
+            "start": start,
+            "end": end,
+            "part": phrases.part_of((start, end)),
+            "contribution": found.contributions[number],
+            "per_token": found.contributions[number] / words[number].sum(),
+            "removal": removal[number],
+        }
+        if found.errors is not None:
+            row["error"] = found.errors[number]
+        row["seen"] = seen[number]
+        rows.append(row)
+    return rows
+
+
+def _with_user_columns(row: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+    """A user's column that is named like one of ours gets the prefix `user_`."""
+    joined = dict(row)
+    for key, value in record.items():
+        if column_key(key) not in _OWN_COLUMNS:
+            joined[f"user_{key}" if key in row else key] = freeze(value)
+    return joined
+
+
+def _agreement_warnings(agreement: float | None, rule: str) -> list[str]:
+    if agreement is None or agreement >= LEAST_AGREEMENT:
+        return []
+    warning = f"The contributions agree poorly with really removing each word (Spearman ρ {agreement:.2f})."
+    if rule != "shapley":
+        warning += " Trust the column removal, or use rule='shapley'."
+    return [warning]
+
+
+def _reliability_warnings(reliability: Mapping[str, Any] | None, property_name: str) -> list[str]:
+    if reliability is None:
+        return []
+    kappa = reliability["kappa"]
+    if kappa is None or math.isnan(kappa):  # It and the raters always gave one answer, which shows no skill.
+        kappa = 0
+    if kappa >= LEAST_KAPPA:
+        return []
+    voice = reliability["set"]
+    return [f"The classifier is unreliable for {property_name} in the {voice}: its κ with raters is {kappa:.2f}."]

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from srl_interp.arguments import DataSource, ModelSource
-from srl_interp.data.corpus import find_split
+from srl_interp.data.corpus import Span, find_split
 from srl_interp.engine.inputs import TOO_LONG
 from srl_interp.errors import DataError, caveats, check_choice, check_count, skip_warnings
 from srl_interp.hooks.decomposition import RULES
@@ -20,17 +21,25 @@ from srl_interp.protoroles.classifier import (
     DRAWS,
     ORDERS,
     Classifier,
+    Donors,
+    TokenIds,
     ask_items,
+    donor_kind,
     group_masks,
-    item_row,
     run_coalitions,
-    stand_ins,
-    word_gains,
+    word_values,
 )
-from srl_interp.protoroles.contributions import donor_kind, other_arguments, rated_donors
 from srl_interp.protoroles.decompose import Health
-from srl_interp.protoroles.head import Asked, contrast
-from srl_interp.protoroles.ratings import PROPERTIES, Ratings, find_property, load_ratings
+from srl_interp.protoroles.head import HeadInput, WordMasks, contrast
+from srl_interp.protoroles.ratings import (
+    PROPERTIES,
+    Item,
+    Ratings,
+    find_property,
+    item_row,
+    load_ratings,
+    other_arguments,
+)
 from srl_interp.protoroles.results import CEILING, Faithfulness
 from srl_interp.results.provenance import versions
 from srl_interp.results.tables import tabulate
@@ -43,78 +52,12 @@ from srl_interp.support.values import generator
 
 TOP = 0.2
 """The share of the words that comprehensiveness removes and sufficiency keeps."""
+GRADIENT_STEPS = 8
+"""The points on the path of integrated gradients."""
 
-
-def _measured_rankings(
-    base: Classifier,
-    asked: Asked,
-    words: np.ndarray,
-    indices: Sequence[int],
-    absent: Sequence[np.ndarray],
-    chance: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """[property, word] by the two gradient methods, by chance, and by replacing each word with another of its kind."""
-    alone = np.vstack([np.ones(len(words), bool), ~np.eye(len(words), dtype=bool)])
-    replaced = contrast(run_coalitions(base, asked, words, [alone] * DRAWS, absent[:DRAWS]).mean(0))
-    return {
-        "gradient × input": base.gradient_scores(asked, indices, secant=False) @ words.T,
-        "random": np.tile(chance, (len(indices), 1)),
-        "integrated gradients": base.integrated_gradients(asked, indices, 8) @ words.T,
-        CEILING: (replaced[0] - replaced[1:]).T[list(indices)],
-    }
-
-
-def _judge(
-    base: Classifier, asked: Asked, words: np.ndarray, indices: Sequence[int], rankings: Mapping[str, np.ndarray]
-) -> Iterator[dict[str, Any]]:
-    """A row for each property and method. Words that cannot reach the head tie at zero, and would flatter all."""
-    seen = np.flatnonzero(asked.reaching(words, base.model.causal))
-    cases, count = list(product(enumerate(indices), rankings)), max(1, round(TOP * len(seen)))
-    tops = np.stack([words[seen[np.argsort(-rankings[method][n, seen])[:count]]].any(0) for (n, _), method in cases])
-    masks, which = np.unique(
-        np.vstack([words[:1] & False, words[seen], tops, words[seen].any(0) & ~tops]), axis=0, return_inverse=True
-    )
-    logits = contrast(base.without_words(asked, masks)).numpy()[which.ravel()]
-    effects, without, only = np.split(logits[0] - logits[1:], [len(seen), len(seen) + len(cases)])
-    for case, ((n, index), method) in enumerate(cases):
-        if all(rank_agreement(ranking[n, seen], effects[:, index]) is not None for ranking in rankings.values()):
-            scores = rankings[method][n, seen]
-            yield {
-                **{
-                    "property": PROPERTIES[index],
-                    "method": method,
-                    "spearman": rank_agreement(scores, effects[:, index]),
-                },
-                **{"top_word": 100.0 * (scores.argmax() == effects[:, index].argmax())},
-                **{"comprehensiveness": without[case, index], "sufficiency": only[case, index]},
-            }
-
-
-def _short(ratings: Ratings, max_words: int | None) -> Ratings:
-    if max_words is None:
-        return ratings
-    check_count("max_words", max_words)
-    items = tuple(item for item in ratings.items if len(item.sentence.split()) <= max_words)
-    return replace(ratings, name=f"{ratings.name}, in sentences of at most {max_words} words,", items=items)
-
-
-def _summarise(rows: pd.DataFrame, seed: int) -> dict[str, Any]:
-    low, high = Bootstrap(list(rows["sentence_id"]), seed).interval(rows["spearman"].to_numpy())
-    means = {name: rows[name].mean() for name in ("top_word", "comprehensiveness", "sufficiency")}
-    return {"n": rows["item"].nunique(), "spearman": rows["spearman"].mean(), "low": low, "high": high, **means}
-
-
-def _gaps(rows: pd.DataFrame, seed: int) -> Iterator[dict[str, Any]]:
-    """How far each method is behind the best, on the same items. The intervals are corrected for all pairs."""
-    rows = rows[rows["method"] != CEILING]
-    scores = rows.pivot(index=["sentence_id", "item", "property"], columns="method", values="spearman")
-    best = scores.mean().idxmax()
-    for method in scores.columns.drop(best):
-        gaps = (scores[best] - scores[method]).dropna()
-        if len(gaps):
-            bootstrap = Bootstrap(list(gaps.index.get_level_values("sentence_id")), seed)
-            low, high = bootstrap.interval(gaps.to_numpy(), comparisons=math.comb(len(scores.columns), 2))
-            yield {"best": best, "method": method, "gap": gaps.mean(), "low": low, "high": high}
+Ranking = Float[np.ndarray, "chosen word"]
+"""A method's score for each word, in each of the properties that were asked for."""
+Row = dict[str, Any]
 
 
 @plain_torch()
@@ -162,71 +105,233 @@ def faithfulness(
         >>> si.faithfulness("gpt2", data="spr2", rules=["secant"], limit=4).to_frame()["method"][0]
         'secant'
     """
-    indices = list(dict.fromkeys(map(find_property, property.split(",") if isinstance(property, str) else property)))
-    rules = [cast("WordRule", rules)] if isinstance(rules, str) else list(rules)
-    for rule in rules:
+    property_names = property.split(",") if isinstance(property, str) else property
+    properties = list(dict.fromkeys(find_property(name) for name in property_names))
+    rule_names: list[str] = [rules] if isinstance(rules, str) else list(rules)
+    for rule in rule_names:
         check_choice("rule", rule, get_args(WordRule))
+    if max_words is not None:
+        check_count("max_words", max_words)
+
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
-    wanted, base = (
-        _short(ratings, max_words).split(split, limit, seed),
-        Classifier.open(model, head, "stable", device, dtype),
-    )
-    wider = "paper" if dtype is None else None  # that rule has a dtype of its own
-    classifiers = {rule: Classifier.open(model, head, rule, device) if rule == wider else base for rule in rules}
-    checks: dict[str, list[tuple[list[int], Health]]] = {rule: [] for rule in rules if rule != "shapley"}
-    rows, ranked = list[dict[str, Any]](), 0
-    items, inputs = ask_items(base.model, base.readout, wanted)
-    donors, others = rated_donors(base, ratings, False, seed), other_arguments(ratings.items)
-    for row, (item, asked) in enumerate(progress("Ranking words", list(zip(items, inputs, strict=True)))):
-        words = np.stack([asked.sentence.positions([span]) for span in asked.sentence.words()])
-        random, rankings = generator("ranking", seed, item.sentence, item.argument), dict[str, np.ndarray]()
-        chance, groups = (
-            random.random(len(words)),
-            group_masks(asked.sentence, [item.argument], item.predicate, others[item]),
-        )
-        absent = stand_ins(base.model, donors, asked, groups, donor_kind(item, False), random, ORDERS)
-        for rule in rules:
-            if rule == "shapley":
-                rankings[rule] = word_gains(base, asked, words, absent, random)[0].T[indices]
-                continue
-            checks[rule].append(([row], own := Health(rule, strict=False)))
-            scores = classifiers[rule].word_scores(asked, words, indices, own)[0]
-            rankings |= {rule: scores} if own.sound.all() else {}
-        rankings |= _measured_rankings(base, asked, words, indices, absent, chance)
-        judged = [{**item_row(item), "item": row, **found} for found in _judge(base, asked, words, indices, rankings)]
-        rows, ranked = rows + judged, ranked + bool(judged)
-    if not rows:
-        raise DataError("No item has three words that can reach the head, so there is nothing to rank.")
-    frame, table, healths = pd.DataFrame(rows), [], {rule: Health.gather(parts) for rule, parts in checks.items()}
-    for method, part in frame.groupby("method", sort=False):
-        health = healths.get(str(method))
-        checked = {"growth": health and health.growth, "completeness_error": health and health.error}
-        table.append({"method": method, **_summarise(part, seed), **checked})
-    by_property = (
-        {"property": name, "method": method, **_summarise(part, seed)}
-        for (name, method), part in frame.groupby(["property", "method"], sort=False)
-    )
-    sentences = frame["sentence_id"].nunique()
-    notes = list(size_warnings(sentences, "sentences"))
-    notes += [warning for health in healths.values() for warning in health.warnings()]
-    notes += skip_warnings(len(wanted) - ranked, "items", f"fewer than three words reach the head, or {TOO_LONG}")
-    options: dict[str, Any] = {
-        "data": ratings.describe(),
-        "split": find_split(split),
-        "property": ",".join(PROPERTIES[index] for index in indices),
-        "rules": rules,
-        "max_words": max_words,
-    }
-    widened = any(classifier.model.dtype != base.model.dtype for classifier in classifiers.values())
-    options["dtype"] = None if widened else str(base.model.dtype).removeprefix("torch.")
+    wanted = _with_short_sentences(ratings, max_words).split(split, limit, seed)
+    classifier = Classifier.open(model, head, "stable", device, dtype)
+    paper_classifier = classifier
+    if "paper" in rule_names and dtype is None:  # That rule has a precision of its own.
+        paper_classifier = Classifier.open(model, head, "paper", device)
+    items, inputs = ask_items(classifier.model, classifier.readout, wanted)
+    donors = Donors.rated(classifier.model, ratings, same_animacy=False, seed=seed)
+
+    ranker = _Ranker(classifier, paper_classifier, rule_names, properties, donors, seed)
+    examples = _judge_items(ranker, items, inputs, other_arguments(ratings.items))
+    healths = ranker.health_by_rule()
+
+    sentences = examples["sentence_id"].nunique()
+    skipped = len(wanted) - examples["item"].nunique()
+    warnings = list(size_warnings(sentences, "sentences"))
+    for health in healths.values():
+        warnings += health.warnings()
+    warnings += skip_warnings(skipped, "items", f"fewer than three words reach the head, or {TOO_LONG}")
+
+    has_one_dtype = paper_classifier.model.dtype == classifier.model.dtype
     return Faithfulness(
-        settings={**base.describe(), **options, "limit": limit, "seed": seed, "versions": versions()},
+        settings={
+            **classifier.describe(),
+            "data": ratings.describe(),
+            "split": find_split(split),
+            "property": ",".join(PROPERTIES[index] for index in properties),
+            "rules": rule_names,
+            "max_words": max_words,
+            "dtype": str(classifier.model.dtype).removeprefix("torch.") if has_one_dtype else None,
+            "limit": limit,
+            "seed": seed,
+            "versions": versions(),
+        },
         inconclusive=too_few(sentences, "sentences"),
-        warnings=caveats(notes),
+        warnings=caveats(warnings),
         tables={
-            "main": tabulate(table),
-            "properties": tabulate(by_property),
-            "gaps": tabulate(_gaps(frame, seed)),
-            "examples": tabulate(frame),
+            "main": tabulate(_method_rows(examples, healths, seed)),
+            "properties": tabulate(_property_rows(examples, seed)),
+            "gaps": tabulate(_gap_rows(examples, seed)),
+            "examples": tabulate(examples),
         },
     )
+
+
+def _with_short_sentences(ratings: Ratings, max_words: int | None) -> Ratings:
+    if max_words is None:
+        return ratings
+    items = tuple(item for item in ratings.items if len(item.sentence.split()) <= max_words)
+    return replace(ratings, name=f"{ratings.name}, in sentences of at most {max_words} words,", items=items)
+
+
+class _Ranker:
+    """Ranks an item's words by every method, and keeps each rule's health on each item."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        paper_classifier: Classifier,
+        rules: Sequence[str],
+        properties: list[int],
+        donors: Donors,
+        seed: int,
+    ) -> None:
+        self.classifier = classifier
+        self.paper_classifier = paper_classifier
+        self.rules = rules
+        self.properties = properties
+        self.donors = donors
+        self.seed = seed
+        self.healths: dict[str, list[Health]] = {rule: [] for rule in rules if rule != "shapley"}
+
+    def rank(self, item: Item, encoded: HeadInput, words: WordMasks, others: Sequence[Span]) -> dict[str, Ranking]:
+        """A rule whose parts do not add up on this item gives no ranking."""
+        random = generator("ranking", self.seed, item.sentence, item.argument)
+        chance = random.random(len(words))
+        groups = group_masks(encoded.sentence, item.argument, item.predicate, others)
+        kind = donor_kind(item, same_animacy=False)
+        stand_ins = [self.donors.stand_in(encoded.sentence, groups, kind, random) for _ in range(ORDERS)]
+
+        rankings = {}
+        for rule in self.rules:
+            if rule == "shapley":
+                values, _ = word_values(self.classifier, encoded, words, stand_ins, random)
+                rankings[rule] = values.T[self.properties]
+                continue
+            classifier = self.paper_classifier if rule == "paper" else self.classifier
+            health = Health(rule, strict=False)
+            scores = classifier.word_scores(encoded, words, self.properties, health)
+            self.healths[rule].append(health)
+            if health.sound.all():
+                rankings[rule] = scores.beta
+
+        gradients = self.classifier.gradient_scores(encoded, self.properties, secant=False)
+        integrated = self.classifier.integrated_gradients(encoded, self.properties, GRADIENT_STEPS)
+        rankings["gradient × input"] = gradients @ words.T
+        rankings["random"] = np.tile(chance, (len(self.properties), 1))
+        rankings["integrated gradients"] = integrated @ words.T
+        rankings[CEILING] = self._effects_of_replacing(encoded, words, stand_ins[:DRAWS])
+        return rankings
+
+    def health_by_rule(self) -> dict[str, Health]:
+        return {
+            rule: Health.gather(rule, [([row], health) for row, health in enumerate(by_item)])
+            for rule, by_item in self.healths.items()
+        }
+
+    def _effects_of_replacing(self, encoded: HeadInput, words: WordMasks, stand_ins: Sequence[TokenIds]) -> Ranking:
+        """How far the logit falls when each word alone is replaced by another of its kind."""
+        everyone = np.ones(len(words), bool)
+        all_but_one = ~np.eye(len(words), dtype=bool)
+        coalitions = [np.vstack([everyone, all_but_one])] * len(stand_ins)
+        logits = contrast(run_coalitions(self.classifier, encoded, words, coalitions, stand_ins).mean(0))
+        return np.asarray((logits[0] - logits[1:]).T[self.properties])
+
+
+def _judge_items(
+    ranker: _Ranker, items: Sequence[Item], inputs: Sequence[HeadInput], others: Mapping[Item, Sequence[Span]]
+) -> pd.DataFrame:
+    """A row for each item, property and method."""
+    rows = []
+    for number, (item, encoded) in enumerate(progress("Ranking words", list(zip(items, inputs, strict=True)))):
+        words = np.stack([encoded.sentence.positions([span]) for span in encoded.sentence.words()])
+        rankings = ranker.rank(item, encoded, words, others[item])
+        for row in _judge_rankings(ranker.classifier, encoded, words, ranker.properties, rankings):
+            rows.append({**item_row(item), "item": number, **row})
+    if not rows:
+        raise DataError("No item has three words that can reach the head, so there is nothing to rank.")
+    return pd.DataFrame(rows)
+
+
+def _judge_rankings(
+    classifier: Classifier,
+    encoded: HeadInput,
+    words: WordMasks,
+    properties: Sequence[int],
+    rankings: Mapping[str, Ranking],
+) -> Iterator[Row]:
+    """Compare one item's rankings with zeroing its words: a row for each property and method."""
+    # Words that cannot reach the head tie at zero, which would flatter every method.
+    seen = encoded.visible_words(words, classifier.model.causal)
+    words = words[seen]
+    scores = {
+        (index, method): rankings[method][place, seen]
+        for (place, index), method in product(enumerate(properties), rankings)
+    }
+
+    top_count = max(1, round(TOP * len(words)))
+    top_words = np.stack([words[np.argsort(-own)[:top_count]].any(0) for own in scores.values()])
+    other_words = words.any(0) & ~top_words
+    falls = _falls_without(classifier, encoded, np.vstack([words, top_words, other_words]))
+    without_each, without_top, with_only_top = np.split(falls, [len(words), len(words) + len(top_words)])
+
+    correlations = {
+        (index, method): rank_agreement(own, without_each[:, index]) for (index, method), own in scores.items()
+    }
+    # All methods are judged on the same items, so a property counts only if every correlation is defined.
+    undefined = {index for (index, _), correlation in correlations.items() if correlation is None}
+    for case, ((index, method), own) in enumerate(scores.items()):
+        if index in undefined:
+            continue
+        has_same_top_word = own.argmax() == without_each[:, index].argmax()
+        yield {
+            "property": PROPERTIES[index],
+            "method": method,
+            "spearman": correlations[index, method],
+            "top_word": 100.0 if has_same_top_word else 0.0,
+            "comprehensiveness": without_top[case, index],
+            "sufficiency": with_only_top[case, index],
+        }
+
+
+def _falls_without(classifier: Classifier, encoded: HeadInput, masks: WordMasks) -> Float[np.ndarray, "mask property"]:
+    """How far each property's logit falls with each mask's tokens zeroed. Masks that are the same run once."""
+    with_intact = np.vstack([np.zeros_like(masks[0]), masks])
+    distinct, places = np.unique(with_intact, axis=0, return_inverse=True)
+    logits = contrast(classifier.without_words(encoded, distinct)).numpy()[places.ravel()]
+    return np.asarray(logits[0] - logits[1:])
+
+
+def _summarise(examples: pd.DataFrame, seed: int) -> Row:
+    low, high = Bootstrap(list(examples["sentence_id"]), seed).interval(examples["spearman"].to_numpy())
+    return {
+        "n": examples["item"].nunique(),
+        "spearman": examples["spearman"].mean(),
+        "low": low,
+        "high": high,
+        "top_word": examples["top_word"].mean(),
+        "comprehensiveness": examples["comprehensiveness"].mean(),
+        "sufficiency": examples["sufficiency"].mean(),
+    }
+
+
+def _method_rows(examples: pd.DataFrame, healths: Mapping[str, Health], seed: int) -> Iterator[Row]:
+    for method, own in examples.groupby("method", sort=False):
+        health = healths.get(str(method))
+        yield {
+            "method": method,
+            **_summarise(own, seed),
+            "growth": None if health is None else health.growth,
+            "completeness_error": None if health is None else health.error,
+        }
+
+
+def _property_rows(examples: pd.DataFrame, seed: int) -> Iterator[Row]:
+    for (name, method), own in examples.groupby(["property", "method"], sort=False):
+        yield {"property": name, "method": method, **_summarise(own, seed)}
+
+
+def _gap_rows(examples: pd.DataFrame, seed: int) -> Iterator[Row]:
+    """How far each method is behind the best, on the same items. The intervals are corrected for all pairs."""
+    rivals = examples[examples["method"] != CEILING]
+    scores = rivals.pivot(index=["sentence_id", "item", "property"], columns="method", values="spearman")
+    best = scores.mean().idxmax()
+    pairs = math.comb(len(scores.columns), 2)
+    for method in scores.columns.drop(best):
+        gaps = (scores[best] - scores[method]).dropna()
+        if gaps.empty:
+            continue
+        bootstrap = Bootstrap(list(gaps.index.get_level_values("sentence_id")), seed)
+        low, high = bootstrap.interval(gaps.to_numpy(), comparisons=pairs)
+        yield {"best": best, "method": method, "gap": gaps.mean(), "low": low, "high": high}

@@ -1,13 +1,18 @@
-"""Which clauses have no good passive, and why.
+"""The English passive: making one from a parsed active clause, and recognising one in a user's sentence.
 
-Turning an active clause into a passive, from its dependency parse.
+`passivise` makes them, for the clauses in which `find_obstacle` finds nothing. `voice_of` and `as_rated` have no parse
+to go by, and read the auxiliaries around the verb.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from srl_interp.data.corpus import Span
 from srl_interp.data.formats.universal import Tree
+
+# Which clauses have a good passive
 
 _STATIVE = set(
     "be have get lack cost weigh resemble fit suit mean equal last become want wish thank total "
@@ -32,146 +37,286 @@ _IDIOMS = {
 }
 _WITH_COMPLEMENT = set("put place lay set keep leave make turn hit hoist render hold".split())
 """What follows their object belongs with the verb, and a "by" phrase would cut it off."""
-_OWNERS = {"my": "i", "our": "we", "your": "you", "ur": "you"}
-_GROUPS = {
-    (): "VBD VBP VBZ",
-    ("do",): "VB",
-    ("modal",): "VB",
-    ("have",): "VBN",
-    ("modal", "have"): "VBN",
-    ("be",): "VBG",
+_SPEAKERS = {"i", "we", "you", "u"}
+_SPEAKERS_POSSESSIVES = {"my", "our", "your", "ur"}
+_OTHER_POSSESSIVES = {"his", "her", "its", "their"}
+_VERB_TAGS = {
+    (): ("VBD", "VBP", "VBZ"),
+    ("do",): ("VB",),
+    ("modal",): ("VB",),
+    ("have",): ("VBN",),
+    ("modal", "have"): ("VBN",),
+    ("be",): ("VBG",),
 }
+"""The sequences of auxiliaries that can be made passive, with the tags that the verb may have after each."""
 
 
-def verb_group(tree: Tree, verb: int) -> tuple[list[int], list[int]]:
-    """The auxiliaries, and all the words between the subject and the verb."""
-    (subject,) = tree.children(verb, "nsubj")
-    return tree.children(verb, "aux"), list(range(tree.subtree(subject)[-1] + 1, verb))
+@dataclass(frozen=True)
+class _Clause:
+    """A verb with one subject and one direct object. Every number is the index of a word of `tree`."""
+
+    tree: Tree
+    verb: int
+    subject: int
+    object: int
+
+    @classmethod
+    def of(cls, tree: Tree, verb: int) -> "_Clause":
+        (subject,) = tree.children(verb, "nsubj")
+        (direct_object,) = tree.children(verb, "dobj")
+        return cls(tree, verb, subject, direct_object)
+
+    @property
+    def subject_words(self) -> list[int]:
+        return self.tree.subtree(self.subject)
+
+    @property
+    def object_words(self) -> list[int]:
+        return self.tree.subtree(self.object)
+
+    @property
+    def argument_words(self) -> list[int]:
+        return self.subject_words + self.object_words
+
+    @property
+    def auxiliaries(self) -> list[int]:
+        return self.tree.children(self.verb, "aux")
+
+    @property
+    def auxiliary_kinds(self) -> tuple[str, ...]:
+        """Each auxiliary's lemma, or "modal"."""
+        tree = self.tree
+        return tuple("modal" if tree.tags[index] == "MD" else tree.lemmas[index] for index in self.auxiliaries)
+
+    @property
+    def before_verb(self) -> list[int]:
+        """The words between the subject and the verb."""
+        return list(range(self.subject_words[-1] + 1, self.verb))
+
+    @property
+    def particles(self) -> list[int]:
+        return self.tree.children(self.verb, "compound:prt")
+
+    @property
+    def last_word(self) -> int:
+        """The end of the object, or a particle after it."""
+        return max([self.object_words[-1], *self.particles])
 
 
-def _is_bound(tree: Tree, subject: int, words: list[int]) -> bool:
-    """Whether a pronoun among `words` may point back to the subject, which will come after it."""
-    owner = tree.words[subject].lower()
-    speaker = owner in ("i", "we", "you", "u")
-    for word in (tree.words[index].lower() for index in words if tree.tags[index] in ("PRP$", "PRP")):
-        if (word in _OWNERS and speaker) or (word in ("his", "her", "its", "their") and not speaker):
+def _has_own_subject(tree: Tree, verb: int) -> bool:
+    return bool(tree.children(verb, "nsubj", "nsubjpass", "expl"))
+
+
+def _has_marked_order(clause: _Clause) -> bool:
+    tree = clause.tree
+    for head in (clause.subject, clause.object):
+        words = tree.subtree(head)
+        is_interrupted = words[-1] - words[0] >= len(words)
+        is_wh_phrase = any(tree.tags[index].startswith("W") for index in (head, *tree.children(head, "det")))
+        if is_interrupted or is_wh_phrase:
             return True
-    return any(tree.words[index].lower() == "own" for index in words)
+    if not clause.subject_words[-1] < clause.verb < clause.object_words[0]:
+        return True
+    return not set(clause.auxiliaries) <= set(clause.before_verb)
 
 
-def _is_definite(tree: Tree, head: int) -> bool:
-    """An indefinite would leave the scope of a negation, and so change the meaning, by becoming the subject."""
-    determiners = {tree.words[index].lower() for index in (head, *tree.children(head, "det"))}
-    named = tree.tags[head] in ("PRP", "NNP", "NNPS") or bool(tree.children(head, "nmod:poss"))
-    return named or bool(determiners & {"the", "this", "that", "these", "those"})
+def _has_further_complement(clause: _Clause) -> bool:
+    return bool(clause.tree.children(clause.verb, "iobj", "xcomp", "ccomp", "expl"))
 
 
-def _is_balanced(words: list[str]) -> bool:
-    return words.count('"') % 2 == 0 and all(words.count(a) == words.count(b) for a, b in ("()", "[]", "“”"))
+def _shares_its_subject(clause: _Clause) -> bool:
+    conjuncts = clause.tree.children(clause.verb, "conj")
+    return any(index > clause.verb and not _has_own_subject(clause.tree, index) for index in conjuncts)
 
 
-def _obstacles(tree: Tree, verb: int) -> Iterator[tuple[bool, str]]:
-    """In order. Each test may rely on those before it having passed."""
-    subjects, objects = tree.children(verb, "nsubj"), tree.children(verb, "dobj")
-    yield bool(tree.children(verb, "nsubjpass", "auxpass", "csubjpass")), "already passive"
-    yield not objects, "no direct object"
-    yield tree.classes[verb] != "VERB" or len(subjects) != 1 or len(objects) != 1, "not one subject and one object"
-    yield tree.lemmas[verb] in _STATIVE, "a verb with no passive"
-    subject, theme = subjects[0], objects[0]
-    left, right = tree.subtree(subject), tree.subtree(theme)
-    helpers, between = verb_group(tree, verb)
-    broken = any(part[-1] - part[0] >= len(part) for part in (left, right))
-    questions = any(
-        tree.tags[i].startswith("W") for head in (subject, theme) for i in (head, *tree.children(head, "det"))
-    )
-    ordered = left[-1] < verb < right[0] and set(helpers) <= set(between)
-    yield broken or questions or not ordered, "marked word order, or a wh-argument"
-    yield bool(tree.children(verb, "iobj", "xcomp", "ccomp", "expl")), "a further complement"
-    sharing = (index for index in tree.children(verb, "conj") if not tree.children(index, "nsubj", "nsubjpass", "expl"))
-    yield any(index > verb for index in sharing), "a conjoined predicate shares the subject"
-    words = [tree.words[index].lower() for index in tree.subtree(verb)]
-    reciprocal = tree.words[theme].lower() in ("other", "another", "eachother")
-    yield reciprocal or any(word.endswith(("self", "selves")) for word in words), "a reflexive or reciprocal"
-    yield any(tree.words[index].lower() in _POLARITY for index in left + right), "a negative or polarity argument"
-    particles = tree.children(verb, "compound:prt")
-    gap = set(range(verb + 1, max([right[-1], *particles]))) - set(right)
-    yield not gap <= set(particles), "words between the verb and its object"
-    kinds = tuple("modal" if tree.tags[index] == "MD" else tree.lemmas[index] for index in helpers)
-    plain = all(tree.heads[i] == verb and tree.relations[i] in ("aux", "neg", "advmod") for i in between)
-    finite = not helpers or tree.tags[helpers[0]] in ("MD", "VBD", "VBP", "VBZ")
-    yield tree.tags[verb] not in _GROUPS.get(kinds, "").split() or not plain or not finite, "an unusual verb group"
-    set_off = any(
-        tree.words[index] in (",", "-", "--", ":", ";") and tree.tags[index] != "HYPH" for index in left + right
-    )
-    yield set_off or any(tree.relations[index] == "appos" for index in left + right), "an apposition or aside"
-    light = tree.lemmas[verb] in _LIGHT_VERBS and tree.tags[theme] == "NN" and not tree.children(theme)
-    yield light or (tree.lemmas[verb], tree.lemmas[theme]) in _IDIOMS, "an idiom"
-    yield tree.lemmas[theme] in _MEASURES or tree.tags[theme] == "$", "a measure as object"
-    yield _is_bound(tree, subject, right), "a possessive bound by the subject"
-    yield "remnant" in tree.relations, "gapping"
-    dangling = (
-        index for index in tree.children(verb, "advcl") if not tree.children(index, "nsubj", "nsubjpass", "expl")
-    )
-    yield (
-        any(not tree.children(index, "mark") or tree.tags[index] != "VB" for index in dangling),
-        "a dangling participle",
-    )
-    yield (
-        tree.words[subject].lower() in ("all", "each", "both") or bool(tree.children(verb, "det")),
-        "a floating quantifier",
-    )
-    follows = any(index > right[-1] for index in tree.children(verb, "nmod", "advmod", "advcl", "acl", "amod"))
-    yield follows and tree.lemmas[verb] in _WITH_COMPLEMENT, "a complement after the object"
-    yield bool(tree.children(verb, "neg")) and not _is_definite(tree, theme), "an indefinite object under negation"
-    relative = tree.relations[verb] == "acl:relcl" and any(tree.tags[i].startswith("W") for i in left + right)
-    yield relative, "a relative pronoun inside an argument"
-    yield not all(_is_balanced([tree.words[i] for i in part]) for part in (left, right)), "an unclosed quote or bracket"
-    yield not tree.words[verb].replace("-", "").isalpha(), "a verb that is not a word"
+def _is_reflexive(clause: _Clause) -> bool:
+    tree = clause.tree
+    if tree.words[clause.object].lower() in ("other", "another", "eachother"):
+        return True
+    return any(tree.words[index].lower().endswith(("self", "selves")) for index in tree.subtree(clause.verb))
+
+
+def _has_polarity_argument(clause: _Clause) -> bool:
+    return any(clause.tree.words[index].lower() in _POLARITY for index in clause.argument_words)
+
+
+def _has_words_before_object(clause: _Clause) -> bool:
+    after_verb = set(range(clause.verb + 1, clause.last_word))
+    return bool(after_verb - set(clause.object_words) - set(clause.particles))
+
+
+def _has_unusual_verb_group(clause: _Clause) -> bool:
+    tree = clause.tree
+    if tree.tags[clause.verb] not in _VERB_TAGS.get(clause.auxiliary_kinds, ()):
+        return True
+    for index in clause.before_verb:
+        if tree.heads[index] != clause.verb or tree.relations[index] not in ("aux", "neg", "advmod"):
+            return True
+    if not clause.auxiliaries:
+        return False
+    return tree.tags[clause.auxiliaries[0]] not in ("MD", "VBD", "VBP", "VBZ")
+
+
+def _has_aside(clause: _Clause) -> bool:
+    tree = clause.tree
+    for index in clause.argument_words:
+        sets_off = tree.words[index] in (",", "-", "--", ":", ";") and tree.tags[index] != "HYPH"
+        if sets_off or tree.relations[index] == "appos":
+            return True
+    return False
+
+
+def _is_idiom(clause: _Clause) -> bool:
+    tree = clause.tree
+    verb = tree.lemmas[clause.verb]
+    is_bare_noun = tree.tags[clause.object] == "NN" and not tree.children(clause.object)
+    return (verb in _LIGHT_VERBS and is_bare_noun) or (verb, tree.lemmas[clause.object]) in _IDIOMS
+
+
+def _has_measure_object(clause: _Clause) -> bool:
+    return clause.tree.lemmas[clause.object] in _MEASURES or clause.tree.tags[clause.object] == "$"
+
+
+def _has_bound_possessive(clause: _Clause) -> bool:
+    """Whether a pronoun in the object may point back to the subject, which will come after it."""
+    tree = clause.tree
+    is_speaker = tree.words[clause.subject].lower() in _SPEAKERS
+    possessives = _SPEAKERS_POSSESSIVES if is_speaker else _OTHER_POSSESSIVES
+    for index in clause.object_words:
+        word = tree.words[index].lower()
+        if word == "own" or (tree.tags[index] in ("PRP$", "PRP") and word in possessives):
+            return True
+    return False
+
+
+def _has_gapping(clause: _Clause) -> bool:
+    return "remnant" in clause.tree.relations
+
+
+def _has_dangling_participle(clause: _Clause) -> bool:
+    tree = clause.tree
+    for index in tree.children(clause.verb, "advcl"):
+        is_infinitive = bool(tree.children(index, "mark")) and tree.tags[index] == "VB"
+        if not _has_own_subject(tree, index) and not is_infinitive:
+            return True
+    return False
+
+
+def _has_floating_quantifier(clause: _Clause) -> bool:
+    tree = clause.tree
+    return tree.words[clause.subject].lower() in ("all", "each", "both") or bool(tree.children(clause.verb, "det"))
+
+
+def _has_complement_after_object(clause: _Clause) -> bool:
+    tree = clause.tree
+    if tree.lemmas[clause.verb] not in _WITH_COMPLEMENT:
+        return False
+    modifiers = tree.children(clause.verb, "nmod", "advmod", "advcl", "acl", "amod")
+    return any(index > clause.object_words[-1] for index in modifiers)
+
+
+def _negates_an_indefinite(clause: _Clause) -> bool:
+    """An indefinite would leave the scope of the negation, and so change the meaning, by becoming the subject."""
+    tree = clause.tree
+    if not tree.children(clause.verb, "neg"):
+        return False
+    if tree.tags[clause.object] in ("PRP", "NNP", "NNPS") or tree.children(clause.object, "nmod:poss"):
+        return False
+    determiners = {tree.words[index].lower() for index in (clause.object, *tree.children(clause.object, "det"))}
+    return not determiners & {"the", "this", "that", "these", "those"}
+
+
+def _has_relative_pronoun(clause: _Clause) -> bool:
+    tree = clause.tree
+    is_relative = tree.relations[clause.verb] == "acl:relcl"
+    return is_relative and any(tree.tags[index].startswith("W") for index in clause.argument_words)
+
+
+def _has_unclosed_bracket(clause: _Clause) -> bool:
+    for phrase in (clause.subject_words, clause.object_words):
+        words = [clause.tree.words[index] for index in phrase]
+        if words.count('"') % 2:
+            return True
+        if any(words.count(opening) != words.count(closing) for opening, closing in ("()", "[]", "“”")):
+            return True
+    return False
+
+
+def _verb_is_no_word(clause: _Clause) -> bool:
+    return not clause.tree.words[clause.verb].replace("-", "").isalpha()
+
+
+_OBSTACLES = {
+    "marked word order, or a wh-argument": _has_marked_order,
+    "a further complement": _has_further_complement,
+    "a conjoined predicate shares the subject": _shares_its_subject,
+    "a reflexive or reciprocal": _is_reflexive,
+    "a negative or polarity argument": _has_polarity_argument,
+    "words between the verb and its object": _has_words_before_object,
+    "an unusual verb group": _has_unusual_verb_group,
+    "an apposition or aside": _has_aside,
+    "an idiom": _is_idiom,
+    "a measure as object": _has_measure_object,
+    "a possessive bound by the subject": _has_bound_possessive,
+    "gapping": _has_gapping,
+    "a dangling participle": _has_dangling_participle,
+    "a floating quantifier": _has_floating_quantifier,
+    "a complement after the object": _has_complement_after_object,
+    "an indefinite object under negation": _negates_an_indefinite,
+    "a relative pronoun inside an argument": _has_relative_pronoun,
+    "an unclosed quote or bracket": _has_unclosed_bracket,
+    "a verb that is not a word": _verb_is_no_word,
+}
+"""Each reason with its test. They run in this order, so a test may rely on those before it having found nothing."""
 
 
 def find_obstacle(tree: Tree, verb: int) -> str | None:
-    return next((reason for blocked, reason in _obstacles(tree, verb) if blocked), None)
+    """The first reason why this verb's clause has no good passive, or None if it has one."""
+    subjects = tree.children(verb, "nsubj")
+    objects = tree.children(verb, "dobj")
+    if tree.children(verb, "nsubjpass", "auxpass", "csubjpass"):
+        return "already passive"
+    if not objects:
+        return "no direct object"
+    if tree.classes[verb] != "VERB" or len(subjects) != 1 or len(objects) != 1:
+        return "not one subject and one object"
+    if tree.lemmas[verb] in _STATIVE:
+        return "a verb with no passive"
 
+    clause = _Clause.of(tree, verb)
+    for reason, applies in _OBSTACLES.items():
+        if applies(clause):
+            return reason
+    return None
+
+
+# Making the passive
 
 _OBJECT_CASE = {"i": "me", "we": "us", "he": "him", "she": "her", "they": "them"}
-_SUBJECT_CASE = {value: key for key, value in _OBJECT_CASE.items()} | {"me": "I", "'em": "they", "em": "they"}
-_PLURAL = {"us", "them", "'em", "em", "you", "u", "these", "those", "both", "many", "several", "few"}
-_QUANTITIES = {
-    "lot",
-    "lots",
-    "couple",
-    "some",
-    "all",
-    "most",
-    "half",
-    "none",
-    "plenty",
-    "dozen",
-    "%",
-    "percent",
-    "rest",
+_SUBJECT_CASE = {"me": "I", "us": "we", "him": "he", "her": "she", "them": "they", "'em": "they", "em": "they"}
+_PLURAL = set("us them 'em em you u these those both many several few".split())
+_QUANTITIES = set("lot lots couple some all most half none plenty dozen % percent rest".split())
+_CONTRACTIONS = {"n't": "not", "nt": "not", "ca": "can", "wo": "will", "'ll": "will", "ll": "will", "'d": "would"}
+_FINITE_FORMS = {
+    ("be", "present"): {"I": "am", "singular": "is", "plural": "are"},
+    ("be", "past"): {"I": "was", "singular": "was", "plural": "were"},
+    ("have", "present"): {"I": "have", "singular": "has", "plural": "have"},
+    ("have", "past"): {"I": "had", "singular": "had", "plural": "had"},
 }
-_EXPANDED = {
-    "n't": "not",
-    "nt": "not",
-    "n’t": "not",
-    "ca": "can",
-    "wo": "will",
-    "'ll": "will",
-    "ll": "will",
-    "'d": "would",
-}
-_FINITE = {
-    ("be", False): ("am", "is", "are"),
-    ("be", True): ("was", "was", "were"),
-    ("have", False): ("have", "has", "have"),
-    ("have", True): ("had", "had", "had"),
-}
+_BE_AFTER = {"modal": "be", "have": "been", "be": "being"}
+"""The form of "be" that follows each kind of auxiliary. "Do" is replaced by it."""
 
 
 @dataclass(frozen=True)
 class Passive:
-    """Word ranges are end exclusive. `predicate` runs from the first auxiliary to "by"."""
+    """A sentence with one clause in the passive. Ranges of words exclude their end.
+
+    Attributes:
+        glued: The words that no space follows.
+        old_to_new: Where each word of the active sentence now stands.
+        predicate: From the first auxiliary to "by".
+        stilted: Whether the agent is a pronoun, as in "by me".
+    """
 
     words: tuple[str, ...]
     glued: frozenset[int]
@@ -182,91 +327,194 @@ class Passive:
     stilted: bool
 
 
-def _person(tree: Tree, head: int) -> int:
-    """0 for "I", 1 for a singular and 2 for a plural: the column of `_FINITE`."""
+class _Word(NamedTuple):
+    """A word of the passive, with the index of the active sentence's word that it stands for, if any."""
+
+    text: str
+    old: int | None = None
+
+
+def _person(tree: Tree, head: int) -> str:
+    """What a verb agrees with once this phrase is its subject: "I", "singular" or "plural"."""
     word = tree.words[head].lower()
     if any(tree.words[index].lower() in ("and", "&") for index in tree.children(head, "cc")):
-        return 2
-    if word in _QUANTITIES and (whole := tree.children(head, "nmod")):
-        return _person(tree, whole[0])
+        return "plural"
+    wholes = tree.children(head, "nmod")
+    if word in _QUANTITIES and wholes:  # "A lot of dogs are", but "a lot of water is".
+        return _person(tree, wholes[0])
     if word == "me":
-        return 0
-    number = tree.tags[head] == "CD" and word not in ("one", "1")
-    counted = any(
-        tree.words[index].lower() not in ("one", "1") for index in tree.children(head, "nummod") if index < head
-    )
-    return 2 if tree.tags[head] in ("NNS", "NNPS") or word in _PLURAL or number or counted else 1
+        return "I"
+    if tree.tags[head] in ("NNS", "NNPS") or word in _PLURAL:
+        return "plural"
+
+    numerals = [tree.words[index].lower() for index in tree.children(head, "nummod") if index < head]
+    if tree.tags[head] == "CD":
+        numerals.append(word)
+    return "plural" if set(numerals) - {"one", "1"} else "singular"
 
 
 def _participle(tree: Tree, verb: int) -> str:
     import lemminflect
 
     word = tree.words[verb].lower()
-    if word == tree.lemmas[verb] and tree.tags[verb] == "VBD" and word.endswith("ed"):  # the lemma is faulty
+    has_faulty_lemma = word == tree.lemmas[verb] and tree.tags[verb] == "VBD" and word.endswith("ed")
+    if has_faulty_lemma or tree.tags[verb] == "VBN":
         return word
     forms = lemminflect.getInflection(tree.lemmas[verb], "VBN")
-    return word if tree.tags[verb] == "VBN" or word in forms or not forms else str(forms[0])
+    if not forms or word in forms:
+        return word
+    return str(forms[0])
 
 
-def _auxiliaries(tree: Tree, verb: int, person: int) -> list[tuple[str, int | None]]:
-    """The words between the new subject and the participle, each with the old word that it stands for."""
-    helpers, between = verb_group(tree, verb)
-    kinds = ["modal" if tree.tags[index] == "MD" else tree.lemmas[index] for index in helpers]
-    words: list[tuple[str, int | None]] = [
-        (_EXPANDED.get(tree.words[index].lower().replace("’", "'"), tree.words[index]), index) for index in between
-    ]
-    past = tree.tags[helpers[0] if helpers else verb] == "VBD"
-    if not helpers:
-        return [(_FINITE["be", past][person], None), *words]
+def _passive_auxiliaries(clause: _Clause) -> list[_Word]:
+    """The words between the new subject and the participle."""
+    tree = clause.tree
+    auxiliaries = clause.auxiliaries
+    kinds = clause.auxiliary_kinds
+    finite_verb = auxiliaries[0] if auxiliaries else clause.verb
+    tense = "past" if tree.tags[finite_verb] == "VBD" else "present"
+    person = _person(tree, clause.object)
+
+    words = []
+    for index in clause.before_verb:
+        spelling = tree.words[index].lower().replace("’", "'")
+        words.append(_Word(_CONTRACTIONS.get(spelling, tree.words[index]), index))
+    if not auxiliaries:
+        return [_Word(_FINITE_FORMS["be", tense][person]), *words]
+
+    first = clause.before_verb.index(auxiliaries[0])
     if kinds[0] != "modal":
-        words[between.index(helpers[0])] = (_FINITE["have" if kinds[0] == "have" else "be", past][person], helpers[0])
+        lemma = "have" if kinds[0] == "have" else "be"
+        words[first] = _Word(_FINITE_FORMS[lemma, tense][person], auxiliaries[0])
     elif kinds[-1] == "have":
-        words[between.index(helpers[-1])] = ("have", helpers[-1])
-    if helpers[0] != between[0]:  # "I really do like it": the adverb follows the new auxiliary
-        words.insert(0, words.pop(between.index(helpers[0])))
-    if added := {"modal": "be", "have": "been", "be": "being"}.get(kinds[-1]):
-        words.append((added, None))
+        words[clause.before_verb.index(auxiliaries[-1])] = _Word("have", auxiliaries[-1])
+
+    # "I really do like it" becomes "It is really liked": an adverb follows the new auxiliary.
+    words.insert(0, words.pop(first))
+    if kinds[-1] in _BE_AFTER:
+        words.append(_Word(_BE_AFTER[kinds[-1]]))
     return words
 
 
-def _phrase(tree: Tree, head: int, case: dict[str, str]) -> list[tuple[str, int | None]]:
-    """A noun phrase, with the case of its head and conjuncts swapped."""
-    swapped = {head, *tree.children(head, "conj")}
-    return [
-        (case.get(tree.words[index].lower(), tree.words[index]) if index in swapped else tree.words[index], index)
-        for index in tree.subtree(head)
-    ]
+def _in_case(tree: Tree, head: int, case: dict[str, str]) -> list[_Word]:
+    """A noun phrase, with its head and that head's conjuncts in another case."""
+    inflected = {head, *tree.children(head, "conj")}
+    words = []
+    for index in tree.subtree(head):
+        text = tree.words[index]
+        if index in inflected:
+            text = case.get(text.lower(), text)
+        words.append(_Word(text, index))
+    return words
+
+
+def _swap_arguments(clause: _Clause) -> tuple[list[_Word], list[_Word]]:
+    """The new subject and the agent. A capital that only opened the clause moves to its new first word."""
+    tree = clause.tree
+    subject = _in_case(tree, clause.object, _SUBJECT_CASE)
+    agent = _in_case(tree, clause.subject, _OBJECT_CASE)
+
+    start = clause.subject_words[0]
+    first = agent[0].text
+    opens_sentence = not any(re.search(r"\w", word) for word in tree.words[:start])
+    has_capital = first.istitle() and not tree.tags[start].startswith("NNP")
+    if has_capital and first != "I":
+        agent[0] = _Word(first.lower(), start)
+    if opens_sentence or (has_capital and tree.words[start] != "I"):
+        text, old = subject[0]
+        subject[0] = _Word(text[0].upper() + text[1:], old)
+    return subject, agent
 
 
 def passivise(tree: Tree, verb: int) -> Passive | str:
     """The sentence with this verb's clause in the passive, or the reason why it has none."""
-    if obstacle := find_obstacle(tree, verb):
+    obstacle = find_obstacle(tree, verb)
+    if obstacle:
         return obstacle
-    (subject,), (theme,) = tree.children(verb, "nsubj"), tree.children(verb, "dobj")
-    agent, front = _phrase(tree, subject, _OBJECT_CASE), _phrase(tree, theme, _SUBJECT_CASE)
-    start, particles = tree.subtree(subject)[0], tree.children(verb, "compound:prt")
-    end = max([tree.subtree(theme)[-1], *particles]) + 1
-    word = agent[0][0]
-    opens = not any(re.search(r"\w", text) for text in tree.words[:start])
-    if not tree.tags[start].startswith("NNP") and word != "I" and (word.istitle() or word == "A"):
-        agent[0] = (word.lower(), start)
-    if opens or (word.istitle() and tree.words[start] != "I" and not tree.tags[start].startswith("NNP")):
-        front[0] = (front[0][0][0].upper() + front[0][0][1:], front[0][1])
-    group = [*_auxiliaries(tree, verb, _person(tree, theme)), (_participle(tree, verb), verb)]
-    group += [*((tree.words[index], index) for index in particles), ("by", None)]
-    kept = list(zip(tree.words, range(len(tree.words)), strict=True))
-    pieces = [*kept[:start], *front, *group, *agent, *kept[end:]]
-    middle = start + len(front)
-    # Each phrase keeps its own spacing, and the clause that of its two edges. The new verb group is spaced.
-    spaced = range(middle - 1, middle + len(group))
-    edges = {start - 1: start - 1, spaced.stop + len(agent) - 1: end - 1}
-    glued = (new for new, (_, old) in enumerate(pieces) if new not in spaced and edges.get(new, old) in tree.glued)
+
+    clause = _Clause.of(tree, verb)
+    subject, agent = _swap_arguments(clause)
+    predicate = [
+        *_passive_auxiliaries(clause),
+        _Word(_participle(tree, verb), verb),
+        *(_Word(tree.words[index], index) for index in clause.particles),
+        _Word("by"),
+    ]
+
+    start = clause.subject_words[0]
+    active = [_Word(text, index) for index, text in enumerate(tree.words)]
+    words = [*active[:start], *subject, *predicate, *agent, *active[clause.last_word + 1 :]]
+    predicate_start = start + len(subject)
+    agent_start = predicate_start + len(predicate)
+    agent_end = agent_start + len(agent)
+
+    # Each phrase keeps its own spacing, and the clause keeps that of its two edges. The new verb group is spaced.
+    glued = set()
+    for new, word in enumerate(words):
+        if predicate_start - 1 <= new < agent_start:
+            continue
+        spaced_like = clause.last_word if new == agent_end - 1 else word.old
+        if spaced_like in tree.glued:
+            glued.add(new)
+
     return Passive(
-        words=tuple(text for text, _ in pieces),
+        words=tuple(word.text for word in words),
         glued=frozenset(glued),
-        old_to_new={old: new for new, (_, old) in enumerate(pieces) if old is not None},
-        subject=(start, middle),
-        predicate=(middle, middle + len(group)),
-        agent=(middle + len(group), middle + len(group) + len(agent)),
-        stilted=tree.tags[subject] == "PRP",
+        old_to_new={word.old: new for new, word in enumerate(words) if word.old is not None},
+        subject=(start, predicate_start),
+        predicate=(predicate_start, agent_start),
+        agent=(agent_start, agent_end),
+        stilted=tree.tags[clause.subject] == "PRP",
     )
+
+
+# Recognising a passive
+
+_PASSIVE_AUXILIARY = r"(?:am|is|are|was|were|be|been|being|get|gets|getting|got|gotten)(?:n't)?"
+_OTHER_AUXILIARY = r"(?:(?:has|have|had|having|do|does|did|would|could|should|might|must)(?:n't)?|will|shall|may|can)"
+_AUXILIARY = rf"(?:\b(?:{_PASSIVE_AUXILIARY}|{_OTHER_AUXILIARY}|cannot|can't|won't)|'(?:s|re|m|ve|ll|d))"
+_ADVERB = r"(?:\w+ly|not|never|just|then|also|often|always|already|still|once|soon|later|again|all|both|even|now)"
+_PARTICLE = r"(?:up|down|off|out|in|on|over|away|back|around|aside|apart)"
+_AUXILIARIES = rf"{_AUXILIARY} (?:(?:{_AUXILIARY}|{_ADVERB}) )*"
+
+_VERB_GROUP = re.compile(rf"(?:{_AUXILIARIES})?(?P<verb>[\w-]+)(?: {_PARTICLE})?(?: by)?", re.IGNORECASE)
+_AUXILIARIES_BEFORE = re.compile(rf"{_AUXILIARIES}$", re.IGNORECASE)
+_PASSIVE_BEFORE = re.compile(rf"(?:\b{_PASSIVE_AUXILIARY}|'s|'re|'m) (?:{_ADVERB} )*$", re.IGNORECASE)
+_BY_AFTER = re.compile(rf"(?: {_PARTICLE})? by\b", re.IGNORECASE)
+
+
+def _main_verb(sentence: str, predicate: Span) -> Span:
+    """The predicate without its auxiliaries, its particle and "by". Any other phrase stays whole."""
+    group = _VERB_GROUP.fullmatch(sentence, *predicate)
+    return group.span("verb") if group else predicate
+
+
+def voice_of(sentence: str, predicate: Span) -> str:
+    """The voice is "passive" after a form of "be" or "get", unless the verb ends in -ing."""
+    start, end = _main_verb(sentence, predicate)
+    is_progressive = sentence[start:end].lower().endswith("ing")
+    if _PASSIVE_BEFORE.search(sentence, 0, start) and not is_progressive:
+        return "passive"
+    return "active"
+
+
+def as_rated(sentence: str, predicate: Span, arguments: Sequence[Span], *, passives: bool = True) -> Span:
+    """A user's predicate, in the form that the rated items give theirs.
+
+    That is the verb alone, except in a passive that "by" follows. There it runs from the first auxiliary to "by", as it
+    does in the generated passives. For ratings without such `passives`, it is always the verb.
+    """
+    verb = _main_verb(sentence, predicate)
+    if not passives or voice_of(sentence, verb) != "passive":
+        return verb
+    verb_start, verb_end = verb
+    auxiliaries = _AUXILIARIES_BEFORE.search(sentence, 0, verb_start)
+    by = _BY_AFTER.match(sentence, verb_end)
+    if auxiliaries is None or by is None:
+        return verb
+
+    # An argument keeps its own words, as "by the auditor" does, or a name such as "Will".
+    start = max([auxiliaries.start(), *(last for _, last in arguments if last <= verb_start)])
+    end = min([by.end(), *(first for first, _ in arguments if first >= verb_end)])
+    words = sentence[start:end]
+    return end - len(words.lstrip()), start + len(words.rstrip())

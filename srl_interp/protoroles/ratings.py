@@ -1,14 +1,6 @@
-"""Proto-role items: a predicate, one of its arguments, and people's ratings of ten properties.
+"""`load_ratings`: people's ratings of ten proto-role properties, joined to the sentences that they rated.
 
-A user's predicate, in the form that the rated items give theirs.
-
-That is the verb alone, except in a passive that "by" follows. There it runs from the first auxiliary to "by".
-
-Penn Treebank `.mrg` files, and PropBank's pointers into them.
-
-The proto-role ratings: V2 joined to its UD treebank, and V1 to a user's Penn Treebank.
-
-The proto-role corpus: V2, V1, or the two combined.
+The ratings hold no text. V2 points into the UD English Web Treebank, and V1 into the user's own Penn Treebank.
 """
 
 import html
@@ -20,6 +12,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from jaxtyping import Float
+
 from srl_interp.data.catalogue import SOURCES, SPR1, open_download
 from srl_interp.data.corpus import SPLITS, Span, find_split
 from srl_interp.data.files import Document
@@ -28,7 +23,7 @@ from srl_interp.data.formats.universal import Tree, read_trees
 from srl_interp.data.words import join_tokens
 from srl_interp.errors import DataError, OptionError, check_choice, check_count, warn
 from srl_interp.protocol import Subset
-from srl_interp.protoroles.passives import passivise
+from srl_interp.protoroles.passives import Passive, passivise
 from srl_interp.support.files import PathLike
 from srl_interp.support.values import FrozenDict, digest, generator
 
@@ -37,9 +32,16 @@ PROTO_PATIENT = ("change_of_location", "change_of_possession", "change_of_state"
 PROPERTIES = tuple(sorted(PROTO_AGENT + PROTO_PATIENT))
 POSITIVE = 4
 """A rating from here up is positive. One that the annotator marked as not applicable never is."""
+NAMES = ("spr2", "spr1", "spr1+spr2")
+V2_HASH = "a01f653c8aaa293b"
+"""Of the items behind our figures. The treebank's archives have no stable checksum, so its content is checked."""
+
+WordRange = tuple[int, int]
+"""The index of a phrase's first word, and that of the word after its last."""
 
 
 def find_property(name: str) -> int:
+    """A property's index in `PROPERTIES`, however it is spelled."""
     name = str(name).strip().lower().replace(" ", "_").replace("-", "_").replace("changes_", "change_of_")
     check_choice("property", name, PROPERTIES)
     return PROPERTIES.index(name)
@@ -47,11 +49,16 @@ def find_property(name: str) -> int:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Item:
-    """`ratings` has, for each of `PROPERTIES`, every annotator's rating from 1 to 5.
+    """A predicate and one of its arguments, as people rated them.
 
-    `function` is the argument's place on the surface: subject, object or other. In a generated passive the "by" phrase
-    is the object, `original_function` is its place in the active sentence, and the ratings are that sentence's.
-    `core` is the argument without its modifiers. V1 marks no heads, so there it is the whole argument.
+    Attributes:
+        core: The argument without its modifiers. V1 marks no heads, so there it is the whole argument.
+        ratings: For each of `PROPERTIES`, every annotator's rating from 1 to 5.
+        function: The argument's place on the surface: subject, object or other. A generated passive's "by" phrase is
+            its object.
+        original_function: Its place in the sentence that was rated.
+        generated: Whether this is a passive that was made from a rated active sentence, whose ratings it carries.
+        stilted: Whether it is a generated passive whose agent is a pronoun, as in "by me".
     """
 
     sentence: str
@@ -68,270 +75,45 @@ class Item:
     annotators: int
     generated: bool = False
     stilted: bool = False
-    """A generated passive whose agent is a pronoun, as in "by me"."""
 
 
-_PASSIVE_AUXILIARY = r"(?:am|is|are|was|were|be|been|being|get|gets|getting|got|gotten)(?:n't)?"
-_OTHER_AUXILIARY = r"(?:(?:has|have|had|having|do|does|did|would|could|should|might|must)(?:n't)?|will|shall|may|can)"
-_AUXILIARY = rf"(?:\b(?:{_PASSIVE_AUXILIARY}|{_OTHER_AUXILIARY}|cannot|can't|won't)|'(?:s|re|m|ve|ll|d))"
-_ADVERB = r"(?:\w+ly|not|never|just|then|also|often|always|already|still|once|soon|later|again|all|both|even|now)"
-_PARTICLE = r"(?:up|down|off|out|in|on|over|away|back|around|aside|apart)"
-_HELPERS = rf"{_AUXILIARY} (?:(?:{_AUXILIARY}|{_ADVERB}) )*"
-
-_VERB_GROUP = re.compile(rf"(?:{_HELPERS})?(?P<verb>[\w-]+)(?: {_PARTICLE})?(?: by)?", re.IGNORECASE)
-_HELPERS_BEFORE = re.compile(rf"{_HELPERS}$", re.IGNORECASE)
-_PASSIVE_BEFORE = re.compile(rf"(?:\b{_PASSIVE_AUXILIARY}|'s|'re|'m) (?:{_ADVERB} )*$", re.IGNORECASE)
-_BY_AFTER = re.compile(rf"(?: {_PARTICLE})? by\b", re.IGNORECASE)
-
-
-def _main_verb(sentence: str, predicate: Span) -> Span:
-    """The predicate without its auxiliaries, its particle and "by". Any other phrase stays whole."""
-    group = _VERB_GROUP.fullmatch(sentence, *predicate)
-    return group.span("verb") if group else predicate
-
-
-def voice_of(sentence: str, predicate: Span) -> str:
-    """The voice is "passive" after a form of "be" or "get", unless the verb ends in -ing."""
-    start, end = _main_verb(sentence, predicate)
-    is_progressive = sentence[start:end].lower().endswith("ing")
-    return "passive" if _PASSIVE_BEFORE.search(sentence, 0, start) and not is_progressive else "active"
-
-
-def as_rated(sentence: str, predicate: Span, arguments: Sequence[Span], *, passives: bool = True) -> Span:
-    """The predicate's span as a rated item would have it. Without generated `passives`, that is always the verb."""
-    verb = _main_verb(sentence, predicate)
-    helpers = _HELPERS_BEFORE.search(sentence, 0, verb[0])
-    by = _BY_AFTER.match(sentence, verb[1])
-    if not (passives and helpers and by and voice_of(sentence, verb) == "passive"):
-        return verb
-    # An argument keeps its own words, as "by the auditor" does, or a name such as "Will".
-    start = max([helpers.start(), *(last for _, last in arguments if last <= verb[0])])
-    end = min([by.end(), *(first for first, _ in arguments if first >= verb[1])])
-    words = sentence[start:end]
-    return end - len(words.lstrip()), start + len(words.rstrip())
-
-
-MAX_HEIGHT = 64
-_PIECE = re.compile(r"\(\s*([^\s()]+)\s+([^\s()]+)\s*\)|([()])")
-_ATTACHED = (";", ":", "%", "n't", "'s", "'re", "'ve", "'ll", "'d", "'m")
-_BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LCB-": "{", "-RCB-": "}", "``": '"', "''": '"'}
-
-
-@dataclass
-class Parsed:
-    """`ladders` has, for each terminal, the word ranges of the nodes above it. Traces are terminals with no word."""
-
-    words: list[str] = field(default_factory=list)
-    tags: list[str] = field(default_factory=list)
-    ladders: list[list[list[int]]] = field(default_factory=list)
-
-    @property
-    def glued(self) -> set[int]:
-        """The words that no space follows in ordinary text. The treebank does not record it, so tags decide."""
-        closing = {
-            index - 1
-            for index, (word, tag) in enumerate(zip(self.words, self.tags, strict=True))
-            if tag in (".", ",", "''", "-RRB-", "POS") or word in _ATTACHED
-        }
-        return closing | {index for index, tag in enumerate(self.tags) if tag in ("``", "-LRB-", "$")}
-
-    def locate(self, pointer: str) -> tuple[int, int] | None:
-        """The words at `terminal:height`. Of a trace chain (`*`), the first link with words; parts (`,`) must touch."""
-        for link in pointer.split("*"):
-            words: set[int] = set()
-            for terminal, height in re.findall(r"([0-9]+):([0-9]+)", link):
-                if int(terminal) >= len(self.ladders) or int(height) >= len(self.ladders[int(terminal)]):
-                    return None
-                words.update(range(*self.ladders[int(terminal)][int(height)]))
-            if words:
-                return (min(words), max(words) + 1) if max(words) - min(words) < len(words) else None
-        return None
-
-
-def find_files(folder: Path) -> dict[str, Path]:
-    """File number → path."""
-    files = {
-        match[1]: path for path in folder.rglob("*") if (match := re.fullmatch(r"(?i)wsj_(\d{4})\.mrg", path.name))
+def item_row(item: Item) -> dict[str, Any]:
+    """The columns that describe an item in a result's examples."""
+    return {
+        "sentence_id": item.sentence_id,
+        "sentence": item.sentence,
+        "predicate": item.sentence[slice(*item.predicate)],
+        "argument": item.sentence[slice(*item.argument)],
+        "voice": item.voice,
+        "function": item.function,
+        "original_function": item.original_function,
+        "generated": item.generated,
+        "stilted": item.stilted,
     }
-    if not files:
-        raise DataError(f"There are no wsj_NNNN.mrg files in {folder}. Pass the Penn Treebank's parsed/mrg/wsj folder.")
-    return files
 
 
-def read_sentences(document: Document) -> list[Parsed]:
-    sentences: list[Parsed] = []
-    above: list[list[int]] = []
-    for match in _PIECE.finditer(document.text):
-        tag, word, bracket = match.groups()
-        if not above and bracket != "(":
-            raise document.fault(document.text.count("\n", 0, match.start()) + 1, "text outside any tree.")
-        if not above:
-            sentences.append(Parsed())
-        parsed = sentences[-1]
-        place = len(parsed.words)
-        if bracket == "(":
-            above.append([place, place])
-        elif bracket:
-            above.pop()[1] = place
-        else:
-            if tag != "-NONE-":
-                parsed.words.append(_BRACKETS.get(word, word.replace("\\/", "/")))
-                parsed.tags.append(tag)
-            parsed.ladders.append([[place, len(parsed.words)], *above[: -MAX_HEIGHT - 1 : -1]])
-    if above:
-        raise document.fault(len(document.lines), "the last tree is not closed. Is the file cut short?")
-    return sentences
+def is_animate(item: Item) -> bool:
+    """Whether most raters found the argument sentient."""
+    ratings = item.ratings[PROPERTIES.index("sentient")]
+    return 2 * sum(rating >= POSITIVE for rating in ratings) > len(ratings)
 
 
-_FUNCTIONS = {"nsubj": "subject", "nsubjpass": "subject", "subj": "subject", "dobj": "object", "obj": "object"}
-_V2 = ("Dataset", "Split", "Sentence.ID", "Pred.Token", "Arg.Tokens.Begin", "Arg.Tokens.End", "Gram.Func", "Arg.Phrase")
-_V1 = ("Sentence.ID", "Pred.Token", "Arg.Pos", "Gram.Func", "Roleset")
-_AUXILIARIES = {"be", "been", "being", "is", "are", "was", "were", "am", "get", "got"}
+def positive_shares(items: Sequence[Item]) -> Float[np.ndarray, "item property"]:
+    """The share of the ratings that are positive, or NaN where there are none."""
+    shares = np.full((len(items), len(PROPERTIES)), np.nan)
+    for row, item in enumerate(items):
+        for column, ratings in enumerate(item.ratings):
+            if ratings:
+                shares[row, column] = sum(rating >= POSITIVE for rating in ratings) / len(ratings)
+    return shares
 
 
-@dataclass
-class _Rated:
-    line: int
-    ratings: list[list[int]] = field(default_factory=lambda: [[] for _ in PROPERTIES])
-    annotators: set[str] = field(default_factory=set)
-
-
-def _group(document: Document, key: Sequence[str]) -> dict[tuple[str, ...], _Rated]:
-    """The ten properties' ratings, by the columns that identify an item. Null responses are left out."""
-    header = document.lines[0].split("\t")
-    if missing := [name for name in (*key, "Property", "Response", "Applicable") if name not in header]:
-        raise document.fault(1, f"no column {missing[0]!r}. These are not the proto-role ratings.")
-    numbers = {name: index for index, name in enumerate(PROPERTIES)}
-    numbers["changes_possession"] = numbers["change_of_possession"]
-    items: dict[tuple[str, ...], _Rated] = {}
-    for line, text in enumerate(document.lines[1:], 2):
-        if not text.strip():
-            continue
-        if len(cells := text.split("\t")) != len(header):
-            raise document.fault(line, f"{len(cells)} cells under a header of {len(header)}.")
-        row = dict(zip(header, cells, strict=True))
-        if row["Property"] not in numbers or row["Response"] == "nan" or row.get("Is.Pilot") == "True":
-            continue
-        if row["Response"] not in tuple("12345") or not all(row[n].isdecimal() for n in key if "Token" in n):
-            raise document.fault(line, "a rating must be from 1 to 5, and a token's place a number.")
-        if (identity := tuple(row[name] for name in key)) not in items:
-            items[identity] = _Rated(line)
-        cap = 5 if row["Applicable"] in ("yes", "True") else POSITIVE - 1
-        items[identity].ratings[numbers[row["Property"]]].append(min(int(row["Response"]), cap))
-        items[identity].annotators.add(row.get("Annotator.ID", ""))
-    return items
-
-
-def _characters(places: Sequence[Span], words: tuple[int, int]) -> Span:
-    return places[words[0]][0], places[words[1] - 1][1]
-
-
-def read_v2(
-    document: Document, trees: Mapping[str, Sequence[Tree]], skipped: Counter[str], passives: bool
-) -> Iterator[Item]:
-    """The bulk items, each followed by its passive if it has one. Sentences count from 1; span ends are inclusive."""
-    for (subset, split, name, *numbers, function, phrase), rated in _group(document, _V2).items():
-        (file, _, number), (verb, begin, last) = name.partition(" "), map(int, numbers)
-        in_file = trees.get(file, ())
-        tree = in_file[int(number) - 1] if number.isdecimal() and 0 < int(number) <= len(in_file) else None
-        found = " ".join(tree.words[begin : last + 1]) if tree else ""
-        if tree is None or verb >= len(tree.words) or found.lower() != html.unescape(phrase).lower():
-            raise document.fault(
-                rated.line,
-                f"the treebank does not match the ratings: {name} should have {html.unescape(phrase)[:40]!r}, but has "
-                f"{found[:40]!r}. Use UD English EWT release 1.2.",
-            )
-        if begin <= verb <= last:
-            skipped["argument contains its predicate"] += 1
-            continue
-        (sentence, places), core = join_tokens(tree.words, tree.glued), tree.core(range(begin, last + 1))
-        item = Item(
-            sentence=sentence,
-            predicate=places[verb],
-            argument=_characters(places, (begin, last + 1)),
-            core=tuple(places[index] for index in core),
-            ratings=tuple(map(tuple, rated.ratings)),
-            sentence_id=name,
-            split=split,
-            voice="passive" if function == "nsubjpass" else "active",
-            function=_FUNCTIONS.get(function, "other"),
-            original_function=_FUNCTIONS.get(function, "other"),
-            subset=subset.removeprefix("bulk"),
-            annotators=len(rated.annotators),
-        )
-        yield item
-        if passives and not isinstance(passive := passivise(tree, verb), str):
-            new = sorted(passive.old_to_new.get(index, -1) for index in range(begin, last + 1))
-            sides = {passive.subject: "subject", passive.agent: "object"}
-            # A rated span that is not the whole phrase that moved has no place in the passive.
-            if side := sides.get((new[0], new[-1] + 1)):
-                sentence, places = join_tokens(passive.words, passive.glued)
-                yield replace(
-                    item,
-                    sentence=sentence,
-                    predicate=_characters(places, passive.predicate),
-                    argument=_characters(places, (new[0], new[-1] + 1)),
-                    core=tuple(places[passive.old_to_new[index]] for index in core),
-                    voice="passive",
-                    function=side,
-                    generated=True,
-                    stilted=passive.stilted,
-                )
-
-
-def read_v1(document: Document, treebank: Path, skipped: Counter[str]) -> Iterator[Item]:
-    """V1's own split has most test sentences in training too, so sentences are split afresh, 80/10/10."""
-    import lemminflect
-
-    files, by_file = find_files(treebank), defaultdict(list)
-    for key, rated in _group(document, _V1).items():
-        by_file[key[0].partition("_")[0]].append((key, rated))
-    checks: Counter[bool] = Counter()
-    for file, entries in by_file.items():
-        if file not in files:
-            skipped["sentence is not in the treebank folder"] += len(entries)
-            continue
-        sentences = read_sentences(Document.open(files[file]))
-        for (name, token, pointer, function, roleset), rated in entries:
-            number = name.partition("_")[2]
-            parsed = sentences[int(number)] if number.isdecimal() and int(number) < len(sentences) else None
-            verb = parsed and parsed.locate(f"{token}:0")
-            word = parsed.words[verb[0]].lower() if parsed and verb else ""
-            lemma = roleset.partition(".")[0]
-            matches = bool(word) and (word[:3] == lemma[:3] or lemma in lemminflect.getAllLemmas(word).get("VERB", ()))
-            checks[matches] += 1
-            argument = parsed and parsed.locate(pointer)
-            if not (parsed and verb and matches):
-                skipped["predicate does not match the treebank"] += 1
-            elif not argument or argument[0] <= verb[0] < argument[1]:
-                skipped["argument is empty, discontinuous or contains its predicate"] += 1
-            else:
-                sentence, places = join_tokens(parsed.words, parsed.glued)
-                helpers = {text.lower() for text in parsed.words[max(0, verb[0] - 3) : verb[0]]}
-                yield Item(
-                    sentence=sentence,
-                    predicate=places[verb[0]],
-                    argument=_characters(places, argument),
-                    core=(_characters(places, argument),),
-                    ratings=tuple(map(tuple, rated.ratings)),
-                    sentence_id=f"wsj {name}",
-                    split=("dev", "test", "train")[min(int(digest(sentence)[:8], 16) % 10, 2)],
-                    voice="passive" if parsed.tags[verb[0]] == "VBN" and helpers & _AUXILIARIES else "active",
-                    function=_FUNCTIONS.get(function, "other"),
-                    original_function=_FUNCTIONS.get(function, "other"),
-                    subset="v1",
-                    annotators=1,
-                )
-    if checks[False] >= checks[True] / 4:
-        raise DataError(
-            f"The treebank in {treebank} does not match the ratings: {checks[False]} of {checks.total()} predicates "
-            "are not where they should be. Pass the Penn Treebank's parsed/mrg/wsj folder."
-        )
-
-
-NAMES = ("spr2", "spr1", "spr1+spr2")
-V2_HASH = "a01f653c8aaa293b"
-"""Of the items behind our figures. The treebank's archives have no stable checksum, so its content is checked."""
+def other_arguments(items: Sequence[Item]) -> dict[Item, list[Span]]:
+    """For each item, the other rated arguments of its predicate."""
+    spans = defaultdict(set)
+    for item in items:
+        spans[item.sentence, item.predicate].add(item.argument)
+    return {item: sorted(spans[item.sentence, item.predicate] - {item.argument}) for item in items}
 
 
 @dataclass(frozen=True, repr=False)
@@ -348,37 +130,33 @@ class Ratings:
         return f"Ratings({self.name!r}, {dict(Counter(item.split for item in self.items))})"
 
     def split(self, name: str, limit: int | None = None, seed: int = 42) -> list[Item]:
-        """With a `limit`, about that many items, by whole sentences together with their passives."""
+        """A split's items. With a `limit`, about that many, by whole sentences together with their passives."""
         name = find_split(name)
         items = [item for item in self.items if item.split == name]
         if not items:
             raise DataError(f"{self.name} has no {name} items.")
         if limit is None:
             return items
-        limit, sizes, chosen = check_count("limit", limit), Counter(item.sentence_id for item in items), set()
-        for sentence in generator("ratings", seed).permutation(sorted(sizes)):
-            if limit > 0:
-                chosen.add(sentence)
-                limit -= sizes[sentence]
+
+        room = check_count("limit", limit)
+        sizes = Counter(item.sentence_id for item in items)
+        chosen = set()
+        for sentence_id in generator("ratings", seed).permutation(sorted(sizes)):
+            if room <= 0:
+                break
+            chosen.add(sentence_id)
+            room -= sizes[sentence_id]
         return [item for item in items if item.sentence_id in chosen]
 
     def describe(self) -> dict[str, Any]:
-        content = digest(*((i.sentence, i.predicate, i.argument, i.ratings, i.split) for i in self.items))
+        content = [(item.sentence, item.predicate, item.argument, item.ratings, item.split) for item in self.items]
         return {
             "name": self.name,
-            "hash": content[:16],
+            "hash": digest(*content)[:16],
             "skipped": self.skipped,
             "treebank": self.treebank,
             "passives": self.passives,
         }
-
-
-def _v2(documents: Sequence[Document], skipped: Counter[str], passives: bool) -> list[Item]:
-    tables = [document for document in documents if document.path.name.startswith("protoroles_eng_ud")]
-    trees = {d.path.name: read_trees(d) for d in documents if d.path.suffix == ".conllu"}
-    if len(tables) != 1 or not trees:
-        raise DataError("A folder of V2 ratings needs one protoroles_eng_ud*.tsv and its en-ud-*.conllu files.")
-    return list(read_v2(tables[0], trees, skipped, passives))
 
 
 def load_ratings(
@@ -405,34 +183,384 @@ def load_ratings(
                 "These ratings are already loaded. Give treebank=, subset= and passives= to load_ratings."
             )
         return source
+
     check_choice("subset", subset, ("all",) if source == "spr1" else ("all", "filtered"))
-    if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
+    is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
+    if not is_folder:
         check_choice("ratings", source, NAMES)
-    name, skipped, items = os.fspath(source), Counter[str](), list[Item]()
-    if (name in NAMES and "spr1" in name) != (treebank is not None):
-        raise OptionError(
-            "V1 has no text, so 'spr1' and 'spr1+spr2' need treebank=, a Penn Treebank folder; others take none."
-        )
+    name = os.fspath(source)
+    has_v1 = name in ("spr1", "spr1+spr2")
+    if has_v1 and treebank is None:
+        raise OptionError("V1 has no text, so 'spr1' and 'spr1+spr2' need treebank=, a Penn Treebank folder.")
+    if treebank is not None and not has_v1:
+        raise OptionError("treebank= applies only to 'spr1' and 'spr1+spr2', since V2 has its own. Leave it out.")
+
+    items: list[Item] = []
+    skipped: Counter[str] = Counter()
     if treebank is not None:
         items += read_v1(open_download(SPR1)[0], Path(treebank).expanduser(), skipped)
     if name != "spr1":
         documents = SOURCES["spr2"].open() if name in NAMES else open_documents(Path(name))
-        items += [item for item in _v2(documents, skipped, passives) if subset in ("all", item.subset)]
-    home = {item.sentence.casefold(): item.split for split in SPLITS for item in items if item.split == split}
-    strays = {item.sentence_id for item in items if home.get(item.sentence.casefold()) != item.split}
-    kept = tuple(item for item in items if item.sentence_id not in strays)
-    if strays:
+        items += [item for item in read_v2(documents, skipped, passives) if subset in ("all", item.subset)]
+
+    kept = _keep_in_last_split(items)
+    if len(kept) < len(items):
         skipped["sentence also stands in a later split"] = len(items) - len(kept)
     ratings = Ratings(
-        f"{name} (filtered)" if subset == "filtered" else name,
-        kept,
-        FrozenDict(skipped),
-        None if treebank is None else os.fspath(treebank),
-        passives,
+        name=f"{name} (filtered)" if subset == "filtered" else name,
+        items=kept,
+        skipped=FrozenDict(skipped),
+        treebank=None if treebank is None else os.fspath(treebank),
+        passives=passives,
     )
-    if (name, subset, passives) == ("spr2", "all", True) and (found := ratings.describe()["hash"]) != V2_HASH:
+    if name == "spr2" and subset == "all" and passives:
+        _warn_unless_ours(ratings)
+    return ratings
+
+
+def _keep_in_last_split(items: Sequence[Item]) -> tuple[Item, ...]:
+    """Drop the sentences that also stand in a later split, each with its passives."""
+    last_split = {item.sentence.casefold(): item.split for split in SPLITS for item in items if item.split == split}
+    strays = {item.sentence_id for item in items if last_split.get(item.sentence.casefold()) != item.split}
+    return tuple(item for item in items if item.sentence_id not in strays)
+
+
+def _warn_unless_ours(ratings: Ratings) -> None:
+    found = ratings.describe()["hash"]
+    if found != V2_HASH:
         warn(
             f"These ratings have the hash {found}, not {V2_HASH}, so figures will differ a little from ours. Ours use "
             "the training file of UD English EWT 1.4, and the dev and test files of 1.2."
         )
-    return ratings
+
+
+# The table of ratings, which has the same form in both versions
+
+_FUNCTIONS = {"nsubj": "subject", "nsubjpass": "subject", "subj": "subject", "dobj": "object", "obj": "object"}
+
+
+@dataclass
+class _Rated:
+    """All the rows about one item. `cells` and `line` are those of the first."""
+
+    cells: Mapping[str, str]
+    line: int
+    ratings: list[list[int]] = field(default_factory=lambda: [[] for _ in PROPERTIES])
+    annotators: set[str] = field(default_factory=set)
+
+    @property
+    def function(self) -> str:
+        return _FUNCTIONS.get(self.cells["Gram.Func"], "other")
+
+
+def _read_table(document: Document, key: Sequence[str]) -> list[_Rated]:
+    """Gather the ten properties' ratings by the `key` columns, which identify an item. Null responses are left out."""
+    header = document.lines[0].split("\t")
+    for name in (*key, "Property", "Response", "Applicable"):
+        if name not in header:
+            raise document.fault(1, f"no column {name!r}. These are not the proto-role ratings.")
+    indices = {name: index for index, name in enumerate(PROPERTIES)}
+    indices["changes_possession"] = indices["change_of_possession"]
+    token_columns = [name for name in key if "Token" in name]
+
+    items: dict[tuple[str, ...], _Rated] = {}
+    for line, text in enumerate(document.lines[1:], 2):
+        if not text.strip():
+            continue
+        cells = text.split("\t")
+        if len(cells) != len(header):
+            raise document.fault(line, f"{len(cells)} cells under a header of {len(header)}.")
+        row = dict(zip(header, cells, strict=True))
+        if row["Property"] not in indices or row["Response"] == "nan" or row.get("Is.Pilot") == "True":
+            continue
+        if row["Response"] not in ("1", "2", "3", "4", "5"):
+            raise document.fault(line, "a rating must be from 1 to 5.")
+        if not all(row[name].isdecimal() for name in token_columns):
+            raise document.fault(line, "a token's place must be a number.")
+
+        rating = int(row["Response"])
+        if row["Applicable"] not in ("yes", "True"):
+            rating = min(rating, POSITIVE - 1)
+        identity = tuple(row[name] for name in key)
+        if identity not in items:
+            items[identity] = _Rated(row, line)
+        items[identity].ratings[indices[row["Property"]]].append(rating)
+        items[identity].annotators.add(row.get("Annotator.ID", ""))
+    return list(items.values())
+
+
+def _characters(places: Sequence[Span], words: WordRange) -> Span:
+    """The characters of a range of words, given each word's own."""
+    first, end = words
+    return places[first][0], places[end - 1][1]
+
+
+# V2
+
+_V2_KEY = (
+    "Dataset",
+    "Split",
+    "Sentence.ID",
+    "Pred.Token",
+    "Arg.Tokens.Begin",
+    "Arg.Tokens.End",
+    "Gram.Func",
+    "Arg.Phrase",
+)
+
+
+def read_v2(documents: Sequence[Document], skipped: Counter[str], passives: bool) -> Iterator[Item]:
+    """The bulk items, each followed by its passive if it has one. Those left out are counted in `skipped`."""
+    tables = [document for document in documents if document.path.name.startswith("protoroles_eng_ud")]
+    trees = {document.path.name: read_trees(document) for document in documents if document.path.suffix == ".conllu"}
+    if len(tables) != 1 or not trees:
+        raise DataError("A folder of V2 ratings needs one protoroles_eng_ud*.tsv and its en-ud-*.conllu files.")
+
+    for rated in _read_table(tables[0], _V2_KEY):
+        tree, verb, argument = _find_in_treebank(rated, trees, tables[0])
+        if verb in range(*argument):
+            skipped["argument contains its predicate"] += 1
+            continue
+
+        sentence, places = join_tokens(tree.words, tree.glued)
+        core = tree.core(range(*argument))
+        item = Item(
+            sentence=sentence,
+            predicate=places[verb],
+            argument=_characters(places, argument),
+            core=tuple(places[index] for index in core),
+            ratings=tuple(map(tuple, rated.ratings)),
+            sentence_id=rated.cells["Sentence.ID"],
+            split=rated.cells["Split"],
+            voice="passive" if rated.cells["Gram.Func"] == "nsubjpass" else "active",
+            function=rated.function,
+            original_function=rated.function,
+            subset=rated.cells["Dataset"].removeprefix("bulk"),
+            annotators=len(rated.annotators),
+        )
+        yield item
+
+        passive = passivise(tree, verb) if passives else None
+        if isinstance(passive, Passive):
+            generated = _in_passive(item, passive, argument, core)
+            if generated is not None:
+                yield generated
+
+
+def _find_in_treebank(
+    rated: _Rated, trees: Mapping[str, Sequence[Tree]], table: Document
+) -> tuple[Tree, int, WordRange]:
+    """An item's tree, verb and argument, once the argument's words are seen to be those that were rated."""
+    sentence_id = rated.cells["Sentence.ID"]
+    verb = int(rated.cells["Pred.Token"])
+    start = int(rated.cells["Arg.Tokens.Begin"])
+    end = int(rated.cells["Arg.Tokens.End"]) + 1
+    expected = html.unescape(rated.cells["Arg.Phrase"])
+
+    file, _, number = sentence_id.partition(" ")
+    in_file = trees.get(file, ())
+    found = ""
+    if number.isdecimal() and 1 <= int(number) <= len(in_file):
+        tree = in_file[int(number) - 1]
+        found = " ".join(tree.words[start:end])
+        if verb < len(tree.words) and found.lower() == expected.lower():
+            return tree, verb, (start, end)
+    raise table.fault(
+        rated.line,
+        f"the treebank does not match the ratings: {sentence_id} should have {expected[:40]!r}, but has "
+        f"{found[:40]!r}. Use UD English EWT release 1.2.",
+    )
+
+
+def _in_passive(item: Item, passive: Passive, argument: WordRange, core: Sequence[int]) -> Item | None:
+    """The item in its clause's passive. One whose argument is not a whole phrase that moved has no place there."""
+    moved = [passive.old_to_new.get(index, -1) for index in range(*argument)]
+    new_argument = (min(moved), max(moved) + 1)
+    if new_argument == passive.subject:
+        function = "subject"
+    elif new_argument == passive.agent:
+        function = "object"
+    else:
+        return None
+
+    sentence, places = join_tokens(passive.words, passive.glued)
+    return replace(
+        item,
+        sentence=sentence,
+        predicate=_characters(places, passive.predicate),
+        argument=_characters(places, new_argument),
+        core=tuple(places[passive.old_to_new[index]] for index in core),
+        voice="passive",
+        function=function,
+        generated=True,
+        stilted=passive.stilted,
+    )
+
+
+# V1, and the Penn Treebank's `.mrg` files that it points into
+
+_V1_KEY = ("Sentence.ID", "Pred.Token", "Arg.Pos", "Gram.Func", "Roleset")
+_PASSIVE_AUXILIARIES = {"be", "been", "being", "is", "are", "was", "were", "am", "get", "got"}
+_TERMINAL_OR_BRACKET = re.compile(r"\(\s*([^\s()]+)\s+([^\s()]+)\s*\)|([()])")
+_NO_SPACE_BEFORE = (";", ":", "%", "n't", "'s", "'re", "'ve", "'ll", "'d", "'m")
+_ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LCB-": "{", "-RCB-": "}", "``": '"', "''": '"'}
+_MAX_HEIGHT = 64
+"""The nodes that are kept above a terminal, so that a very deep tree cannot fill the memory."""
+
+
+@dataclass
+class _PennTree:
+    """A parsed sentence. Traces are terminals with no word.
+
+    `ancestors` has, for each terminal, the word ranges of itself and of the nodes above it, from the lowest up.
+    """
+
+    words: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    ancestors: list[list[list[int]]] = field(default_factory=list)
+
+    @property
+    def glued(self) -> set[int]:
+        """The words that no space follows in ordinary text. The treebank does not record it, so tags decide."""
+        glued = set()
+        for index, (word, tag) in enumerate(zip(self.words, self.tags, strict=True)):
+            if tag in (".", ",", "''", "-RRB-", "POS") or word in _NO_SPACE_BEFORE:
+                glued.add(index - 1)
+            if tag in ("``", "-LRB-", "$"):
+                glued.add(index)
+        return glued
+
+    def locate(self, pointer: str) -> WordRange | None:
+        """The words at PropBank's `terminal:height`.
+
+        Of a chain of traces (`*`), the first link with words is taken. The parts of a split phrase (`,`) must touch.
+        """
+        for link in pointer.split("*"):
+            words: set[int] = set()
+            for terminal, height in re.findall(r"([0-9]+):([0-9]+)", link):
+                if int(terminal) >= len(self.ancestors) or int(height) >= len(self.ancestors[int(terminal)]):
+                    return None
+                words.update(range(*self.ancestors[int(terminal)][int(height)]))
+            if words:
+                is_continuous = max(words) - min(words) < len(words)
+                return (min(words), max(words) + 1) if is_continuous else None
+        return None
+
+
+def _find_penn_files(folder: Path) -> dict[str, Path]:
+    """Each file's path, by its number."""
+    files = {}
+    for path in folder.rglob("*"):
+        match = re.fullmatch(r"wsj_(\d{4})\.mrg", path.name, re.IGNORECASE)
+        if match:
+            files[match[1]] = path
+    if not files:
+        raise DataError(f"There are no wsj_NNNN.mrg files in {folder}. Pass the Penn Treebank's parsed/mrg/wsj folder.")
+    return files
+
+
+def _read_penn_trees(document: Document) -> list[_PennTree]:
+    trees: list[_PennTree] = []
+    # A node's range is a list, since its terminals refer to it before its closing bracket sets its end.
+    open_nodes: list[list[int]] = []
+    for match in _TERMINAL_OR_BRACKET.finditer(document.text):
+        tag, word, bracket = match.groups()
+        if not open_nodes:
+            if bracket != "(":
+                raise document.fault(document.text.count("\n", 0, match.start()) + 1, "text outside any tree.")
+            trees.append(_PennTree())
+
+        tree = trees[-1]
+        place = len(tree.words)
+        if bracket == "(":
+            open_nodes.append([place, place])
+        elif bracket == ")":
+            open_nodes.pop()[1] = place
+        else:
+            if tag != "-NONE-":
+                tree.words.append(_ESCAPES.get(word, word.replace("\\/", "/")))
+                tree.tags.append(tag)
+            tree.ancestors.append([[place, len(tree.words)], *reversed(open_nodes[-_MAX_HEIGHT:])])
+
+    if open_nodes:
+        raise document.fault(len(document.lines), "the last tree is not closed. Is the file cut short?")
+    return trees
+
+
+def read_v1(document: Document, treebank: Path, skipped: Counter[str]) -> Iterator[Item]:
+    """The items whose sentences are in the `treebank` folder. Those left out are counted in `skipped`."""
+    files = _find_penn_files(treebank)
+    by_file = defaultdict(list)
+    for rated in _read_table(document, _V1_KEY):
+        file_number = rated.cells["Sentence.ID"].partition("_")[0]
+        by_file[file_number].append(rated)
+
+    matches = 0
+    mismatches = 0
+    for file_number, entries in by_file.items():
+        if file_number not in files:
+            skipped["sentence is not in the treebank folder"] += len(entries)
+            continue
+        trees = _read_penn_trees(Document.open(files[file_number]))
+        for rated in entries:
+            found = _find_v1_verb(rated, trees)
+            if found is None:
+                mismatches += 1
+                skipped["predicate does not match the treebank"] += 1
+                continue
+
+            matches += 1
+            tree, verb = found
+            argument = tree.locate(rated.cells["Arg.Pos"])
+            if argument is None or verb in range(*argument):
+                skipped["argument is empty, discontinuous or contains its predicate"] += 1
+            else:
+                yield _v1_item(rated, tree, verb, argument)
+
+    if mismatches >= matches / 4:
+        raise DataError(
+            f"The treebank in {treebank} does not match the ratings: {mismatches} of {matches + mismatches} predicates "
+            "are not where they should be. Pass the Penn Treebank's parsed/mrg/wsj folder."
+        )
+
+
+def _find_v1_verb(rated: _Rated, trees: Sequence[_PennTree]) -> tuple[_PennTree, int] | None:
+    """An item's tree and verb, if the word in the verb's place is a form of the verb that was rated."""
+    import lemminflect
+
+    number = rated.cells["Sentence.ID"].partition("_")[2]
+    if not number.isdecimal() or int(number) >= len(trees):
+        return None
+    tree = trees[int(number)]
+    place = tree.locate(f"{rated.cells['Pred.Token']}:0")
+    if place is None:
+        return None
+
+    verb = place[0]
+    word = tree.words[verb].lower()
+    lemma = rated.cells["Roleset"].partition(".")[0]
+    if word[:3] == lemma[:3] or lemma in lemminflect.getAllLemmas(word).get("VERB", ()):
+        return tree, verb
+    return None
+
+
+def _v1_item(rated: _Rated, tree: _PennTree, verb: int, argument: WordRange) -> Item:
+    sentence, places = join_tokens(tree.words, tree.glued)
+    preceding = {word.lower() for word in tree.words[max(0, verb - 3) : verb]}
+    is_passive = tree.tags[verb] == "VBN" and bool(preceding & _PASSIVE_AUXILIARIES)
+    # V1's own split has most test sentences in training too, so sentences are split afresh, 80/10/10.
+    tenth = int(digest(sentence)[:8], 16) % 10
+    return Item(
+        sentence=sentence,
+        predicate=places[verb],
+        argument=_characters(places, argument),
+        core=(_characters(places, argument),),
+        ratings=tuple(map(tuple, rated.ratings)),
+        sentence_id=f"wsj {rated.cells['Sentence.ID']}",
+        split={0: "dev", 1: "test"}.get(tenth, "train"),
+        voice="passive" if is_passive else "active",
+        function=rated.function,
+        original_function=rated.function,
+        subset="v1",
+        annotators=1,
+    )

@@ -1,10 +1,7 @@
-"""The results of `decompose` and `explain`.
-
-The results of `train_proto_roles`, `contributions` and `faithfulness`.
-"""
+"""What the proto-role verbs return: first for one sentence or a table of them, and then for a corpus."""
 
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -33,8 +30,19 @@ from srl_interp.stats.verdicts import too_few
 from srl_interp.support.text import printable
 from srl_interp.training.results import Training
 
+CEILING = "replacing the word"
+"""The method whose agreement with zeroing a word no ranking can be expected to beat."""
+TOO_FEW = "too few sentences"
+KINDS = ("proto-agent", "proto-patient")
+_CLAIMS = {"proto-agent": "agenthood comes from the argument", "proto-patient": "patienthood comes from the verb"}
+_SCORE_AXES = {
+    "per token": "β per token (logits)",
+    "ratio": "β / (n (β + γ)) (ratio)",
+    "share": "β / (n (|β| + |γ|)) (share)",
+}
 
-def health_line(rule: str, error: float | None, growth: float | None) -> str:
+
+def _health_line(rule: str, error: float, growth: float) -> str:
     if rule == "shapley":
         return "Shapley values are measured by running the model with words replaced, and add up to the change."
     return f"Rule {rule}: completeness error {error:.1e}, growth {growth:.3g}."
@@ -42,7 +50,17 @@ def health_line(rule: str, error: float | None, growth: float | None) -> str:
 
 def _seen(words: pd.DataFrame) -> pd.Series:
     """Whether each word can reach the head. The zero of one that cannot is no measurement, and is not drawn."""
-    return words["seen"].astype(bool) if "seen" in words else pd.Series(True, words.index)
+    if "seen" not in words:  # A stored result may lack the column.
+        return pd.Series(True, words.index)
+    return words["seen"].astype(bool)
+
+
+def _terminal_style(colour: str | None) -> str:
+    if colour is None:
+        return ""
+    if colour == UNSEEN:
+        return "dim strike"
+    return f"black on {colour}"
 
 
 def _as_html(text: str, colour: str | None) -> str:
@@ -85,25 +103,30 @@ class Decomposition(Result):
         return "Contextual decomposition"
 
     def findings(self) -> list[str]:
-        lines = (
-            [f"The parts split the logit {self.logit:.2f} of the next token {self.target!r}."] if self.target else []
-        )
-        return [*lines, health_line(self.settings["rule"], self.completeness_error, self.growth)]
+        lines = []
+        if self.target:
+            lines.append(f"The parts split the logit {self.logit:.2f} of the next token {self.target!r}.")
+        lines.append(_health_line(self.settings["rule"], self.completeness_error, self.growth))
+        return lines
 
     def figures(self) -> dict[str, go.Figure]:
-        rows, figures = self.to_frame(), {}
-        shown = slice(None) if self.beta.ndim == 3 else -1  # of many focus sets, only the last layer is read
-        shares = np.linalg.norm(self.beta[..., shown, :, :], axis=-1) / np.linalg.norm(self.hidden[shown], axis=-1)
+        rows = self.to_frame()
+        has_one_focus = self.beta.ndim == 3
+        if has_one_focus:
+            shares = np.linalg.norm(self.beta, axis=-1) / np.linalg.norm(self.hidden, axis=-1)
+            layers = [str(layer) for layer in range(len(shares))]
+            title = f"Focus: {rows['focus'][0]}"
+            return {"states": draw_shares(shares, self.tokens, layers, "Layer", title, self.source)}
+
+        figures = {}
         if self.target and len(rows) > 1:
             axis = f"Contribution to the logit of {self.target!r}"
             figures["logit"] = draw_words(rows["focus"], rows["beta"], axis, self.title, self.source)
-        if self.beta.ndim == 3:
-            return {"states": draw_shares(shares, self.tokens, "Layer", f"Focus: {rows['focus'][0]}", self.source)}
+        # Many focus sets may lie in a file, of which only the last layer is read.
+        shares = np.linalg.norm(self.beta[:, -1], axis=-1) / np.linalg.norm(self.hidden[-1], axis=-1)
         title = "Each focus set's part in the final states"
-        return {
-            **figures,
-            "states": draw_shares(shares, self.tokens, "Focus", title, self.source, rows["focus"]),
-        }
+        figures["states"] = draw_shares(shares, self.tokens, rows["focus"], "Focus", title, self.source)
+        return figures
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -117,8 +140,8 @@ class Explanation(Result):
 
     "main" has each word's signed `contribution` (β) to that logit, the same `per_token`, and its `removal`: how far
     the logit falls when the word's embeddings are zeroed. `seen` is false for a word that cannot reach the head.
-    `agreement` is the rank correlation of the two, and
-    `reliability` is how the classifier did on test items of this property and voice.
+    `agreement` is the rank correlation of contribution and removal, and `reliability` is how the classifier did on test
+    items of this property and voice.
 
     Under `shapley`, `bias` is the logit with every word replaced, "main" has each value's standard `error`, and
     "groups" has the exact values of the argument, the predicate, the other arguments and the rest.
@@ -146,81 +169,100 @@ class Explanation(Result):
     def summary(self) -> pd.DataFrame:
         rows = self.to_frame()
         table = as_text(rows.filter(["word", "part", "contribution", "error", "removal"]))
-        if "seen" in rows:
-            table.loc[~rows["seen"], table.columns[2:]] = "unseen"
+        table.loc[~_seen(rows), table.columns.drop(["word", "part"])] = "unseen"
         return table
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
-        return {"By group, exactly": self.to_frame("groups")} if "groups" in self.tables else {}
+        if "groups" not in self.tables:
+            return {}
+        return {"By group, exactly": self.to_frame("groups")}
 
-    def _checks(self) -> Iterator[str]:
+    def findings(self) -> list[str]:
+        not_predicted = [name for name in self.properties if name not in self.predicted]
+        return [
+            f"Predicted, with probability: {self._with_probabilities(self.predicted)}.",
+            f"Not predicted: {self._with_probabilities(not_predicted)}.",
+            "Each property has a threshold of its own, so their probabilities and logits do not rank them.",
+            self._logit_line(),
+            *self._check_lines(),
+            _health_line(self.settings["rule"], self.completeness_error, self.growth),
+        ]
+
+    def _with_probabilities(self, names: Sequence[str]) -> str:
+        if not names:
+            return "none"
+        return ", ".join(f"{name} {self.properties[name]:.2f}" for name in names)
+
+    def _logit_line(self) -> str:
+        rule = self.settings["rule"]
+        if rule == "shapley":
+            source_of_bias = "a sentence with none of these words gives"
+        elif rule == "anchored":
+            source_of_bias = "the biases, positions and special tokens give"
+        else:
+            source_of_bias = "the biases give"
+
+        line = f"The logit is {signed(self.logit, 2)}, of which {source_of_bias} {signed(self.bias, 2)}."
+        if rule not in ("secant", "shapley"):
+            line += " Under this rule, words' contributions do not add up to a phrase's."
+        return line
+
+    def _check_lines(self) -> list[str]:
+        """What was read, and how far the explanation and its classifier can be trusted."""
+        lines = []
         if self.given_predicate:
-            yield (
+            lines.append(
                 f"The predicate {self.given_predicate!r} was read as {self.predicate!r}, the form that the classifier "
                 "was trained on."
             )
-        if not all(self.tables["main"].get("seen", ())):
-            yield "A decoder's head cannot see the words after both the argument and the predicate: they are unseen."
+        if not _seen(self.to_frame()).all():
+            lines.append(
+                "A decoder's head cannot see the words after both the argument and the predicate: they are unseen."
+            )
         if self.agreement is not None:
-            yield f"The contributions' rank correlation with really removing each word is {self.agreement:.2f}."
-        if record := self.reliability:
-            yield (
+            lines.append(f"The contributions' rank correlation with really removing each word is {self.agreement:.2f}.")
+        if self.reliability:
+            record = self.reliability
+            lines.append(
                 f"On {record['n']} {record['set']} test items the classifier gets {self.settings['property']} right in "
                 f"{record['accuracy']:.0f}%, where a constant answer gets {record['majority']:.0f}% (κ "
                 f"{record['kappa'] or 0:.2f})."
             )
+        return lines
 
-    def findings(self) -> list[str]:
-        def listed(held: bool) -> str:
-            names = (name for name in self.properties if (name in self.predicted) == held)
-            return ", ".join(f"{name} {self.properties[name]:.2f}" for name in names) or "none"
-
-        rule = self.settings["rule"]
-        rest = {
-            "shapley": "a sentence with none of these words gives",
-            "anchored": "the biases, positions and special tokens give",
-        }.get(rule, "the biases give")
-        return [
-            f"Predicted, with probability: {listed(True)}.",
-            f"Not predicted: {listed(False)}.",
-            "Each property has a threshold of its own, so their probabilities and logits do not rank them.",
-            f"The logit is {signed(self.logit, 2)}, of which {rest} {signed(self.bias, 2)}."
-            + (
-                " Under this rule, words' contributions do not add up to a phrase's."
-                if rule not in ("secant", "shapley")
-                else ""
-            ),
-            *self._checks(),
-            health_line(rule, self.completeness_error, self.growth),
-        ]
-
-    def _pieces(self) -> list[tuple[str, str | None]]:
+    def _coloured_pieces(self) -> list[tuple[str, str | None]]:
         """The sentence in order, with a colour for each word: blue for, red against, grey if unseen."""
-        rows, pieces, done = self.to_frame(), list[tuple[str, str | None]](), 0
+        rows = self.to_frame()
         colours = shade_words(rows["contribution"].where(_seen(rows)))
+        pieces: list[tuple[str, str | None]] = []
+        done = 0
         for start, end, colour in zip(rows["start"], rows["end"], colours, strict=True):
-            pieces += [(printable(self.sentence[done:start]), None), (printable(self.sentence[start:end]), colour)]
+            pieces.append((printable(self.sentence[done:start]), None))
+            pieces.append((printable(self.sentence[start:end]), colour))
             done = end
         return pieces
 
     def coloured(self) -> Text:
         """The sentence for a terminal, to print with `rich`."""
-        styles = {None: "", UNSEEN: "dim strike"}
-        return Text.assemble(*((text, styles.get(colour, f"black on {colour}")) for text, colour in self._pieces()))
+        return Text.assemble(*((text, _terminal_style(colour)) for text, colour in self._coloured_pieces()))
 
     def _repr_html_(self) -> str:
-        spans = (_as_html(text, colour) for text, colour in self._pieces())
-        return f'<p style="font-size:1.3em">{"".join(spans)}</p>{super()._repr_html_()}'
+        sentence = "".join(_as_html(text, colour) for text, colour in self._coloured_pieces())
+        return f'<p style="font-size:1.3em">{sentence}</p>{super()._repr_html_()}'
 
     def figures(self) -> dict[str, go.Figure]:
-        rows, axis = self.to_frame(), f"Contribution to {self.settings['property']} (logits)"
-        measured = rows.filter(["contribution", "removal"])[_seen(rows)].reindex(rows.index)
-        parts = rows["part"].where(_seen(rows), "unseen")
-        return {
-            "words": draw_words(
-                rows["word"], measured["contribution"], axis, self.title, self.source, parts, measured.get("removal")
-            )
-        }
+        rows = self.to_frame()
+        seen = _seen(rows)
+        figure = draw_words(
+            words=rows["word"],
+            values=rows["contribution"].where(seen),
+            axis=f"Contribution to {self.settings['property']} (logits)",
+            title=self.title,
+            source=self.source,
+            parts=rows["part"].where(seen, "unseen"),
+            removal=rows["removal"].where(seen) if "removal" in rows else None,
+        )
+        return {"words": figure}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -237,67 +279,59 @@ class Explanations(Result):
 
     @property
     def title(self) -> str:
-        rows = self.tables["probabilities"]
-        names = ", ".join(dict.fromkeys(rows.get("property", [self.settings["property"]])))
-        return f"{names} in {counted(len(rows['logit']), 'sentence')}"
+        sentences = len(self.tables["probabilities"]["logit"])
+        return f"{', '.join(self._explained_properties())} in {counted(sentences, 'sentence')}"
+
+    def _explained_properties(self) -> list[str]:
+        by_sentence = self.tables["probabilities"].get("property", [self.settings["property"]])
+        return list(dict.fromkeys(by_sentence))
 
     def _without_text(self) -> Self:
         kept = ["sentence_number", "property", "part", "contribution", "removal", "seen", "logit", "agreement"]
         kept += PROPERTIES
         tables = {name: {key: table[key] for key in kept if key in table} for name, table in self.tables.items()}
-        warnings = tuple(
-            warning.partition(" was skipped.")[0] + " was skipped." if " was skipped." in warning else warning
-            for warning in self.warnings
-        )
-        return replace(self, tables=tables, warnings=warnings, settings={**self.settings, "sentence": None})
+
+        # The reason why a row was skipped may quote it.
+        warnings = []
+        for warning in self.warnings:
+            row, was_skipped, _reason = warning.partition(" was skipped.")
+            warnings.append(row + was_skipped)
+        return replace(self, tables=tables, warnings=tuple(warnings), settings={**self.settings, "sentence": None})
 
     def examples(self) -> pd.DataFrame:
         """A row for each word, with the user's own columns."""
         return self.to_frame()
 
     def summary(self) -> pd.DataFrame:
-        rows = self.to_frame("probabilities")
-        names = dict.fromkeys(rows.get("property", [self.settings["property"]]))
-        return rows.filter(["sentence", "argument", *names, "agreement"])
+        columns = ["sentence", "argument", *self._explained_properties(), "agreement"]
+        return self.to_frame("probabilities").filter(columns)
 
     def findings(self) -> list[str]:
         rows = self.to_frame("probabilities").astype({"agreement": float}).dropna(subset="agreement")
-        mean = signed(rows["agreement"].mean(), 2)
         sentences = list(rows.get("sentence", rows["sentence_number"]))
-        if too_few(len(set(sentences)), "sentences"):
-            interval = f", over {counted(len(set(sentences)), 'sentence')}, too few for an interval"
+        count = len(set(sentences))
+        if too_few(count, "sentences"):
+            interval = f", over {counted(count, 'sentence')}, too few for an interval"
         else:
             bounds = Bootstrap(sentences, self.settings["seed"]).interval(rows["agreement"].to_numpy())
             interval = f" {bracket(bounds, 2)} (95%, over sentences)"
+        mean = signed(rows["agreement"].mean(), 2)
         return [f"The contributions' mean rank correlation with really removing each word is {mean}{interval}."]
 
     def figures(self) -> dict[str, go.Figure]:
-        rows = self.to_frame().replace({"part": {"": "rest"}})
-        means = (
-            rows[_seen(rows)]
-            .groupby(["sentence_number", "part"])[["contribution", "removal"]]
-            .sum()
-            .groupby("part")
-            .mean()
-            .reset_index()
+        words = self.to_frame().replace({"part": {"": "rest"}})
+        sums = words[_seen(words)].groupby(["sentence_number", "part"])[["contribution", "removal"]].sum()
+        means = sums.groupby("part").mean().reset_index()
+        figure = draw_words(
+            words=means["part"],
+            values=means["contribution"],
+            axis=f"Mean sum of words' parts in {self.settings['property']} (logits)",
+            title=self.title,
+            source=self.source,
+            removal=means["removal"],
         )
-        axis = f"Mean sum of words' parts in {self.settings['property']} (logits)"
-        return {
-            "parts": draw_words(
-                means["part"], means["contribution"], axis, self.title, self.source, None, means["removal"]
-            ).update_xaxes(title="Part of the sentence")
-        }
-
-
-CEILING = "replacing the word"
-TOO_FEW = "too few sentences"
-KINDS = ("proto-agent", "proto-patient")
-_CLAIMS = dict(zip(KINDS, ("agenthood comes from the argument", "patienthood comes from the verb"), strict=True))
-_AXES = {
-    "per token": "β per token (logits)",
-    "ratio": "β / (n (β + γ)) (ratio)",
-    "share": "β / (n (|β| + |γ|)) (share)",
-}
+        figure.update_xaxes(title="Part of the sentence")
+        return {"parts": figure}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -315,16 +349,18 @@ class ProtoRoleTraining(Training):
 
     def findings(self) -> list[str]:
         rows = self.to_frame("properties")
-        means = (
-            f"On {row['n']} {row['set']} items, mean accuracy is "
-            f"{with_range(row['accuracy'], row['low'], row['high'])}; without a model, the majority answer gets "
-            f"{row['majority']:.1f}, and the majority by grammatical function {row['by_function']:.1f}."
-            for row in rows[rows["property"] == "mean"].to_dict("records")
-        )
-        idle = rows[(rows["set"] == "active") & (rows["kappa"].astype(float).abs() < 1e-9)]["property"]
-        lines = list(means)
-        if len(idle):
-            lines.append(f"On actives it does no better than a constant answer (κ = 0) for {', '.join(idle)}.")
+        lines = []
+        for row in rows[rows["property"] == "mean"].to_dict("records"):
+            lines.append(
+                f"On {row['n']} {row['set']} items, mean accuracy is "
+                f"{with_range(row['accuracy'], row['low'], row['high'])}; without a model, the majority answer gets "
+                f"{row['majority']:.1f}, and the majority by grammatical function {row['by_function']:.1f}."
+            )
+
+        actives = rows[rows["set"] == "active"]
+        at_chance = actives.loc[actives["kappa"].astype(float).abs() < 1e-9, "property"]
+        if not at_chance.empty:
+            lines.append(f"On actives it does no better than a constant answer (κ = 0) for {', '.join(at_chance)}.")
         return [
             *lines,
             "The paper calls this measure F1. It is accuracy against each annotator; 'human' is two annotators' "
@@ -340,7 +376,7 @@ class ProtoRoleTraining(Training):
 class Contributions(Result):
     """What `contributions` returns: the argument's and the verb's part in each property.
 
-    The paper's Figure 2.
+    It is the paper's Figure 2.
 
     "main" has a row for each kind of property and each property, voice, function, part, score and kind of evidence,
     with its mean, interval, median and the number `dropped` at the ratio's pole. "origin" compares the argument with
@@ -370,53 +406,69 @@ class Contributions(Result):
         titles = {"claims": "Each part's separation (logits)", "parts": "Each part's whole contribution (logits)"}
         return {title: self.to_frame(name) for name, title in titles.items() if name in self.tables}
 
-    def _claims(self) -> list[str]:
-        if "claims" not in self.tables:
-            return []
-        return [
-            f"With animacy held fixed, the claim that {_CLAIMS[row.properties]} "
-            f"{row.claim.replace('undecided', 'is undecided')}: the argument separates the raters' yes from their no "
-            f"by {row.argument:.2f} logits and the verb by {row.predicate:.2f}, a difference of "
-            f"{signed(row.difference, 2)} {bracket((row.low, row.high), 2)}."
-            for row in self.to_frame("claims").query("animacy == 'fixed'").itertuples()
-        ]
-
     def measured(self) -> dict[str, Any]:
-        claims = self.to_frame("claims") if "claims" in self.tables else pd.DataFrame()
-        return {
-            f"{row['properties']}, animacy {row['animacy']}": row["difference"] for row in claims.to_dict("records")
-        }
+        if "claims" not in self.tables:
+            return {}
+        claims = self.to_frame("claims").to_dict("records")
+        return {f"{row['properties']}, animacy {row['animacy']}": row["difference"] for row in claims}
 
     def findings(self) -> list[str]:
-        rows = self.to_frame("origin")
-        lines = [
-            f"Over {row.items.replace('all', 'all items')}, positive evidence for {row.properties} properties comes "
-            f"{row.answer}: per token, argument − predicate is {signed(row.difference, 3)} logits "
-            f"{bracket((row.low, row.high), 3)}."
-            for row in rows[(rows["measure"] == "positive evidence") & (rows["answer"] != TOO_FEW)].itertuples()
-        ]
-        if self.settings["rule"] == "shapley":  # values against like items average zero, so this measure says little
-            lines = []
-        else:
+        rule = self.settings["rule"]
+        lines = [*inconclusive_lines(self.inconclusive), *self._claim_lines()]
+        # Shapley values against like items average zero, so their positive evidence says little.
+        if rule != "shapley":
+            lines += self._origin_lines()
             lines.append("A decomposition can disagree with an intervention. To judge the claims, use rule='shapley'.")
-        note = "Intervals are 95%, over sentences; those above and in the table are corrected for their number."
-        health = health_line(self.settings["rule"], self.completeness_error, self.growth)
-        return [*inconclusive_lines(self.inconclusive), *self._claims(), *lines, note, health]
+        lines.append("Intervals are 95%, over sentences; those above and in the table are corrected for their number.")
+        lines.append(_health_line(rule, self.completeness_error, self.growth))
+        return lines
+
+    def _claim_lines(self) -> list[str]:
+        if "claims" not in self.tables:
+            return []
+        lines = []
+        for row in self.to_frame("claims").query("animacy == 'fixed'").to_dict("records"):
+            outcome = "is undecided" if row["claim"] == "undecided" else row["claim"]
+            lines.append(
+                f"With animacy held fixed, the claim that {_CLAIMS[row['properties']]} {outcome}: the argument "
+                f"separates the raters' yes from their no by {row['argument']:.2f} logits and the verb by "
+                f"{row['predicate']:.2f}, a difference of {signed(row['difference'], 2)} "
+                f"{bracket((row['low'], row['high']), 2)}."
+            )
+        return lines
+
+    def _origin_lines(self) -> list[str]:
+        lines = []
+        for row in self.to_frame("origin").to_dict("records"):
+            if row["measure"] != "positive evidence" or row["answer"] == TOO_FEW:
+                continue
+            items = "all items" if row["items"] == "all" else row["items"]
+            lines.append(
+                f"Over {items}, positive evidence for {row['properties']} properties comes {row['answer']}: per token, "
+                f"argument − predicate is {signed(row['difference'], 3)} logits "
+                f"{bracket((row['low'], row['high']), 3)}."
+            )
+        return lines
 
     def figures(self) -> dict[str, go.Figure]:
         rows = self.to_frame().astype({"mean": float, "low": float, "high": float})
         rows = rows[rows["properties"].isin(KINDS) & (rows["evidence"] != "net")]
-        sources = {"ratio": f"{self.source} · the ratio loses the sign of β, so read only its size"}
-        figures = {
-            score.replace(" ", "_"): draw_evidence(
-                rows[rows["score"] == score], axis, self.title, sources.get(score, self.source)
-            )
-            for score, axis in _AXES.items()
-        }
-        for name, draw in (("claims", draw_claims), ("layers", draw_parts_by_layer)):
-            if name in self.tables:
-                figures[name] = draw(self.to_frame(name), self.title, self.source)
-        return dict(sorted(figures.items(), key=lambda own: own[0] != "claims" or self.settings["rule"] != "shapley"))
+        figures = {}
+        for score, axis in _SCORE_AXES.items():
+            source = self.source
+            if score == "ratio":
+                source += " · the ratio loses the sign of β, so read only its size"
+            figures[score.replace(" ", "_")] = draw_evidence(rows[rows["score"] == score], axis, self.title, source)
+
+        if "claims" in self.tables:
+            claims = draw_claims(self.to_frame("claims"), self.title, self.source)
+            if self.settings["rule"] == "shapley":  # There the claims are the main figure, which comes first.
+                figures = {"claims": claims, **figures}
+            else:
+                figures["claims"] = claims
+        if "layers" in self.tables:
+            figures["layers"] = draw_parts_by_layer(self.to_frame("layers"), self.title, self.source)
+        return figures
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -444,26 +496,29 @@ class Faithfulness(Result):
     def measured(self) -> dict[str, Any]:
         return {f"spearman_{row.method}": row.spearman for row in self.to_frame().itertuples()}
 
-    def _lead_lines(self) -> list[str]:
-        if self.inconclusive or not self.tables.get("gaps"):
-            return []
-        gaps = self.to_frame("gaps")
-        close = gaps[~(gaps["low"].astype(float) > 0)]["method"]
-        if close.empty:
-            return ["It is clearly ahead of every other ranking."]
-        return [f"It is not clearly ahead of: {', '.join(close)}. More items, by limit=, may tell them apart."]
-
     def findings(self) -> list[str]:
         rows = self.to_frame()
-        ceiling = rows[rows["method"] == CEILING]
-        best = rows.loc[rows.drop(ceiling.index)["spearman"].idxmax()]
-        return [
+        is_ceiling = rows["method"] == CEILING
+        best = rows.loc[rows.loc[~is_ceiling, "spearman"].idxmax()]
+        lines = [
             *inconclusive_lines(self.inconclusive),
             f"{best['method']} has the highest mean Spearman ρ with the effect of removing words: "
             f"{best['spearman']:.2f} {bracket((best['low'], best['high']), 2)} (95%, over sentences).",
-            *self._lead_lines(),
-            *(f"Two ways of removing a word agree with each other at {value:.2f}." for value in ceiling["spearman"]),
+            *self._gap_lines(),
         ]
+        for ceiling in rows.loc[is_ceiling, "spearman"]:
+            lines.append(f"Two ways of removing a word agree with each other at {ceiling:.2f}.")
+        return lines
+
+    def _gap_lines(self) -> list[str]:
+        if self.inconclusive or not self.tables.get("gaps"):
+            return []
+        gaps = self.to_frame("gaps")
+        is_clearly_behind = gaps["low"].astype(float) > 0
+        if is_clearly_behind.all():
+            return ["It is clearly ahead of every other ranking."]
+        close = gaps.loc[~is_clearly_behind, "method"]
+        return [f"It is not clearly ahead of: {', '.join(close)}. More items, by limit=, may tell them apart."]
 
     def figures(self) -> dict[str, go.Figure]:
         return {"faithfulness": draw_faithfulness(self.to_frame(), self.title, self.source)}

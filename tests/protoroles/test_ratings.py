@@ -10,7 +10,7 @@ import srl_interp as si
 from srl_interp.data.files import Document
 from srl_interp.data.formats.universal import Tree
 from srl_interp.data.words import join_tokens
-from srl_interp.protoroles.passives import passivise
+from srl_interp.protoroles.passives import as_rated, passivise, voice_of
 from srl_interp.protoroles.ratings import PROPERTIES, read_v1
 from srl_interp.protoroles.train import agreement, evaluate_humans
 from tests import ratings
@@ -26,6 +26,11 @@ LEMMAS = {
     "took": "take",
     "picked": "pick",
 }
+
+
+@pytest.fixture(scope="module")
+def corpus(data_folder):
+    return si.load_ratings()
 
 
 def tree(text):
@@ -135,8 +140,7 @@ def test_v1_pointers_count_traces_and_follow_chains(tmp_path):
         read(1)
 
 
-def test_v2_counts_and_human_agreement(data_folder):
-    corpus = si.load_ratings()
+def test_v2_counts_and_human_agreement(corpus):
     assert sum(not item.generated for item in corpus.items) + sum(corpus.skipped.values()) == 6091
     assert len({(item.sentence, item.split) for item in corpus.items}) == len({item.sentence for item in corpus.items})
     means = pd.DataFrame(evaluate_humans(corpus.split("test"))).groupby("set")[["n", "accuracy"]].mean()
@@ -158,3 +162,36 @@ def test_v2_counts_and_human_agreement(data_folder):
 def test_agreement_gives_accuracy_f1_and_kappa_or_nan_where_one_is_undefined(left, right, expected):
     found = agreement(np.array(left, bool), np.array(right, bool))
     np.testing.assert_allclose([found["accuracy"], found["positive_f1"], found["kappa"]], expected)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "given", "rated", "voice"),
+    [
+        ("The board was warned by the auditor.", "warned", "was warned by", "passive"),
+        ("The board was warned by the auditor.", "was warned", "was warned by", "passive"),
+        ("The board was warned by the auditor.", "warned by", "was warned by", "passive"),
+        ("It may not have been sternly told off by us.", "told", "may not have been sternly told off by", "passive"),
+        ("She wasn't seen by them.", "seen", "wasn't seen by", "passive"),
+        ("The board was warned.", "was warned", "warned", "passive"),
+        ("The auditor has warned the board.", "has warned", "warned", "active"),
+        ("The auditor was standing by the door.", "standing", "standing", "active"),
+        ("The auditor has passed by the door.", "passed", "passed", "active"),
+        ("The auditor has a dog.", "has", "has", "active"),
+        ("The auditor took care of it.", "took care of", "took care of", "active"),
+    ],
+)
+def test_a_predicate_takes_the_form_of_the_rated_items(sentence, given, rated, voice):
+    span = sentence.index(given), sentence.index(given) + len(given)
+    assert sentence[slice(*as_rated(sentence, span, []))] == rated
+    assert voice_of(sentence, span) == voice
+
+
+def test_the_verb_of_a_generated_passive_gives_that_passives_predicate(corpus):
+    passives = [item for item in corpus.items if item.generated]
+    found = []
+    for item in passives:
+        start, end = item.predicate
+        last_word = item.sentence.rindex(" ", start, end - len(" by")) + 1, end - len(" by")
+        if item.sentence[slice(*last_word)].endswith("ed"):
+            found.append(as_rated(item.sentence, last_word, [item.argument]) == item.predicate)
+    assert len(found) > 300 and np.mean(found) > 0.95

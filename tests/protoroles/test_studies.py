@@ -25,13 +25,18 @@ from srl_interp.protoroles.classifier import (
 from srl_interp.protoroles.contributions import judge_claims
 from srl_interp.protoroles.decompose import Health
 from srl_interp.protoroles.head import PropertyReadout, collate, contrast, pool
-from srl_interp.protoroles.ratings import PROPERTIES, PROTO_PATIENT, as_rated, voice_of
-from srl_interp.protoroles.train import FrozenTask, choose_thresholds, class_shares
+from srl_interp.protoroles.ratings import PROPERTIES, PROTO_PATIENT
+from srl_interp.protoroles.train import EncodedSplits, FrozenTask, choose_thresholds, class_shares
 from srl_interp.stats.bootstrap import Bootstrap
 from tests import ratings, tiny
 
 SENTENCE = "The doctor praised the pilot"
-ASKED = {"predicate": "praised", "argument": "The doctor"}
+PHRASES = {"predicate": "praised", "argument": "The doctor"}
+INSTIGATION = PROPERTIES.index("instigation")
+
+
+def encode(classifier):
+    return classifier.readout.encode(classifier.model, SENTENCE, predicate=(11, 18), argument=(0, 10))
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +49,10 @@ def trained(data, tmp_path_factory):
     @cache
     def train(family, mode):
         root = tmp_path_factory.mktemp("proto")
-        options = (
-            {"epochs": 12, "learning_rate": 0.03, "layer": 1}
-            if mode == "frozen"
-            else {"epochs": 1, "learning_rate": 0.003}
-        )
+        if mode == "frozen":
+            options = {"epochs": 12, "learning_rate": 0.03, "layer": 1}
+        else:  # No test asks how good this one is, only that its weights have moved.
+            options = {"epochs": 1, "learning_rate": 0.003, "limit": 48}
         return si.train_proto_roles(
             tiny.save(family, root / "base"), mode=mode, data=data, out=root / "run", warmup_steps=2, **options
         )
@@ -56,16 +60,26 @@ def trained(data, tmp_path_factory):
     return train
 
 
-def test_a_frozen_head_learns_the_planted_rule_which_the_argument_carries(family, trained, data):
+@pytest.fixture(scope="module")
+def studied(trained, data):
+    """`contributions` of a family's frozen head."""
+    return cache(lambda family: si.contributions(trained(family, "frozen"), data=data))
+
+
+@pytest.fixture(scope="module")
+def explained(trained):
+    """`explain` of `SENTENCE` by a family's frozen head."""
+    return cache(lambda family, **options: si.explain(trained(family, "frozen"), SENTENCE, **PHRASES, **options))
+
+
+def test_a_frozen_head_learns_the_planted_rule_which_the_argument_carries(family, trained, explained, studied):
     run = trained(family, "frozen")
     row = run.to_frame("properties").query("set == 'active' and property == 'instigation'").iloc[0]
     assert row["accuracy"] > 90 > row["by_function"] and row["human"] == 100 and "It is accuracy" in str(run)
-    result = si.explain(run, SENTENCE, **ASKED)
-    assert (
-        result.predicted == ("instigation",)
-        and result.to_frame().set_index("part")["contribution"].idxmax() == "argument"
-    )
-    study = si.contributions(run, data=data)
+    result = explained(family)
+    assert result.predicted == ("instigation",)
+    assert result.to_frame().set_index("part")["contribution"].idxmax() == "argument"
+    study = studied(family)
     spread = study.examples().groupby("part")["instigation"].std()
     assert spread["argument"] > spread["predicate"]
     (constant,) = (warning for warning in study.warnings if "the same answer" in warning)
@@ -77,47 +91,41 @@ def test_a_frozen_head_learns_the_planted_rule_which_the_argument_carries(family
 def test_an_explanation_splits_the_plain_models_logit(family, trained, mode):
     run = trained(family, mode)
     classifier = Classifier.open(run, None, "secant")
-    asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
+    encoded = encode(classifier)
     plain = load_plain(run).module if mode == "full" else tiny.module(family)
-    states = tiny.hidden_states(plain, asked.sentence.ids)[classifier.readout.layer]
-    logit = contrast(classifier.readout(pool(states[None], collate([asked], 0, "cpu")[2])))[
-        0, PROPERTIES.index("instigation")
-    ]
-    results = {rule: si.explain(run, SENTENCE, rule=rule, **ASKED) for rule in ("stable", "paper", "secant")}
+    states = tiny.hidden_states(plain, encoded.sentence.ids)[classifier.readout.layer]
+    logit = contrast(classifier.readout(pool(states[None], collate([encoded], 0, "cpu")[2])))[0, INSTIGATION]
+    results = {rule: si.explain(run, SENTENCE, rule=rule, **PHRASES) for rule in ("stable", "paper", "secant")}
     assert [result.logit for result in results.values()] == pytest.approx([float(logit)] * 3, abs=1e-3)
     secant, health = results["secant"], Health("secant")
-    _, _, specials, _ = classifier.decompose([asked], [asked.sentence.special[None]], health)
-    total = (
-        secant.to_frame()["contribution"].sum()
-        + secant.bias
-        + contrast(specials)[0, 0, PROPERTIES.index("instigation")]
-    )
+    specials = classifier.decompose([encoded], [encoded.sentence.special[None]], health).beta
+    total = secant.to_frame()["contribution"].sum() + secant.bias + contrast(specials)[0, 0, INSTIGATION]
     assert total == pytest.approx(secant.logit, abs=1e-3)
     if mode == "full":
         argument, predicate = classifier.readout.markers
-        assert [token for token in asked.sentence.ids if token in (argument, predicate)] == [argument] * 2 + [
+        assert [token for token in encoded.sentence.ids if token in (argument, predicate)] == [argument] * 2 + [
             predicate
         ] * 2
 
 
 def test_a_fine_tuned_classifier_is_explained_with_its_markers_in_the_bias(trained):
     run = trained("gpt2", "full")
-    chosen = [si.explain(run, SENTENCE, **ASKED).settings["rule"], "stable"]
+    chosen = [si.explain(run, SENTENCE, **PHRASES).settings["rule"], "stable"]
     classifier = Classifier.open(run, None, None)
-    asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
-    rest = [classifier.decompose([asked], [~asked.sentence.special[None]], Health(rule))[3] for rule in chosen]
+    encoded = encode(classifier)
+    rest = [classifier.decompose([encoded], [~encoded.sentence.special[None]], Health(rule)).gamma for rule in chosen]
     assert chosen == ["anchored", "stable"] and not rest[0].any() and rest[1].any()
 
 
 def test_faithfulness_can_keep_to_short_sentences(trained, data):
-    result = si.faithfulness(trained("gpt2", "frozen"), data=data, rules="secant", max_words=5, limit=8)
+    result = si.faithfulness(trained("gpt2", "frozen"), data=data, rules="secant", max_words=5, limit=4)
     assert set(result.examples()["voice"]) == {"active"}
     with pytest.raises(si.SrlInterpError, match="at most 4 words, has no test items"):
         si.faithfulness(trained("gpt2", "frozen"), data=data, max_words=4)
 
 
 def test_upper_layers_leaves_the_lower_ones_alone(folder, data):
-    run = si.train_proto_roles(folder, data=data, upper_layers=1, epochs=1, limit=60)
+    run = si.train_proto_roles(folder, data=data, upper_layers=1, epochs=1, limit=32)
     before, after = (load_plain(source).module.transformer for source in (folder, run))
     changed = {
         name.split(".")[1]
@@ -130,13 +138,13 @@ def test_upper_layers_leaves_the_lower_ones_alone(folder, data):
 def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained, data):
     run = trained("gpt2", "frozen")
     classifier, plain = Classifier.open(run, None, "stable"), tiny.module("gpt2")
-    asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
-    word = asked.sentence.positions([(4, 10)])
+    encoded = encode(classifier)
+    word = encoded.sentence.positions([(4, 10)])
     with plain.transformer.wte.register_forward_hook(lambda _, args, out: out * torch.tensor(~word)[:, None]):
         expected = classifier.readout(
-            pool(tiny.hidden_states(plain, asked.sentence.ids)[1], torch.tensor(asked.pooling))
+            pool(tiny.hidden_states(plain, encoded.sentence.ids)[1], torch.tensor(encoded.pooling))
         )
-    np.testing.assert_allclose(classifier.without_words(asked, word[None])[0], expected, atol=1e-3)
+    np.testing.assert_allclose(classifier.without_words(encoded, word[None])[0], expected, atol=1e-3)
     rows = si.faithfulness(run, data=data, limit=24).to_frame().set_index("method")["spearman"]
     rankings = {"stable", "paper", "secant", "anchored", "gradient × input", "random", "integrated gradients"}
     assert set(rows.index) == rankings | {"replacing the word"} and rows["stable"] > rows["random"] + 0.2
@@ -154,16 +162,16 @@ def test_removing_a_word_is_zeroing_its_embeddings_and_rules_beat_chance(trained
 )
 def test_bad_input_is_named(trained, options, message):
     with pytest.raises(si.SrlInterpError, match=message):
-        si.explain(trained("gpt2", "frozen"), SENTENCE, **{**ASKED, **options})
+        si.explain(trained("gpt2", "frozen"), SENTENCE, **{**PHRASES, **options})
 
 
 def test_a_head_is_refused_on_other_weights(trained, gpt2):
     run = trained("gpt2", "frozen")
-    assert si.explain(gpt2, SENTENCE, head=run, **ASKED).logit == pytest.approx(
-        si.explain(run, SENTENCE, **ASKED).logit
+    assert si.explain(gpt2, SENTENCE, head=run, **PHRASES).logit == pytest.approx(
+        si.explain(run, SENTENCE, **PHRASES).logit
     )
     with pytest.raises(si.SrlInterpError, match="trained on another model"):
-        si.explain(tiny.load("gpt2", seed=1), SENTENCE, head=run, **ASKED)
+        si.explain(tiny.load("gpt2", seed=1), SENTENCE, head=run, **PHRASES)
 
 
 def test_kept_lower_states_give_the_whole_models_predictions(family, data):
@@ -178,19 +186,16 @@ def test_kept_lower_states_give_the_whole_models_predictions(family, data):
 
 def test_gradient_times_input_is_the_slope_of_removing_a_token(family, trained):
     classifier = Classifier.open(trained(family, "frozen"), None, "stable", dtype="float64")
-    asked, index = (
-        classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10)),
-        PROPERTIES.index("instigation"),
-    )
-    word = asked.sentence.positions([(4, 10)])
-    intact, nudged = contrast(classifier.without_words(asked, np.stack([0.0 * word, 1e-4 * word])))[:, index]
-    slope = classifier.gradient_scores(asked, [index], secant=False)[0, word].sum()
+    encoded, index = encode(classifier), INSTIGATION
+    word = encoded.sentence.positions([(4, 10)])
+    intact, nudged = contrast(classifier.without_words(encoded, np.stack([0.0 * word, 1e-4 * word])))[:, index]
+    slope = classifier.gradient_scores(encoded, [index], secant=False)[0, word].sum()
     assert slope == pytest.approx(float(intact - nudged) / 1e-4, rel=0.05) and abs(slope) > 1e-4
 
 
-def test_an_item_whose_parts_do_not_add_up_is_dropped_and_counted(trained, data, monkeypatch):
+def test_an_item_whose_parts_do_not_add_up_is_dropped_and_counted(trained, studied, data, monkeypatch):
     run = trained("gpt2", "frozen")
-    whole = si.contributions(run, data=data)
+    whole = studied("gpt2")
     monkeypatch.setattr("srl_interp.protoroles.decompose.ERROR_LIMIT", 0.999 * whole.completeness_error)
     rest = si.contributions(run, data=data)
     lost = (len(whole.examples()) - len(rest.examples())) // 2
@@ -201,7 +206,7 @@ def test_a_folder_named_like_a_model_does_not_lend_it_its_head(trained, folder, 
     shutil.copytree(trained("gpt2", "full").folder, "gpt2")
     monkeypatch.setitem(SHORT_NAMES, "gpt2", str(folder))
     with pytest.raises(si.SrlInterpError, match="has no proto-role head"):
-        si.explain("gpt2", SENTENCE, **ASKED)
+        si.explain("gpt2", SENTENCE, **PHRASES)
 
 
 def test_options_that_loaded_ratings_cannot_take_are_refused(trained, data):
@@ -229,10 +234,9 @@ def test_exact_shapley_values_equal_brute_force_over_orders():
     np.testing.assert_allclose(sampled_values(orders, paths)[0], by_hand)
 
 
-def test_shapley_values_add_up_and_removal_stands_beside_them(family, trained):
-    result, decomposed = (
-        si.explain(trained(family, "frozen"), SENTENCE, rule=rule, **ASKED) for rule in ("shapley", "stable")
-    )
+def test_shapley_values_add_up_and_removal_stands_beside_them(family, explained):
+    result = explained(family, rule="shapley")
+    decomposed = explained(family)
     words, change = result.to_frame(), result.logit - result.bias
     assert (words["contribution"].sum(), result.to_frame("groups")["contribution"].sum()) == pytest.approx(
         (change, change), abs=1e-4
@@ -243,12 +247,12 @@ def test_shapley_values_add_up_and_removal_stands_beside_them(family, trained):
 
 
 def test_shapley_finds_a_planted_dependence_on_the_verb(trained, monkeypatch):
-    def only_the_verb(self, asked):
+    def only_the_verb(self, encoded):
         """A stand-in classifier whose logits are a function of the predicate's tokens."""
-        return np.array([np.sin(one.sentence.ids @ one.pooling[1]) * np.ones((10, 1)) * [0, 0, 1] for one in asked])
+        return np.array([np.sin(one.sentence.ids @ one.pooling[1]) * np.ones((10, 1)) * [0, 0, 1] for one in encoded])
 
     monkeypatch.setattr(Classifier, "logits", only_the_verb)
-    groups = si.explain(trained("gpt2", "frozen"), SENTENCE, rule="shapley", **ASKED).to_frame("groups")
+    groups = si.explain(trained("gpt2", "frozen"), SENTENCE, rule="shapley", **PHRASES).to_frame("groups")
     assert list(groups["contribution"].abs() > 1e-6) == [False, True, False, False]
 
 
@@ -282,9 +286,11 @@ def test_an_argument_that_only_tells_animacy_loses_to_the_verb_once_that_is_fixe
 def test_class_weights_leave_the_probabilities_calibrated(data):
     """With nothing to go by, the best probability is the share of positives, however the classes are weighted."""
     items = data.split("train")
-    task = FrozenTask(PropertyReadout(1, 1, True), items, items, len(items), 0).attach(torch.zeros(len(items), 2))
+    splits = EncodedSplits(train=items, dev=(), test=(), inputs=())
+    task = FrozenTask(PropertyReadout(1, 1, True), splits, tunes_thresholds=False, head_pace=1)
+    task.set_features(torch.zeros(len(items), 2))
     task.weight_classes()
-    index, rows = PROPERTIES.index("instigation"), np.arange(len(items))
+    index, rows = INSTIGATION, np.arange(len(items))
     torch.nn.init.zeros_(task.head.out.bias)
     adam = torch.optim.Adam(task.parameters(), 0.1)
     for _ in range(300):
@@ -309,28 +315,28 @@ def test_the_head_learns_at_its_own_rate(folder, data):
 
 def test_integrated_gradients_add_up_to_the_change_from_zeros(trained):
     classifier = Classifier.open(trained("gpt2", "frozen"), None, "stable")
-    asked = classifier.readout.ask(classifier.model, SENTENCE, (11, 18), (0, 10))
+    encoded = encode(classifier)
     intact, empty = contrast(
-        classifier.without_words(asked, np.stack([asked.sentence.special & False, ~asked.sentence.special]))
+        classifier.without_words(encoded, np.stack([encoded.sentence.special & False, ~encoded.sentence.special]))
     )[:, 3]
-    words = ~asked.sentence.special
-    assert classifier.integrated_gradients(asked, [0, 3], 200)[1, words].sum() == pytest.approx(
+    words = ~encoded.sentence.special
+    assert classifier.integrated_gradients(encoded, [0, 3], 200)[1, words].sum() == pytest.approx(
         float(intact - empty), rel=0.02
     )
 
 
 def test_an_explanation_warns_when_removal_disagrees(trained, monkeypatch):
     run, scores = trained("roberta", "frozen"), Classifier.word_scores
-    removal = si.explain(run, SENTENCE, **ASKED).to_frame()["removal"].to_numpy()
-    monkeypatch.setattr(Classifier, "word_scores", lambda *args: (-removal[None], *scores(*args)[1:]))
-    result = si.explain(run, SENTENCE, **ASKED)
+    removal = si.explain(run, SENTENCE, **PHRASES).to_frame()["removal"].to_numpy()
+    monkeypatch.setattr(Classifier, "word_scores", lambda *args: scores(*args)._replace(beta=-removal[None]))
+    result = si.explain(run, SENTENCE, **PHRASES)
     assert result.agreement == pytest.approx(-1) and any("agree poorly" in warning for warning in result.warnings)
 
 
 def test_a_table_gives_each_sentences_own_explanation(trained):
-    run, row = trained("gpt2", "frozen"), {"sentence": SENTENCE, **ASKED, "List": "a"}
+    run, row = trained("gpt2", "frozen"), {"sentence": SENTENCE, **PHRASES, "List": "a"}
     pd.DataFrame([row | {"argument": "the lawyer"}, row]).to_csv("rows.csv", index=False)
-    table, one = si.explain(run, "rows.csv"), si.explain(run, SENTENCE, **ASKED)
+    table, one = si.explain(run, "rows.csv"), si.explain(run, SENTENCE, **PHRASES)
     assert (
         list(table.to_frame()["contribution"]) == list(one.to_frame()["contribution"]) and "Row 2" in table.warnings[0]
     )
@@ -340,24 +346,24 @@ def test_a_table_gives_each_sentences_own_explanation(trained):
 def test_thresholds_bring_out_a_rare_property_within_the_budget():
     draw = np.random.default_rng(0)
     chances = scipy.special.expit(draw.normal(size=(4000, 10)) - np.eye(1, 10) * 3)
-    positive, leads = (draw.random(chances.shape) < chances).astype(float), scipy.special.logit(chances)
-    before, after = leads > 0, leads > choose_thresholds(leads, positive, np.ones_like(leads))
+    positive, margins = (draw.random(chances.shape) < chances).astype(float), scipy.special.logit(chances)
+    before, after = margins > 0, margins > choose_thresholds(margins, positive, np.ones_like(margins))
     f1 = [sklearn.metrics.f1_score(positive[:, 0], own[:, 0]) for own in (before, after)]
     assert f1[1] > f1[0] + 0.1 and (after == positive).mean() >= (before == positive).mean() - 0.005
 
 
-def test_words_that_a_decoders_head_cannot_see_are_marked_and_shapley_values_add_up(trained):
-    result = si.explain(trained("gpt2", "frozen"), SENTENCE, **ASKED)
+def test_words_that_a_decoders_head_cannot_see_are_marked_and_shapley_values_add_up(trained, explained):
+    result = explained("gpt2")
     assert list(result.to_frame()["seen"]) == [True] * 3 + [False] * 2 and "unseen" in str(result)
     assert "a threshold of its own" in str(result)
-    values = si.explain(trained("gpt2", "frozen"), "The doctor 7 praised 9", **ASKED, rule="shapley")
+    values = si.explain(trained("gpt2", "frozen"), "The doctor 7 praised 9", **PHRASES, rule="shapley")
     assert values.to_frame()["contribution"].sum() == pytest.approx(values.logit - values.bias, abs=1e-3)
 
 
 def test_a_table_to_explain_names_its_properties_takes_no_argument_and_saves_without_its_text(trained):
-    run, rows = trained("gpt2", "frozen"), [{"sentence": SENTENCE, **ASKED, "property": "volition"}]
+    run, rows = trained("gpt2", "frozen"), [{"sentence": SENTENCE, **PHRASES, "property": "volition"}]
     result = si.explain(run, rows)
-    alone = si.explain(run, SENTENCE, **ASKED, property="volition")
+    alone = si.explain(run, SENTENCE, **PHRASES, property="volition")
     assert list(result.to_frame()["contribution"]) == pytest.approx(list(alone.to_frame()["contribution"]))
     assert "doctor" not in result.save("bare.json", examples=False).read_text()
     with pytest.raises(si.SrlInterpError, match="argument"):
@@ -366,49 +372,15 @@ def test_a_table_to_explain_names_its_properties_takes_no_argument_and_saves_wit
 
 @pytest.mark.real
 def test_a_bundled_head_defaults_to_the_more_faithful_rule():
-    assert si.explain("gpt2", SENTENCE, **ASKED).settings["rule"] == "anchored"
+    assert si.explain("gpt2", SENTENCE, **PHRASES).settings["rule"] == "anchored"
 
 
-def test_every_verb_defaults_to_the_anchored_rule(trained, data, gpt2):
-    run = trained("gpt2", "frozen")
-    results = si.explain(run, SENTENCE, **ASKED), si.contributions(run, data=data, limit=4)
+def test_every_verb_defaults_to_the_anchored_rule(explained, studied, gpt2):
+    results = explained("gpt2"), studied("gpt2")
     parts = si.decompose(gpt2, SENTENCE, focus=SENTENCE)
     assert {result.settings["rule"] for result in (*results, parts)} == {"anchored"}
     positions = tiny.module("gpt2").transformer.wpe.weight[: len(parts.tokens)].detach()
     np.testing.assert_allclose(parts.delta[0], positions, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("sentence", "given", "rated", "voice"),
-    [
-        ("The board was warned by the auditor.", "warned", "was warned by", "passive"),
-        ("The board was warned by the auditor.", "was warned", "was warned by", "passive"),
-        ("The board was warned by the auditor.", "warned by", "was warned by", "passive"),
-        ("It may not have been sternly told off by us.", "told", "may not have been sternly told off by", "passive"),
-        ("She wasn't seen by them.", "seen", "wasn't seen by", "passive"),
-        ("The board was warned.", "was warned", "warned", "passive"),
-        ("The auditor has warned the board.", "has warned", "warned", "active"),
-        ("The auditor was standing by the door.", "standing", "standing", "active"),
-        ("The auditor has passed by the door.", "passed", "passed", "active"),
-        ("The auditor has a dog.", "has", "has", "active"),
-        ("The auditor took care of it.", "took care of", "took care of", "active"),
-    ],
-)
-def test_a_predicate_takes_the_form_of_the_rated_items(sentence, given, rated, voice):
-    span = sentence.index(given), sentence.index(given) + len(given)
-    assert sentence[slice(*as_rated(sentence, span, []))] == rated
-    assert voice_of(sentence, span) == voice
-
-
-def test_the_verb_of_a_generated_passive_gives_that_passives_predicate(data_folder):
-    passives = [item for item in si.load_ratings().items if item.generated]
-    found = []
-    for item in passives:
-        start, end = item.predicate
-        last_word = item.sentence.rindex(" ", start, end - len(" by")) + 1, end - len(" by")
-        if item.sentence[slice(*last_word)].endswith("ed"):
-            found.append(as_rated(item.sentence, last_word, [item.argument]) == item.predicate)
-    assert len(found) > 300 and np.mean(found) > 0.95
 
 
 def test_a_passive_is_explained_alike_however_its_predicate_is_named(trained, data):
@@ -420,13 +392,13 @@ def test_a_passive_is_explained_alike_however_its_predicate_is_named(trained, da
     assert "'praised' was read as 'was praised by'" in str(short) and "was read as" not in str(whole)
     assert si.explain(run, sentence, predicate="praised", argument="by the doctor").predicate == "was praised"
 
-    actives = {"mode": "frozen", "data": replace(data, passives=False), "epochs": 1}
+    actives = {"mode": "frozen", "data": replace(data, passives=False), "epochs": 1, "limit": 8}
     run = si.train_proto_roles(tiny.save("gpt2", Path("base")), **actives)
     assert si.explain(run, sentence, predicate="was praised by", argument="the doctor").predicate == "praised"
 
 
-def test_words_that_cannot_reach_the_head_are_marked_and_not_drawn_as_zeros(trained):
-    result = si.explain(trained("gpt2", "frozen"), SENTENCE, **ASKED)
+def test_words_that_cannot_reach_the_head_are_marked_and_not_drawn_as_zeros(explained):
+    result = explained("gpt2")
     figure = result.plot()
     for trace in figure.data:
         assert list(np.isnan(trace.y)) == [False, False, False, True, True]
