@@ -1,4 +1,4 @@
-"""The results of `ablation_matrix`, `dose_curve`, `circuit` and `compare`."""
+"""The results of the studies that make many ablations: `ablation_matrix`, `dose_curve`, `circuit` and `compare`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,48 +12,17 @@ from srl_interp.results.base import Result
 from srl_interp.results.provenance import resampled
 from srl_interp.results.removal import Removal
 from srl_interp.results.tables import figures_of
-from srl_interp.results.wording import beyond_heading, bracket, signed, with_interval
+from srl_interp.results.wording import beyond_heading, bracket, intact_score_lines, interval_column, signed
 
 _COMPONENTS_SHOWN = 12
 
 
-def _effects(result: Result, rows: pd.DataFrame, *labels: str) -> pd.DataFrame:
-    """Rows to print: the declared measure, what a verdict makes of it, and then the measure that reads easily."""
-    (shown, judged), table = result.measures, rows[list(labels)].copy()
-
-    def column(value: str, prefix: str, digits: int) -> list[str]:
-        return [
-            with_interval(mean, low, high, digits)
-            for mean, low, high in rows[[value, f"{prefix}low", f"{prefix}high"]].to_numpy()
-        ]
-
-    table[judged.change_heading] = column("log_prob_delta", "log_prob_", 3)
-    if "beyond" in rows:
-        table[beyond_heading(rows)] = column("beyond", "beyond_", 3)
-    if "answer" in rows:
-        table["answer"] = rows["answer"]
-    return table.assign(**{f"Δ {shown.label}": column("delta", "", 1)})
-
-
-def _interval_note(result: Result) -> str:
-    if result.settings["protocol"]["uncertainty"] == "seeds":
-        return "Intervals are mean ± sd over seeds, as in the paper, with no correction for their number."
-    count = len(result.tables["main"]["delta"])
-    return f"Intervals are 95%, over {resampled(result.settings)}, corrected for {count} comparisons."
-
-
-def _judged(result: Result) -> pd.DataFrame:
-    """The rows that had the two random sets that a verdict needs."""
-    rows = result.to_frame()
-    return rows[rows["log_prob_control_delta"].notna() & (result.settings["protocol"]["controls"] > 1)]
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
 class AblationMatrix(Result):
-    """What `ablation_matrix` returns: the effect of each role's removal on every role.
+    """What `ablation_matrix` returns: the effect of each role's ablation on every role.
 
     "main" has a row for each role ablated and role scored; the scored role "all" is overall F1. `neurons` has what
-    was removed for each role, and `noun` says of what kind it is.
+    was ablated for each role, and `noun` says of what kind it is.
     """
 
     kind = "ablation-matrix"
@@ -67,40 +36,46 @@ class AblationMatrix(Result):
         return f"Roles ablated × roles scored, read at layer {self.layer}"
 
     def summary(self) -> pd.DataFrame:
-        return self.to_frame().pivot_table("log_prob_delta", "ablated_role", "scored_role", sort=False).reset_index()
+        grid = self.to_frame().pivot_table("log_prob_delta", index="ablated_role", columns="scored_role", sort=False)
+        return grid.reset_index()
 
     def measured(self) -> dict[str, Any]:
         own_role = self.to_frame().query("ablated_role == scored_role")
         return super().measured() | {"log_prob_delta": own_role["log_prob_delta"].mean()}
 
     def findings(self) -> list[str]:
-        rows, lines = _judged(self), list[str]()
-        note = f"The table gives the change in {self.measures[1].label}, in {self.measures[1].unit}."
+        shown, judged = self.measures
+        return [
+            *self._verdict_lines(),
+            f"The table gives the change in {judged.label}, in {judged.unit}.",
+            *intact_score_lines(self.tables, shown),
+            _interval_note(self),
+        ]
+
+    def _verdict_lines(self) -> list[str]:
+        rows = _rows_with_verdicts(self)
         if rows.empty:
-            return [
-                "Fewer than two random sets were run, so no cell has a verdict.",
-                note,
-                *self.readout_lines(),
-                _interval_note(self),
-            ]
+            return ["Fewer than two random sets were run, so no cell has a verdict."]
+
+        lines = []
         for answer in ("harms", "helps"):
             cells = [f"{row.ablated_role} → {row.scored_role}" for row in rows[rows["answer"] == answer].itertuples()]
-            lines.append(
-                f"Beyond matched random {self.noun}, removal {answer}: {', '.join(cells) or 'no cell clearly'}."
-            )
-        return [*lines, note, *self.readout_lines(), _interval_note(self)]
+            listed = ", ".join(cells) or "no cell clearly"
+            lines.append(f"Beyond matched random {self.noun}, ablation {answer}: {listed}.")
+        return lines
 
     def figures(self) -> dict[str, go.Figure]:
-        measures = {"log_prob": "log_prob_", "f1": ""}
+        shown, judged = self.measures
+        rows = self.to_frame()
         return {
-            name: draw_matrix(self.to_frame(), self.noun, prefix, self.axes[prefix], self.title, self.source)
-            for name, prefix in measures.items()
+            "log_prob": draw_matrix(rows, self.noun, "log_prob_", judged.change_axis, self.title, self.source),
+            "f1": draw_matrix(rows, self.noun, "", shown.change_axis, self.title, self.source),
         }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DoseCurve(Result):
-    """What `dose_curve` returns: the effect against the amount that is removed.
+    """What `dose_curve` returns: the effect against the amount that is ablated.
 
     "main" has a row for each dose: the first `count` of `ranking`, which holds (block, neuron).
     """
@@ -117,48 +92,52 @@ class DoseCurve(Result):
         return f"Dose curve of {self.role} {self.noun}, read at layer {self.layer}"
 
     def summary(self) -> pd.DataFrame:
-        return _effects(self, self.to_frame(), "count", "fraction")
+        return _effects_table(self, self.to_frame(), ["count", "fraction"])
 
     def measured(self) -> dict[str, Any]:
-        return super().measured() | figures_of(self.to_frame().iloc[-1], "count", "beyond", "beyond_low", "beyond_high")
+        largest_dose = self.to_frame().iloc[-1]
+        return super().measured() | figures_of(largest_dose, "count", "beyond", "beyond_low", "beyond_high")
 
     def findings(self) -> list[str]:
-        rows = _judged(self)
+        shown, _ = self.measures
+        return [self._verdict_line(), *intact_score_lines(self.tables, shown), _interval_note(self)]
+
+    def _verdict_line(self) -> str:
+        rows = _rows_with_verdicts(self)
         if rows.empty:
-            return [
-                "Fewer than two random sets were run, so no dose has a verdict.",
-                *self.readout_lines(),
-                _interval_note(self),
-            ]
+            return "Fewer than two random sets were run, so no dose has a verdict."
+
         harmful = rows[rows["answer"] == "harms"]
-        return [
+        if harmful.empty:
+            return f"No dose up to {rows['count'].max()} clearly harms {self.role} beyond matched random {self.noun}."
+        return (
             f"The smallest dose that harms {self.role} beyond matched random {self.noun} is {harmful['count'].iloc[0]} "
-            f"({harmful['fraction'].iloc[0]:.2%} of the {self.noun} below the readout)."
-            if len(harmful)
-            else f"No dose up to {rows['count'].max()} clearly harms {self.role} beyond matched random {self.noun}.",
-            *self.readout_lines(),
-            _interval_note(self),
-        ]
+            f"({harmful['fraction'].iloc[0]:.2%} of the {self.noun} below the layer that is read)."
+        )
 
     def figures(self) -> dict[str, go.Figure]:
-        axes = {"count": "count", "fraction": "percent"}
+        shown, judged = self.measures
+        rows = self.to_frame()
+        axes = {"log_prob_": judged.change_axis, "": shown.change_axis}
         return {
-            name: draw_dose(self.to_frame(), self.role, self.noun, by, self.axes, self.title, self.source)
-            for name, by in axes.items()
+            "count": draw_dose(rows, self.role, self.noun, "count", axes, self.title, self.source),
+            "fraction": draw_dose(rows, self.role, self.noun, "percent", axes, self.title, self.source),
         }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Circuit(Result):
-    """What `circuit` returns: the effect of removing each component.
+    """What `circuit` returns: the effect of ablating each component.
 
     "main" has a row for each component. Its `importance` is the role's loss of F1, or 0 if that loss is not clear of
     zero. Under `paper` every loss counts, so that noise alone gives a concentration of about 25%.
 
-    `components_for_80` hold 80% of the importance, and `concentration` is their share of all components; both are None
-    if no component has any. `interval` is the ratio's spread over resampled sentences.
-    `critical_layers` gives, for each role, the block whose MLP costs it
-    most F1; the table "critical" adds how often the bootstrap picks that block.
+    Attributes:
+        components_for_80: How many components hold 80% of the importance. It is None if no component has any.
+        concentration: Their share of all components.
+        interval: The spread of that share over resampled sentences.
+        critical_layers: For each role, the block whose MLP costs it most F1. The table "critical" adds how often the
+            bootstrap picks that block.
     """
 
     kind = "circuit"
@@ -175,41 +154,67 @@ class Circuit(Result):
     def title(self) -> str:
         return f"Components that {self.role} depends on, read at layer {self.layer}"
 
+    def _most_harmful_first(self) -> pd.DataFrame:
+        return self.to_frame().sort_values("log_prob_delta")
+
     def summary(self) -> pd.DataFrame:
-        return _effects(self, self.to_frame().sort_values("log_prob_delta").head(_COMPONENTS_SHOWN), "component")
+        return _effects_table(self, self._most_harmful_first().head(_COMPONENTS_SHOWN), ["component"])
 
     def findings(self) -> list[str]:
-        ranked, judged = self.to_frame().sort_values("log_prob_delta"), self.measures[1]
-        harmful = ranked[ranked["log_prob_high"].astype(float) < 0]
-        named = ", ".join(f"{row.component} ({signed(row.log_prob_delta, 2)})" for row in harmful.head(3).itertuples())
-        lines = [
-            f"Removing {len(harmful)} of {len(ranked)} components clearly lowers the {judged.label}"
-            + (f"; most, in {judged.unit}: {named}." if named else "."),
-            *([f"The table has the {_COMPONENTS_SHOWN} most harmful."] if len(ranked) > _COMPONENTS_SHOWN else []),
-            *(self.readout_lines() or [f"The intact {self.role} F1 is {self.baseline:.1f}."]),
-        ]
-        label, paper = self.measures[0].label, self.settings["protocol"]["name"] == "paper"
-        if self.concentration is None:
-            lines.append(f"No component's removal {'' if paper else 'clearly '}lowers {label}.")
+        shown, _ = self.measures
+        rows = self._most_harmful_first()
+
+        lines = [self._harm_line(rows)]
+        if len(rows) > _COMPONENTS_SHOWN:
+            lines.append(f"The table has the {_COMPONENTS_SHOWN} most harmful.")
+
+        if "readout" in self.tables:
+            lines += intact_score_lines(self.tables, shown)
         else:
-            low, high = ("n/a" if bound is None else f"{bound:.0%}" for bound in self.interval)
-            noisy = (ranked["importance"] > 0) & ~(ranked["high"].astype(float) < 0)
-            lines.append(
-                f"{self.components_for_80:.3g} of {len(ranked)} components hold 80% of the loss of {label}: a "
-                f"concentration ratio of {self.concentration:.0%} ({low} to {high} in 95% of resamples)."
-                + f" It counts {noisy.sum()} whose loss may be noise, which pulls it toward 25%."
-                * bool(noisy.any())
-            )
+            lines.append(f"The intact {self.role} F1 is {self.baseline:.1f}.")
+
+        lines.append(self._concentration_line(rows))
         if self.critical_layers:
-            rows = self.to_frame("critical")
-            critical = (f"{r.role} {r.layer} ({r.stability:.0%}, {r.n} questions)" for r in rows.itertuples())
-            lines.append(
-                f"The block whose MLP costs each role most, with its share of bootstrap draws: {', '.join(critical)}."
-            )
+            lines.append(self._critical_blocks_line())
         return [*lines, _interval_note(self)]
 
+    def _harm_line(self, rows: pd.DataFrame) -> str:
+        _, judged = self.measures
+        harmful = rows[rows["log_prob_high"].astype(float) < 0]
+        line = f"Ablating {len(harmful)} of {len(rows)} components clearly lowers the {judged.label}"
+        if harmful.empty:
+            return f"{line}."
+
+        worst = [f"{row.component} ({signed(row.log_prob_delta, 2)})" for row in harmful.head(3).itertuples()]
+        return f"{line}; most, in {judged.unit}: {', '.join(worst)}."
+
+    def _concentration_line(self, rows: pd.DataFrame) -> str:
+        label = self.measures[0].label
+        if self.concentration is None:
+            if (rows["delta"] < 0).any():
+                return f"No component's ablation clearly lowers {label}."
+            return f"No component's ablation lowers {label}."
+
+        low, high = ("n/a" if end is None else f"{end:.0%}" for end in self.interval)
+        line = (
+            f"{self.components_for_80:.3g} of {len(rows)} components hold 80% of the loss of {label}: a "
+            f"concentration ratio of {self.concentration:.0%} ({low} to {high} in 95% of resamples)."
+        )
+
+        is_clear = rows["high"].astype(float) < 0
+        doubtful = ((rows["importance"] > 0) & ~is_clear).sum()
+        if doubtful:
+            line += f" It counts {doubtful} whose loss may be noise, which pulls it toward 25%."
+        return line
+
+    def _critical_blocks_line(self) -> str:
+        rows = self.to_frame("critical").itertuples()
+        blocks = ", ".join(f"{row.role} {row.layer} ({row.stability:.0%}, {row.n} questions)" for row in rows)
+        return f"The block whose MLP costs each role most, with its share of bootstrap draws: {blocks}."
+
     def figures(self) -> dict[str, go.Figure]:
-        return {"circuit": draw_circuit(self.to_frame(), self.role, self.axes[""], self.title, self.source)}
+        shown, _ = self.measures
+        return {"circuit": draw_circuit(self.to_frame(), self.role, shown.change_axis, self.title, self.source)}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -238,13 +243,46 @@ class Comparison(Result):
         return f"a: {self.settings['a']['source']}; b: {self.settings['b']['source']}"
 
     def findings(self) -> list[str]:
-        return [
+        difference = (
             f"On {self.questions} shared questions, a's change in {self.measures[0].label} less b's is "
-            f"{signed(self.difference)} {bracket(self.interval)} (95%, over sentences, with the seeds held fixed).",
-            "What they removed is not compared: that needs the same model, and neurons or heads in both."
-            if self.jaccard is None
-            else f"They share {self.shared_neurons} of the units that they removed (Jaccard index {self.jaccard:.2f}).",
-        ]
+            f"{signed(self.difference)} {bracket(self.interval)} (95%, over sentences, with the seeds held fixed)."
+        )
+        if self.jaccard is None:
+            overlap = "What they ablated is not compared: that needs the same model, and neurons or heads in both."
+        else:
+            overlap = (
+                f"They share {self.shared_neurons} of the units that they ablated (Jaccard index {self.jaccard:.2f})."
+            )
+        return [difference, overlap]
 
     def figures(self) -> dict[str, go.Figure]:
         return {"comparison": draw_differences(self.to_frame(), self.title, self.source)}
+
+
+def _effects_table(result: Result, rows: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
+    """Rows to print: the measure that verdicts rest on, any verdict, and then the measure that reads easily."""
+    shown, judged = result.measures
+    table = rows[labels].copy()
+
+    table[judged.change_heading] = interval_column(rows, "log_prob_delta", "log_prob_", 3)
+    if "beyond" in rows:
+        table[beyond_heading(rows)] = interval_column(rows, "beyond", "beyond_", 3)
+    if "answer" in rows:
+        table["answer"] = rows["answer"]
+    table[f"Δ {shown.label}"] = interval_column(rows, "delta", "", 1)
+    return table
+
+
+def _rows_with_verdicts(result: Result) -> pd.DataFrame:
+    """The rows of "main" that had the two random sets that a verdict needs."""
+    rows = result.to_frame()
+    if result.settings["protocol"]["controls"] < 2:
+        return rows.head(0)
+    return rows[rows["log_prob_control_delta"].notna()]
+
+
+def _interval_note(result: Result) -> str:
+    if result.settings["protocol"]["uncertainty"] == "seeds":
+        return "Intervals are mean ± sd over seeds, as in the paper, with no correction for their number."
+    count = len(result.tables["main"]["delta"])
+    return f"Intervals are 95%, over {resampled(result.settings)}, corrected for {count} comparisons."

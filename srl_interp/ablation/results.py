@@ -1,4 +1,4 @@
-"""The result of `ablate`."""
+"""The result of `ablate`: its fields, its tables and its figures. Its sentences are in `text.py`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,13 +9,15 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from srl_interp.ablation.plots import Captions, draw_ablation, draw_baselines, draw_cells, draw_groups, draw_margins
-from srl_interp.ablation.text import Verdict, brief, evidence, notes, requested
+from srl_interp.ablation.text import Verdict, describe_amount, detailed_findings, printed_text
 from srl_interp.data.splits import sentence_marks
 from srl_interp.results.base import Result
-from srl_interp.results.provenance import resampled
+from srl_interp.results.page import Section, sentences_html
 from srl_interp.results.removal import Effect, Removal
-from srl_interp.results.wording import beyond_heading, bracket, scores_table, signed, with_interval
-from srl_interp.support.text import printable
+from srl_interp.results.wording import beyond_heading, bracket, interval_column, scores_table, signed
+
+_CONTEXTS_SHOWN = 30
+_SHARE_AXIS = "Change in the margin (% of the intact margin)"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -73,40 +75,38 @@ class Ablation(Result):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        selected = self.settings.get("folds") and self.settings.get("select") and "examples" in self.tables
-        if selected and self.target and not self.target.chosen_on:
-            marks = sentence_marks(self.tables["examples"]["sentence"])  # version 2 did not record them
+
+        # A file of version 2 does not record which sentences chose its target. With folds, all that were scored did.
+        selected_in_folds = self.settings.get("folds") and self.settings.get("select")
+        if selected_in_folds and self.target and not self.target.chosen_on and "examples" in self.tables:
+            marks = sentence_marks(self.tables["examples"]["sentence"])
             object.__setattr__(self, "target", replace(self.target, chosen_on=marks))
-        if "chance" in self.floors and self.verdict.about == "probe":  # results before version 4 did not say
+
+        # Before version 4 a file does not say what was scored. Only the model's own answer is compared with chance.
+        if "chance" in self.floors and self.verdict.about == "probe":
             object.__setattr__(self, "verdict", replace(self.verdict, about="model"))
 
     @property
     def places(self) -> Mapping[int, tuple[int, ...]]:
-        """Block → the numbers of what was removed there, of whatever kind."""
+        """The numbers of the units that were ablated in each block, of whatever kind."""
         return self.removed or self.neurons
-
-    def _counted(self, kind: str = "") -> str:
-        count, noun = sum(map(len, self.places.values())), self.verdict.noun
-        if "folds" in self.tables:  # the cost is that of each fold's own selection
-            fewest, most = min(self.tables["folds"]["removed"]), max(self.tables["folds"]["removed"])
-            if not fewest == most == count or self.stability is not None:
-                return f"{most if fewest == most else f'{fewest} to {most}'} {kind}{noun} a fold"
-        return f"{count} {kind}{noun.removesuffix('s') if count == 1 else noun}"
 
     @property
     def amount(self) -> str:
-        """How much was removed, as in "20 neurons"."""
-        return self._counted()
+        """How much was ablated, as in "20 neurons"."""
+        return describe_amount(self, self.verdict.noun)
 
     @property
     def title(self) -> str:
-        way = "Retrain ablation" if self.settings.get("retrain") else "Ablation"
-        return f"{way} of {self._counted(f'{self.role} ')}, read at layer {self.layer}"
+        study = "Retrain ablation" if self.settings.get("retrain") else "Ablation"
+        amount = describe_amount(self, f"{self.role} {self.verdict.noun}")
+        return f"{study} of {amount}, read at layer {self.layer}"
+
+    # Text.
 
     def __str__(self) -> str:
-        grouped = [table for title, table in self.more_tables().items() if title.startswith("By ")]
-        blocks = ["\n".join(brief(self)), *(table.to_string(index=False) for table in grouped), "\n".join(notes(self))]
-        return printable("\n\n".join(filter(None, blocks)))
+        by_group = self._judged_table("groups", ["group"]) if "groups" in self.tables else None
+        return printed_text(self, by_group)
 
     __repr__ = __str__
 
@@ -114,51 +114,113 @@ class Ablation(Result):
         """The verdict with its intervals, every baseline, and the main tables, as text to print."""
         return super().__str__()
 
+    def findings(self) -> list[str]:
+        return detailed_findings(self)
+
+    # Tables.
+
     def summary(self) -> pd.DataFrame:
         shown, judged = self.measures
+        rows = self.to_frame()
         return pd.DataFrame(
             {
-                "questions": row["group"],
-                "n": row["n"],
-                judged.change_heading: with_interval(
-                    row["log_prob_delta"], row["log_prob_low"], row["log_prob_high"], 3
-                ),
-                "random": signed(row["log_prob_control_delta"], 3),
-                shown.label: f"{row['baseline']:.1f}",
-                "ablated": f"{row['ablated']:.1f}",
-                f"Δ {shown.label}": with_interval(row["delta"], row["low"], row["high"]),
+                "questions": rows["group"],
+                "n": rows["n"],
+                judged.change_heading: interval_column(rows, "log_prob_delta", "log_prob_", 3),
+                "random": [signed(change, 3) for change in rows["log_prob_control_delta"]],
+                shown.label: rows["baseline"].map("{:.1f}".format),
+                "ablated": rows["ablated"].map("{:.1f}".format),
+                f"Δ {shown.label}": interval_column(rows, "delta", "", 1),
             }
-            for row in self.to_frame().to_dict("records")
         )
 
-    def most_changed(self, count: int = 10) -> pd.DataFrame:
-        """The role's examples that the removal changed most, with the readout's answer before and after it."""
-        rows, change = self.examples(), f"delta_{self.measures[1].name}"
-        rows = rows[rows["role"] == self.role].sort_values(change, key=abs, ascending=False, kind="stable")
-        names = {"baseline_answer": "before", "ablated_answer": "after", change: self.measures[1].change_heading}
-        columns = [own for own in ("question", "sentence", "other_sentence", "answer", *names) if own in rows]
-        return rows[columns].head(count).rename(columns=names).reset_index(drop=True)
-
-    def sentence_tables(self) -> dict[str, pd.DataFrame]:
-        tables = {"The examples that changed most": self.most_changed()} if "examples" in self.tables else {}
-        if "contexts" in self.tables:
-            tables[f"What excites these {self.verdict.noun} most, by role and function"] = self.to_frame(
-                "contexts"
-            ).head(30)
+    def more_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {}
+        if "cells" in self.tables:
+            corpus = self.tables["cells"]["corpus"][0]
+            tables[f"Role × function, on {corpus}"] = self._judged_table("cells", ["role", "function"])
+        if "groups" in self.tables:
+            tables[f"By {self.settings['by']}"] = self._judged_table("groups", ["group"])
+        if "roles" in self.tables:
+            _, judged = self.measures
+            tables[f"Change beyond random sets ({judged.unit})"] = scores_table(self.to_frame("roles"))
+        if "recovery" in self.tables:
+            tables["A quick probe, fitted afresh at each later layer"] = self.to_frame("recovery")
         return tables
 
-    def overview(self) -> dict[str, str]:
-        matter, row = self.verdict.matter, super().overview()
-        effect = (
-            ""
-            if matter.estimate is None
-            else f"{signed(matter.estimate, 3)} {bracket(matter.interval, 3)} {self.verdict.unit}"
-        )
-        ways = {"retrain": "retrained", "train_embeddings": "trained embeddings"}
-        more = [name for key, name in ways.items() if self.settings.get(key)]
-        more += [f"on {Path(self.settings['score_on']['name']).name}"] if self.settings.get("score_on") else []
-        return row | {
-            "Study": ", ".join([row["Study"], *more]),
+    def _judged_table(self, name: str, labels: list[str]) -> pd.DataFrame:
+        """A table for printing, in which each row has its scores, its effect beyond the controls' and its answer."""
+        shown, judged = self.measures
+        rows = self.to_frame(name)
+        table = rows[[*labels, "n"]].copy()
+
+        table[shown.label] = rows["baseline"].map("{:.1f}".format)
+        table["ablated"] = rows["ablated"].map("{:.1f}".format)
+        for column, heading in {"twin": "untrained", "floor": "no-model"}.items():
+            if column in rows and rows[column].any():
+                table[heading] = rows[column].map("{:.1f}".format)
+
+        table[f"{beyond_heading(rows)} ({judged.unit})"] = interval_column(rows, "beyond", "beyond_", 3)
+        table["answer"] = rows["answer"]
+        return table
+
+    def most_changed(self, count: int = 10) -> pd.DataFrame:
+        """The role's examples that the ablation changed most, with the answer before and after it."""
+        _, judged = self.measures
+        change = f"delta_{judged.name}"
+
+        rows = self.examples()
+        rows = rows[rows["role"] == self.role]
+        rows = rows.sort_values(change, key=abs, ascending=False, kind="stable").head(count)
+
+        headings = {"baseline_answer": "before", "ablated_answer": "after", change: judged.change_heading}
+        rows = rows.filter(["question", "sentence", "other_sentence", "answer", *headings])
+        return rows.rename(columns=headings).reset_index(drop=True)
+
+    # What a sweep and a report show.
+
+    def measured(self) -> dict[str, Any]:
+        matter = self.verdict.matter
+        low, high = matter.interval or (None, None)
+        return super().measured() | {
+            "log_prob_delta": self.log_prob.delta,
+            "beyond": matter.estimate,
+            "beyond_low": low,
+            "beyond_high": high,
+            "matter": matter.answer,
+            "specific": self.verdict.specific.answer,
+            "reads": self.verdict.reads,
+        }
+
+    def section(self, *, figures: bool = True) -> Section:
+        sentences = ""
+        if "examples" in self.tables:
+            sentences += sentences_html("The examples that changed most", self.most_changed())
+        if "contexts" in self.tables:
+            title = f"What excites these {self.verdict.noun} most, by role and function"
+            sentences += sentences_html(title, self.to_frame("contexts").head(_CONTEXTS_SHOWN))
+
+        section = super().section(figures=figures)
+        return replace(section, sentences=sentences, overview=self._with_verdict(section.overview))
+
+    def _with_verdict(self, overview: Mapping[str, str]) -> dict[str, str]:
+        """This result's cells in a report's first table, given those that every result has."""
+        study = overview["Study"]
+        if self.settings.get("retrain"):
+            study += ", retrained"
+        if self.settings.get("train_embeddings"):
+            study += ", trained embeddings"
+        if scored_on := self.settings.get("score_on"):
+            study += f", on {Path(scored_on['name']).name}"
+
+        matter = self.verdict.matter
+        effect = ""
+        if matter.estimate is not None:
+            effect = f"{signed(matter.estimate, 3)} {bracket(matter.interval, 3)} {self.verdict.unit}"
+
+        return {
+            **overview,
+            "Study": study,
             "Target": self.amount,
             "Effect": effect,
             "Matter?": matter.answer,
@@ -166,90 +228,75 @@ class Ablation(Result):
             "Reads": self.verdict.reads if "cells" in self.tables else "not tested",
         }
 
-    def more_tables(self) -> dict[str, pd.DataFrame]:
-        (shown, judged), tables = self.measures, {}
-        for name, columns in (("cells", ["role", "function"]), ("groups", ["group"])):
-            if name in self.tables:
-                rows = self.to_frame(name)
-                title = f"Role × function, on {rows['corpus'][0]}" if name == "cells" else f"By {self.settings['by']}"
-                beyond = [with_interval(r.beyond, r.beyond_low, r.beyond_high, 3) for r in rows.itertuples()]
-                scores = {shown.label: rows["baseline"], "ablated": rows["ablated"]}
-                scores |= {
-                    column: rows[column] for column in ("twin", "floor") if column in rows and rows[column].any()
-                }
-                shown_rows = rows[[*columns, "n"]].assign(
-                    **{key: own.map("{:.1f}".format) for key, own in scores.items()}
-                )
-                tables[title] = shown_rows.assign(
-                    **{f"{beyond_heading(rows)} ({judged.unit})": beyond, "answer": rows["answer"]}
-                )
-        if "roles" in self.tables:
-            tables[f"Change beyond random sets ({judged.unit})"] = scores_table(self.to_frame("roles"))
-        if "recovery" in self.tables:
-            tables["A quick readout, fitted afresh at each later layer"] = self.to_frame("recovery")
-        return tables
+    # Figures.
 
-    def measured(self) -> dict[str, Any]:
-        matter, verdict = self.verdict.matter, self.verdict
-        found = {"log_prob_delta": self.log_prob.delta, "beyond": matter.estimate}
-        found |= zip(("beyond_low", "beyond_high"), matter.interval or (None, None), strict=True)
-        return (
-            super().measured()
-            | found
-            | {"matter": matter.answer, "specific": verdict.specific.answer, "reads": verdict.reads}
+    def figures(self) -> dict[str, go.Figure]:
+        shown, judged = self.measures
+        captions = Captions(
+            title=self.title,
+            source=self.source,
+            role=self.role,
+            noun=self.verdict.noun,
+            score_axis=shown.axis,
+            beyond_axis=f"Beyond random ({judged.unit})",
         )
 
-    def findings(self) -> list[str]:
-        intervals = (
-            "The table's intervals are mean ± sd over seeds, and hold the questions and the selection fixed."
-            if self.settings["protocol"]["uncertainty"] == "seeds"
-            else f"Intervals are 95%, over {resampled(self.settings)}, with the selection and training data fixed."
-        )
-        return [*evidence(self), *requested(self), intervals]
+        # The main figure has only the best no-model baseline, and the figure "readout" has them all.
+        scores = {"intact": self.baseline, "ablated": self.ablated}
+        baselines = {f"no model: {rule}": score for rule, score in self.floors.items()}
+        if self.twin is not None:
+            scores["untrained model"] = self.twin
+            baselines["untrained model"] = self.twin
+        if self.floors:
+            best = "chance" if "chance" in self.floors else "best rule"
+            scores[best] = max(self.floors.values())
+
+        figures = {
+            "ablation": draw_ablation(self._panels(), scores, captions),
+            "readout": draw_baselines(baselines, self.baseline, self.ablated, captions),
+        }
+        if "margins" in self.tables:
+            figures["margins"] = draw_margins(self.to_frame("margins"), captions)
+        if "cells" in self.tables:
+            figures["cells"] = draw_cells(self.to_frame("cells"), captions)
+        if "groups" in self.tables:
+            figures["groups"] = draw_groups(self.to_frame("groups"), self.settings["by"], captions)
+        return figures
 
     def _panels(self) -> dict[str, pd.DataFrame]:
         """The rows of the printed table, by the title of the axis that they are drawn against."""
-        verdict, main = self.verdict, self.to_frame().set_index("group")
-        each = self.tables["other_roles"]["role"] if "other_roles" in self.tables else ()
-        names = [name for name in (verdict.role, verdict.rival, verdict.others, *each) if name in main.index]
+        main = self.to_frame().set_index("group")
+        groups = [self.verdict.role, self.verdict.rival, self.verdict.others]
+        if "other_roles" in self.tables:
+            groups += self.tables["other_roles"]["role"]
+        by_role = main.loc[[group for group in groups if group in main.index]]
 
-        def changes(rows: pd.DataFrame, prefix: str, *, as_share: bool) -> pd.DataFrame:
-            wanted = ("delta", "low", "high", "control_delta", "plain_mean_delta")
-            found = rows.reindex(columns=[prefix + name for name in wanted]).set_axis(wanted, axis=1).astype(float)
-            if as_share:
-                whole = rows[f"{prefix}baseline"].astype(float)
-                found = found.div(whole.where(whole > 0), axis=0) * 100
-            return found.rename_axis("name").reset_index()
-
-        by_function = []
+        by_function = None
         if "margins" in self.tables:
-            by_function = [changes(self.to_frame("margins").set_index("contrast")[:2], "", as_share=True)]
-        share_axis = "Change in the margin (% of the intact margin)"
+            # The first two contrasts are the margin with the role as subject, and with it elsewhere.
+            by_function = _changes(self.to_frame("margins").set_index("contrast")[:2], "", as_share=True)
+
         if "margin_delta" in main:
-            roles = changes(main.loc[names], "margin_", as_share=True)
-            return {share_axis: pd.concat([roles[:1], *by_function, roles[1:]])}
-        panels = {self.measures[1].change_axis: changes(main.loc[names], "log_prob_", as_share=False)}
-        return panels | ({share_axis: by_function[0]} if by_function else {})
+            shares = _changes(by_role, "margin_", as_share=True)
+            if by_function is not None:
+                shares = pd.concat([shares[:1], by_function, shares[1:]])
+            return {_SHARE_AXIS: shares}
 
-    def figures(self) -> dict[str, go.Figure]:
-        (shown, judged), named = self.measures, (self.title, self.source)
-        captions = Captions(
-            self.role, self.verdict.noun, shown.axis, judged.change_axis, f"Beyond random ({judged.unit})"
-        )
-        levels = {f"no model: {name}": value for name, value in self.floors.items()}
-        levels |= {} if self.twin is None else {"untrained model": self.twin}
-        scores = {"intact": self.baseline, "ablated": self.ablated}
-        scores |= {} if self.twin is None else {"untrained model": self.twin}
-        if self.floors:
-            scores["chance" if "chance" in self.floors else "best rule"] = max(self.floors.values())
-        figures = {
-            "ablation": draw_ablation(self._panels(), scores, captions, *named),
-            "readout": draw_baselines(levels, self.baseline, self.ablated, captions, *named),
-        }
-        if "margins" in self.tables:
-            figures["margins"] = draw_margins(self.to_frame("margins"), captions, *named)
-        if "cells" in self.tables:
-            figures["cells"] = draw_cells(self.to_frame("cells"), captions, *named)
-        if "groups" in self.tables:
-            figures["groups"] = draw_groups(self.to_frame("groups"), self.settings["by"], captions, *named)
-        return figures
+        _, judged = self.measures
+        panels = {judged.change_axis: _changes(by_role, "log_prob_", as_share=False)}
+        if by_function is not None:
+            panels[_SHARE_AXIS] = by_function
+        return panels
+
+
+def _changes(rows: pd.DataFrame, prefix: str, *, as_share: bool) -> pd.DataFrame:
+    """The changes in the measure whose columns begin with `prefix`, as `draw_ablation` takes them."""
+    columns = ["delta", "low", "high", "control_delta", "plain_mean_delta"]
+    changes = rows.reindex(columns=[prefix + column for column in columns]).astype(float)
+    changes = changes.set_axis(columns, axis=1)
+
+    if as_share:
+        intact = rows[f"{prefix}baseline"].astype(float)
+        # A share of a margin that was not above zero would mean nothing.
+        changes = changes.div(intact.where(intact > 0), axis=0) * 100
+    return changes.rename_axis("name").reset_index()

@@ -1,6 +1,6 @@
-"""The answers to an ablation's three questions, and their wording.
+"""An ablation in words: its `Verdict`, the text that `print` shows, and the longer findings of `details()`.
 
-An ablation in words: what is printed, and the further sentences of `details()`.
+Nothing is decided here. `verdict.py` reaches the answers, and this file only says them.
 """
 
 import textwrap
@@ -11,18 +11,31 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from srl_interp.results.wording import LOG_PROB, bracket, signed, with_interval
+from srl_interp.results.provenance import resampled, short_model_name, target_was_given
+from srl_interp.results.wording import LOG_PROB, baselines_line, bracket, signed, with_interval
 from srl_interp.stats.verdicts import Finding, Reading
+from srl_interp.support.text import printable
 
 if TYPE_CHECKING:
     from srl_interp.ablation.results import Ablation
 
+WIDTH = 100
+"""The longest line that is printed."""
+MOST_UNITS_NAMED = 24
 
+_NO_BREAK = "\u00a0"
 _MEASURES: dict[str | None, str] = {"margin": "margin", "preference": "preference", "log_prob": "log-probability"}
 _READS = {
     "role": "The role. The {about}'s margin falls whether or not the {role} is the subject",
     "position": "Position. The harm to the {about} follows the grammatical function, whichever role has it",
     "general": "Neither. The {about} loses about as much of a contrast that needs no roles",
+}
+_WHAT_THE_MARGIN_IS = "The margin is the probe's log-odds for the right phrase over its rival, or else the next best."
+_REPLACED = {
+    "word-mean": "each set to its mean on that word",
+    "mean": "each set to its mean",
+    "zero": "each set to zero",
+    "resample": "each given a random token's value",
 }
 
 
@@ -52,55 +65,81 @@ class Verdict:
     weak_probe: bool = False
     also_harmed: tuple[str, ...] = ()
 
-    def _amount(self, finding: Finding, nats: float) -> str:
-        """A size without its sign: as a share of what was intact if there is one, and else in nats."""
-        return f"{abs(nats / finding.intact):.0%}" if finding.intact else f"{abs(nats):.2f} {self.unit}"
+    def lines(self, *, figures: bool = True) -> tuple[str, str, str]:
+        """Each question with its answer, and with `figures` the estimates that they rest on."""
+        matter = f"Do the {self.noun} matter to the {self.about}? {self._matter_answer()}."
+        specific = f"Are they specific to {self.role}? {self._specific_answer()}."
+        reads = f"Role or position? {self._reading_answer(figures=figures)}."
 
-    def _too_wide(self, finding: Finding) -> str:
-        reach = self._amount(finding, finding.detectable or 0)
-        return f"Inconclusive. An effect under {reach} could go unseen; more items or controls would decide"
+        if figures:
+            matter += self._estimate_sentence(self.matter)
+            specific += self._estimate_sentence(self.specific)
+        if self.weak_probe:
+            matter += " But this probe has not been shown to read the role."
+        return matter, specific, reads
 
-    def _matter(self) -> str:
-        matter = self.matter
-        if matter.reason or matter.estimate is None:
-            return f"Inconclusive: {matter.reason}"
-        amount = self._amount(matter, matter.estimate)
-        measure = _MEASURES.get(matter.measure, "score")
-        average = "On average, its" if self.reads == "position" else "Its"
-        return {
-            "harms": f"Yes. Its {measure} falls by {amount} more than with random sets",
-            "helps": f"In reverse. {average} {measure} is {amount} higher than with random sets",
-            "negligible": f"No. {average} {measure} is within {self._amount(matter, matter.margin)} of that with "
-            "random sets",
-            "inconclusive": self._too_wide(matter),
-        }[matter.answer]
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
 
-    def _specific(self) -> str:
-        specific = self.specific
-        if specific.reason or specific.estimate is None:
-            return f"Inconclusive: {specific.reason}"
-        amount = self._amount(specific, specific.estimate)
-        of_what = f" of its {_MEASURES.get(specific.measure, 'score')}" if specific.intact else ""
-        too = ""
-        if len(self.also_harmed) > 2:
-            too = f", although {len(self.also_harmed)} of those clearly suffer too"
-        elif self.also_harmed:
-            too = f", although it also loses some for {' and '.join(self.also_harmed)}"
-        return {
-            "harms": f"Yes. The {self.about} loses {amount} more{of_what} there than for {self.others}{too}",
-            "helps": f"No. The {self.about} loses {amount} less{of_what} there than for {self.others}",
-            "negligible": f"No. The {self.about} loses as much there as for {self.others}, to within "
-            + self._amount(specific, specific.margin),
-            "inconclusive": self._too_wide(specific),
-        }[specific.answer]
+    def _matter_answer(self) -> str:
+        finding = self.matter
+        if finding.reason or finding.estimate is None:
+            return f"Inconclusive: {finding.reason}"
 
-    def _reading(self, figures: bool) -> str:
+        size = self._size(finding, finding.estimate)
+        measure = _MEASURES.get(finding.measure, "score")
+        if finding.answer == "harms":
+            return f"Yes. Its {measure} falls by {size} more than with random sets"
+
+        # Where the harm follows position, a loss in one function can hide behind a gain in the other.
+        its = "On average, its" if self.reads == "position" else "Its"
+        if finding.answer == "helps":
+            return f"In reverse. {its} {measure} is {size} higher than with random sets"
+        if finding.answer == "negligible":
+            return f"No. {its} {measure} is within {self._size(finding, finding.margin)} of that with random sets"
+        return self._too_wide_answer(finding)
+
+    def _specific_answer(self) -> str:
+        finding = self.specific
+        if finding.reason or finding.estimate is None:
+            return f"Inconclusive: {finding.reason}"
+
+        size = self._size(finding, finding.estimate)
+        of_what = f" of its {_MEASURES.get(finding.measure, 'score')}" if finding.intact else ""
+        if finding.answer == "harms":
+            return f"Yes. The {self.about} loses {size} more{of_what} there than for {self.others}{self._although()}"
+        if finding.answer == "helps":
+            return f"No. The {self.about} loses {size} less{of_what} there than for {self.others}"
+        if finding.answer == "negligible":
+            bound = self._size(finding, finding.margin)
+            return f"No. The {self.about} loses as much there as for {self.others}, to within {bound}"
+        return self._too_wide_answer(finding)
+
+    def _reading_answer(self, *, figures: bool) -> str:
         if self.reads == "inconclusive":
             return f"Inconclusive: {self.evidence}"
         answer = _READS[self.reads].format(about=self.about, role=self.role)
         return f"{answer}: {self.evidence}" if figures else answer
 
-    def _figures(self, finding: Finding) -> str:
+    def _too_wide_answer(self, finding: Finding) -> str:
+        size = self._size(finding, finding.detectable or 0)
+        return f"Inconclusive. An effect under {size} could go unseen; more items or controls would decide"
+
+    def _although(self) -> str:
+        """The clause on the other roles that are harmed too, if any are."""
+        if len(self.also_harmed) > 2:
+            return f", although {len(self.also_harmed)} of those clearly suffer too"
+        if self.also_harmed:
+            return f", although it also loses some for {' and '.join(self.also_harmed)}"
+        return ""
+
+    def _size(self, finding: Finding, change: float) -> str:
+        """A change without its sign: as a share of the intact measure if the finding has one, and else in nats."""
+        if finding.intact:
+            return f"{abs(change / finding.intact):.0%}"
+        return f"{abs(change):.2f} {self.unit}"
+
+    def _estimate_sentence(self, finding: Finding) -> str:
         if finding.interval is None:
             return ""
         rank = "" if finding.rank_p is None else f", rank p = {finding.rank_p:.3g}"
@@ -109,167 +148,224 @@ class Verdict:
             f"{rank}), and this run could detect about {finding.detectable:.2g} {self.unit}."
         )
 
-    def lines(self, *, figures: bool = True) -> tuple[str, str, str]:
-        """Each question with its answer, and with `figures` the estimates that they rest on."""
-        matter, specific = (self._figures(found) if figures else "" for found in (self.matter, self.specific))
-        caveat = " But this probe has not been shown to read the role." if self.weak_probe else ""
-        return (
-            f"Do the {self.noun} matter to the {self.about}? {self._matter()}.{matter}{caveat}",
-            f"Are they specific to {self.role}? {self._specific()}.{specific}",
-            f"Role or position? {self._reading(figures)}.",
-        )
 
-    def __str__(self) -> str:
-        return "\n".join(self.lines())
+def describe_amount(result: "Ablation", units: str) -> str:
+    """How much was ablated, as in "20 Agent neurons". `units` is what they are called, in the plural."""
+    count = sum(len(numbers) for numbers in result.places.values())
 
+    if "folds" in result.tables:
+        # Each fold is scored with its own selection, so where those differ, their sizes are what was ablated.
+        sizes = result.tables["folds"]["removed"]
+        if min(sizes) != max(sizes):
+            return f"{min(sizes)} to {max(sizes)} {units} a fold"
+        if sizes[0] != count or result.stability is not None:
+            return f"{sizes[0]} {units} a fold"
 
-WIDTH = 100
-MOST_NAMED = 24
-_UNBROKEN = "\u00a0"
-_MARGIN = "The margin is the probe's log-odds for the right phrase over its rival, or else the next best."
-_REPLACED = {
-    "word-mean": "each set to its mean on that word",
-    "mean": "each set to its mean",
-    "zero": "each set to zero",
-    "resample": "each given a random token's value",
-}
+    if count == 1:
+        return f"1 {units.removesuffix('s')}"
+    return f"{count} {units}"
 
 
-def _wrap(text: str, indent: str = "", first: str = "") -> list[str]:
-    lines = textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
-    return [line.replace(_UNBROKEN, " ") for line in lines]
+# What `print` shows.
 
 
-def _removed(result: "Ablation") -> list[str]:
-    """What was ablated, in which model and how, and each unit as block.number."""
-    settings, noun = result.settings, result.verdict.noun
-    given = any(settings.get(key) for key in ("target_given", "neurons", "heads"))
-    whose = "as given" if given else f"for {result.verdict.role}"
-    opening = f"Ablated {result.amount} of {result.overview()['Model']} {whose}"
+def printed_text(result: "Ablation", by_group: pd.DataFrame | None) -> str:
+    """What was ablated, a table of what that cost, how good the probe is, the three answers, and any notes.
+
+    Args:
+        by_group: The table for the option `by`, if that was given.
+    """
+    evidence = _cost_table(result)
+    if "margins" in result.tables and result.verdict.about == "probe":
+        evidence.append(_WHAT_THE_MARGIN_IS)
+    evidence.append(_wrap(_intact_score_sentence(result)))
+
+    answers = [_wrap(answer, indent="  ") for answer in _answers(result, figures=False)]
+    paragraphs = [_what_was_ablated(result), evidence, answers]
+    if by_group is not None:
+        paragraphs.append([by_group.to_string(index=False)])
+
+    notes = [*_further_measurements(result), *(f"Warning: {warning}" for warning in result.warnings)]
+    if notes:
+        paragraphs.append([_wrap(note, indent="  ") for note in notes])
+    return printable("\n\n".join("\n".join(lines) for lines in paragraphs))
+
+
+def _wrap(text: str, *, indent: str = "", first_indent: str = "") -> str:
+    wrapped = textwrap.fill(text, WIDTH, initial_indent=first_indent, subsequent_indent=indent, break_on_hyphens=False)
+    return wrapped.replace(_NO_BREAK, " ")
+
+
+def _what_was_ablated(result: "Ablation") -> list[str]:
+    """What was ablated, in which model and how, and then each unit as block.number."""
+    settings = result.settings
+    noun = result.verdict.noun
+    origin = "as given" if target_was_given(settings) else f"for {result.verdict.role}"
+    opening = f"Ablated {result.amount} of {short_model_name(settings['model'])} {origin}"
     if noun == "directions":
-        return _wrap(f"{opening}, at layer {', '.join(map(str, sorted(result.places)))}.")
+        layers = ", ".join(str(layer) for layer in sorted(result.places))
+        return [_wrap(f"{opening}, at layer {layers}.")]
+
+    how = "zeroed before fine-tuning" if settings.get("retrain") else _REPLACED[settings["protocol"]["method"]]
+    key = f"block.{noun.removesuffix('s')}"
+    if result.stability is not None:
+        key = f"most folds chose, as {key}"
+    lines = [_wrap(f"{opening}, {how} ({key}):")]
 
     names = [f"{block}.{unit}" for block, units in sorted(result.places.items()) for unit in units]
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    how = "zeroed before fine-tuning" if settings.get("retrain") else _REPLACED[settings["protocol"]["method"]]
-    which = f"block.{noun.removesuffix('s')}"
-    if result.stability is not None:
-        which = f"most folds chose, as {which}"
-    listed = _wrap(" ".join(names[:MOST_NAMED]) + more, "  ", "  ")
-    return [*_wrap(f"{opening}, {how} ({which}):"), *listed]
+    listed = " ".join(names[:MOST_UNITS_NAMED])
+    if len(names) > MOST_UNITS_NAMED:
+        listed += f" and {len(names) - MOST_UNITS_NAMED} more"
+    if listed:
+        lines.append(_wrap(listed, indent="  ", first_indent="  "))
+    return lines
 
 
-def _change(row: Mapping[str, Any], column: str, whole: float | None) -> str:
-    """A change in nats, or as a share of a `whole`."""
-    value = row.get(column)
-    if whole is None:
-        return signed(value, 2)
-    return "n/a" if pd.isna(value) or not whole > 0 else f"{signed(100 * row[column] / whole, 0)}%"
+Cells = dict[str, str]
+"""A printed row's texts, by their columns."""
 
 
-def _cells(row: Mapping[str, Any], prefix: str, *, as_share: bool) -> dict[str, str]:
-    """A row's change with its interval, the random sets' change, and the plain mean's if that was measured."""
-    whole = (row.get(f"{prefix}baseline") or 0.0) if as_share else None
-    delta, low, high = (_change(row, prefix + name, whole) for name in ("delta", "low", "high"))
-    cells = {"ablated": delta if low == "n/a" else f"{delta} [{low}, {high}]"}
-    cells["random"] = _change(row, f"{prefix}control_delta", whole)
-    if f"{prefix}plain_mean_delta" in row:
-        cells["plain mean"] = _change(row, f"{prefix}plain_mean_delta", whole)
+def _cost_table(result: "Ablation") -> list[str]:
+    """The change for the role, for its margin in each function, for its rival and for the other roles."""
+    verdict = result.verdict
+    groups = {row["group"]: row for row in result.to_frame().to_dict("records")}
+    by_margin = "margin_delta" in result.tables["main"]
+
+    def cells_of(group: str) -> Cells:
+        return _group_cells(groups[group], result.measures[0].label, by_margin=by_margin)
+
+    role_cells = cells_of(verdict.role)
+    rows = [_heading_row(result, role_cells, by_margin=by_margin), (verdict.role, role_cells)]
+    if "margins" in result.tables:
+        rows += _function_rows(result, by_margin=by_margin)
+    if verdict.rival in groups:
+        rows.append((f"{verdict.rival}, its rival", cells_of(str(verdict.rival))))
+    if verdict.others in groups:
+        rows.append((verdict.others, cells_of(verdict.others)))
+    lines = _align(rows)
+
+    # Each of the other roles gets only its change, without the interval, so that they fit a line or two.
+    if other_roles := result.tables.get("other_roles", {}).get("role"):
+        changes = [f"{role}{_NO_BREAK}{cells_of(role)['ablated'].split()[0]}" for role in other_roles]
+        lines.append(_wrap(", ".join(changes), indent="  ", first_indent="  "))
+    return lines
+
+
+def _heading_row(result: "Ablation", cells: Cells, *, by_margin: bool) -> tuple[str, Cells]:
+    _, judged = result.measures
+    if by_margin:
+        title = "Change in margin"
+    elif judged == LOG_PROB:
+        title = f"Change in log-probability ({judged.unit})"
+    else:
+        title = f"Change in {judged.name} ({judged.unit})"
+
+    headings = {column: column for column in cells}
+    spread = "± sd" if result.settings["protocol"]["uncertainty"] == "seeds" else "95% interval"
+    headings["ablated"] = f"ablated [{spread}]"
+    return title, headings
+
+
+def _function_rows(result: "Ablation", *, by_margin: bool) -> list[tuple[str, Cells]]:
+    """The change in the margin with the role as subject, and with it elsewhere."""
+    companion = result.settings.get("companion")
+    if by_margin:
+        measure = ""
+    elif companion:
+        measure = f"margin on {companion['name']}, "
+    else:
+        measure = "margin "
+
+    contrasts = result.to_frame("margins").to_dict("records")
+    return [
+        (f"  {measure}{function}", _change_cells(contrast, "", as_share=True))
+        for function, contrast in zip(("as subject", "elsewhere"), contrasts, strict=False)
+    ]
+
+
+def _group_cells(row: Mapping[Any, Any], score_label: str, *, by_margin: bool) -> Cells:
+    """The cells for a row of the table "main"."""
+    if by_margin:
+        cells = _change_cells(row, "margin_", as_share=True)
+        cells["log-prob"] = signed(row["log_prob_delta"], 2)
+    else:
+        cells = _change_cells(row, "log_prob_", as_share=False)
+    cells[score_label] = f"{row['baseline']:.1f} to {row['ablated']:.1f}"
     return cells
 
 
-def _table(result: "Ablation") -> list[str]:
-    """The loss for the role, its rival and the other roles, and that of the margin in each function."""
-    verdict, (shown, judged) = result.verdict, result.measures
-    groups = {row["group"]: row for row in result.to_frame().to_dict("records")}
-    by_margin = "margin_delta" in result.tables["main"]
-    prefix = "margin_" if by_margin else "log_prob_"
+def _change_cells(row: Mapping[Any, Any], prefix: str, *, as_share: bool) -> Cells:
+    """A row's change with its interval, the random sets' change, and the plain mean's if that was measured."""
+    intact = row.get(f"{prefix}baseline") or 0.0
 
-    def group_cells(name: str) -> dict[str, str]:
-        row = groups[name]
-        cells = _cells(row, prefix, as_share=by_margin)
-        if by_margin:
-            cells["log-prob"] = signed(row["log_prob_delta"], 2)
-        return cells | {shown.label: f"{row['baseline']:.1f} to {row['ablated']:.1f}"}
+    def change(column: str) -> str:
+        value = row.get(prefix + column)
+        if not as_share:
+            return signed(value, 2)
+        if value is not None and pd.notna(value) and intact > 0:
+            return f"{signed(100 * value / intact, 0)}%"
+        return "n/a"
 
-    lines: list[tuple[str, dict[str, str]] | str] = [(verdict.role, group_cells(verdict.role))]
-    if "margins" in result.tables:
-        companion = (result.settings.get("companion") or {}).get("name")
-        what = "" if by_margin else f"margin on {companion}, " if companion else "margin "
-        rows = result.to_frame("margins").to_dict("records")
-        for place, row in zip(("as subject", "elsewhere"), rows, strict=False):
-            lines.append((f"  {what}{place}", _cells(row, "", as_share=True)))
-    if verdict.rival and verdict.rival in groups:
-        lines.append((f"{verdict.rival}, its rival", group_cells(verdict.rival)))
-    if verdict.others in groups:
-        lines.append((verdict.others, group_cells(verdict.others)))
-    if "other_roles" in result.tables:
-        losses = {role: group_cells(role)["ablated"].split()[0] for role in result.tables["other_roles"]["role"]}
-        lines += _wrap(", ".join(f"{role}{_UNBROKEN}{loss}" for role, loss in losses.items()), "  ", "  ")
-
-    measure = "log-probability" if judged == LOG_PROB else judged.name
-    title = "Change in margin" if by_margin else f"Change in {measure} ({judged.unit})"
-    spread = "± sd" if result.settings["protocol"]["uncertainty"] == "seeds" else "95% interval"
-    headings = {name: name for name in group_cells(verdict.role)} | {"ablated": f"ablated [{spread}]"}
-    return _aligned([(title, headings), *lines])
+    cells = {"ablated": change("delta"), "random": change("control_delta")}
+    if change("low") != "n/a":
+        cells["ablated"] += f" [{change('low')}, {change('high')}]"
+    if f"{prefix}plain_mean_delta" in row:
+        cells["plain mean"] = change("plain_mean_delta")
+    return cells
 
 
-def _aligned(lines: Sequence[tuple[str, dict[str, str]] | str]) -> list[str]:
-    """Rows of a name and its cells, in columns. A line that is only text stays as it is."""
-    rows = [line for line in lines if not isinstance(line, str)]
-    widths = {column: 2 + max(len(cells.get(column, "")) for _, cells in rows) for column in rows[0][1]}
-    room = min(max(len(name) for name, _ in rows), WIDTH - sum(widths.values()))
+def _align(rows: Sequence[tuple[str, Cells]]) -> list[str]:
+    """Rows of a name and its cells, in the columns of the first row. A name is cut if its line would be too long."""
+    _, headings = rows[0]
+    widths = {column: 2 + max(len(cells.get(column, "")) for _, cells in rows) for column in headings}
+    longest_name = max(len(name) for name, _ in rows)
+    name_width = min(longest_name, WIDTH - sum(widths.values()))
 
-    def align(name: str, cells: dict[str, str]) -> str:
-        name = name if len(name) <= room else f"{name[: room - 1]}…"
-        return (name.ljust(room) + "".join(cells.get(column, "").rjust(n) for column, n in widths.items())).rstrip()
+    lines = []
+    for name, cells in rows:
+        if len(name) > name_width:
+            name = f"{name[: name_width - 1]}…"
+        columns = "".join(cells.get(column, "").rjust(width) for column, width in widths.items())
+        lines.append((name.ljust(name_width) + columns).rstrip())
+    return lines
 
-    return [line if isinstance(line, str) else align(*line) for line in lines]
 
-
-def _strength(result: "Ablation") -> str:
+def _intact_score_sentence(result: "Ablation") -> str:
     """How well the probe or the model does with nothing ablated, and on what."""
-    settings, label = result.settings, result.measures[0].label
-    data = Path((settings.get("score_on") or settings["data"])["name"]).name
-    scored = f"{data} ({settings['split']})"
+    settings = result.settings
+    label = result.measures[0].label
+    data = settings.get("score_on") or settings["data"]
+    scored = f"{Path(data['name']).name} ({settings['split']})"
     if result.verdict.about == "model":
         return f"On {scored} the intact model's {label} is {result.baseline:.1f}%, where chance is 50%."
-    baselines = [] if result.twin is None else [f"an untrained model {result.twin:.1f}"]
+
+    baselines = []
+    if result.twin is not None:
+        baselines.append(f"an untrained model {result.twin:.1f}")
     if result.floors:
         baselines.append(f"the best rule {max(result.floors.values()):.1f}")
     against = f"; {', '.join(baselines)}" if baselines else ""
     return f"The probe on layer {result.layer} scores {result.baseline:.1f} {label} on {scored}{against}."
 
 
-def _wider(result: "Ablation") -> str:
+# What `print` and `details()` both show.
+
+
+def _answers(result: "Ablation", *, figures: bool) -> tuple[str, str, str]:
+    """The verdict's three answers. The first also says what ablating more units does, if that was tried."""
+    matter, specific, reads = result.verdict.lines(figures=figures)
     if "wider" not in result.tables:
-        return ""
+        return matter, specific, reads
+
     row = result.to_frame("wider").to_dict("records")[0]
     if pd.isna(row["beyond"]):
-        return f" Ablating the best {row['count']} costs {signed(row['log_prob_delta'], 2)} {result.verdict.unit}."
-    change = with_interval(row["beyond"], row["beyond_low"], row["beyond_high"], 2)
-    return f" Ablating the best {row['count']} changes it by {change} {result.verdict.unit}."
+        effect = f"costs {signed(row['log_prob_delta'], 2)}"
+    else:
+        effect = f"changes it by {with_interval(row['beyond'], row['beyond_low'], row['beyond_high'], 2)}"
+    return f"{matter} Ablating the best {row['count']} {effect} {result.verdict.unit}.", specific, reads
 
 
-def brief(result: "Ablation") -> list[str]:
-    """What was ablated, a table of what that cost, how good the probe is, and the three answers."""
-    matter, specific, reads = result.verdict.lines(figures=False)
-    lines = [*_removed(result), "", *_table(result)]
-    if "margins" in result.tables and result.verdict.about == "probe":
-        lines.append(_MARGIN)
-    lines += [*_wrap(_strength(result)), ""]
-    for answer in (matter + _wider(result), specific, reads):
-        lines += _wrap(answer, "  ")
-    return lines
-
-
-def notes(result: "Ablation") -> list[str]:
-    """The lines that follow the answers, if there are any: further measurements, and warnings."""
-    sentences = [*requested(result), *(f"Warning: {warning}" for warning in result.warnings)]
-    return [line for sentence in sentences for line in _wrap(sentence, "  ")]
-
-
-def requested(result: "Ablation") -> Iterator[str]:
+def _further_measurements(result: "Ablation") -> Iterator[str]:
     """A sentence for each further measurement that the call asked for."""
     if result.settings.get("control_sets") == "redirected":
         yield f"No other {result.verdict.noun} push as hard, so the random sets make their change in other directions."
@@ -291,19 +387,37 @@ def requested(result: "Ablation") -> Iterator[str]:
         )
 
 
-def evidence(result: "Ablation") -> Iterator[str]:
+# What `details()` shows.
+
+
+def detailed_findings(result: "Ablation") -> list[str]:
     """The verdict with its figures, and what it should be read beside."""
-    matter, specific, reads = result.verdict.lines()
-    if (
-        (rows := result.to_frame()).shape[0] > 1
-        and "chance" in result.floors
-        and (rows["log_prob_baseline"][:2] > 0).all()
-    ):
-        shares = ((row.log_prob_delta / row.log_prob_baseline, row.group) for row in rows[:2].itertuples())
-        specific += " As shares of what they were: " + ", ".join(f"{name} {share:+.0%}" for share, name in shares) + "."
-    yield from (matter + _wider(result), specific, reads)
-    twin = "" if result.twin is None else f" The same probe on an untrained model: {result.twin:.1f}."
-    yield result.floors_line(result.floors, result.measures[0].label) + twin
+    matter, specific, reads = _answers(result, figures=True)
+    lines = [matter, specific + _relative_changes(result), reads]
+
+    baselines = baselines_line(result.floors, result.measures[0].label)
+    if result.twin is not None:
+        baselines += f" The same probe on an untrained model: {result.twin:.1f}."
+    lines.append(baselines)
+
     if result.tables.get("too_small"):
-        small = ", ".join(f"{row.group} ({row.n})" for row in result.to_frame("too_small").itertuples())
-        yield f"Too few questions to show apart: {small}."
+        groups = ", ".join(f"{row.group} ({row.n})" for row in result.to_frame("too_small").itertuples())
+        lines.append(f"Too few questions to show apart: {groups}.")
+    lines += _further_measurements(result)
+
+    if result.settings["protocol"]["uncertainty"] == "seeds":
+        lines.append("The table's intervals are mean ± sd over seeds, and hold the questions and the selection fixed.")
+    else:
+        lines.append(
+            f"Intervals are 95%, over {resampled(result.settings)}, with the selection and training data fixed."
+        )
+    return lines
+
+
+def _relative_changes(result: "Ablation") -> str:
+    """For the model's own answers, a sentence with the first two groups' changes as shares of their intact values."""
+    rows = result.to_frame()[:2]
+    if "chance" not in result.floors or len(rows) < 2 or not (rows["log_prob_baseline"] > 0).all():
+        return ""
+    shares = [f"{row.group} {row.log_prob_delta / row.log_prob_baseline:+.0%}" for row in rows.itertuples()]
+    return f" As shares of what they were: {', '.join(shares)}."

@@ -1,11 +1,4 @@
-"""Figures of a model's own answers to prompts.
-
-Figures of surprisal: by region and condition, and word by word.
-
-The result of `surprisal` on prompts or events.
-
-The result of `surprisal`.
-"""
+"""The results of `surprisal`, each followed by its figures: `Surprisal` for sentences, and `Answers` for prompts."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,53 +11,203 @@ import plotly.graph_objects as go
 from srl_interp.results.base import Result
 from srl_interp.results.plots import DASHES, GREY, PATTERNS, ROLE_COLOURS, SYMBOLS, error_bars, finish, series_colour
 from srl_interp.results.tables import figures_of
-from srl_interp.results.wording import bracket, percent, scores_table, signed, with_interval
+from srl_interp.results.wording import bracket, interval_column, percent, scores_table, signed, with_interval
 from srl_interp.stats.verdicts import too_few
 from srl_interp.support.text import label
 
-_SCORES = {
-    "role": ("role score", ROLE_COLOURS["Agent"]),
-    "position": ("position score", ROLE_COLOURS["Theme"]),
-    "twin_role": ("untrained role score", GREY),
+_SENTENCES_DRAWN = 4
+_PARTS = {"before": "before the region", "region": "critical region", "after": "after it", "sentence": "whole sentence"}
+_TRACKS = {
+    None: "Too few items were scored for a verdict on the model",
+    "reversed": "The model has the roles clearly reversed, and answers with the wrong participant",
+    "both": "The model tracks both roles and position",
+    "roles": "The model tracks roles, and not clearly position",
+    "position": "The model tracks position, and not clearly roles",
+    "neither": "The model does not clearly track roles or position, so this run shows neither",
 }
 
 
-def draw_scores(rows: pd.DataFrame, unit: str, title: str, source: str) -> go.Figure:
-    """The role score and the position score in each construction, beside an untrained model's role score."""
-    figure, names = go.Figure(), [label(name, 10) for name in rows["construction"]]
-    for score in (score for score in _SCORES if f"{score}_score" in rows):
-        name, colour = _SCORES[score]
-        bars = error_bars(rows, f"{score}_score", f"{score}_low", f"{score}_high", color="#333")
-        figure.add_bar(
-            x=names, y=rows[f"{score}_score"], error_y=bars, name=name, marker_color=colour, yhoverformat=".2f"
-        )
-    figure.update_xaxes(title="Construction", type="category")
-    figure.update_yaxes(title=f"Score ({unit})")
-    return finish(figure, title, source)
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Surprisal(Result):
+    """What `surprisal` returns. Every value is in `unit`, and one that cannot be known is missing, never zero.
+
+    Tables: "words"; "sentences", which `examples()` gives, with `surprisal` and `region_surprisal`; "main", each
+    condition's mean before, in and after the region; "contrasts"; and "groups", the contrast within each level of a
+    second factor. A contrast's `accuracy` is the share of pairs in which the expected condition is the less
+    surprising, and its `difference` is the other's surprisal less the expected one's. Where the stimuli do not say
+    which is expected, there is no accuracy.
+
+    A 2 × 2 design adds "cells", the four means, and "factors", both main effects and the interaction. A SyntaxGym suite
+    adds "predictions": each whole formula's accuracy, then each of its comparisons.
+
+    `interval` is that of a sentence's mean surprisal, over all conditions.
+    """
+
+    kind = "surprisal"
+
+    unit: str
+    masked: bool
+    interval: tuple[float, float] | None = None
+
+    @property
+    def title(self) -> str:
+        measure = "Pseudo-surprisal" if self.masked else "Surprisal"
+        return f"{measure} in {self.unit}"
+
+    def examples(self) -> pd.DataFrame:
+        """A row for each sentence, with the user's own columns: ready for a mixed model."""
+        if "sentences" in self.tables:
+            return self.to_frame("sentences")
+        return super().examples()
+
+    def _without_text(self) -> Self:
+        return replace(super()._without_text(), settings={**self.settings, "sentences": None})
+
+    def _has_plain_sentences(self) -> bool:
+        """Whether it holds sentences that came without conditions, and so are shown word by word."""
+        return bool(self.settings["sentences"]) and "words" in self.tables
+
+    def _rows(self, table: str, having: str = "difference") -> list[Any]:
+        """A table's rows that have a value in the column `having`. There are none if there is no such table."""
+        if not self.tables.get(table):
+            return []
+        return list(self.to_frame(table).dropna(subset=having).itertuples())
+
+    def _compared_rows(self, table: str, having: str = "difference") -> list[Any]:
+        """Those of `_rows` that are about the part of the sentence on which the stimuli are compared."""
+        return [row for row in self._rows(table, having) if row.compares == self.settings["data"]["compares"]]
+
+    def _whole_predictions(self) -> list[Any]:
+        return [row for row in self._rows("predictions", having="accuracy") if row.whole]
+
+    def _mean_surprisal(self) -> float | None:
+        """The mean of a whole sentence over all conditions, if any has a value."""
+        rows = [row for row in self._rows("main", having="surprisal") if row.part == "sentence"]
+        if not rows:
+            return None
+        return float(sum(row.surprisal * row.n for row in rows) / sum(row.n for row in rows))
+
+    def summary(self) -> pd.DataFrame:
+        heading = f"surprisal ({self.unit})"
+        if self._has_plain_sentences():
+            words = self.to_frame("words")[["sentence_number", "word", "surprisal"]]
+            return words.rename(columns={"surprisal": heading})
+
+        # The differences come first, and then the means that they are differences of.
+        lines = []
+        for row in self._rows("contrasts"):
+            lines.append((f"{row.other} − {row.expected}", row.compares, _difference_text(row), _accuracy_text(row)))
+        for row in self._rows("groups"):
+            lines.append((f"difference, {row.group}", row.compares, _difference_text(row), _accuracy_text(row)))
+        for row in self._compared_rows("factors"):
+            lines.append((row.contrast, row.compares, _difference_text(row), ""))
+        for row in self._rows("predictions"):
+            lines.append((row.formula, "", _difference_text(row), _accuracy_text(row)))
+        for row in self._rows("main", having="surprisal"):
+            condition = row.condition if pd.notna(row.condition) else "all"
+            mean = with_interval(row.surprisal, row.low, row.high, 2).replace("+", "")
+            lines.append((condition, row.part, mean, ""))
+
+        table = pd.DataFrame(lines, columns=["condition", "part", heading, "accuracy"])
+        return table if table["accuracy"].any() else table.drop(columns="accuracy")
+
+    def measured(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
+        mean = self._mean_surprisal()
+        if mean is not None:
+            figures["surprisal"] = mean
+
+        if contrasts := self._compared_rows("contrasts"):
+            figures |= figures_of(contrasts[0]._asdict(), "difference", "accuracy", interval="difference")
+        for row in self._compared_rows("factors"):
+            figures[row.effect] = row.difference
+        for row in self._whole_predictions():
+            figures[f"prediction_{row.prediction}"] = row.accuracy
+        return figures
+
+    def findings(self) -> list[str]:
+        lines = list(self._comparison_lines())
+        if not lines:
+            lines.append(self._mean_line())
+        return [*lines, "Intervals are 95%, over items."]
+
+    def _mean_line(self) -> str:
+        mean = self._mean_surprisal()
+        if mean is None:
+            return "No word has a value."
+        interval = "" if self.interval is None else " [{:.1f}, {:.1f}]".format(*self.interval)
+        return f"A sentence has {mean:.1f} {self.unit}{interval} on average."
+
+    def _comparison_lines(self) -> Iterator[str]:
+        contrasts = self._compared_rows("contrasts")
+        for row in contrasts:
+            yield self._contrast_line(row)
+        if self.tables.get("contrasts") and not contrasts:
+            yield f"The {self.settings['data']['compares']} cannot differ between the conditions, or has no value."
+
+        for row in self._compared_rows("factors"):
+            name = "The interaction" if row.effect == "interaction" else "The main effect"
+            yield f"{name}, {row.contrast}, over the {row.compares}: {self._amount(row)}."
+        for row in self._whole_predictions():
+            yield f"Prediction {row.prediction} of the suite holds in {_accuracy_text(row)} of {row.items} items."
+
+    def _contrast_line(self, row: Any) -> str:
+        """The finding of a contrast. It says which condition is the less surprising only if the interval shows it."""
+        expected = f"{row.expected[0].upper()}{row.expected[1:]}"
+        reason = too_few(row.items, "items")
+        if reason is None and row.low <= 0 <= row.high:
+            reason = "the gap cannot be told from no difference, and more items would narrow its interval"
+
+        compared = f"{row.other} over the {row.compares}"
+        if reason:
+            line = f"The contrast is inconclusive: {reason}. {expected} less {compared} is {self._amount(row, sign=-1)}"
+        elif row.difference > 0:
+            line = f"{expected} is less surprising than {compared}, by {self._amount(row)}"
+        else:
+            line = f"{expected} is more surprising than {compared}, by {self._amount(row, sign=-1)}"
+        line += " on average."
+
+        if accuracy := _accuracy_text(row):
+            line += f" {expected} is the less surprising in {accuracy} of {row.pairs} pairs."
+        return line
+
+    def _amount(self, row: Any, *, sign: int = 1) -> str:
+        """A row's difference with its unit and its interval. With a `sign` of -1 it is taken the other way round."""
+        interval = sorted([sign * row.low, sign * row.high]) if pd.notna(row.low) else None
+        return f"{signed(sign * row.difference, 2)} {self.unit} {bracket(interval, 2)}"
+
+    def figures(self) -> dict[str, go.Figure]:
+        axis = f"Surprisal ({self.unit})"
+        figures = {}
+        if cells := self._compared_rows("cells", having="surprisal"):
+            names = [row.effect for row in self._compared_rows("factors")]
+            figures["factors"] = draw_factors(pd.DataFrame(cells), names, axis, self.title, self.source)
+        if not self._has_plain_sentences():
+            figures["regions"] = draw_parts(self.to_frame(), axis, self.title, self.source)
+        if "words" in self.tables:
+            figures["words"] = draw_words(self.to_frame("words"), axis, self.title, self.source)
+        return figures
 
 
-def draw_margins(rows: pd.DataFrame, unit: str, title: str, source: str) -> go.Figure:
-    """The mean margin in each group of prompts."""
-    figure, marker = go.Figure(), {"color": ROLE_COLOURS["Agent"], "size": 10}
-    names = [label(name) for name in rows["group"]]
-    figure.add_scatter(y=names, x=rows["margin"], error_x=error_bars(rows, "margin"), mode="markers", marker=marker)
-    figure.update_xaxes(title=f"Margin for the right answer ({unit})", rangemode="tozero", zerolinecolor=GREY)
-    figure.update_yaxes(title="Prompts", type="category", autorange="reversed")
-    return finish(figure, title, source, height=260 + 26 * len(rows))
+def _difference_text(row: Any) -> str:
+    return with_interval(row.difference, row.low, row.high, 2)
 
 
-_PARTS = {"before": "before the region", "region": "critical region", "after": "after it", "sentence": "whole sentence"}
-_SENTENCES_SHOWN = 4
+def _accuracy_text(row: Any) -> str:
+    """A row's accuracy with its interval. It is empty where the stimuli do not say which condition is expected."""
+    if pd.isna(row.accuracy):
+        return ""
+    return f"{row.accuracy:.1%} [{row.accuracy_low:.1%}, {row.accuracy_high:.1%}]"
 
 
 def draw_parts(rows: pd.DataFrame, axis: str, title: str, source: str) -> go.Figure:
     """Each condition's mean in each part of the sentence."""
     figure = go.Figure()
-    for index, (condition, own) in enumerate(rows.groupby("condition", sort=False, dropna=False)):
+    for index, (condition, parts) in enumerate(rows.groupby("condition", sort=False, dropna=False)):
         figure.add_bar(
-            x=own["part"].replace(_PARTS),
-            y=own["surprisal"],
-            error_y=error_bars(own, "surprisal", color="#333"),
+            x=parts["part"].replace(_PARTS),
+            y=parts["surprisal"],
+            error_y=error_bars(parts, "surprisal", color="#333"),
             name=label("all" if pd.isna(condition) else condition),
             marker={"color": series_colour(index), "pattern_shape": PATTERNS[index % len(PATTERNS)]},
             yhoverformat=".2f",
@@ -78,8 +221,9 @@ def draw_factors(cells: pd.DataFrame, names: Sequence[str], axis: str, title: st
     """A 2 × 2 design: the first factor along the axis, and a line for each level of the second."""
     figure = go.Figure()
     for index, (level, rows) in enumerate(cells.groupby("second", sort=False)):
+        nudge = 0.04 * index  # so that the two lines' intervals do not hide each other
         figure.add_scatter(
-            x=[0.04 * index, 1 + 0.04 * index],
+            x=[nudge, 1 + nudge],
             y=rows["surprisal"],
             error_y=error_bars(rows, "surprisal"),
             name=label(level),
@@ -88,25 +232,30 @@ def draw_factors(cells: pd.DataFrame, names: Sequence[str], axis: str, title: st
             marker={"size": 10},
             yhoverformat=".2f",
         )
-    ticks = {"tickvals": [0.02, 1.02], "ticktext": [label(level) for level in cells["first"].unique()]}
-    figure.update_xaxes(title=label(names[0]), range=[-0.3, 1.34], zeroline=False, **ticks)
+
+    levels = [label(level) for level in cells["first"].unique()]
+    figure.update_xaxes(
+        title=label(names[0]), range=[-0.3, 1.34], zeroline=False, tickvals=[0.02, 1.02], ticktext=levels
+    )
     figure.update_yaxes(title=f"{axis} of the {cells['compares'][0]}")
     return finish(figure, title, source)
 
 
 def draw_words(words: pd.DataFrame, axis: str, title: str, source: str) -> go.Figure:
     """The first few sentences, word by word. A word that several have in one place is written once."""
-    figure, words = go.Figure(), words[words["sentence_number"] < _SENTENCES_SHOWN]
+    words = words[words["sentence_number"] < _SENTENCES_DRAWN]
     words = words.assign(word=words["word"].mask(words.duplicated(["position", "word"]), ""))
-    for index, (_, own) in enumerate(words.groupby("sentence_number")):
+
+    figure = go.Figure()
+    for index, (_, sentence) in enumerate(words.groupby("sentence_number")):
         figure.add_scatter(
-            x=own["position"],
-            y=own["surprisal"],
-            text=[label(word) for word in own["word"]],
+            x=sentence["position"],
+            y=sentence["surprisal"],
+            text=[label(word) for word in sentence["word"]],
             mode="lines+markers+text",
             textposition="top center",
             cliponaxis=False,
-            name=label(own["sentence"].iloc[0], 60),
+            name=label(sentence["sentence"].iloc[0], 60),
             line={"color": series_colour(index), "dash": DASHES[index]},
             marker={"symbol": SYMBOLS[index], "size": 8},
             yhoverformat=".2f",
@@ -114,16 +263,6 @@ def draw_words(words: pd.DataFrame, axis: str, title: str, source: str) -> go.Fi
     figure.update_xaxes(title="Word (position)", dtick=1)
     figure.update_yaxes(title=axis, rangemode="tozero")
     return finish(figure, title, source, legend={"orientation": "h", "y": -0.25})
-
-
-_TRACKS = {
-    None: "Too few items were scored for a verdict on the model",
-    "reversed": "The model has the roles clearly reversed, and answers with the wrong participant",
-    "both": "The model tracks both roles and position",
-    "roles": "The model tracks roles, and not clearly position",
-    "position": "The model tracks position, and not clearly roles",
-    "neither": "The model does not clearly track roles or position, so this run shows neither",
-}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -156,171 +295,95 @@ class Answers(Result):
     def title(self) -> str:
         return f"The model's own answers, in {self.unit}"
 
-    def _by_group(self) -> pd.DataFrame:
+    def _margins_table(self) -> pd.DataFrame:
         rows = self.to_frame()
-        margins = [with_interval(mean, low, high, 2) for mean, low, high in rows[["margin", "low", "high"]].to_numpy()]
-        shares = rows.reindex(columns=["accuracy", "accuracy_low", "accuracy_high"]).to_numpy()
-        return rows[["group", "n"]].assign(margin=margins, right=[percent(*share) for share in shares])
+        # Files of earlier versions have no interval for the accuracy.
+        accuracies = rows.reindex(columns=["accuracy", "accuracy_low", "accuracy_high"]).to_numpy()
+
+        table = rows[["group", "n"]].copy()
+        table["margin"] = interval_column(rows, "margin", "", 2)
+        table["right"] = [percent(share, low, high) for share, low, high in accuracies]
+        return table
 
     def summary(self) -> pd.DataFrame:
-        return scores_table(self.to_frame("roles")) if "roles" in self.tables else self._by_group()
+        if "roles" in self.tables:
+            return scores_table(self.to_frame("roles"))
+        return self._margins_table()
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
-        return {"Margins": self._by_group()} if "roles" in self.tables else {}
-
-    def measured(self) -> dict[str, Any]:
-        whole = figures_of(self.to_frame().iloc[0], "margin", "accuracy", interval="margin")
-        row = self.to_frame("roles").iloc[0].drop(["construction", "n"]).to_dict() if "roles" in self.tables else {}
-        return whole | {re.sub("_(low|high)$", r"_score_\1", name): value for name, value in row.items()}
-
-    def findings(self) -> list[str]:
-        whole = self._by_group().iloc[0]
-        lines = [
-            f"The margin for the right answer is {whole['margin']} {self.unit} on average, and is above zero in "
-            f"{whole['right']} of {whole['n']} prompts."
-        ]
         if "roles" in self.tables:
-            row = self.summary().iloc[0]
-            order = f" Its score for the Agent coming first is {row['order score']}." if "order score" in row else ""
-            twin = [f"An untrained model's role score is {row['twin role score']}."] if "twin role score" in row else []
-            lines[:0] = [
-                f"{_TRACKS[self.tracks]}: its role score is {row['role score']} {self.unit}, and its position score "
-                f"{row['position score']}.{order}",
-                *twin,
-            ]
-        return [*lines, "Intervals are 95%, over items or events. Those of later rows are corrected for their number."]
-
-    def figures(self) -> dict[str, go.Figure]:
-        named = self.unit, self.title, self.source
-        scores = {"roles": draw_scores(self.to_frame("roles"), *named)} if "roles" in self.tables else {}
-        return scores | {"margins": draw_margins(self.to_frame(), *named)}
-
-
-def _accuracy(row: Any) -> str:
-    known = pd.notna(getattr(row, "accuracy", None))
-    return f"{row.accuracy:.1%} [{row.accuracy_low:.1%}, {row.accuracy_high:.1%}]" if known else ""
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Surprisal(Result):
-    """What `surprisal` returns. Every value is in `unit`, and one that cannot be known is missing, never zero.
-
-    Tables: "words"; "sentences", which `examples()` gives, with `surprisal` and `region_surprisal`; "main", each
-    condition's mean before, in and after the region; "contrasts"; and "groups", the contrast within each level of a
-    second factor. A contrast's `accuracy` is the share of pairs in which the expected condition is the less
-    surprising, and its `difference` is the other's surprisal less the expected one's. Where the stimuli do not say
-    which is expected, there is no accuracy.
-
-    A 2 × 2 design adds "cells", the four means, and "factors", both main effects and the interaction. A SyntaxGym suite
-    adds "predictions": each whole formula's accuracy, then each of its comparisons.
-
-    `interval` is that of a sentence's mean surprisal, over all conditions.
-    """
-
-    kind = "surprisal"
-
-    unit: str
-    masked: bool
-    interval: tuple[float, float] | None = None
-
-    @property
-    def title(self) -> str:
-        return f"{'Pseudo-surprisal' if self.masked else 'Surprisal'} in {self.unit}"
-
-    def examples(self) -> pd.DataFrame:
-        """A row for each sentence, with the user's own columns: ready for a mixed model."""
-        return self.to_frame("sentences") if "sentences" in self.tables else super().examples()
-
-    def _without_text(self) -> Self:
-        return replace(super()._without_text(), settings={**self.settings, "sentences": None})
-
-    def _rows(self, table: str, known: str = "difference") -> list[Any]:
-        """A table's rows that have a value in the column `known`. It is empty if there is no such table."""
-        return list(self.to_frame(table).dropna(subset=known).itertuples()) if self.tables.get(table) else []
-
-    def _compared(self, table: str, known: str = "difference") -> list[Any]:
-        """The same, for the part that the stimuli are compared on."""
-        return [row for row in self._rows(table, known) if row.compares == self.settings["data"]["compares"]]
-
-    def summary(self) -> pd.DataFrame:
-        if self.settings["sentences"] and "words" in self.tables:
-            words = self.to_frame("words")[["sentence_number", "word", "surprisal"]]
-            return words.rename(columns={"surprisal": f"surprisal ({self.unit})"})
-        lines: list[tuple[str, str, float, Any]] = [
-            *((f"{row.other} − {row.expected}", row.compares, row.difference, row) for row in self._rows("contrasts")),
-            *((f"difference, {row.group}", row.compares, row.difference, row) for row in self._rows("groups")),
-            *((row.contrast, row.compares, row.difference, row) for row in self._compared("factors")),
-            *((row.formula, "", row.difference, row) for row in self._rows("predictions")),
-        ]
-        rows = [
-            (name, part, with_interval(mean, row.low, row.high, 2), _accuracy(row)) for name, part, mean, row in lines
-        ]
-        for row in self._rows("main", "surprisal"):
-            level = with_interval(row.surprisal, row.low, row.high, 2).replace("+", "")
-            rows.append((row.condition if pd.notna(row.condition) else "all", row.part, level, ""))
-        table = pd.DataFrame(rows, columns=["condition", "part", f"surprisal ({self.unit})", "accuracy"])
-        return table if table["accuracy"].any() else table.drop(columns="accuracy")
-
-    def _amount(self, row: Any, sign: int = 1) -> str:
-        interval = sorted(sign * bound for bound in (row.low, row.high)) if pd.notna(row.low) else None
-        return f"{signed(sign * row.difference, 2)} {self.unit} {bracket(interval, 2)}"
-
-    def _contrast_line(self, row: Any) -> str:
-        """The finding of a contrast. It says which condition is the less surprising only if the interval shows it."""
-        expected = f"{row.expected[0].upper()}{row.expected[1:]}"
-        accuracy = _accuracy(row)
-        share = f" {expected} is the less surprising in {accuracy} of {row.pairs} pairs." if accuracy else ""
-        reason = too_few(row.items, "items")
-        if reason is None and row.low <= 0 <= row.high:
-            reason = "the gap cannot be told from no difference, and more items would narrow its interval"
-        if reason:
-            return (
-                f"The contrast is inconclusive: {reason}. {expected} less {row.other} over the {row.compares} is "
-                f"{self._amount(row, -1)} on average.{share}"
-            )
-        lower = row.difference > 0
-        relation = "less surprising than" if lower else "more surprising than"
-        amount = self._amount(row, 1 if lower else -1)
-        return f"{expected} is {relation} {row.other} over the {row.compares}, by {amount} on average.{share}"
-
-    def _contrast_lines(self) -> Iterator[str]:
-        yield from map(self._contrast_line, self._compared("contrasts"))
-        if self.tables.get("contrasts") and not self._compared("contrasts"):
-            yield f"The {self.settings['data']['compares']} cannot differ between the conditions, or has no value."
-        for row in self._compared("factors"):
-            name = "The interaction" if row.effect == "interaction" else "The main effect"
-            yield f"{name}, {row.contrast}, over the {row.compares}: {self._amount(row)}."
-        for row in self._rows("predictions", "accuracy"):
-            if row.whole:
-                yield f"Prediction {row.prediction} of the suite holds in {_accuracy(row)} of {row.items} items."
+            return {"Margins": self._margins_table()}
+        return {}
 
     def measured(self) -> dict[str, Any]:
-        whole = [row for row in self._rows("main", "surprisal") if row.part == "sentence"]
-        found = (
-            {"surprisal": sum(row.surprisal * row.n for row in whole) / sum(row.n for row in whole)} if whole else {}
-        )
-        for row in self._compared("contrasts")[:1]:
-            found |= figures_of(row._asdict(), "difference", "accuracy", interval="difference")
-        found |= {row.effect: row.difference for row in self._compared("factors")}
-        return found | {
-            f"prediction_{row.prediction}": row.accuracy for row in self._rows("predictions", "accuracy") if row.whole
-        }
+        figures = figures_of(self.to_frame().iloc[0], "margin", "accuracy", interval="margin")
+        if "roles" in self.tables:
+            scores = self.to_frame("roles").iloc[0].drop(["construction", "n"])
+            for column, value in scores.to_dict().items():
+                # A sweep looks for the interval of `role_score` under `role_score_low`, and not `role_low`.
+                figures[re.sub("_(low|high)$", r"_score_\1", str(column))] = value
+        return figures
 
     def findings(self) -> list[str]:
-        mean = self.measured().get("surprisal")
-        interval = "" if self.interval is None else " [{:.1f}, {:.1f}]".format(*self.interval)
-        level = (
-            "No word has a value." if mean is None else f"A sentence has {mean:.1f} {self.unit}{interval} on average."
+        overall = self._margins_table().iloc[0]
+        return [
+            *self._score_lines(),
+            f"The margin for the right answer is {overall['margin']} {self.unit} on average, and is above zero in "
+            f"{overall['right']} of {overall['n']} prompts.",
+            "Intervals are 95%, over items or events. Those of later rows are corrected for their number.",
+        ]
+
+    def _score_lines(self) -> Iterator[str]:
+        if "roles" not in self.tables:
+            return
+        scores = self.summary().iloc[0]
+
+        line = (
+            f"{_TRACKS[self.tracks]}: its role score is {scores['role score']} {self.unit}, and its position score "
+            f"{scores['position score']}."
         )
-        return [*(list(self._contrast_lines()) or [level]), "Intervals are 95%, over items."]
+        if "order score" in scores:
+            line += f" Its score for the Agent coming first is {scores['order score']}."
+        yield line
+
+        if "untrained role score" in scores:
+            yield f"An untrained model's role score is {scores['untrained role score']}."
 
     def figures(self) -> dict[str, go.Figure]:
-        axis, figures = f"Surprisal ({self.unit})", {}
-        if cells := self._compared("cells", "surprisal"):
-            names = [row.effect for row in self._compared("factors")]
-            figures["factors"] = draw_factors(pd.DataFrame(cells), names, axis, self.title, self.source)
-        if not self.settings["sentences"] or "words" not in self.tables:
-            figures["regions"] = draw_parts(self.to_frame(), axis, self.title, self.source)
-        if "words" in self.tables:
-            figures["words"] = draw_words(self.to_frame("words"), axis, self.title, self.source)
+        figures = {}
+        if "roles" in self.tables:
+            figures["roles"] = draw_scores(self.to_frame("roles"), self.unit, self.title, self.source)
+        figures["margins"] = draw_margins(self.to_frame(), self.unit, self.title, self.source)
         return figures
+
+
+def draw_scores(rows: pd.DataFrame, unit: str, title: str, source: str) -> go.Figure:
+    """The role score and the position score in each construction, beside an untrained model's role score."""
+    names = [label(name, 10) for name in rows["construction"]]
+    series = [
+        ("role", "role score", ROLE_COLOURS["Agent"]),
+        ("position", "position score", ROLE_COLOURS["Theme"]),
+        ("twin_role", "untrained role score", GREY),
+    ]
+
+    figure = go.Figure()
+    for prefix, name, colour in series:
+        score = f"{prefix}_score"
+        if score in rows:
+            bars = error_bars(rows, score, f"{prefix}_low", f"{prefix}_high", color="#333")
+            figure.add_bar(x=names, y=rows[score], error_y=bars, name=name, marker_color=colour, yhoverformat=".2f")
+    figure.update_xaxes(title="Construction", type="category")
+    figure.update_yaxes(title=f"Score ({unit})")
+    return finish(figure, title, source)
+
+
+def draw_margins(rows: pd.DataFrame, unit: str, title: str, source: str) -> go.Figure:
+    """The mean margin in each group of prompts."""
+    names = [label(name) for name in rows["group"]]
+    marker = {"color": ROLE_COLOURS["Agent"], "size": 10}
+
+    figure = go.Figure()
+    figure.add_scatter(y=names, x=rows["margin"], error_x=error_bars(rows, "margin"), mode="markers", marker=marker)
+    figure.update_xaxes(title=f"Margin for the right answer ({unit})", rangemode="tozero", zerolinecolor=GREY)
+    figure.update_yaxes(title="Prompts", type="category", autorange="reversed")
+    return finish(figure, title, source, height=260 + 26 * len(rows))

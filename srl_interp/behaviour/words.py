@@ -1,6 +1,7 @@
-"""The surprisal of each token and word of some sentences, in nats.
+"""The surprisal of sentences, from single tokens up to the tables of a study.
 
-From each sentence's surprisals to means, contrasts, factorial effects and a suite's predictions.
+`score_sentences` gives each token's surprisal in nats. A `Scored` sentence sums those by word or by region, and
+`SurprisalTables` turns the sums into means, contrasts, factorial effects and the predictions of a SyntaxGym suite.
 """
 
 import re
@@ -11,11 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from srl_interp.data.corpus import Span
 from srl_interp.data.splits import link_units, text_key
-from srl_interp.data.stimuli.designs import find_factors
+from srl_interp.data.stimuli.designs import Factors, find_factors
 from srl_interp.data.stimuli.sentences import Stimuli, Stimulus
 from srl_interp.data.stimuli.suites import Formula
 from srl_interp.data.words import is_unspaced
@@ -24,12 +25,22 @@ from srl_interp.engine.inputs import Input, cover
 from srl_interp.engine.runner import Evidence, Runner
 from srl_interp.engine.texts import count_predicted, frame_sentence, predicted_log_probs, scoring_rows
 from srl_interp.errors import OptionError
-from srl_interp.models.model import States
+from srl_interp.models.model import Model, States
 from srl_interp.stats.bootstrap import Bootstrap, share_interval
 
-_OPENS_WORD, _CONTINUES_WORD = -1, -2
 Part = str | int
 """A part of a sentence, by its name or by its number."""
+Row = dict[str, Any]
+SIDES = ("before", "region", "after")
+
+# The two classes of tokens that the correction for spaces asks about. The engine numbers classes down from -1.
+_OPENS_WORD = -1
+_CONTINUES_WORD = -2
+
+_EFFECT_WEIGHTS = np.array([[-0.5, -0.5, 0.5, 0.5], [-0.5, 0.5, -0.5, 0.5], [1, -1, -1, 1]])
+"""The weights of a 2 × 2 design's four cells in the two main effects and in the interaction."""
+_TIE = 1e-6
+"""Two surprisals that are closer than this differ only by rounding, so neither is the lower."""
 
 
 @dataclass(frozen=True)
@@ -40,40 +51,86 @@ class Scored:
     framed: Input
     tokens: Float[np.ndarray, " token"]
 
+    @property
+    def first_predicted(self) -> int:
+        """The first token that has a surprisal. Without a BOS, nothing predicts the sentence's own first token."""
+        return 0 if self.framed.start else 1
+
     def words(self) -> list[tuple[Span, np.ndarray]]:
         """Each word, with the numbers of its tokens.
 
         A word ends at a space, at the edge of a region, and in a script without spaces wherever a token does.
         """
-        text, (starts, ends) = self.stimulus.sentence, self.framed.offsets.T
-        regions = filter(None, (self.stimulus.region, *self.stimulus.numbered.values()))
-        cuts = {edge for region in regions for edge in region}
+        starts, ends = self.framed.offsets.T
+        cuts = self._cuts_within_words()
+
+        spans: list[Span] = []
+        for word in re.finditer(r"\S+", self.stimulus.sentence):
+            # A BOS that was written out lies outside the sentence's tokens, and is no word.
+            if word.end() > starts[0] and word.start() < ends[-1]:
+                inside = [cut for cut in cuts if word.start() < cut < word.end()]
+                spans += pairwise([word.start(), *inside, word.end()])
+
+        # A token belongs to the last word that starts no later than it does.
+        word_starts = [start for start, _ in spans]
+        word_of_token = (np.searchsorted(word_starts, starts, "right") - 1).clip(0)
+        return [(span, np.flatnonzero(word_of_token == index)) for index, span in enumerate(spans)]
+
+    def _cuts_within_words(self) -> list[int]:
+        """The characters at which a word ends although no space may stand there. None lies inside a token."""
+        text = self.stimulus.sentence
+        starts, ends = self.framed.offsets.T
+
+        regions = [self.stimulus.region, *self.stimulus.numbered.values()]
+        cuts = {edge for region in regions if region for edge in region}
         cuts |= {int(start) for start in starts if 0 < start < len(text) and is_unspaced(text[start - 1])}
-        cuts = {cut for cut in cuts if not ((starts < cut) & (ends > cut)).any()}
-        spans = [
-            span
-            for word in re.finditer(r"\S+", text)
-            if word.end() > starts[0] and word.start() < ends[-1]  # a BOS that was written out is no word
-            for span in pairwise([word.start(), *sorted(c for c in cuts if word.start() < c < word.end()), word.end()])
-        ]
-        owners = (np.searchsorted([start for start, _ in spans], starts, "right") - 1).clip(0)
-        return [(span, np.flatnonzero(owners == index)) for index, span in enumerate(spans)]
+        return sorted(cut for cut in cuts if not ((starts < cut) & (ends > cut)).any())
 
     def tokens_of(self, part: Part) -> slice:
         """The tokens of the "sentence", of its critical "region", "before" or "after" that, or of a numbered region."""
-        first, last = self.framed.gold
+        no_tokens = slice(0)
         if isinstance(part, int):
-            covered = (span := self.stimulus.numbered.get(part)) and cover(self.framed.offsets, span)
-            return slice(covered[0], covered[1] + 1) if covered else slice(0)
+            span = self.stimulus.numbered.get(part)
+            covered = cover(self.framed.offsets, span) if span else None
+            return slice(covered[0], covered[1] + 1) if covered else no_tokens
+
         if part == "sentence":
-            return slice(0 if self.framed.start else 1, None)
+            return slice(self.first_predicted, None)
+        if not self.stimulus.region:
+            return no_tokens
+        first, last = self.framed.gold
         sides = {"before": slice(first), "region": slice(first, last + 1), "after": slice(last + 1, None)}
-        return sides[part] if self.stimulus.region else slice(0)
+        return sides[part]
 
     def total(self, part: Part) -> float:
-        """The sum over a part's tokens. An empty numbered region has 0, as in SyntaxGym, and any other NaN."""
+        """The sum over a part's tokens. An empty numbered region has 0, as in SyntaxGym, and any other part NaN."""
         values = self.tokens[self.tokens_of(part)]
-        return float(values.sum()) if len(values) or isinstance(part, int) else np.nan
+        if len(values) == 0 and not isinstance(part, int):
+            return np.nan
+        return float(values.sum())
+
+
+def score_sentences(runner: Runner, stimuli: Sequence[Stimulus], *, bos: bool, correct_spaces: bool) -> list[Scored]:
+    """The sentences that fit the model, with their surprisals."""
+    scored = []
+    rows: list[Input] = []
+    for stimulus in stimuli:
+        framed = frame_sentence(runner.model, stimulus.sentence, stimulus.region, stimulus.item, bos)
+        if framed:
+            sentence = Scored(stimulus, framed, tokens=np.full(framed.size, np.nan))
+            scored.append(sentence)
+            rows += scoring_rows(runner.model, framed, range(sentence.first_predicted, framed.size))
+
+    surprisals = -_log_probs(runner, rows)
+    used = 0
+    for sentence in scored:
+        count = sentence.framed.size - sentence.first_predicted
+        sentence.tokens[sentence.first_predicted :] = surprisals[used : used + count]
+        used += count
+
+    if correct_spaces:
+        _correct_for_spaces(runner, scored)
+    return scored
 
 
 def _log_probs(runner: Runner, rows: Sequence[Input], classes: torch.Tensor | None = None) -> np.ndarray:
@@ -84,153 +141,184 @@ def _log_probs(runner: Runner, rows: Sequence[Input], classes: torch.Tensor | No
 
     def read(states: States, batch: Batch) -> Evidence:
         values = predicted_log_probs(runner.model, states, batch, classes)
-        return {"log_prob": torch.nn.functional.pad(values, (0, counts.max() - values.shape[1])).T}
+        # Every batch is padded to the longest row of all, so that the runner can join them.
+        padded = torch.nn.functional.pad(values, (0, counts.max() - values.shape[1]))
+        return {"log_prob": padded.T}
 
     (evidence,) = runner.run(rows, runner.model.n_layers, [None], read, "Scoring sentences", reads="predicting")
-    values: np.ndarray = evidence["log_prob"].T[np.arange(counts.max()) < counts[:, None]]
+    is_asked_for = np.arange(counts.max()) < counts[:, None]
+    values: np.ndarray = evidence["log_prob"].T[is_asked_for]
     return values
 
 
-def _move_spaces(runner: Runner, scored: Sequence[Scored]) -> None:
+def _correct_for_spaces(runner: Runner, scored: Sequence[Scored]) -> None:
     """Give each word the probability that it ends, and take from it that of the space before it, in place.
 
     This is the correction of Oh and Schuler (2024) and of Pimentel and Meister (2024).
     """
-    model, openers = runner.model, runner.model.tokenizer.word_openers()
+    classes = _token_classes(runner.model)
+    boundaries = [_word_boundaries(sentence) for sentence in scored]
+
+    # At each boundary we ask how likely the model finds it that the next token opens a word.
+    rows = []
+    for sentence, places in zip(scored, boundaries, strict=True):
+        framed = sentence.framed
+        asked = np.full(len(places), _OPENS_WORD)
+        if not classes[0, framed.ids[framed.start]]:  # a sentence's first token usually has no space
+            asked[0] = _CONTINUES_WORD
+        predicting_positions = (framed.start + places - 1).clip(0)
+        rows.append(replace(framed, predicts=(predicting_positions, asked)))
+    log_probs = _log_probs(runner, rows, classes.to(runner.model.device))
+
+    used = 0
+    for sentence, places in zip(scored, boundaries, strict=True):
+        at_boundaries = log_probs[used : used + len(places)]
+        used += len(places)
+        first_tokens = places[:-1]
+        last_tokens = places[1:] - 1
+        sentence.tokens[first_tokens] += at_boundaries[:-1]
+        sentence.tokens[last_tokens] -= at_boundaries[1:]
+
+
+def _token_classes(model: Model) -> Bool[torch.Tensor, "2 vocabulary"]:
+    """Which tokens open a word, and which continue one."""
+    openers = model.tokenizer.word_openers()
     if not model.causal or not openers:
         raise OptionError("correct_spaces= is for decoders whose tokens carry the space before a word. Leave it out.")
+
     classes = torch.zeros(2, model.hooked.cfg.d_vocab, dtype=torch.bool)
     classes[0, openers] = True
     classes[1] = ~classes[0]
     classes[:, model.tokenizer.separator] = True  # the end of the text ends a word too
-    rows, edges = [], []
-    for sentence in scored:
-        spaced = [(start, tokens) for (start, _), tokens in sentence.words() if len(tokens)]
-        firsts = np.array([t[0] for start, t in spaced if not t[0] or sentence.stimulus.sentence[start - 1].isspace()])
-        edges.append(np.append(firsts, sentence.framed.size))
-        kinds = np.full(len(edges[-1]), _OPENS_WORD)
-        kinds[0] = _OPENS_WORD if classes[0, sentence.framed.ids[sentence.framed.start]] else _CONTINUES_WORD
-        rows.append(replace(sentence.framed, predicts=((sentence.framed.start + edges[-1] - 1).clip(0), kinds)))
-    values = np.split(_log_probs(runner, rows, classes.to(model.device)), np.cumsum([*map(len, edges)]))
-    for sentence, places, boundaries in zip(scored, edges, values, strict=False):
-        sentence.tokens[places[:-1]] += boundaries[:-1]
-        sentence.tokens[places[1:] - 1] -= boundaries[1:]
+    return classes
 
 
-def score_sentences(runner: Runner, stimuli: Sequence[Stimulus], *, bos: bool, correct_spaces: bool) -> list[Scored]:
-    """The sentences that fit the model, with their surprisals."""
-    model, scored, rows = runner.model, [], []
-    for stimulus in stimuli:
-        if framed := frame_sentence(model, stimulus.sentence, stimulus.region, stimulus.item, bos):
-            scored.append(Scored(stimulus, framed, np.full(framed.size, np.nan)))
-            rows += scoring_rows(model, framed, range(0 if framed.start else 1, framed.size))
-    values, used = -_log_probs(runner, rows), 0
-    for done in scored:
-        wanted = done.tokens[0 if done.framed.start else 1 :]
-        wanted[:], used = values[used : used + len(wanted)], used + len(wanted)
-    if correct_spaces:
-        _move_spaces(runner, scored)
-    return scored
+def _word_boundaries(sentence: Scored) -> Int[np.ndarray, " boundary"]:
+    """The sentence's first token, each later one that follows a space, and then the place after its last token."""
+    text = sentence.stimulus.sentence
+    firsts = []
+    for (start, _), tokens in sentence.words():
+        if len(tokens) and (tokens[0] == 0 or text[start - 1].isspace()):
+            firsts.append(tokens[0])
+    return np.array([*firsts, sentence.framed.size])
 
 
-Row = dict[str, Any]
-SIDES = ("before", "region", "after")
-_EFFECTS = np.array([[-0.5, -0.5, 0.5, 0.5], [-0.5, 0.5, -0.5, 0.5], [1, -1, -1, 1]])
-"""The weights of the four cells in the two main effects and in the interaction."""
+Item = Sequence[Scored]
+"""The sentences of one item, in the order of the conditions that are compared."""
 
 
-def _name(part: Part) -> str:
-    return f"region {part}" if isinstance(part, int) else part
+@dataclass(frozen=True)
+class _Estimate:
+    """A mean over items with its interval, and the share of them that came out as expected with its own.
+
+    Attributes:
+        items: How many independent items were resampled. Those that share a name or a sentence count as one.
+        values: How many values the mean is of.
+    """
+
+    items: int
+    values: int
+    mean: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    accuracy: float = np.nan
+    accuracy_low: float = np.nan
+    accuracy_high: float = np.nan
+
+    def as_comparison(self) -> Row:
+        """The columns of a row that compares conditions."""
+        return {
+            "items": self.items,
+            "pairs": self.values,
+            "accuracy": self.accuracy,
+            "accuracy_low": self.accuracy_low,
+            "accuracy_high": self.accuracy_high,
+            "difference": self.mean,
+            "low": self.low,
+            "high": self.high,
+        }
 
 
-@dataclass
 class SurprisalTables:
-    """Makes the rows of each table. Values are in units of `scale` nats, and intervals are over items."""
+    """Makes the rows of each table of a `Surprisal`. Intervals are over items.
 
-    stimuli: Stimuli
-    scored: Sequence[Scored]
-    causal: bool
-    scale: float
-    seed: int
+    Args:
+        causal: Whether the model is a decoder.
+        scale: The nats in one unit of the tables.
+        seed: Fixes the bootstrap.
 
-    def __post_init__(self) -> None:
-        self._by_row = {id(one.stimulus): one for one in self.scored}
-        self._numbers: list[Part] = [*sorted({number for one in self.scored for number in one.stimulus.numbered})]
+    Attributes:
+        warnings: What the tables that were made so far have to warn of.
+    """
+
+    def __init__(self, stimuli: Stimuli, scored: Sequence[Scored], causal: bool, scale: float, seed: int) -> None:
+        self.stimuli = stimuli
+        self.scored = scored
+        self.causal = causal
+        self.scale = scale
+        self.seed = seed
         self.warnings: list[str] = []
 
-    def _whole(self, items: Sequence[Sequence[Stimulus]]) -> list[list[Scored]]:
-        """The items whose sentences all fit the model. One that repeats another counts once."""
-        fitting = (
-            [self._by_row[id(row)] for row in rows] for rows in items if all(id(r) in self._by_row for r in rows)
-        )
-        return list({tuple(text_key(one.stimulus.sentence) for one in item): item for item in fitting}.values())
-
-    def _totals(self, items: Sequence[Sequence[Scored]], part: Part) -> np.ndarray:
-        return np.array([[one.total(part) for one in item] for item in items]) / self.scale
-
-    def _estimate(self, items: Sequence[Sequence[Scored]], values: np.ndarray, right: np.ndarray | None = None) -> Row:
-        """The mean of a value for each item, and the share of items that are `right`. NaN is left out."""
-        known = np.isfinite(values)
-        named = [(item[0].stimulus.item, [one.stimulus.sentence for one in item]) for item in items]
-        units = np.array(link_units(named))[known]
-        row: Row = {"items": len(set(units)), "pairs": int(known.sum())}
-        row |= dict.fromkeys(("accuracy", "accuracy_low", "accuracy_high", "difference", "low", "high"))
-        if known.any():
-            bootstrap = Bootstrap(units.tolist(), self.seed, by_name=True)
-            row["difference"], (row["low"], row["high"]) = values[known].mean(), bootstrap.interval(values[known])
-            if right is not None:
-                row["accuracy"] = right[known].mean()
-                row["accuracy_low"], row["accuracy_high"] = share_interval(right[known], bootstrap)
-        return row
+        self._scored_by_key = {_key(sentence.stimulus): sentence for sentence in scored}
+        numbers = {number for sentence in scored for number in sentence.stimulus.numbered}
+        self._numbered_regions: list[Part] = [*sorted(numbers)]
 
     def means(self) -> Iterator[Row]:
         """Each condition's mean in each part of the sentence."""
+        parts = [*(self._numbered_regions or SIDES), "sentence"]
         for condition in self.stimuli.conditions or [None]:
-            items = [[one] for one in self.scored if one.stimulus.condition == condition]
-            for part in (*(self._numbers or SIDES), "sentence") if items else ():
-                if (found := self._estimate(items, self._totals(items, part)[:, 0]))["pairs"]:
-                    place = {"condition": condition, "part": _name(part), "n": found["pairs"]}
-                    yield place | {
-                        "surprisal": found["difference"],
-                        "low": np.maximum(found["low"], 0),
-                        "high": found["high"],
+            items = [[sentence] for sentence in self.scored if sentence.stimulus.condition == condition]
+            if not items:
+                continue
+
+            for part in parts:
+                estimate = self._estimate(items, self._totals(items, part)[:, 0])
+                if estimate.values:
+                    yield {
+                        "condition": condition,
+                        "part": _name(part),
+                        "n": estimate.values,
+                        "surprisal": estimate.mean,
+                        "low": np.maximum(estimate.low, 0),
+                        "high": estimate.high,
                     }
 
     def overall(self) -> Row:
         """The mean of a whole sentence, whatever its condition."""
-        items = [[one] for one in self.scored]
-        found = self._estimate(items, self._totals(items, "sentence")[:, 0])
-        return {"items": found["items"], "surprisal": found["difference"], "low": found["low"], "high": found["high"]}
-
-    def _cannot_differ(self, pair: Sequence[Scored], part: Part) -> bool:
-        """Whether a decoder has read the same tokens in both sentences by the end of this part."""
-        seen = [one.framed.ids[: one.framed.start + (one.tokens_of(part).stop or 0)].tolist() for one in pair]
-        return self.causal and part != "sentence" and seen[0] == seen[1]
-
-    def _compare(self, pairs: Sequence[Sequence[Scored]], part: Part) -> Row:
-        totals = self._totals(pairs, part)
-        gaps = np.where([self._cannot_differ(pair, part) for pair in pairs], np.nan, totals[:, 1] - totals[:, 0])
-        return {"compares": _name(part), **self._estimate(pairs, gaps, gaps > 1e-6 if self.stimuli.contrast else None)}
+        items = [[sentence] for sentence in self.scored]
+        estimate = self._estimate(items, self._totals(items, "sentence")[:, 0])
+        return {"items": estimate.items, "surprisal": estimate.mean, "low": estimate.low, "high": estimate.high}
 
     def contrasts(self) -> list[Row]:
         """The second condition less the first: in the part that is compared, then in each numbered region."""
-        if not (pairs := self._whole(self.stimuli.pairs)):
+        pairs = self._scored_items(self.stimuli.pairs)
+        if not pairs:
             return []
-        if same := sum(self._cannot_differ(pair, self.stimuli.compares) for pair in pairs):
+
+        same = sum(self._cannot_differ(pair, self.stimuli.compares) for pair in pairs)
+        if same:
             self.warnings.append(
                 f"In {same} of {len(pairs)} pairs the region cannot differ, since it comes before the sentences' first "
                 "difference and a decoder reads from the left. They are left out of its contrast."
             )
-        names = {"expected": pairs[0][0].stimulus.condition, "other": pairs[0][1].stimulus.condition}
-        return [names | self._compare(pairs, part) for part in (self.stimuli.compares, *self._numbers)]
+
+        expected, other = (sentence.stimulus.condition for sentence in pairs[0])
+        parts = [self.stimuli.compares, *self._numbered_regions]
+        return [{"expected": expected, "other": other, **self._compare(pairs, part)} for part in parts]
 
     def groups(self) -> Iterator[Row]:
         """The contrast within each level of a second factor, and in the part that is not the one compared."""
-        pairs, part = self._whole(self.stimuli.pairs), self.stimuli.compares
-        for level in sorted({pair[0].stimulus.within or "" for pair in pairs} - {""}):
-            yield {"group": level, **self._compare([pair for pair in pairs if pair[0].stimulus.within == level], part)}
-        if any(pair[0].stimulus.region for pair in pairs):
-            yield {"group": "all", **self._compare(pairs, "sentence" if part == "region" else "region")}
+        pairs = self._scored_items(self.stimuli.pairs)
+        part = self.stimuli.compares
+
+        levels = {first.stimulus.within for first, _ in pairs if first.stimulus.within}
+        for level in sorted(levels):
+            at_level = [pair for pair in pairs if pair[0].stimulus.within == level]
+            yield {"group": level, **self._compare(at_level, part)}
+
+        if any(first.stimulus.region for first, _ in pairs):
+            other_part = "sentence" if part == "region" else "region"
+            yield {"group": "all", **self._compare(pairs, other_part)}
 
     def factorial(self) -> tuple[list[Row], list[Row]]:
         """For a 2 × 2 design, the four cells' means; and both main effects and the interaction."""
@@ -238,37 +326,138 @@ class SurprisalTables:
         if isinstance(factors, str):
             self.warnings.append(factors)
             return [], []
-        if not factors or not (items := self._whole(factors.items)):
+        if not factors:
             return [], []
-        (a, b), cells, effects = (f"{high} − {low}" for low, high in factors.levels), [], []
-        names = [*zip(factors.names, (a, b), strict=True), ("interaction", f"({a}) × ({b})")]
-        for part in (self.stimuli.compares, *self._numbers):
-            totals = self._totals(items, part)
-            for (first, second), values in zip(factors.cells, totals.T, strict=True):
-                found = self._estimate(items, values)
-                place = {"compares": _name(part), "first": first, "second": second, "items": found["items"]}
-                cells.append(place | {"surprisal": found["difference"], "low": found["low"], "high": found["high"]})
-            for (effect, meaning), weights in zip(names, _EFFECTS, strict=True):
-                found = self._estimate(items, totals @ weights)
-                place = {"compares": _name(part), "effect": effect, "contrast": meaning}
-                effects.append(place | {key: found[key] for key in ("items", "difference", "low", "high")})
+        items = self._scored_items(factors.items)
+        if not items:
+            return [], []
+
+        cells: list[Row] = []
+        effects: list[Row] = []
+        for part in (self.stimuli.compares, *self._numbered_regions):
+            cells += self._cell_rows(factors, items, part)
+            effects += self._effect_rows(factors, items, part)
         return cells, effects
+
+    def _cell_rows(self, factors: Factors, items: Sequence[Item], part: Part) -> Iterator[Row]:
+        for (first, second), values in zip(factors.cells, self._totals(items, part).T, strict=True):
+            estimate = self._estimate(items, values)
+            yield {
+                "compares": _name(part),
+                "first": first,
+                "second": second,
+                "items": estimate.items,
+                "surprisal": estimate.mean,
+                "low": estimate.low,
+                "high": estimate.high,
+            }
+
+    def _effect_rows(self, factors: Factors, items: Sequence[Item], part: Part) -> Iterator[Row]:
+        first, second = (f"{high} − {low}" for low, high in factors.levels)
+        contrasts = [first, second, f"({first}) × ({second})"]
+        totals = self._totals(items, part)
+
+        for effect, contrast, weights in zip([*factors.names, "interaction"], contrasts, _EFFECT_WEIGHTS, strict=True):
+            estimate = self._estimate(items, totals @ weights)
+            yield {
+                "compares": _name(part),
+                "effect": effect,
+                "contrast": contrast,
+                "items": estimate.items,
+                "difference": estimate.mean,
+                "low": estimate.low,
+                "high": estimate.high,
+            }
 
     def predictions(self) -> Iterator[Row]:
         """How often each of a suite's predictions holds, and then each comparison in it."""
-        for number, formula in enumerate(map(Formula, self.stimuli.predictions), 1):
-            conditions = list(dict.fromkeys(condition for _, condition in formula.references))
-            if not (items := self._whole(self.stimuli.sets_of(conditions))):
-                continue
+        for number, text in enumerate(self.stimuli.predictions, 1):
+            yield from self._prediction_rows(number, Formula(text))
 
-            def bits(region: int | None, condition: str, items: Any = items, names: Any = conditions) -> np.ndarray:
-                part = "sentence" if region is None else region
-                return np.array([item[names.index(condition)].total(part) for item in items]) / np.log(2)
+    def _prediction_rows(self, number: int, formula: Formula) -> Iterator[Row]:
+        conditions = list(dict.fromkeys(condition for _, condition in formula.references))
+        items = self._scored_items(self.stimuli.sets_of(conditions))
+        if not items:
+            return
 
-            whole = self._estimate(items, np.zeros(len(items)), formula.holds(bits))
-            yield {"prediction": number, "formula": formula.text, "whole": True, **whole} | dict.fromkeys(
-                ("difference", "low", "high")
-            )
-            for text, holds, lead in formula.comparisons(bits):
-                found = self._estimate(items, lead * np.log(2) / self.scale, holds)
-                yield {"prediction": number, "formula": text, "whole": False, **found}
+        def bits(region: int | None, condition: str) -> np.ndarray:
+            """Each item's surprisal in one region and condition. A suite's formulas are written in bits."""
+            part = "sentence" if region is None else region
+            return np.array([item[conditions.index(condition)].total(part) for item in items]) / np.log(2)
+
+        # A whole formula holds or does not. Only a single comparison has a difference.
+        whole = self._estimate(items, np.zeros(len(items)), as_expected=formula.holds(bits))
+        whole = replace(whole, mean=np.nan, low=np.nan, high=np.nan)
+        yield {"prediction": number, "formula": formula.text, "whole": True, **whole.as_comparison()}
+
+        for text, holds, difference in formula.comparisons(bits):
+            estimate = self._estimate(items, difference * np.log(2) / self.scale, as_expected=holds)
+            yield {"prediction": number, "formula": text, "whole": False, **estimate.as_comparison()}
+
+    def _scored_items(self, items: Sequence[Sequence[Stimulus]]) -> list[Item]:
+        """The items whose sentences were all scored. One that repeats another counts once."""
+        by_texts: dict[tuple[str, ...], Item] = {}
+        for stimuli in items:
+            keys = [_key(stimulus) for stimulus in stimuli]
+            if all(key in self._scored_by_key for key in keys):
+                texts = tuple(text_key(stimulus.sentence) for stimulus in stimuli)
+                by_texts[texts] = [self._scored_by_key[key] for key in keys]
+        return list(by_texts.values())
+
+    def _totals(self, items: Sequence[Item], part: Part) -> Float[np.ndarray, "item condition"]:
+        return np.array([[sentence.total(part) for sentence in item] for item in items]) / self.scale
+
+    def _compare(self, pairs: Sequence[Item], part: Part) -> Row:
+        """The second sentences' surprisal in a part, less the first sentences'."""
+        totals = self._totals(pairs, part)
+        cannot_differ = [self._cannot_differ(pair, part) for pair in pairs]
+        differences = np.where(cannot_differ, np.nan, totals[:, 1] - totals[:, 0])
+
+        as_expected = differences > _TIE if self.stimuli.contrast else None
+        estimate = self._estimate(pairs, differences, as_expected=as_expected)
+        return {"compares": _name(part), **estimate.as_comparison()}
+
+    def _cannot_differ(self, pair: Item, part: Part) -> bool:
+        """Whether a decoder has read the same tokens in both sentences by the end of this part."""
+        if not self.causal or part == "sentence":
+            return False
+
+        tokens_read = []
+        for sentence in pair:
+            end = sentence.framed.start + (sentence.tokens_of(part).stop or 0)
+            tokens_read.append(sentence.framed.ids[:end].tolist())
+        return bool(tokens_read[0] == tokens_read[1])
+
+    def _estimate(
+        self,
+        items: Sequence[Item],
+        values: Float[np.ndarray, " item"],
+        *,
+        as_expected: Bool[np.ndarray, " item"] | None = None,
+    ) -> _Estimate:
+        """The mean of a value for each item. An item whose value is NaN is left out."""
+        known = np.isfinite(values)
+        if not known.any():
+            return _Estimate(items=0, values=0)
+
+        names_and_texts = [(item[0].stimulus.item, [sentence.stimulus.sentence for sentence in item]) for item in items]
+        units = np.array(link_units(names_and_texts))[known]
+        bootstrap = Bootstrap(units.tolist(), self.seed, by_name=True)
+        low, high = bootstrap.interval(values[known])
+        estimate = _Estimate(
+            items=len(set(units)), values=int(known.sum()), mean=values[known].mean(), low=low, high=high
+        )
+        if as_expected is None:
+            return estimate
+
+        low, high = share_interval(as_expected[known], bootstrap)
+        return replace(estimate, accuracy=as_expected[known].mean(), accuracy_low=low, accuracy_high=high)
+
+
+def _key(stimulus: Stimulus) -> tuple[Any, ...]:
+    """What finds a row of the stimuli among the scored sentences."""
+    return stimulus.item, stimulus.within, stimulus.condition, stimulus.sentence, stimulus.region
+
+
+def _name(part: Part) -> str:
+    return f"region {part}" if isinstance(part, int) else part

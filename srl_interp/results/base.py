@@ -1,6 +1,7 @@
-"""What every result can do: show itself, give its tables, and be saved and loaded.
+"""The base class of every result, and the function that opens a saved one.
 
-Opening a saved result.
+A new kind of result is a frozen dataclass with a `kind`, a `title`, `findings` and `figures`, and an entry in `KINDS`.
+Printing, saving and exporting then come from here.
 """
 
 import importlib
@@ -17,17 +18,17 @@ from pydantic import TypeAdapter, ValidationError
 
 from srl_interp.errors import OptionError, StorageError, check_choice
 from srl_interp.results.methods import describe_methods
-from srl_interp.results.page import Section, escape, sentences_html, write_page
+from srl_interp.results.page import Section, make_section, write_page
 from srl_interp.results.plots import Width, write_image
-from srl_interp.results.provenance import named_revision
+from srl_interp.results.provenance import DEFAULT_SEED as DEFAULT_SEED
+from srl_interp.results.provenance import describe_source
 from srl_interp.results.tables import Table, as_text, write_csv, write_latex, write_markdown, write_workbook
-from srl_interp.results.wording import F1, LOG_PROB, QUESTIONS, Measure
+from srl_interp.results.wording import F1, LOG_PROB, Measure, baselines_line
 from srl_interp.support.files import RESULT_VERSION, PathLike, format_header, is_run, read_json, result_file, write_json
 from srl_interp.support.text import printable
 from srl_interp.support.values import freeze
 
-DEFAULT_SEED = 42
-_BY_EXAMPLE = ("examples", "top_examples", "labels", "words", "sentences", "contexts")
+_TABLES_WITH_TEXT = ("examples", "top_examples", "labels", "words", "sentences", "contexts")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -55,13 +56,17 @@ class Result:
     tables: Mapping[str, Table] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        # As JSON would give them back, so that a loaded result equals the saved one.
+        # The settings pass through JSON, so that a loaded result equals the one that was saved.
         object.__setattr__(self, "settings", json.loads(json.dumps(freeze(self.settings))))
+
         for part in fields(self):
-            if isinstance(value := getattr(self, part.name), np.ndarray):
+            value = getattr(self, part.name)
+            if isinstance(value, np.ndarray):
                 value.flags.writeable = False
             else:
                 object.__setattr__(self, part.name, freeze(value))
+
+    # What every kind of result defines.
 
     @property
     def title(self) -> str:
@@ -76,6 +81,13 @@ class Result:
         """Every figure by name, the main one first."""
         raise NotImplementedError
 
+    # What a kind of result may define, if the default does not suit it.
+
+    @property
+    def source(self) -> str:
+        """The model, the data and the protocol, in a line."""
+        return describe_source(self.settings)
+
     def summary(self) -> pd.DataFrame:
         """The table that is printed."""
         return self.to_frame()
@@ -88,74 +100,34 @@ class Result:
         """The figures that a sweep's table compares, by name. NAME_low and NAME_high are the ends of an interval."""
         if "readout" not in self.tables:
             return {}
+
         row = self.to_frame("readout").iloc[0]
-        figures = {f"readout_{name}": row[name] for name in ("score", "twin", "floor")}
-        if row["floor_rule"] != "chance":  # else the score is the model's own answer, and no probe's
+        figures = {"readout_score": row["score"], "readout_twin": row["twin"], "readout_floor": row["floor"]}
+        # Where the baseline is chance, the score is that of the model's own answer, and no role was probed.
+        if row["floor_rule"] != "chance":
             figures["probed_role"] = row["role"]
         return figures
 
-    def readout_lines(self) -> list[str]:
-        """A sentence that sets the readout beside its untrained twin and its floor, if the result has that table."""
-        if "readout" not in self.tables:
-            return []
-        rows = self.to_frame("readout").rename(columns={"twin": "untrained model", "floor": "no-model floor"})
-        parts = []
-        for row in rows.to_dict("records"):
-            against = [
-                f"{name} {row[name]:.1f}" for name in ("untrained model", "no-model floor") if pd.notna(row[name])
-            ]
-            parts.append(f"{row['role']} {row['score']:.1f}" + (f" ({', '.join(against)})" if against else ""))
-        whose = "model's" if (rows["floor_rule"] == "chance").all() else "readout's"
-        return [f"The intact {whose} {self.measures[0].label}: {'; '.join(parts)}."]
+    def section(self, *, figures: bool = True) -> Section:
+        """This result's part of a report."""
+        return make_section(self, figures=figures)
+
+    def _without_text(self) -> Self:
+        """The result without the rows and settings that hold the user's sentences."""
+        tables = {name: table for name, table in self.tables.items() if name not in _TABLES_WITH_TEXT}
+        return replace(self, tables=tables)
+
+    # What users call.
 
     @property
     def measures(self) -> tuple[Measure, Measure]:
-        """The readout's two measures: the one that is easiest to read, and the one that verdicts rest on."""
-        readout = self.settings.get("readout")
-        return (Measure(**readout["shown"]), Measure(**readout["judged"])) if readout else (F1, LOG_PROB)
+        """The study's two measures: the one that is easiest to read, and the one that verdicts rest on."""
+        recorded = self.settings.get("readout")
+        if not recorded:
+            return F1, LOG_PROB
+        return Measure(**recorded["shown"]), Measure(**recorded["judged"])
 
-    @property
-    def axes(self) -> dict[str, str]:
-        """The axis title for a change in each measure, by the prefix of its columns in the table "main"."""
-        shown, judged = self.measures
-        return {"log_prob_": judged.change_axis, "": shown.change_axis}
-
-    @staticmethod
-    def floors_line(floors: Mapping[str, float], measure: str = "F1") -> str:
-        """The scores of the rules that use no model, as a sentence."""
-        listed = ", ".join(f"{name} {value:.1f}" for name, value in floors.items())
-        return f"No-model floors: {listed} {measure}." if floors else "This readout has no no-model floor."
-
-    @property
-    def source(self) -> str:
-        """The model, the data and the protocol, in a line."""
-        settings = self.settings
-        models = [settings[key] for key in ("model", "other_model") if settings.get(key)]
-        parts = [
-            "@".join(filter(None, (model["name"], named_revision(model))))
-            + (" with added hooks" if model.get("user_hooks") else "")
-            for model in models
-        ]
-        names = [
-            data["name"] + (f" with {data['labels']} labels" if data.get("labels", "given") != "given" else "")
-            for key in ("data", "score_on")
-            if (data := settings.get(key))
-        ]
-        if names:
-            named = names[0] if len(names) == 1 else f"fitted on {names[0]}, scored on {names[1]}"
-            parts.append(named + (f" ({settings['split']})" if settings.get("split") else ""))
-        if construction := settings.get("construction"):
-            parts.append(f"{construction} construction")
-        if companion := settings.get("companion"):
-            parts.append(f"with {companion['name']}")
-        if protocol := settings.get("protocol"):
-            changes = ", ".join(f"{key}={value}" for key, value in settings.get("protocol_changes", {}).items())
-            parts.append(f"{protocol['name']} protocol" + (f" with {changes}" if changes else ""))
-        if settings.get("limit"):
-            parts.append(f"limit {settings['limit']}")
-        if settings.get("seed", DEFAULT_SEED) != DEFAULT_SEED:
-            parts.append(f"seed {settings['seed']}")
-        return " · ".join(parts)
+    floors_line = staticmethod(baselines_line)
 
     def to_frame(self, table: str = "main") -> pd.DataFrame:
         """A table as a new DataFrame. `tables` names the others."""
@@ -171,13 +143,14 @@ class Result:
     def plot(self, name: str | None = None) -> go.Figure:
         """The main figure, or another of `figures()` by name."""
         figures = self.figures()
-        name = next(iter(figures)) if name is None else name
+        if name is None:
+            name = next(iter(figures))
         check_choice("figure", name, figures)
         return figures[name]
 
-    def _without_text(self) -> Self:
-        """The result without the rows and settings that hold the user's sentences."""
-        return replace(self, tables={name: table for name, table in self.tables.items() if name not in _BY_EXAMPLE})
+    def methods(self) -> str:
+        """A paragraph for a paper, which states what was run and cites the methods."""
+        return describe_methods(self)
 
     def to_dict(self, *, examples: bool = True) -> dict[str, Any]:
         """The content of the result's file."""
@@ -188,57 +161,6 @@ class Result:
     def save(self, path: PathLike, *, examples: bool = True) -> Path:
         """Write JSON, atomically. `examples=False` leaves out the rows by example, which hold the corpus's text."""
         return write_json(path, "result", RESULT_VERSION, self.to_dict(examples=examples))
-
-    def methods(self) -> str:
-        """A paragraph for a paper, which states what was run and cites the methods."""
-        return describe_methods(self)
-
-    def sentence_tables(self) -> dict[str, pd.DataFrame]:
-        """The sentences that a notebook and a report show, by the tables' titles."""
-        return {}
-
-    def overview(self) -> dict[str, str]:
-        """This result's row in a report's first table."""
-        model, protocol = (self.settings.get(key) or {} for key in ("model", "protocol"))
-        study = self.kind.replace("-", " ").capitalize() + (f", {protocol['name']}" if protocol else "")
-        name = str(model.get("name", "")).rstrip("/").removesuffix("/model").rpartition("/")[2]
-        name += f"@{revision}" if (revision := named_revision(model)) else ""
-        return {"Study": study, "Model": name, "Role": getattr(self, "role", ""), "Target": getattr(self, "noun", "")}
-
-    def __str__(self) -> str:
-        table = as_text(self.summary())
-        blocks = [
-            f"{self.title}\n{self.source}",
-            "\n".join(self.findings()),
-            table.to_string(index=False, max_rows=self.rows_printed) if len(table) else "",
-            *(f"{name}\n{as_text(more).to_string(index=False)}" for name, more in self.more_tables().items()),
-            "\n".join(f"Warning: {warning}" for warning in self.warnings),
-        ]
-        return printable("\n\n".join(filter(None, blocks)))
-
-    __repr__ = __str__
-
-    def section(self, *, figures: bool = True) -> Section:
-        """This result's part of a report."""
-        return Section(
-            self.title,
-            self.source,
-            self.findings(),
-            self.warnings,
-            "".join(
-                (f"<p>{escape(name)}</p>" if name else "") + as_text(table).to_html(index=False, border=0, max_rows=200)
-                for name, table in {"": self.summary(), **self.more_tables()}.items()
-            ),
-            list(self.figures().values()) if figures else [],
-            json.dumps(self.settings, indent=2, ensure_ascii=False),
-            QUESTIONS.get(self.kind, "").format(role=getattr(self, "role", "the role")),
-            "".join(sentences_html(title, rows) for title, rows in self.sentence_tables().items()),
-            self.overview(),
-        )
-
-    def _repr_html_(self) -> str:
-        section = self.section(figures=False)
-        return section.verdict_html() + section.table + section.sentences
 
     def export(self, path: PathLike, name: str | None = None, *, width: Width | None = None) -> Path:
         """Write a page, a table or a figure, as the path's ending says.
@@ -256,28 +178,69 @@ class Result:
         suffix = Path(path).suffix.lower()
         if suffix in (".pdf", ".svg", ".png"):
             return write_image(self.plot(name), path, width)
+
         if width is not None:
             raise OptionError(f"width= applies to a figure in .pdf, .svg or .png, not to {Path(path).name}.")
         if suffix == ".html":
-            section = (
-                self.section() if name is None else replace(self.section(figures=False), figures=[self.plot(name)])
-            )
-            return write_page(path, self.title, [section])
-        if name is not None and suffix in (".tex", ".md", ".xlsx", ".csv"):
-            check_choice("table", name, self.tables)
-        if suffix in (".tex", ".md"):
-            write = write_latex if suffix == ".tex" else write_markdown
-            return write(path, self.to_frame(name) if name else self.summary(), f"{self.title} ({self.source}).")
-        if suffix == ".xlsx":
-            tables = {name: self.tables[name]} if name else self.tables
-            return write_workbook(path, tables, self.ranked_tables)
-        if suffix == ".csv":
-            default = next(own for own in ("examples", "sentences", "main") if own in self.tables or own == "main")
-            return write_csv(path, self.to_frame(name or default))
+            return _export_page(self, path, name)
+        if suffix in (".tex", ".md", ".csv", ".xlsx"):
+            return _export_table(self, path, name)
         raise OptionError(
             f"Cannot export {Path(path).name}. A page is .html, a table .tex, .md, .csv or .xlsx, and a figure .pdf, "
             ".svg or .png."
         )
+
+    def __str__(self) -> str:
+        blocks = [f"{self.title}\n{self.source}", "\n".join(self.findings())]
+
+        summary = as_text(self.summary())
+        if len(summary):
+            blocks.append(summary.to_string(index=False, max_rows=self.rows_printed))
+        for title, table in self.more_tables().items():
+            blocks.append(f"{title}\n{as_text(table).to_string(index=False)}")
+
+        blocks.append("\n".join(f"Warning: {warning}" for warning in self.warnings))
+        return printable("\n\n".join(block for block in blocks if block))
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return self.section(figures=False).notebook_html()
+
+
+def _export_page(result: Result, path: PathLike, figure_name: str | None) -> Path:
+    if figure_name is None:
+        section = result.section()
+    else:
+        section = replace(result.section(figures=False), figures=[result.plot(figure_name)])
+    return write_page(path, result.title, [section])
+
+
+def _export_table(result: Result, path: PathLike, name: str | None) -> Path:
+    if name is not None:
+        check_choice("table", name, result.tables)
+    suffix = Path(path).suffix.lower()
+
+    if suffix == ".xlsx":
+        tables = result.tables if name is None else {name: result.tables[name]}
+        return write_workbook(path, tables, result.ranked_tables)
+
+    if suffix == ".csv":
+        return write_csv(path, result.to_frame(name or _most_detailed_table(result)))
+
+    table = result.summary() if name is None else result.to_frame(name)
+    caption = f"{result.title} ({result.source})."
+    if suffix == ".tex":
+        return write_latex(path, table, caption)
+    return write_markdown(path, table, caption)
+
+
+def _most_detailed_table(result: Result) -> str:
+    """The name of the table with a row for each example, or "main" if there is none."""
+    for name in ("examples", "sentences"):
+        if name in result.tables:
+            return name
+    return "main"
 
 
 KINDS = {
@@ -307,7 +270,7 @@ KINDS = {
     "contributions": "Contributions",
     "faithfulness": "Faithfulness",
 }
-"""The kind that a file names → the public name of its type, which stands beside its method."""
+"""The public name of each kind's type. The types stand beside their methods, and are imported only when needed."""
 
 
 def load_result(path: PathLike) -> Result:
@@ -324,20 +287,29 @@ def load_result(path: PathLike) -> Result:
         >>> si.load_result(path).kind
         'decomposition'
     """
-    path = result_file(Path(path)) if Path(path).is_dir() else Path(path)
+    path = Path(path)
+    if path.is_dir():
+        path = result_file(path)
     content = read_json(path, "result", RESULT_VERSION)
+
     kind = content.pop("kind", None)
     if not isinstance(kind, str) or kind not in KINDS:
         raise StorageError(f"{path} holds a result of the unknown kind {kind!r:.40}. Upgrade srl-interp.")
     result_type: type[Result] = getattr(importlib.import_module("srl_interp"), KINDS[kind])
+
+    # A training run's folder may have moved since its result was written.
     if "folder" in content and path == result_file(path.parent) and is_run(path.parent):
-        content["folder"] = str(path.parent)  # a run's folder may have moved since
+        content["folder"] = str(path.parent)
+
     try:
         result = TypeAdapter(result_type).validate_python(content)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise StorageError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+        place = ".".join(str(key) for key in problem["loc"])
+        raise StorageError(f"{path} is damaged: {place}: {problem['msg']}.") from error
+
     for name, table in result.tables.items():
-        if len(set(map(len, table.values()))) > 1:
+        lengths = {len(column) for column in table.values()}
+        if len(lengths) > 1:
             raise StorageError(f"{path} is damaged: the columns of its table {name!r} differ in length.")
     return result

@@ -1,10 +1,10 @@
-"""One look for every figure: a colour for each role, intervals, and axis titles with units.
+"""What all figures share: their colours, their curves and heat maps, their finish, and their layout on paper.
 
-Any figure laid out again for a paper's column or a phone: its panels one above another, and its legend on top.
-
-Static files of figures, at the widths that papers have.
+Each subject draws its own figures with these parts, and ends with `finish`. `narrow` lays any such figure out again for
+a paper's column or a phone, and `write_image` makes a file of it.
 """
 
+import math
 import re
 import textwrap
 from collections.abc import Sequence
@@ -34,14 +34,21 @@ ROLE_COLOURS = {
     "all": "#000000",
 }
 SERIES = ("#332288", "#44AA99", "#882255", "#999933", "#AA4499", "#117733", "#CC6677", "#88CCEE")
+GREY = "#8A8A8A"
+DIVERGING = [[0, "#B2182B"], [0.5, "#F7F7F7"], [1, "#2166AC"]]
+
+# These tell series apart in greyscale.
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "triangle-down", "cross")
 PATTERNS = ("", "/", ".", "x", "-", "|")
-"""These three tell series apart in greyscale."""
-GREY = "#8A8A8A"
-DIVERGING = [[0, "#B2182B"], [0.5, "#F7F7F7"], [1, "#2166AC"]]
+
+# Titles of axes.
 F1 = "F1 (points)"
 DELTA_F1 = "Change in F1 (points)"
+LAYER = "Layer (0 is the embeddings)"
+
+
+# Drawing.
 
 
 def role_colour(role: str) -> str:
@@ -50,17 +57,23 @@ def role_colour(role: str) -> str:
 
 
 def series_colour(index: int) -> str:
+    """The colour of a series that is no role."""
     return SERIES[index % len(SERIES)]
 
 
-def number(value: float, digits: int) -> str:
-    """With its sign, unless it rounds to zero."""
-    return f"{value:+.{digits}f}".replace("-", "−") if round(value, digits) else "0"
+def cell_number(value: float, digits: int) -> str:
+    """A number for a heat map's cell: with its sign, unless it rounds to zero."""
+    if round(value, digits) == 0:
+        return "0"
+    return f"{value:+.{digits}f}".replace("-", "−")
 
 
 def error_bars(frame: pd.DataFrame, value: str, low: str = "low", high: str = "high", **style: Any) -> dict[str, Any]:
-    centre, lower, upper = (frame[column].astype(float) for column in (value, low, high))
-    return {"array": upper - centre, "arrayminus": centre - lower, "thickness": 1.3, "width": 4, **style}
+    """Plotly's `error_x` or `error_y` for the column `value`, whose interval runs from the column `low` to `high`."""
+    centre = frame[value].astype(float)
+    above = frame[high].astype(float) - centre
+    below = centre - frame[low].astype(float)
+    return {"array": above, "arrayminus": below, "thickness": 1.3, "width": 4, **style}
 
 
 def add_curve(
@@ -74,13 +87,15 @@ def add_curve(
     band: tuple[str, str] | None = ("low", "high"),
     dash: str = "solid",
     legend: bool = True,
-    **cell: int,
+    row: int | None = None,
+    col: int | None = None,
 ) -> None:
-    """A line with a shaded interval."""
+    """Add a line, with the interval between the two columns of `band` shaded. `row` and `col` name its panel."""
     if band and frame[list(band)].notna().all(axis=None):
+        low, high = band
         figure.add_scatter(
             x=[*frame[x], *frame[x][::-1]],
-            y=[*frame[band[0]], *frame[band[1]][::-1]],
+            y=[*frame[low], *frame[high][::-1]],
             fill="toself",
             fillcolor=colour,
             opacity=0.15,
@@ -88,19 +103,24 @@ def add_curve(
             hoverinfo="skip",
             showlegend=False,
             legendgroup=label(name),
-            **cell,
+            row=row,
+            col=col,
         )
+
+    # A broken line is a baseline and has no markers, unless a single point would then be invisible.
+    has_markers = dash == "solid" or len(frame) == 1
     figure.add_scatter(
         x=frame[x],
         y=frame[y],
         name=label(name),
         legendgroup=label(name),
         showlegend=legend,
-        mode="lines+markers" if dash == "solid" or len(frame) == 1 else "lines",
+        mode="lines+markers" if has_markers else "lines",
         line={"color": colour, "dash": dash},
         marker={"size": 7},
         yhoverformat=".3~f",
-        **cell,
+        row=row,
+        col=col,
     )
 
 
@@ -113,10 +133,14 @@ def add_heatmap(
     text: Sequence[Sequence[str]] | None = None,
     **colours: Any,
 ) -> None:
-    """Rows run from the top. A signed scale is centred on zero, with losses in red."""
+    """Add a grid whose rows run from the top. A signed scale is centred on zero, with losses in red.
+
+    Args:
+        unit: The title of the colour bar.
+        text: What is written in each cell.
+        colours: Settings of plotly's colour axis, such as `cmin`, in place of ours.
+    """
     values = grid.to_numpy(float)
-    reach = float(np.nanmax(np.abs(values), initial=1e-9))
-    scale = {"colorscale": DIVERGING, "cmin": -reach, "cmax": reach} if signed else {"colorscale": "Blues"}
     figure.add_heatmap(
         z=values,
         x=[label(name) for name in grid.columns],
@@ -129,26 +153,22 @@ def add_heatmap(
         xgap=1,
         ygap=1,
     )
-    figure.update_coloraxes(colorbar={"title": {"text": unit, "side": "right"}, "thickness": 14}, **scale | colours)
     figure.update_xaxes(type="category", showgrid=False)
     figure.update_yaxes(type="category", autorange="reversed", showgrid=False, ticklabelstandoff=6)
 
-
-def _tell_apart(figure: go.Figure) -> None:
-    """Give each named series that has no shape or pattern of its own another, so that greyscale keeps them apart."""
-    bars = [t for t in figure.data if t.type == "bar" and t.name and t.marker.pattern.shape is None]
-    for index, bar in enumerate(bars):
-        bar.marker.pattern = {"shape": PATTERNS[index % len(PATTERNS)], "fillmode": "overlay", "solidity": 0.15}
-    series = [
-        t for t in figure.data if t.type == "scatter" and t.name and "markers" in (t.mode or "") and not t.marker.symbol
-    ]
-    names = list(dict.fromkeys(trace.name for trace in series))
-    for trace in series:
-        trace.marker.symbol = SYMBOLS[names.index(trace.name) % len(SYMBOLS)]
+    figure.update_coloraxes(colorbar={"title": {"text": unit, "side": "right"}, "thickness": 14})
+    scale: dict[str, Any] = {"colorscale": "Blues"}
+    if signed:
+        reach = float(np.nanmax(np.abs(values), initial=1e-9))
+        scale = {"colorscale": DIVERGING, "cmin": -reach, "cmax": reach}
+    figure.update_coloraxes(scale | colours)
 
 
 def finish(figure: go.Figure, title: str, source: str, *, height: int = 460, **layout: Any) -> go.Figure:
-    """`source` names the model and the data, so that a figure passed on alone still says what it shows."""
+    """Give a figure the common look, and its title.
+
+    `source` names the model and the data, so that a figure that is passed on alone still says what it shows.
+    """
     figure.update_layout(
         template="plotly_white",
         title={"text": label(title), "subtitle": {"text": label(source, 110), "font": {"size": 12}}, "x": 0.02},
@@ -157,98 +177,176 @@ def finish(figure: go.Figure, title: str, source: str, *, height: int = 460, **l
         margin={"t": 115, "l": 70, "r": 30, "b": 60},
         **layout,
     )
-    _tell_apart(figure)
     figure.update_xaxes(automargin=True)
     figure.update_yaxes(automargin=True, exponentformat="power")
+
+    _give_bars_patterns(figure)
+    _give_markers_symbols(figure)
     return figure
 
 
-PANEL, GAP, HEADING, LEGEND_ROW, COLOUR_BAR = 210, 95, 22, 21, 60
-"""Pixels: a panel, the room under it for its ticks and titles, and what may stand above it."""
-LETTER = 0.56
+def _give_bars_patterns(figure: go.Figure) -> None:
+    """Give each named series of bars that has no pattern another one, so that greyscale keeps them apart."""
+    bars = [trace for trace in figure.data if trace.type == "bar" and trace.name]
+    plain = [bar for bar in bars if bar.marker.pattern.shape is None]
+    for index, bar in enumerate(plain):
+        bar.marker.pattern = {"shape": PATTERNS[index % len(PATTERNS)], "fillmode": "overlay", "solidity": 0.15}
+
+
+def _give_markers_symbols(figure: go.Figure) -> None:
+    """Do the same for markers. A series that is drawn in several panels has one symbol in all of them."""
+    series = [trace for trace in figure.data if trace.type == "scatter" and trace.name]
+    plain = [trace for trace in series if "markers" in (trace.mode or "") and not trace.marker.symbol]
+    names = list(dict.fromkeys(trace.name for trace in plain))
+    for trace in plain:
+        trace.marker.symbol = SYMBOLS[names.index(trace.name) % len(SYMBOLS)]
+
+
+# Laying a figure out again for a narrow place. Lengths are in pixels.
+
+_PANEL_HEIGHT = 210
+_PANEL_GAP = 95
+"""The room under a panel, for its ticks and the title of its axis."""
+_HEADING_HEIGHT = 22
+_LEGEND_ROW_HEIGHT = 21
+_COLOUR_BAR_HEIGHT = 60
+_FINISHED_MARGINS = 175
+"""The room that `finish` leaves above and below the panels."""
+_LETTER_WIDTH = 0.56
 """A letter's mean width, as a share of the font's size."""
 
 
-def _wrapped(text: str | None, pixels: float, size: float) -> str:
-    line = (text or "").replace("-<br>", "-").replace("<br>", " ")
-    return "<br>".join(textwrap.wrap(line, int(pixels / (LETTER * size)), break_long_words=False))
-
-
-def _legend_rows(figure: go.Figure, width: int, size: float) -> int:
-    """Plotly gives every entry of a legend that wraps the width of the longest."""
-    names = [trace.name for trace in figure.data if trace.name and trace.showlegend is not False]
-    if figure.layout.showlegend is False or len(names) < (1 if figure.layout.showlegend else 2):
-        return 0
-    columns = max(1, int(width / (LETTER * size * max(map(len, names)) + 50)))
-    return -(-len(names) // columns)
-
-
-def _stack_panels(figure: go.Figure, width: int, size: int) -> float:
-    """Put each panel under the one before, with ticks and titles of its own. Gives their height in all."""
-    layout: Any = figure.layout
-    panels = [(x, layout[x.plotly_name.replace("x", "y", 1)]) for x in figure.select_xaxes()]
-    headings = {(round(own.x, 3), round(own.y, 3)): own for own in layout.annotations if own.xref == "paper"}
-    height, gap = PANEL if panels[1:] else max(PANEL, layout.height - 175), GAP + HEADING * bool(headings)
-    total = len(panels) * (height + gap) - gap
-    shared = [next((own.title.text for own in axes if own.title.text), None) for axes in zip(*panels, strict=True)]
-    for index, (x, y) in enumerate(panels):
-        top = 1 - index * (height + gap) / total
-        if headings and (heading := headings.get((round(sum(x.domain) / 2, 3), round(y.domain[1], 3)))):
-            heading.update(x=0.5, y=top, font_size=size + 1)
-        x.update(domain=(0, 1), tickfont_size=x.tickfont.size and 0.75 * size)
-        y.update(domain=(max(0, top - height / total), top))
-        for axis, text, room in zip((x, y), shared, (width - 70, height + 50), strict=True):
-            title = {"text": _wrapped(axis.title.text or text, room, size), "font_size": size, "standoff": 6}
-            axis.update(title=title, showticklabels=axis.showticklabels is not False or bool(axis.matches))
-    return float(total)
-
-
-def _shrink_cells(heatmap: go.Heatmap, width: int, size: int) -> None:
-    """Let the longest line of a cell's text fit its cell."""
-    lines = (line for row in heatmap.text for cell in row for line in re.sub("</?b>", "", cell).split("<br>"))
-    heatmap.textfont.size = max(5, min(size, (width - 90) / len(heatmap.x) / (LETTER * max(map(len, lines)))))
-
-
 def narrow(figure: go.Figure, width: int, size: int) -> go.Figure:
-    """A copy for `width` pixels and a font of `size`. It has no title, since a caption stands with it."""
+    """A copy for `width` pixels and a font of `size`, with its panels one above another and its legend on top.
+
+    It has no title, since a caption stands with it.
+    """
     figure = go.Figure(figure)
     layout: Any = figure.layout
-    top = 12 + LEGEND_ROW * _legend_rows(figure, width, size - 1)
-    top += HEADING * any(own.xref == "paper" for own in layout.annotations)
+
+    top = 12 + _LEGEND_ROW_HEIGHT * _count_legend_rows(figure, width, size - 1)
+    if _panel_headings(figure):
+        top += _HEADING_HEIGHT
     for heatmap in figure.select_traces({"type": "heatmap"}):
-        top += COLOUR_BAR
+        top += _COLOUR_BAR_HEIGHT
         layout.coloraxis.colorbar.update(orientation="h", thickness=9, title={"side": "top", "font_size": size - 1})
         if heatmap.text is not None:
-            _shrink_cells(heatmap, width, size)
-    height = _stack_panels(figure, width, size) + top + 70
+            _shrink_cell_text(heatmap, width, size)
+
+    bottom = 70
+    height = _stack_panels(figure, width, size) + top + bottom
+
     layout.title = None
     layout.legend.update(orientation="h", xref="container", x=0, xanchor="left", yref="container", y=1, yanchor="top")
     layout.legend.update(font_size=size - 1, tracegroupgap=0)
-    return figure.update_layout(font_size=size, height=height, margin={"t": top, "l": 55, "r": 12, "b": 70})
+    return figure.update_layout(font_size=size, height=height, margin={"t": top, "l": 55, "r": 12, "b": bottom})
 
+
+def _count_legend_rows(figure: go.Figure, width: int, size: float) -> int:
+    names = [trace.name for trace in figure.data if trace.name and trace.showlegend is not False]
+    if not names or figure.layout.showlegend is False:
+        return 0
+    # Plotly shows a legend of one entry only if it is told to.
+    if len(names) == 1 and not figure.layout.showlegend:
+        return 0
+
+    # In a legend that wraps, plotly gives every entry the width of the longest.
+    entry_width = _LETTER_WIDTH * size * max(len(name) for name in names) + 50
+    columns = max(1, int(width / entry_width))
+    return math.ceil(len(names) / columns)
+
+
+def _panel_headings(figure: go.Figure) -> dict[tuple[float, float], Any]:
+    """The panels' headings by their places. Plotly keeps each as an annotation at the middle of its panel's top."""
+    headings = [annotation for annotation in figure.layout.annotations if annotation.xref == "paper"]
+    return {(round(heading.x, 3), round(heading.y, 3)): heading for heading in headings}
+
+
+def _shrink_cell_text(heatmap: go.Heatmap, width: int, size: int) -> None:
+    """Let the longest line of any cell's text fit its cell."""
+    cells = [re.sub("</?b>", "", cell) for row in heatmap.text for cell in row]
+    longest = max(len(line) for cell in cells for line in cell.split("<br>"))
+    cell_width = (width - 90) / len(heatmap.x)
+    heatmap.textfont.size = max(5, min(size, cell_width / (_LETTER_WIDTH * longest)))
+
+
+def _stack_panels(figure: go.Figure, width: int, size: int) -> float:
+    """Put each panel under the one before, with ticks and titles of its own. Returns their height in all."""
+    layout: Any = figure.layout
+    x_axes = list(figure.select_xaxes())
+    y_axes = [layout[axis.plotly_name.replace("x", "y", 1)] for axis in x_axes]
+    headings = _panel_headings(figure)
+
+    height = _PANEL_HEIGHT
+    if len(x_axes) == 1:
+        height = max(_PANEL_HEIGHT, layout.height - _FINISHED_MARGINS)
+    gap = _PANEL_GAP + _HEADING_HEIGHT if headings else _PANEL_GAP
+    total = len(x_axes) * (height + gap) - gap
+
+    for index, (x_axis, y_axis) in enumerate(zip(x_axes, y_axes, strict=True)):
+        top = 1 - index * (height + gap) / total
+        if headings:
+            place = round(sum(x_axis.domain) / 2, 3), round(y_axis.domain[1], 3)
+            if place in headings:
+                headings[place].update(x=0.5, y=top, font_size=size + 1)
+
+        x_axis.domain = (0, 1)
+        y_axis.domain = (max(0, top - height / total), top)
+        if x_axis.tickfont.size:
+            x_axis.tickfont.size = 0.75 * size
+
+    _label_every_axis(x_axes, width - 70, size)
+    _label_every_axis(y_axes, height + 50, size)
+    return float(total)
+
+
+def _label_every_axis(axes: Sequence[Any], room: float, size: int) -> None:
+    """Panels that stood side by side shared a title and ticks. Give each its own, with the title wrapped to `room`."""
+    shared_title = next((axis.title.text for axis in axes if axis.title.text), "")
+    letters = int(room / (_LETTER_WIDTH * size))
+
+    for axis in axes:
+        title = (axis.title.text or shared_title).replace("-<br>", "-").replace("<br>", " ")
+        wrapped = "<br>".join(textwrap.wrap(title, letters, break_long_words=False))
+        # Ticks that were hidden for another reason than sharing, as those of t-SNE are, stay hidden.
+        has_ticks = axis.showticklabels is not False or bool(axis.matches)
+        axis.update(title={"text": wrapped, "font_size": size, "standoff": 6}, showticklabels=has_ticks)
+
+
+# Files.
 
 Width = Literal["column", "text"]
 _WIDTHS = {"column": (3.3, 480), "text": (6.9, 1000)}
 """Inches on paper, and the pixels in which the figure is laid out. Both make its text about 7 points."""
 _DOTS_PER_INCH = {"pdf": 96, "svg": 96, "png": 300}
+TEXT_WIDTH = {"width": "text"}
+"""The `meta` of a figure that needs the text's width, although it has one panel."""
 
 
 def write_image(figure: go.Figure, path: PathLike, width: Width | None = None) -> Path:
-    """By default a figure with one panel fills a column, and one with several the text's width."""
-    wide = len(list(figure.select_xaxes())) > 1 or figure.layout.meta == {"width": "text"}
+    """Write a PDF, SVG or PNG. By default one panel fills a column, and several fill the text's width."""
     if width is None:
-        width = "text" if wide else "column"
+        is_wide = len(list(figure.select_xaxes())) > 1 or figure.layout.meta == TEXT_WIDTH
+        width = "text" if is_wide else "column"
     check_choice("width", width, _WIDTHS)
-    kind, (inches, pixels), figure = Path(path).suffix.lower().removeprefix("."), _WIDTHS[width], go.Figure(figure)
-    figure.layout.updatemenus = []
-    figure = narrow(figure, pixels, 14) if width == "column" else figure.update_layout(font={"size": 14})
+    inches, pixels = _WIDTHS[width]
+
+    figure = go.Figure(figure)
+    figure.layout.updatemenus = []  # paper has no buttons
+    if width == "column":
+        figure = narrow(figure, pixels, 14)
+    else:
+        figure.update_layout(font={"size": 14})
+
+    kind = Path(path).suffix.lower().removeprefix(".")
+    scale = inches * _DOTS_PER_INCH[kind] / pixels
     try:
-        scale = inches * _DOTS_PER_INCH[kind] / pixels
         image = figure.to_image(format=kind, width=pixels, height=figure.layout.height, scale=scale)
     except Exception as error:
         raise SrlInterpError(
             f"Cannot draw {kind.upper()} ({first_line(error)}). It needs `pip install kaleido` and Chrome or Chromium."
         ) from error
+
     with atomic(path) as scratch:
         scratch.write_bytes(image)
     return Path(path)

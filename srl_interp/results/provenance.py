@@ -1,4 +1,4 @@
-"""What a result's settings say about where its figures come from."""
+"""Where a result's figures come from: what its settings record of the model, the data, the protocol and the code."""
 
 import functools
 import platform
@@ -9,22 +9,70 @@ from typing import Any
 
 from srl_interp.protocol import Protocol
 
+DEFAULT_SEED = 42
+_RECORDED_PACKAGES = ("srl-interp", "transformer-lens", "transformers", "torch", "numpy", "scikit-learn")
 
-def named_revision(model: Mapping[str, Any]) -> str | None:
-    """The branch or tag that a model was asked for by. A bare commit is what every hub model has."""
-    revision = model.get("branch") or model.get("revision")  # the first release kept the branch as the revision
-    return revision if revision and not re.fullmatch("[0-9a-f]{40}", revision) else None
+Settings = Mapping[str, Any]
 
 
-def is_published(model: Mapping[str, Any]) -> bool:
+# What a verb records.
+
+
+@functools.cache
+def versions() -> Mapping[str, str]:
+    """The versions of Python and of the packages on which a number can depend."""
+    packages = {name: version(name) for name in _RECORDED_PACKAGES}
+    return {"python": platform.python_version(), **packages}
+
+
+def describe_protocol(protocol: Protocol, usual_method: str | None = None) -> dict[str, Any]:
+    """The settings that record a protocol, and how it differs from the preset of its name.
+
+    Args:
+        usual_method: The study's own default method of ablation, if that is not the preset's. It counts as no change.
+    """
+    changes = protocol.changes
+    if usual_method:
+        changes.pop("method", None)
+        if protocol.method != usual_method:
+            changes["method"] = protocol.method
+    return {"protocol": protocol.to_dict(), "protocol_changes": changes}
+
+
+# What the record of a model says.
+
+
+def named_revision(model: Settings) -> str | None:
+    """The branch or tag that a model was asked for by. A bare commit, which every hub model has, does not count."""
+    # Files of the first release have the branch under "revision".
+    revision = model.get("branch") or model.get("revision")
+    if not revision or re.fullmatch("[0-9a-f]{40}", revision):
+        return None
+    return revision
+
+
+def short_model_name(model: Settings) -> str:
+    """A model's name without its owner or its folders, as in "pythia-70m@step1000"."""
+    path = str(model.get("name", "")).rstrip("/").removesuffix("/model")
+    return _with_revision(path.rpartition("/")[2], model)
+
+
+def _with_revision(name: str, model: Settings) -> str:
+    revision = named_revision(model)
+    return f"{name}@{revision}" if revision else name
+
+
+def is_published(model: Settings) -> bool:
     """Whether a model came from the hub. One from a folder, or made in memory, has no revision."""
     return bool(model.get("revision"))
 
 
-def same_model(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
-    """Whether a neuron's number means the same in both. A fingerprint also depends on dtype, device and back end."""
-    published = is_published(a) and (a["name"], a["revision"]) == (b["name"], b["revision"])
-    return bool(published or a["fingerprint"] == b["fingerprint"])
+def same_model(a: Settings, b: Settings) -> bool:
+    """Whether a neuron's number means the same in both models."""
+    # A fingerprint also depends on the dtype, the device and the back end, so equal revisions are enough.
+    if is_published(a) and (a["name"], a["revision"]) == (b["name"], b["revision"]):
+        return True
+    return bool(a["fingerprint"] == b["fingerprint"])
 
 
 def other_model_warning(origin: Mapping[str, Any]) -> str:
@@ -35,22 +83,63 @@ def other_model_warning(origin: Mapping[str, Any]) -> str:
     )
 
 
-def resampled(settings: Mapping[str, Any]) -> str:
-    """What the bootstrap intervals cover."""
-    return "sentences or items and over seeds" if settings["protocol"]["seeds"] > 1 else "sentences or items"
+# What a result says of its study.
 
 
-@functools.cache
-def versions() -> Mapping[str, str]:
-    packages = ("srl-interp", "transformer-lens", "transformers", "torch", "numpy", "scikit-learn")
-    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+def target_was_given(settings: Settings) -> bool:
+    """Whether the user named the units, so that the study selected none."""
+    return any(settings.get(key) for key in ("target_given", "neurons", "heads"))
 
 
-def describe_protocol(protocol: Protocol, usual_method: str | None = None) -> dict[str, Any]:
-    """`usual_method` is the study's default method of ablation, if that is not the preset's. It is no change."""
-    changes = protocol.changes
-    if usual_method:
-        changes.pop("method", None)
-        if protocol.method != usual_method:
-            changes["method"] = protocol.method
-    return {"protocol": protocol.to_dict(), "protocol_changes": changes}
+def resampled(settings: Settings) -> str:
+    """What the bootstrap intervals cover, to follow the word "over"."""
+    if settings["protocol"]["seeds"] > 1:
+        return "sentences or items and over seeds"
+    return "sentences or items"
+
+
+def describe_source(settings: Settings) -> str:
+    """The model, the data and the protocol in one line, which stands under every title."""
+    parts = [_describe_model(settings[key]) for key in ("model", "other_model") if settings.get(key)]
+
+    if data := _describe_data(settings):
+        parts.append(data)
+    if construction := settings.get("construction"):
+        parts.append(f"{construction} construction")
+    if companion := settings.get("companion"):
+        parts.append(f"with {companion['name']}")
+
+    if protocol := settings.get("protocol"):
+        text = f"{protocol['name']} protocol"
+        if changes := settings.get("protocol_changes"):
+            text += " with " + ", ".join(f"{key}={value}" for key, value in changes.items())
+        parts.append(text)
+
+    if settings.get("limit"):
+        parts.append(f"limit {settings['limit']}")
+    if settings.get("seed", DEFAULT_SEED) != DEFAULT_SEED:
+        parts.append(f"seed {settings['seed']}")
+    return " · ".join(parts)
+
+
+def _describe_model(model: Settings) -> str:
+    text = _with_revision(model["name"], model)
+    if model.get("user_hooks"):
+        text += " with added hooks"
+    return text
+
+
+def _describe_data(settings: Settings) -> str:
+    """The data and the split. It is empty if the study used none."""
+    names = []
+    for key in ("data", "score_on"):
+        if data := settings.get(key):
+            labels = data.get("labels", "given")
+            names.append(data["name"] if labels == "given" else f"{data['name']} with {labels} labels")
+    if not names:
+        return ""
+
+    text = names[0] if len(names) == 1 else f"fitted on {names[0]}, scored on {names[1]}"
+    if settings.get("split"):
+        text += f" ({settings['split']})"
+    return text

@@ -1,4 +1,4 @@
-"""What an ablation removed, as a value that can be saved, used again, and turned into hooks."""
+"""Two values that the results of causal studies hold: what was ablated, and what that did to a measure."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -54,9 +54,10 @@ class Removal:
             array.flags.writeable = False
 
     def _content(self) -> tuple[Any, ...]:
+        """All that decides what the edit does. Arrays are given as bytes, since `==` on them gives no single answer."""
         arrays = [
-            {block: array.tobytes() for block, array in part.items()}
-            for part in (self.values, self.erasers, self.directions)
+            {block: array.tobytes() for block, array in by_block.items()}
+            for by_block in (self.values, self.erasers, self.directions)
         ]
         return self.kind, self.site, self.places, self.method, self.positions, self.seed, self.model, self.words, arrays
 
@@ -69,10 +70,15 @@ class Removal:
 
 @dataclass(frozen=True)
 class Effect:
-    """A measure before and after an ablation. `interval` is for `delta`; `control_delta` is the random sets' mean.
+    """A measure before and after an ablation.
 
-    Under `paper`, with a set for each seed, it takes each set with its own seed. The table "controls" and the verdict
-    take each set with every seed.
+    Attributes:
+        baseline: The measure in the intact model.
+        ablated: The measure after the ablation.
+        delta: The change, which is `ablated` less `baseline`.
+        interval: The interval of `delta`.
+        control_delta: The mean change under the random sets. Under the `paper` protocol, which has a set for each seed,
+            it takes each set with its own seed. The table "controls" and the verdict take each set with every seed.
     """
 
     baseline: float

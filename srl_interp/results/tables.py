@@ -1,11 +1,11 @@
-"""Arrays as fields of a result. In its JSON file each is a safetensors blob in base64.
+"""A result's tables and arrays: how they are stored, and how a table is written for a paper or a spreadsheet.
 
-A result's tables, which are plain columns so that they freeze and save as JSON.
-
-A table as a file for a paper or a spreadsheet. Text stays text, and numbers stay numbers.
+A table is stored as plain columns, so that it can be frozen and saved as JSON. In every export, text stays text and
+numbers stay numbers.
 """
 
 import base64
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -22,121 +22,201 @@ from srl_interp.errors import OptionError, caveats
 from srl_interp.support.files import PathLike, atomic, write_text
 from srl_interp.support.text import printable, spreadsheet_cell
 
-
-def _dump(array: np.ndarray) -> str:
-    return base64.b64encode(safetensors.numpy.save({"array": np.ascontiguousarray(array)})).decode()
-
-
-def _load(text: Any) -> np.ndarray:
-    try:
-        return safetensors.numpy.load(base64.b64decode(text))["array"]
-    except (SafetensorError, KeyError, TypeError) as error:
-        raise ValueError("not a stored array") from error
-
-
-Array = Annotated[np.ndarray, PlainValidator(_load), PlainSerializer(_dump)]
-
+# Storing.
 
 Table = Mapping[str, tuple[Any, ...]]
-"""Column → values."""
+"""Each column's values, by its name."""
 
 
 def tabulate(rows: Iterable[Mapping[str, Any]] | pd.DataFrame) -> Table:
     """Turn rows into columns. A row that lacks a column has None there."""
     if isinstance(rows, pd.DataFrame):
         return {str(name): tuple(rows[name].tolist()) for name in rows}
+
     rows = list(rows)
-    return {name: tuple(row.get(name) for row in rows) for name in dict.fromkeys(key for row in rows for key in row)}
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: tuple(row.get(name) for row in rows) for name in names}
 
 
 def figures_of(row: Any, *names: str, interval: str | None = None) -> dict[str, Any]:
-    """Some of a row's columns. `interval` names the one that its columns `low` and `high` belong to."""
-    ends = {f"{interval}_{end}": row[end] for end in ("low", "high") if interval}
-    return {name: row[name] for name in names if name in row} | ends
+    """Those of the named columns that a row has. `interval` names the one that its `low` and `high` belong to."""
+    figures = {name: row[name] for name in names if name in row}
+    if interval:
+        figures[f"{interval}_low"] = row["low"]
+        figures[f"{interval}_high"] = row["high"]
+    return figures
 
 
-SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384
-"""What a spreadsheet holds, below the header."""
-RANKED_ROWS = 100_000
-"""The rows that a workbook keeps of a table that has its largest first."""
-_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "−": "$-$", "‖": r"$\|$"},
-    **{"Δ": r"$\Delta$", "β": r"$\beta$", "γ": r"$\gamma$", "δ": r"$\delta$", "ρ": r"$\rho$", "κ": r"$\kappa$"},
-    **{"α": r"$\alpha$", "×": r"$\times$", "→": r"$\rightarrow$", "·": r"$\cdot$", "±": r"$\pm$", "≤": r"$\leq$"},
-}
+def _dump_array(array: np.ndarray) -> str:
+    blob = safetensors.numpy.save({"array": np.ascontiguousarray(array)})
+    return base64.b64encode(blob).decode()
+
+
+def _load_array(text: Any) -> np.ndarray:
+    try:
+        return safetensors.numpy.load(base64.b64decode(text))["array"]
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise ValueError("not a stored array") from error
+
+
+Array = Annotated[np.ndarray, PlainValidator(_load_array), PlainSerializer(_dump_array)]
+"""An array as a field of a result. In the JSON file it is a safetensors blob in base64."""
+
+
+# Printing.
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
     """Each cell as it is printed: a column's numbers to one precision, and text on one line."""
-
-    def column(values: pd.Series) -> pd.Series:
-        digits = 3 if all(abs(value) < 10 for value in values if isinstance(value, float) and value == value) else 1
-
-        def cell(value: object) -> str:
-            if isinstance(value, float):
-                return "" if value != value else f"{round(value, digits) + 0.0:.{digits}f}"
-            return "" if value is None else " ".join(printable(value).split())
-
-        return values.map(cell)
-
-    return table.apply(column)
+    return table.apply(_column_as_text)
 
 
-def _with_numbers(values: pd.Series) -> pd.Series:
-    """A column that came from a text file as numbers, if all its cells are. A code such as 007 stays text."""
-    texts = [value for value in values.dropna() if value not in MISSING]
-    numeric = all(isinstance(text, str) and _NUMBER.fullmatch(text) for text in texts)
-    return pd.to_numeric(values, errors="coerce") if texts and numeric else values
+def _column_as_text(values: pd.Series) -> pd.Series:
+    has_large_numbers = any(isinstance(value, float) and abs(value) >= 10 for value in values)
+    digits = 1 if has_large_numbers else 3
+    return values.map(lambda value: _cell_as_text(value, digits))
 
 
-def latex(text: object) -> str:
+def _cell_as_text(value: object, digits: int) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, float):
+        return _on_one_line(value)
+    if math.isnan(value):
+        return ""
+    # Adding zero turns -0.0 into 0.0.
+    return f"{round(value, digits) + 0.0:.{digits}f}"
+
+
+def _on_one_line(text: object) -> str:
+    return " ".join(printable(text).split())
+
+
+# LaTeX, Markdown and CSV.
+
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        # After the end of a row, LaTeX would read these as its options.
+        **{character: f"{{{character}}}" for character in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "|": r"\textbar{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "−": "$-$",
+        "‖": r"$\|$",
+        "×": r"$\times$",
+        "→": r"$\rightarrow$",
+        "·": r"$\cdot$",
+        "±": r"$\pm$",
+        "≤": r"$\leq$",
+        "Δ": r"$\Delta$",
+        "α": r"$\alpha$",
+        "β": r"$\beta$",
+        "γ": r"$\gamma$",
+        "δ": r"$\delta$",
+        "κ": r"$\kappa$",
+        "ρ": r"$\rho$",
+    }
+)
+
+
+def _latex(text: object) -> str:
     """Text that LaTeX prints as it is, with true minus signs."""
-    escaped = " ".join(printable(text).split()).translate(str.maketrans(_LATEX))
+    escaped = _on_one_line(text).translate(_LATEX_ESCAPES)
     return re.sub(r"(?<![\w-])-(?=[0-9])", "$-$", escaped)
 
 
-def _markdown(text: object) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(printable(text).split()))
+def _latex_row(cells: Iterable[object]) -> str:
+    return " & ".join(_latex(cell) for cell in cells) + r" \\"
+
+
+def _latex_alignment(column: pd.Series) -> str:
+    is_numeric = column.str.match(r"[-+]?[0-9]|$|n/a").all()
+    return "r" if is_numeric else "l"
 
 
 def write_latex(path: PathLike, table: pd.DataFrame, caption: str) -> Path:
-    """A `table` environment, which needs the package booktabs."""
+    """Write a `table` environment, which needs the package booktabs."""
     cells = as_text(table)
-    columns = "".join("r" if own.str.match(r"[-+]?[0-9]|$|n/a").all() else "l" for _, own in cells.items())
-    head, *rows = (" & ".join(map(latex, row)) + r" \\" for row in (cells.columns, *cells.to_numpy()))
-    body = [
-        rf"\begin{{tabular}}{{{columns or 'l'}}}",
+    alignments = "".join(_latex_alignment(column) for _, column in cells.items())
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        r"\small",
+        rf"\begin{{tabular}}{{{alignments or 'l'}}}",
         r"\toprule",
-        head,
+        _latex_row(cells.columns),
         r"\midrule",
-        *rows,
+        *(_latex_row(row) for row in cells.to_numpy()),
         r"\bottomrule",
         r"\end{tabular}",
+        rf"\caption{{{_latex(caption)}}}",
+        r"\end{table}",
     ]
-    lines = [r"\begin{table}", r"\centering", r"\small", *body, rf"\caption{{{latex(caption)}}}", r"\end{table}"]
     return write_text(path, "\n".join(lines) + "\n")
 
 
+def _markdown(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", _on_one_line(text))
+
+
+def _markdown_row(cells: Iterable[object]) -> str:
+    return "| " + " | ".join(_markdown(cell) for cell in cells) + " |"
+
+
 def write_markdown(path: PathLike, table: pd.DataFrame, caption: str) -> Path:
-    """A pipe table, with its caption below."""
+    """Write a pipe table, with its caption below."""
     cells = as_text(table)
-    head, *rows = (f"| {' | '.join(map(_markdown, row))} |" for row in (cells.columns, *cells.to_numpy()))
-    return write_text(path, "\n".join([head, "|" + "---|" * len(cells.columns), *rows, "", _markdown(caption), ""]))
+    lines = [
+        _markdown_row(cells.columns),
+        "|" + "---|" * len(cells.columns),
+        *(_markdown_row(row) for row in cells.to_numpy()),
+        "",
+        _markdown(caption),
+    ]
+    return write_text(path, "\n".join(lines) + "\n")
 
 
 def write_csv(path: PathLike, table: pd.DataFrame) -> Path:
-    """Full precision, and no cell that a spreadsheet would run."""
-    return write_text(path, table.map(spreadsheet_cell).rename(columns=spreadsheet_cell).to_csv(index=False))
+    """Write numbers at full precision, and no cell that a spreadsheet would run as a formula."""
+    safe = table.map(spreadsheet_cell).rename(columns=spreadsheet_cell)
+    return write_text(path, safe.to_csv(index=False))
 
 
-def _sheets(tables: Mapping[str, Table], ranked: Collection[str]) -> dict[str, pd.DataFrame]:
+# Workbooks.
+
+SHEET_ROWS = 1_048_575
+"""The rows that a spreadsheet holds, below the header."""
+SHEET_COLUMNS = 16_384
+RANKED_ROWS = 100_000
+"""The rows that a workbook keeps of a table that has its largest first."""
+_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
+
+
+def write_workbook(path: PathLike, tables: Mapping[str, Table], ranked: Collection[str] = ()) -> Path:
+    """Write a sheet for each table. `ranked` names those that have their largest rows first, and so may be cut."""
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    del book["Sheet"]
+    for name, table in _fit_to_sheets(tables, ranked).items():
+        _fill_sheet(book.create_sheet(name), table)
+
+    with atomic(path) as scratch:
+        book.save(scratch)
+    return Path(path)
+
+
+def _fit_to_sheets(tables: Mapping[str, Table], ranked: Collection[str]) -> dict[str, pd.DataFrame]:
     """The tables as they fit a workbook. A long ranked one is cut, and the sheet "notes" says so."""
-    sheets, notes = {}, []
+    sheets = {}
+    notes = []
     for name, table in tables.items():
-        rows = kept = max(map(len, table.values()), default=0)
+        rows = max((len(column) for column in table.values()), default=0)
+        kept = rows
         if name in ranked and rows > RANKED_ROWS:
             kept = RANKED_ROWS
             notes.append(
@@ -148,24 +228,29 @@ def _sheets(tables: Mapping[str, Table], ranked: Collection[str]) -> dict[str, p
                 f"and {SHEET_COLUMNS:,}. Export it as .csv, or name another table."
             )
         sheets[name] = pd.DataFrame({column: list(values[:kept]) for column, values in table.items()})
+
     if notes:
         sheets["notes"] = pd.DataFrame({"note": caveats(notes)})
     return sheets
 
 
-def write_workbook(path: PathLike, tables: Mapping[str, Table], ranked: Collection[str] = ()) -> Path:
-    """A sheet for each table. Text is marked as text, so that none becomes a formula."""
-    import openpyxl
+def _fill_sheet(sheet: Any, table: pd.DataFrame) -> None:
+    table = pd.DataFrame({name: _parse_numbers(table[name]) for name in table})
+    values = table.astype(object).where(table.notna(), None)
 
-    book = openpyxl.Workbook()
-    del book["Sheet"]
-    for name, table in _sheets(tables, ranked).items():
-        sheet, table = book.create_sheet(name), table.assign(**{str(key): _with_numbers(table[key]) for key in table})
-        for line, row in enumerate((table.columns, *table.astype(object).where(table.notna(), None).to_numpy()), 1):
-            for column, value in enumerate(row, 1):
-                is_text = not (value is None or isinstance(value, int | float))
-                cell = sheet.cell(line, column, printable(value) if is_text else value)
-                cell.data_type = "s" if is_text else cell.data_type
-    with atomic(path) as scratch:
-        book.save(scratch)
-    return Path(path)
+    for line, row in enumerate([table.columns, *values.to_numpy()], 1):
+        for column, value in enumerate(row, 1):
+            if value is None or isinstance(value, int | float):
+                sheet.cell(line, column, value)
+            else:
+                # Text is marked as such, or else one that begins with "=" would become a formula.
+                cell = sheet.cell(line, column, printable(value))
+                cell.data_type = "s"
+
+
+def _parse_numbers(values: pd.Series) -> pd.Series:
+    """A column that came from a text file as numbers, if all its cells are. A code such as 007 stays text."""
+    present = [value for value in values.dropna() if value not in MISSING]
+    if present and all(isinstance(value, str) and _NUMBER.fullmatch(value) for value in present):
+        return pd.to_numeric(values, errors="coerce")
+    return values

@@ -42,7 +42,7 @@ def test_each_study_of_prompts_describes_its_own_method(path_model, verb, option
 
 
 def test_leace_is_cited_for_a_subspace_that_it_fitted_and_not_for_a_learned_one(gpt2):
-    study = {"data": "minimal-pairs", "limit": 24, "layer": 2}
+    study = {"data": "minimal-pairs", "limit": 24, "layer": 2, "protocol": "standard"}
     assert "by LEACE" in si.ablate(gpt2, target="subspace", controls=0, **study).methods()
     learned = si.patch(gpt2, target="subspace", rank=1, **study)
     methods = si.ablate(gpt2, target=learned.target, controls=0, **study).methods()

@@ -1,3 +1,5 @@
+"""Every kind of result saves, opens, prints, draws and exports itself, whatever text the user's data holds."""
+
 import copy
 import csv
 import json
@@ -7,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import FrozenInstanceError, replace
+from functools import cache
 from pathlib import Path
 
 import openpyxl
@@ -32,13 +35,19 @@ def results(tmp_path_factory):
     return {result.kind: result for result in build(tmp_path_factory.mktemp("results"))}
 
 
+@pytest.fixture(scope="module")
+def figures_of(results):
+    """Drawing is slow, so each kind's figures are drawn once. Tests must not change them."""
+    return cache(lambda kind: results[kind].figures())
+
+
 def resized(result, factor):
     model = result.settings["model"]
     return replace(result, settings={**result.settings, "model": {**model, "parameters": model["parameters"] * factor}})
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_result_is_frozen_saves_whole_and_shows_users_text_as_text(results, kind, tmp_path):
+def test_a_result_is_frozen_saves_whole_and_shows_users_text_as_text(results, figures_of, kind, tmp_path):
     result = results[kind]
     assert si.load_result(result.save(tmp_path / "deep" / "r.json")) == result == pickle.loads(pickle.dumps(result))
     with pytest.raises(FrozenInstanceError):
@@ -54,10 +63,11 @@ def test_a_result_is_frozen_saves_whole_and_shows_users_text_as_text(results, ki
         assert figure.data and all(
             any(axis.title.text for axis in axes) for axes in (figure.select_xaxes(), figure.select_yaxes())
         )
-    for figure in result.figures().values():
+    for figure in figures_of(kind).values():
         assert "<img" not in json.dumps(json.loads(figure.to_json()))
     if data := result.settings.get("data"):
-        assert data["name"] in str(result) and data["name"] in result.plot().layout.title.subtitle.text
+        main_figure = next(iter(figures_of(kind).values()))
+        assert data["name"] in str(result) and data["name"] in main_figure.layout.title.subtitle.text
 
 
 @pytest.mark.parametrize("path", sorted(STORED.parent.glob("v*/results/*.json")), ids=lambda path: path.stem)
@@ -66,6 +76,7 @@ def test_a_stored_result_opens_whole(path):
     kind = stored["kind"]
     assert_holds(json.loads(json.dumps(result.to_dict())), {**stored, "version": RESULT_VERSION}, kind, exact=True)
     assert result.title in getattr(result, "details", result.__str__)() and result.plot().data
+    assert result.methods().startswith(result.title)
 
 
 def test_every_committed_analysis_opens_with_its_figures():
@@ -74,6 +85,7 @@ def test_every_committed_analysis_opens_with_its_figures():
     for path in paths:
         stored, result = json.loads(path.read_text()), si.load_result(path)
         assert {name: list(values) for name, values in result.tables["main"].items()} == stored["tables"]["main"]
+        assert result.methods().startswith(result.title)
         if result.kind == "ablation":
             assert f"{stored['baseline']:.1f}" in str(result)
             assert result.delta == pytest.approx(result.ablated - result.baseline)
@@ -123,12 +135,12 @@ def test_models_are_compared_by_size(results):
 
 
 @needs_chromium
-def test_the_report_draws_every_figure_offline_and_shows_a_sentence_on_hover(results, tmp_path):
+def test_the_report_draws_every_figure_offline_and_shows_a_sentence_on_hover(results, figures_of, tmp_path):
     from playwright.sync_api import sync_playwright
 
     shown = [*results.values(), resized(results["emergence"], 2)]
     path, problems = si.report(shown, tmp_path / "report.html"), []
-    expected = sum(len(result.figures()) for result in shown) + len(draw_sizes(shown))
+    expected = sum(len(figures_of(result.kind)) for result in shown) + len(draw_sizes(shown))
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_context(offline=True).new_page()
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
@@ -144,7 +156,7 @@ def test_the_report_draws_every_figure_offline_and_shows_a_sentence_on_hover(res
         assert "nats" in rows.first.inner_text() and rows.count() == page.locator("section").count()
         page.locator("#filter").fill("dose curve")
         rows.get_by_role("link").click()
-        assert rows.count() == 1 and "How much has to be removed" in page.locator("section:target").inner_text()
+        assert rows.count() == 1 and "How much has to be ablated" in page.locator("section:target").inner_text()
         page.locator("#filter").fill("")
         page.eval_on_selector_all("details", "all => all.forEach(part => part.open = true)")
         for figure in page.locator("figure").all():
@@ -163,8 +175,8 @@ def test_the_report_draws_every_figure_offline_and_shows_a_sentence_on_hover(res
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_narrow_figure_keeps_its_data_and_titles_in_panels_that_do_not_overlap(results, kind):
-    for figure in results[kind].figures().values():
+def test_a_narrow_figure_keeps_its_data_and_titles_in_panels_that_do_not_overlap(figures_of, kind):
+    for figure in figures_of(kind).values():
         small = narrow(figure, 480, 14)
         edges = [edge for axis in small.select_yaxes() for edge in axis.domain[::-1]]
         assert edges == sorted(edges, reverse=True) and {axis.domain for axis in small.select_xaxes()} == {(0, 1)}
@@ -197,7 +209,7 @@ def test_a_workbook_holds_no_formula_and_methods_say_what_was_run(results, tmp_p
     ]
     said = results["ablation"].methods()
     assert all(
-        part in said for part in ("a linear span readout for each role", "2 random sets", "training mean", "Nanda")
+        part in said for part in ("a linear span probe for each role", "2 random sets", "training mean", "Nanda")
     )
 
 

@@ -1,9 +1,12 @@
 """Run folders, heads and tables of format version 1, as a user would have stored them."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
+import safetensors.torch
+import torch
 
 import srl_interp as si
 from srl_interp.models.weights import load_tensors
@@ -15,10 +18,30 @@ from tests import tiny
 STORED = Path(__file__).parents[1] / "fixtures" / "v1"
 
 
-def test_a_span_head_answers(tmp_path):
+def answer_by_hand(sentence, question):
+    """The stored head's best span, from the plain transformers model and the file's own weights."""
+    tokenizer = tiny.tokenizer("gpt2")
+    prefix = [*tokenizer.encode(question), tokenizer.eos_token_id]
+    tokens = tokenizer.encode(sentence)
+    with torch.no_grad():
+        states = tiny.module("gpt2").base_model(torch.tensor([prefix + tokens])).last_hidden_state[0, len(prefix) :]
+
+    starts, ends = safetensors.torch.load_file(STORED / "span-head.safetensors")["weight"] @ states.T
+    spans = [(first, last) for last in range(len(tokens)) for first in range(last + 1)]
+    first, last = max(spans, key=lambda span: starts[span[0]] + ends[span[1]])
+
+    # An answer is given in whole words.
+    start, end = len(tokenizer.decode(tokens[:first])), len(tokenizer.decode(tokens[: last + 1]))
+    return " ".join(word[0] for word in re.finditer(r"\w+", sentence) if word.start() < end and word.end() > start)
+
+
+def test_a_span_head_gives_the_answer_that_its_weights_imply(tmp_path):
     folder = tiny.save("gpt2", tmp_path / "model")
     shutil.copy(STORED / "span-head.safetensors", folder)
-    assert si.ask(folder, "The doctor praised the nurse.", "Who praised someone?") in "The doctor praised the nurse."
+    for sentence in ("The doctor praised the nurse.", "The nurse was praised by the doctor."):
+        expected = answer_by_hand(sentence, "Who praised someone?")
+        assert expected not in ("", sentence.rstrip("."))
+        assert si.ask(folder, sentence, "Who praised someone?").rstrip(".") == expected
 
 
 def test_heads_open():

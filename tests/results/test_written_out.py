@@ -8,6 +8,7 @@ import pytest
 
 import srl_interp as si
 
+STORED = Path(__file__).parents[1] / "fixtures" / "v3" / "results"
 TABLE = [
     {"good": f"The {noun} ate soup.", "bad": f"The soup ate {noun}.", "bias": "-0.52", "note": "=1+1"}
     for noun in ("cooks", "nurses", "doctors")
@@ -39,9 +40,10 @@ def test_the_latex_of_surprisal_and_patch_has_the_finding(gpt2):
 @pytest.mark.parametrize("ending", ["html", "tex", "md", "csv", "xlsx", "pdf"])
 @pytest.mark.parametrize("option", ["name", "width"])
 @pytest.mark.parametrize("value", ["nonsense", ""])
-def test_an_export_refuses_a_name_or_width_that_means_nothing(gpt2, ending, option, value):
+def test_an_export_refuses_a_name_or_width_that_means_nothing(ending, option, value):
+    result = si.load_result(STORED / "comparison.json")
     with pytest.raises(si.SrlInterpError, match=r"Unknown|width= applies"):
-        si.decompose(gpt2, "The cook left").export(f"a.{ending}", **{option: value})
+        result.export(f"a.{ending}", **{option: value})
     assert not Path(f"a.{ending}").exists()
 
 
@@ -52,9 +54,10 @@ def test_a_page_has_only_the_figure_that_is_named(gpt2):
 
 def test_a_workbook_keeps_the_largest_edges_and_refuses_another_table_that_is_too_long(monkeypatch):
     monkeypatch.setattr("srl_interp.results.tables.RANKED_ROWS", 50)
-    stored = si.load_result(Path(__file__).parents[1] / "fixtures" / "v3" / "results" / "edge-circuit.json")
-    edges = {"estimate": range(1_600_000, 0, -1)}
-    with pytest.warns(si.SrlInterpWarning, match="largest 50 of its 1,600,000 rows"):
+    monkeypatch.setattr("srl_interp.results.tables.SHEET_ROWS", 1_000)
+    stored = si.load_result(STORED / "edge-circuit.json")
+    edges = {"estimate": range(1_600, 0, -1)}
+    with pytest.warns(si.SrlInterpWarning, match="largest 50 of its 1,600 rows"):
         sheets = pd.read_excel(replace(stored, tables={"edges": edges}).export("a.xlsx"), sheet_name=None)
     assert list(sheets["edges"]["estimate"]) == list(edges["estimate"][:50]) and "largest" in sheets["notes"]["note"][0]
     with pytest.raises(si.SrlInterpError, match="Export it as"):
