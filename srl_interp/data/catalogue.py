@@ -1,12 +1,4 @@
-"""Public corpora: where their files are, and checked downloads.
-
-The bundled `everyday` corpus: varied English prose in which word order and "by" do not give the role away.
-
-A language model wrote and labelled the sentences of `everyday.tsv`, each from its meaning. None was made from a
-template, and none was kept or dropped for any model's score.
-
-The corpora that have a name.
-"""
+"""The corpora that have a name: where their files are, and how they are downloaded and checked."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +10,8 @@ from srl_interp.data.files import Document, read_archive
 from srl_interp.data.formats.reading import Row, read_documents, read_path
 from srl_interp.errors import DataError, StorageError, first_line
 from srl_interp.support.files import cache_home
+
+DEFAULT = "everyday"
 
 
 @dataclass(frozen=True)
@@ -34,10 +28,74 @@ class Download:
     unpacked: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Source:
+    """A corpus that has a name.
+
+    Attributes:
+        questions: False for proto-role ratings, which `load_data` does not read.
+        generate: What gives the rows of a bundled corpus. Any other is read from its `downloads`.
+    """
+
+    about: str
+    credit: str
+    downloads: tuple[Download, ...] = ()
+    questions: bool = True
+    generate: Callable[[], Iterable[Row]] | None = None
+
+    @property
+    def status(self) -> str:
+        """Whether it is bundled, present or not fetched."""
+        if self.generate:
+            return "bundled"
+        if all(_find_unpacked(download) or find_local(download.path) for download in self.downloads):
+            return "present"
+        return "not fetched"
+
+    def open(self) -> list[Document]:
+        """Its files, fetched if they are not at hand."""
+        return [document for download in self.downloads for document in open_download(download)]
+
+    def read(self) -> Iterator[Row]:
+        """Its rows."""
+        if self.generate:
+            return iter(self.generate())
+        documents = self.open()
+        folders = [document.path.parent for document in documents]
+        root = Path(os.path.commonpath(folders)) if folders else Path()
+        return read_documents(documents, root)
+
+
 def find_local(path: str) -> Path | None:
     """The file in `$SRL_INTERP_DATA`, else among earlier downloads."""
-    roots = [os.environ.get("SRL_INTERP_DATA"), cache_home() / "data"]
-    return next((file for root in roots if root and (file := Path(root, path).expanduser()).is_file()), None)
+    for root in (os.environ.get("SRL_INTERP_DATA"), cache_home() / "data"):
+        if not root:
+            continue
+        file = Path(root, path).expanduser()
+        if file.is_file():
+            return file
+    return None
+
+
+def _find_unpacked(download: Download) -> list[Path]:
+    """The files that stand in for an archive, or none unless all are at hand."""
+    files = []
+    for path in download.unpacked:
+        file = find_local(path)
+        if file is None:
+            return []
+        files.append(file)
+    return files
+
+
+def open_download(download: Download) -> list[Document]:
+    """The files that a download stands for, fetched if they are not at hand."""
+    if files := _find_unpacked(download):
+        return [Document.open(file) for file in files]
+    path = fetch(download)
+    if download.members:
+        return read_archive(path, download.members)
+    return [Document.open(path)]
 
 
 def fetch(download: Download) -> Path:
@@ -45,14 +103,16 @@ def fetch(download: Download) -> Path:
     import pooch
     import requests
 
-    target, local = cache_home() / "data" / download.path, find_local(download.path)
-    if local and download.sha256 in (None, pooch.file_hash(str(local))):
+    target = cache_home() / "data" / download.path
+    local = find_local(download.path)
+    if local and (download.sha256 is None or download.sha256 == pooch.file_hash(str(local))):
         return local
-    if local and local != target:
+    if local and local != target:  # a damaged download is replaced, but a file of the user's never is
         raise DataError(
             f"{local} does not match its checksum: it is cut short or changed. "
             f"Replace it from {download.url}, or pass its path to read it as it is."
         )
+
     by_hand = f"Or save the file as {download.path} in a folder, and set SRL_INTERP_DATA to that folder."
     try:
         downloader = pooch.HTTPDownloader(timeout=(10, 60), chunk_size=1 << 16)
@@ -72,11 +132,12 @@ def fetch(download: Download) -> Path:
         ) from error
 
 
-NAME = "everyday"
+def _read_everyday() -> Iterator[Row]:
+    """Varied English prose in which word order and "by" do not give the role away.
 
-
-def read() -> Iterator[Row]:
-    """A question for each marked phrase."""
+    A language model wrote and labelled the sentences, each from its meaning. None was made from a template, and none
+    was kept or dropped for any model's score.
+    """
     return read_path(Path(__file__).parent / "bundled" / "everyday.tsv")
 
 
@@ -156,45 +217,8 @@ TREEBANK = (
     ),
 )
 
-
-def _unpacked(download: Download) -> list[Path]:
-    files = [file for path in download.unpacked if (file := find_local(path))]
-    return files if len(files) == len(download.unpacked) else []
-
-
-def open_download(download: Download) -> list[Document]:
-    """The files that a download stands for, fetched if they are not at hand."""
-    if files := _unpacked(download):
-        return [Document.open(file) for file in files]
-    path = fetch(download)
-    return read_archive(path, download.members) if download.members else [Document.open(path)]
-
-
-@dataclass(frozen=True)
-class Source:
-    about: str
-    credit: str
-    downloads: tuple[Download, ...] = ()
-    questions: bool = True
-    generate: Callable[[], Iterable[Row]] | None = None
-
-    @property
-    def status(self) -> str:
-        present = all(_unpacked(download) or find_local(download.path) for download in self.downloads)
-        return "bundled" if self.generate else "present" if present else "not fetched"
-
-    def open(self) -> list[Document]:
-        return [document for download in self.downloads for document in open_download(download)]
-
-    def read(self) -> Iterator[Row]:
-        if self.generate:
-            return iter(self.generate())
-        documents = self.open()
-        return read_documents(documents, Path(os.path.commonpath([d.path.parent for d in documents] or [Path()])))
-
-
 SOURCES = {
-    "everyday": Source("Varied prose with nine roles; the default", "model-labelled", generate=read),
+    DEFAULT: Source("Varied prose with nine roles; the default", "model-labelled", generate=_read_everyday),
     "qasrl": Source("QA-SRL, Wikipedia part", "He, Lewis and Zettlemoyer 2015", QASRL),
     "minimal-pairs": Source("Sentences balanced for voice and position", "generated", generate=minimal_pairs.generate),
     "constructions": Source("Role crossed with function and order", "generated", generate=constructions.generate),

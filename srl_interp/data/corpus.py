@@ -1,7 +1,4 @@
-"""Role names, and the role that a QA-SRL question's form implies.
-
-Questions, and the corpus that holds them.
-"""
+"""A corpus and its examples. An example is a sentence with one phrase that has a role toward one verb."""
 
 import re
 from collections import Counter
@@ -13,79 +10,31 @@ from typing import Any
 from srl_interp.errors import DataError, OptionError, check_choice, suggest
 from srl_interp.support.values import FrozenDict, digest
 
-ROLES = ("Agent", "Theme", "Other", "Location", "Time", "Manner", "Cause", "Direction")
-UNKNOWN = "Unknown"
-ODD_QUESTION = "not a QA-SRL question word"
-
-_MODIFIERS = {"LOC": "Location", "TMP": "Time", "MNR": "Manner", "CAU": "Cause", "DIR": "Direction"}
-_NAMES = {role.casefold(): role for role in (*ROLES, UNKNOWN)} | {"patient": "Theme"}
-_PROPBANK = re.compile(r"(?:[RC]-)?A(?:RG)?(?:(?P<number>[0-6A])(?:-\w+)?|M-(?P<modifier>[A-Z]{3}))", re.IGNORECASE)
-_ADJUNCTS = {"when": "Time", "where": "Location", "how": "Manner", "why": "Cause"}
-_BE = {"be", "been", "being", "am", "is", "are", "was", "were"}
-
-
-def canonical_role(name: str) -> str:
-    """Collapse a known role or a PropBank label. Any other name is a user's own role, and is kept."""
-    name = name.strip()
-    if match := _PROPBANK.fullmatch(name):
-        if match["modifier"]:
-            return _MODIFIERS.get(match["modifier"].upper(), "Other")
-        return {"0": "Agent", "1": "Theme"}.get(match["number"], "Other")
-    return _NAMES.get(name.casefold(), name)
-
-
-@dataclass(frozen=True)
-class Slots:
-    """The seven slots of a QA-SRL question. An empty slot is an empty string."""
-
-    wh: str
-    aux: str
-    subject: str
-    verb: str
-    object: str
-    preposition: str
-    second_object: str
-
-    @classmethod
-    def parse(cls, *slots: str) -> "Slots":
-        return cls(*("" if slot.strip() == "_" else slot.strip().lower() for slot in slots))
-
-    @property
-    def question(self) -> str:
-        text = " ".join(slot for slot in vars(self).values() if slot).replace(" n't", "n't")
-        return f"{text[:1].upper()}{text[1:]}?"
-
-    @property
-    def known(self) -> bool:
-        """Whether the question word is one of QA-SRL's. Any other would be taken for Other without a sign."""
-        return self.wh in (*_ADJUNCTS, "who", "what", "how much", "how long")
-
-    @property
-    def looks_passive(self) -> bool:
-        """A form of *be* before a verb that is not an -ing form."""
-        *helpers, verb = [*self.aux.replace("n't", "").split(), *(self.verb or "_").split()]
-        return bool(_BE.intersection(helpers)) and not verb.endswith("ing")
-
-    def role(self, passive: bool) -> str:
-        if self.wh in _ADJUNCTS:
-            return _ADJUNCTS[self.wh]
-        if self.wh not in ("who", "what"):
-            return "Other"
-        if not self.subject:
-            return "Theme" if passive else "Agent"
-        stranded = bool(self.preposition) and not self.second_object
-        if passive:
-            return "Agent" if stranded and self.preposition == "by" else "Other"
-        return "Other" if self.object or stranded else "Theme"
-
-
 Span = tuple[int, int]
 """Character offsets, end exclusive."""
 
 SPLITS = ("train", "dev", "test")
-SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("dev", "development", "val", "valid", "validation"), "dev"
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+    "dev": "dev",
+    "development": "dev",
+    "val": "dev",
+    "valid": "dev",
+    "validation": "dev",
+}
+"""A name that people give a split → ours."""
+
+ROLES = ("Agent", "Theme", "Other", "Location", "Time", "Manner", "Cause", "Direction")
+UNKNOWN = "Unknown"
+_ROLE_NAMES = {role.casefold(): role for role in (*ROLES, UNKNOWN)} | {"patient": "Theme"}
+_PROPBANK_LABEL = re.compile(
+    r"(?:[RC]-)?A(?:RG)?(?:(?P<number>[0-6A])(?:-\w+)?|M-(?P<modifier>[A-Z]{3}))", re.IGNORECASE
 )
+_PROPBANK_NUMBERS = {"0": "Agent", "1": "Theme"}
+_PROPBANK_MODIFIERS = {"LOC": "Location", "TMP": "Time", "MNR": "Manner", "CAU": "Cause", "DIR": "Direction"}
 
 
 def find_split(name: str) -> str:
@@ -93,6 +42,17 @@ def find_split(name: str) -> str:
     name = SPLIT_NAMES.get(str(name).casefold(), name)
     check_choice("split", name, SPLITS)
     return name
+
+
+def canonical_role(name: str) -> str:
+    """Our name for a known role or a PropBank label. Any other name is a user's own role, and is kept."""
+    name = name.strip()
+    label = _PROPBANK_LABEL.fullmatch(name)
+    if label is None:
+        return _ROLE_NAMES.get(name.casefold(), name)
+    if label["modifier"]:
+        return _PROPBANK_MODIFIERS.get(label["modifier"].upper(), "Other")
+    return _PROPBANK_NUMBERS.get(label["number"], "Other")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -131,7 +91,9 @@ class Example:
 
     @property
     def answer(self) -> str:
-        return self.sentence[slice(*self.answers[0])]
+        """The text of the first answer."""
+        start, end = self.answers[0]
+        return self.sentence[start:end]
 
     @property
     def id(self) -> str:
@@ -144,6 +106,31 @@ class Example:
         return self.item if self.item is not None else self.sentence
 
 
+def respell_roles(examples: Iterable[Example], known: Iterable[str] = ()) -> tuple[Example, ...]:
+    """The examples with each role in one letter case: that of `known`, or else that in which it first comes."""
+    spellings = {role.casefold(): role for role in known}
+    respelled = []
+    for example in examples:
+        role = spellings.setdefault(example.role.casefold(), example.role)
+        respelled.append(example if role == example.role else replace(example, role=role))
+    return tuple(respelled)
+
+
+def with_user_columns(row: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """A row of a result, then the user's own columns. One whose name is taken gets the prefix `user_`."""
+    joined = dict(row)
+    for name, value in extra.items():
+        joined[f"user_{name}" if name in row else name] = value
+    return joined
+
+
+def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:
+    """An example's row in a result: its own columns, then the measures, then the user's columns."""
+    names = ("id", "sentence_id", "item", "sentence", "question", "answer", "role", "predicate", "voice")
+    own = {name: getattr(example, name) for name in names}
+    return with_user_columns({**own, **measures}, example.extra)
+
+
 @dataclass(frozen=True, slots=True)
 class Skip:
     """A row that was left out, and why."""
@@ -153,41 +140,29 @@ class Skip:
     line: int
 
 
+def count_skips(skips: Iterable[Skip]) -> Mapping[str, int]:
+    """Reason → number of rows left out."""
+    return FrozenDict(Counter(skip.reason for skip in skips))
+
+
 @dataclass(frozen=True, slots=True)
 class Note:
-    """A reader's doubt about a whole file."""
+    """A reader's warning about a whole file."""
 
     text: str
 
 
-def with_user_columns(row: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    """A row of a result, then the user's own columns under names that do not clash."""
-    return {**row, **{f"user_{name}" if name in row else name: value for name, value in extra.items()}}
-
-
-def example_row(example: Example, measures: Mapping[str, Any]) -> dict[str, Any]:
-    """A question's columns, then the measures, then the user's columns."""
-    names = ("id", "sentence_id", "item", "sentence", "question", "answer", "role", "predicate", "voice")
-    return with_user_columns({**{name: getattr(example, name) for name in names}, **measures}, example.extra)
-
-
-def respell_roles(examples: Iterable[Example], known: Iterable[str] = ()) -> tuple[Example, ...]:
-    """ "experiencer" and "Experiencer" are one role. It is spelled as in `known`, or else as it first comes."""
-    spellings = {role.casefold(): role for role in known}
-    spelled = ((example, spellings.setdefault(example.role.casefold(), example.role)) for example in examples)
-    return tuple(example if role == example.role else replace(example, role=role) for example, role in spelled)
-
-
-def count_skips(skips: Iterable[Skip]) -> Mapping[str, int]:
-    return FrozenDict(Counter(skip.reason for skip in skips))
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Corpus:
-    """Questions in three splits. `split_given` is False where `load_data` made the split itself.
+    """Questions in three splits.
 
-    `published` is the hash that a named corpus had as it was loaded. It is None for a user's own. `notes` are
-    doubts about how it was read, which every result repeats, and `reading` has the options that it was read with.
+    Attributes:
+        skips: The rows that were left out, each with its reason and line.
+        labels: Where the roles came from.
+        split_given: False where `load_data` made the split itself.
+        published: The hash that a named corpus had as it was loaded. It is None for a user's own.
+        notes: Warnings about how it was read, which every result repeats.
+        reading: The options that it was read with.
 
     Examples:
         >>> corpus = si.load_data("minimal-pairs")
@@ -208,6 +183,7 @@ class Corpus:
 
     @property
     def examples(self) -> tuple[Example, ...]:
+        """The examples of all three splits."""
         return (*self.train, *self.dev, *self.test)
 
     @property
@@ -217,27 +193,36 @@ class Corpus:
 
     @cached_property
     def roles(self) -> tuple[str, ...]:
-        """Commonest first, and those that are as common by name."""
-        return tuple(role for role, _ in Counter(sorted(example.role for example in self.examples)).most_common())
+        """The roles, commonest first. Those that are equally common come in order of name."""
+        counts = Counter(example.role for example in self.examples)
+        return tuple(sorted(counts, key=lambda role: (-counts[role], role)))
 
     @cached_property
     def hash(self) -> str:
-        return digest(*(digest(*((e.id, e.answers, e.role, e.item) for e in self.split(name))) for name in SPLITS))[:16]
-
-    @property
-    def as_published(self) -> bool:
-        """Whether this is a named corpus, unchanged. Its rows then have one order for everyone."""
-        return self.published == self.hash
+        """A hash of all that training depends on: each split's texts, spans, roles and items."""
+        split_hashes = []
+        for name in SPLITS:
+            rows = [(example.id, example.answers, example.role, example.item) for example in self.split(name)]
+            split_hashes.append(digest(*rows))
+        return digest(*split_hashes)[:16]
 
     @cached_property
     def columns_hash(self) -> str:
         """A hash of what `hash` leaves out, since training does not depend on it: the voice and the user's columns."""
-        return digest([(e.voice, e.sentence_id, e.raw_role, e.extra) for e in self.examples])[:16]
+        rows = [(example.voice, example.sentence_id, example.raw_role, example.extra) for example in self.examples]
+        return digest(rows)[:16]
 
     def describe(self) -> dict[str, Any]:
         """What a result's settings say of the corpus."""
-        about = {"name": self.name, "hash": self.hash, "labels": self.labels, "columns_hash": self.columns_hash}
-        return about | ({"reading": self.reading} if self.reading else {})
+        about: dict[str, Any] = {
+            "name": self.name,
+            "hash": self.hash,
+            "labels": self.labels,
+            "columns_hash": self.columns_hash,
+        }
+        if self.reading:
+            about["reading"] = self.reading
+        return about
 
     def split(self, name: str) -> tuple[Example, ...]:
         """The examples of one split."""
@@ -245,6 +230,7 @@ class Corpus:
         return examples
 
     def filled_split(self, name: str) -> tuple[Example, ...]:
+        """The examples of one split, which must have some."""
         if not self.split(name):
             sizes = ", ".join(f"{split} {len(self.split(split))}" for split in SPLITS)
             raise DataError(

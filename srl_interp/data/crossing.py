@@ -1,104 +1,209 @@
-"""An example's value in a column, whether the column is one of ours or the user's own.
+"""What an example says beyond its answer: its columns, its verb, its grammatical function and its rival.
 
-Crossing role with grammatical function: which questions fall in which of the four cells.
-
-Filling in what a corpus leaves out: the verb from an English question, or the question from the verb.
+A model that only finds the subject would get most Agents right. So a study *crosses* role with function: it scores a
+role and its *rival*, such as the Agent and the Theme, each as the subject and elsewhere. That makes four *cells*.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from srl_interp.data.corpus import Example, Span
 from srl_interp.data.tables import column_key
 from srl_interp.data.words import word_spans
 from srl_interp.errors import DataError
 
-_OWN = ("role", "voice", "item", "predicate", "question", "raw_role")
+# Columns
+
+_OWN_COLUMNS = ("role", "voice", "item", "predicate", "question", "raw_role")
 
 
 def column_value(example: Example, column: str) -> Any:
-    """The example's value, or None. The column's name may be spelled as loosely as in a file."""
+    """The example's value in one of our columns or the user's, or None. The name may be as loose as in a file."""
     key = column_key(column)
-    given = next((value for name, value in example.extra.items() if column_key(name) == key), None)
-    return next((getattr(example, name) for name in _OWN if column_key(name) == key), given)
+    for name in _OWN_COLUMNS:
+        if column_key(name) == key:
+            return getattr(example, name)
+    for name, value in example.extra.items():
+        if column_key(name) == key:
+            return value
+    return None
 
 
 def filled_columns(examples: Iterable[Example]) -> list[str]:
     """The columns in which some example has a value."""
-    cells = ((*((name, getattr(e, name)) for name in _OWN), *e.extra.items()) for e in examples)
-    return list(dict.fromkeys(name for row in cells for name, value in row if value is not None))
+    names = []
+    for example in examples:
+        names += [name for name in _OWN_COLUMNS if getattr(example, name) is not None]
+        names += [name for name, value in example.extra.items() if value is not None]
+    return list(dict.fromkeys(names))
 
 
-SUBJECT, ELSEWHERE = FUNCTIONS = ("subject", "elsewhere")
+# The verb and the question, each of which a corpus may leave to be inferred from the other
+
+_AUXILIARIES = frozenset("be do have get will would can could may might shall should must".split())
+_DETERMINERS = frozenset("the a an this these those some my your his its our their which".split())
+
+
+@lru_cache(maxsize=16384)
+def _verb_lemmas(word: str) -> frozenset[str]:
+    import lemminflect
+
+    return frozenset(lemminflect.getAllLemmas(word, upos="VERB").get("VERB", ()))
+
+
+def _possible_verbs(text: str) -> Iterator[tuple[Span, str]]:
+    """The words of an English text that can be a main verb where they stand, in lower case."""
+    previous = ""
+    for start, end in word_spans(text):
+        word = text[start:end].lower()
+        if _verb_lemmas(word) - _AUXILIARIES and word not in _AUXILIARIES and previous not in _DETERMINERS:
+            yield (start, end), word
+        previous = word
+
+
+def with_implied_predicate(example: Example) -> Example:
+    """The example with the place of its question's verb, if exactly one word of the sentence can be that."""
+    if example.predicate_span:
+        return example
+    asked = {lemma for _, word in _possible_verbs(example.question) for lemma in _verb_lemmas(word)}
+    answer_start, answer_end = example.answers[0]
+
+    candidates = []
+    for (start, end), word in _possible_verbs(example.sentence):
+        is_outside_answer = end <= answer_start or start >= answer_end
+        if is_outside_answer and _verb_lemmas(word) & asked:
+            candidates.append(((start, end), word))
+
+    are_different_verbs = len({_verb_lemmas(word) for _, word in candidates}) == len(candidates)
+    if len(candidates) > 1 and are_different_verbs:
+        # "Who praised the old nurse?" shares two words that can be verbs, but only one is inflected as a verb.
+        candidates = [
+            (span, word) for span, word in candidates if word not in _verb_lemmas(word) and not word.endswith("s")
+        ]
+
+    if len(candidates) != 1:
+        return example
+    return replace(example, implied_predicate=candidates[0][0])
+
+
+def with_question(example: Example) -> Example:
+    """The example with a question made from its role and its verb, if it has a verb and no question of its own."""
+    if example.question or not example.predicate:
+        return example
+    return replace(example, question=f'What is the {example.role} of "{example.predicate}"?')
+
+
+# Grammatical function
+
+SUBJECT = "subject"
+ELSEWHERE = "elsewhere"
+FUNCTIONS = (SUBJECT, ELSEWHERE)
+
 _FUNCTION_NAMES = {
     SUBJECT: "subject subj sbj su s nsubj csubj nsubjpass nsubj:pass csubjpass csubj:pass passivesubject",
     ELSEWHERE: """elsewhere other nonsubject nonsubj notsubject object obj o do dobj directobject io iobj indirectobject
         oblique obl obl:agent nmod nmod:agent pobj byphrase byobject prepositionalobject adjunct complement""",
 }
 _FUNCTION_OF = {name: function for function, names in _FUNCTION_NAMES.items() for name in names.split()}
-_SUBJECT_IN = dict.fromkeys("active act a nonpassive notpassive causative transitive unergative".split(), "Agent")
-_SUBJECT_IN |= dict.fromkeys(
-    "passive pass p getpassive longpassive shortpassive inchoative unaccusative".split(), "Theme"
-)
+
+_CONSTRUCTION_NAMES = {
+    "Agent": "active act a nonpassive notpassive causative transitive unergative",
+    "Theme": "passive pass p getpassive longpassive shortpassive inchoative unaccusative",
+}
+_SUBJECT_ROLE_OF = {name: role for role, names in _CONSTRUCTION_NAMES.items() for name in names.split()}
 """A voice or a construction → the role that its subject has."""
-_RIVALS = {"Agent": "Theme", "Theme": "Agent"}
+_NEGATIONS = {"non", "not", "no", "un"}
+_USUAL_RIVALS = {"Agent": "Theme", "Theme": "Agent"}
+_MOST_LISTED = 12
+
+
+def _unknown_function_error(values: object) -> DataError:
+    return DataError(
+        f"The column function has the values {values!r:.200}, which do not say whether the answer is the subject. "
+        "Write subject, or one of non-subject, object, oblique and elsewhere; or rename the column."
+    )
 
 
 def named_function(value: object) -> str:
     """The function that a value of the column `function` names. Whole values count, and an unknown one is refused."""
-    if (function := _FUNCTION_OF.get(column_key(value))) is None:
-        raise DataError(
-            f"The column function has the values {value!r:.200}, which do not say whether the answer is the subject. "
-            "Write subject, or one of non-subject, object, oblique and elsewhere; or rename the column."
-        )
+    function = _FUNCTION_OF.get(column_key(value))
+    if function is None:
+        raise _unknown_function_error(value)
     return function
 
 
-def _subject_in(wording: object) -> str | None:
+def _subject_role(construction: object) -> str | None:
     """The subject's role in a voice or a construction, such as "passive cleft". It is None if the name does not say."""
-    words = re.split(r"[\s_/,-]+", str(wording).casefold())
-    if (whole := _SUBJECT_IN.get(column_key(wording))) or {"non", "not", "no", "un"} & set(words):
-        return whole
-    roles = {_SUBJECT_IN[word] for word in words if word in _SUBJECT_IN and len(word) > 1}
+    if role := _SUBJECT_ROLE_OF.get(column_key(construction)):
+        return role
+    words = re.split(r"[\s_/,-]+", str(construction).casefold())
+    if _NEGATIONS.intersection(words):
+        return None
+    # Inside a longer name, "a" and "p" do not stand for a voice.
+    roles = {_SUBJECT_ROLE_OF[word] for word in words if word in _SUBJECT_ROLE_OF and len(word) > 1}
     return roles.pop() if len(roles) == 1 else None
 
 
 def function_of(example: Example) -> str | None:
     """Whether the answer is its verb's subject, from the column `function`, else `voice`, else `construction`."""
-    if (function := column_value(example, "function")) is not None:
+    function = column_value(example, "function")
+    if function is not None:
         return named_function(function)
-    # QA-SRL records the voice of the question, which need not be that of the sentence.
-    wording = (example.role_source == "given" and example.voice) or column_value(example, "construction")
-    if wording is None or example.role not in _RIVALS or (subject := _subject_in(wording)) is None:
+    if example.role not in _USUAL_RIVALS:
         return None
+
+    # QA-SRL records the voice of the question, which need not be that of the sentence.
+    if example.voice and example.role_source == "given":
+        subject_role = _subject_role(example.voice)
+    else:
+        subject_role = _subject_role(column_value(example, "construction") or "")
+    if subject_role is None:
+        return None
+    if example.role != subject_role:
+        return ELSEWHERE
+
     # In "she was given a book" the Theme follows the verb, and is no subject.
-    follows = example.verb_span is not None and example.answers[0][0] > example.verb_span[0]
-    return SUBJECT if example.role == subject and not (follows and subject == "Theme") else ELSEWHERE
+    follows_verb = example.verb_span is not None and example.answers[0][0] > example.verb_span[0]
+    if example.role == "Theme" and follows_verb:
+        return ELSEWHERE
+    return SUBJECT
 
 
 def check_functions(examples: Iterable[Example]) -> list[str]:
     """Refuse unknown values of the column `function`. Gives a note on voices and constructions that say nothing."""
-    functions, wordings = set(), set()
+    functions = set()
+    unclear = set()
     for example in examples:
-        if (function := column_value(example, "function")) is not None:
+        function = column_value(example, "function")
+        if function is not None:
             functions.add(str(function))
-        elif example.role in _RIVALS and example.role_source == "given" and not function_of(example):
-            wordings.add(example.voice or column_value(example, "construction"))
-    if unknown := sorted(name for name in functions if column_key(name) not in _FUNCTION_OF):
-        named_function(", ".join(unknown[:12]))
-    listed = ", ".join(sorted(map(str, wordings - {None}))[:12])
-    note = "These voices or constructions do not say which role is the subject, so their questions are in no cell"
-    return [f"{note}: {listed}. Add a column function."] if listed else []
+        elif example.role in _USUAL_RIVALS and example.role_source == "given" and not function_of(example):
+            unclear.add(example.voice or column_value(example, "construction"))
+    unclear.discard(None)
+
+    unknown = sorted(name for name in functions if column_key(name) not in _FUNCTION_OF)
+    if unknown:
+        raise _unknown_function_error(", ".join(unknown[:_MOST_LISTED]))
+
+    listed = ", ".join(sorted(map(str, unclear))[:_MOST_LISTED])
+    if not listed:
+        return []
+    return [
+        "These voices or constructions do not say which role is the subject, so their questions are in no cell: "
+        f"{listed}. Add a column function."
+    ]
+
+
+# Rivals and cells
 
 
 @dataclass(frozen=True)
 class Crossing:
-    """A role and its nearest rival: the role that it would be taken for by anything that reads only position."""
+    """A role and its rival: the role that it would be taken for by anything that reads only position."""
 
     role: str
     rival: str
@@ -110,20 +215,71 @@ class Crossing:
 
     def cell_of(self, example: Example) -> tuple[str, str] | None:
         """The example's role and function. With a column `rival`, only nouns that could be either role count."""
-        other = {self.role: self.rival, self.rival: self.role}.get(example.role)
-        if other is None or example.extra.get("rival", other) != other or not (function := function_of(example)):
+        if example.role not in (self.role, self.rival):
+            return None
+        other_role = self.rival if example.role == self.role else self.role
+        if example.extra.get("rival", other_role) != other_role:
+            return None
+        function = function_of(example)
+        if function is None:
             return None
         return example.role, function
 
 
-def _casts(examples: Iterable[Example]) -> list[list[tuple[int, Example, str]]]:
-    """Each verb's examples, with their indices and functions. Those of unknown function are left out."""
-    casts = defaultdict(list)
-    for index, example in enumerate(examples):
-        with suppress(DataError):  # `check_functions` refuses it, under the protocol that uses functions
-            if function := function_of(example):
-                casts[example.sentence, example.verb_span].append((index, example, function))
-    return list(casts.values())
+def find_crossing(examples: Sequence[Example], role: str, least: int, rival: str | None = None) -> Crossing | None:
+    """The role's crossing in these examples, if each cell has at least `least` of them.
+
+    Without a known `rival`, as where a sentence has a row for only one of its roles, each other role is tried: the
+    usual rival first, and then the commonest.
+    """
+    if rival:
+        candidates = [rival]
+    else:
+        counts = Counter(example.role for example in examples)
+        candidates = sorted(counts, key=lambda name: (name != _USUAL_RIVALS.get(role), -counts[name], name))
+
+    for candidate in candidates:
+        crossing = Crossing(role, candidate)
+        sizes = Counter(map(crossing.cell_of, examples))
+        if candidate != role and all(sizes[cell] >= least for cell in crossing.cells):
+            return crossing
+    return None
+
+
+class _Argument(NamedTuple):
+    """One of a verb's phrases. `place` is its example's index."""
+
+    place: int
+    example: Example
+    function: str
+
+
+def _arguments_by_verb(examples: Iterable[Example]) -> list[list[_Argument]]:
+    """The phrases of each verb of each sentence. Those of unknown function are left out."""
+    by_verb = defaultdict(list)
+    for place, example in enumerate(examples):
+        try:
+            function = function_of(example)
+        except DataError:
+            continue  # `check_functions` refuses it, under the protocol that uses functions
+        if function:
+            by_verb[example.sentence, example.verb_span].append(_Argument(place, example, function))
+    return list(by_verb.values())
+
+
+def _count_beside_subject(examples: Iterable[Example]) -> Counter[tuple[str, str]]:
+    """Two roles → how many verbs have the first as their subject and the second elsewhere."""
+    counts = Counter[tuple[str, str]]()
+    for arguments in _arguments_by_verb(examples):
+        subjects = {example.role for _, example, function in arguments if function == SUBJECT}
+        others = {example.role for _, example, function in arguments if function == ELSEWHERE}
+        # A column `rival` says which of a verb's phrases could have traded places.
+        named_rivals = {example.role: example.extra["rival"] for _, example, _ in arguments if "rival" in example.extra}
+        for subject in subjects:
+            for other in others - {subject}:
+                if named_rivals.get(subject, other) == other:
+                    counts[subject, other] += 1
+    return counts
 
 
 def find_rival_roles(examples: Iterable[Example]) -> dict[str, str]:
@@ -131,98 +287,34 @@ def find_rival_roles(examples: Iterable[Example]) -> dict[str, str]:
 
     A role that is never a subject, such as Time, has none.
     """
-    beside_subject = Counter[tuple[str, str]]()
-    for cast in _casts(examples):
-        subjects = {example.role for _, example, function in cast if function == SUBJECT}
-        others = {example.role for _, example, function in cast if function == ELSEWHERE}
-        # A column `rival` says which of a verb's phrases could have traded places.
-        named = {example.role: example.extra["rival"] for _, example, _ in cast if "rival" in example.extra}
-        beside_subject.update(
-            (subject, other)
-            for subject in subjects
-            for other in others - {subject}
-            if named.get(subject, other) == other
-        )
+    counts = _count_beside_subject(examples)
+    trades = {(role, other): min(count, counts[other, role]) for (role, other), count in counts.items()}
 
-    trades = {pair: min(count, beside_subject[pair[::-1]]) for pair, count in beside_subject.items()}
     rivals: dict[str, str] = {}
-    for role, rival in sorted(trades, key=lambda pair: (-trades[pair], -beside_subject[pair], pair)):
+    for role, rival in sorted(trades, key=lambda pair: (-trades[pair], -counts[pair], pair)):
         if trades[role, rival]:
             rivals.setdefault(role, rival)
     return rivals
 
 
-def find_crossing(examples: Sequence[Example], role: str, least: int, rival: str | None = None) -> Crossing | None:
-    """The role's crossing in these examples, if each cell has at least `least` of them.
-
-    Without a known `rival`, as where a sentence has a row for only one of its roles, each other role is tried.
-    """
-    commonest = [name for name, _ in Counter(sorted(example.role for example in examples)).most_common()]
-    for other in [rival] if rival else sorted(commonest, key=lambda name: name != _RIVALS.get(role)):
-        crossing = Crossing(role, other)
-        counts = Counter(map(crossing.cell_of, examples))
-        if other != role and all(counts[cell] >= least for cell in crossing.cells):
-            return crossing
-    return None
-
-
 def find_rivals(examples: Sequence[Example], rival_roles: Mapping[str, str]) -> list[Span | None]:
     """For each example, the phrase that it could be mistaken for: that of its rival role, with the same verb."""
     rivals: list[Span | None] = [None] * len(examples)
-    for cast in _casts(examples):
-        for index, example, _ in cast:
-            rival = example.extra.get("rival", rival_roles.get(example.role))
-            spans = {other.answers[0] for _, other, _ in cast if other.role == rival} - {example.answers[0]}
+    for arguments in _arguments_by_verb(examples):
+        for place, example, _ in arguments:
+            rival_role = example.extra.get("rival", rival_roles.get(example.role))
+            spans = {other.answers[0] for _, other, _ in arguments if other.role == rival_role}
+            spans.discard(example.answers[0])
             if len(spans) == 1:
-                rivals[index] = spans.pop()
+                rivals[place] = spans.pop()
     return rivals
 
 
 def find_other_phrases(examples: Sequence[Example]) -> list[list[Span]]:
     """For each example, the phrases that have another role toward the same verb."""
     phrases: list[list[Span]] = [[] for _ in examples]
-    for cast in _casts(examples):
-        for index, example, _ in cast:
-            spans = {other.answers[0] for _, other, _ in cast if other.role != example.role}
-            phrases[index] = sorted(spans - set(example.answers))
+    for arguments in _arguments_by_verb(examples):
+        for place, example, _ in arguments:
+            spans = {other.answers[0] for _, other, _ in arguments if other.role != example.role}
+            phrases[place] = sorted(spans - set(example.answers))
     return phrases
-
-
-_AUXILIARIES = frozenset("be do have get will would can could may might shall should must".split())
-_DETERMINERS = frozenset("the a an this these those some my your his its our their which".split())
-
-
-@lru_cache(maxsize=16384)
-def _lemmas(word: str) -> frozenset[str]:
-    import lemminflect
-
-    return frozenset(lemminflect.getAllLemmas(word, upos="VERB").get("VERB", ()))
-
-
-def _verbs(text: str) -> Iterator[tuple[Span, str]]:
-    """The words that can be a main verb where they stand."""
-    spans = word_spans(text)
-    words = [text[slice(*span)].lower() for span in spans]
-    for span, word, before in zip(spans, words, ["", *words], strict=False):
-        if _lemmas(word) - _AUXILIARIES and word not in _AUXILIARIES and before not in _DETERMINERS:
-            yield span, word
-
-
-def with_implied_predicate(example: Example) -> Example:
-    """The example with the place of its question's verb, if exactly one word of the sentence can be that."""
-    if example.predicate_span:
-        return example
-    asked, (start, end) = {lemma for _, word in _verbs(example.question) for lemma in _lemmas(word)}, example.answers[0]
-    found = [(span, word) for span, word in _verbs(example.sentence) if _lemmas(word) & asked]
-    found = [(span, word) for span, word in found if span[1] <= start or span[0] >= end]
-    if len({_lemmas(word) for _, word in found}) == len(found) > 1:
-        # "Who praised the old nurse?" shares two words that can be verbs, but only one is inflected as a verb.
-        found = [(span, word) for span, word in found if word not in _lemmas(word) and not word.endswith("s")]
-    return replace(example, implied_predicate=found[0][0]) if len(found) == 1 else example
-
-
-def with_question(example: Example) -> Example:
-    """The example with a question made from its role and its verb, if it has a verb and no question of its own."""
-    if example.question or not example.predicate:
-        return example
-    return replace(example, question=f'What is the {example.role} of "{example.predicate}"?')

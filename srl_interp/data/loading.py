@@ -1,6 +1,7 @@
-"""Giving questions PropBank labels: from a stand-off table, or from a tagger's frames.
+"""`load_data`: one way in for every corpus.
 
-`load_data`: one way in for every corpus.
+It reads rows from a name, a path or memory, assembles them into splits, and perhaps gives them other labels. Those
+come from the label table that `tag` writes, or from a tagger's frames.
 """
 
 import csv
@@ -8,15 +9,14 @@ import functools
 import io
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
-from srl_interp.data import catalogue as everyday
-from srl_interp.data.catalogue import SOURCES
+from srl_interp.data.catalogue import DEFAULT, SOURCES
 from srl_interp.data.corpus import (
     SPLIT_NAMES,
     SPLITS,
@@ -32,16 +32,18 @@ from srl_interp.data.corpus import (
 )
 from srl_interp.data.files import Document
 from srl_interp.data.formats import brackets
-from srl_interp.data.formats import table as questions
 from srl_interp.data.formats.propbank import Framed, pose_questions
 from srl_interp.data.formats.reading import (
     AS_NAMED,
     Row,
+    data_frame_rows,
+    is_data_frame,
     open_documents,
     read_corpus_records,
     read_documents,
     read_path,
 )
+from srl_interp.data.formats.table import MAPPABLE, check_columns
 from srl_interp.data.splits import partition
 from srl_interp.data.stimuli.sentences import Stimuli
 from srl_interp.data.tables import Layout, column_key, find_table, is_blank, is_spreadsheet
@@ -50,107 +52,17 @@ from srl_interp.support.files import RESULT_VERSION, PathLike, read_json, write_
 from srl_interp.support.text import spreadsheet_cell
 from srl_interp.support.values import freeze
 
-VERSION = 1
+SHARES = (0.7, 0.15, 0.15)
+"""The sizes of the splits that are made for a corpus that has none."""
 BUNDLED = Path(__file__).parent / "bundled" / "qasrl-propbank.csv"
-COLUMNS = ("id", "sentence_id", "label")
+"""The label table that `labels="propbank"` names."""
 TABLE_NAME = "labels.csv"
+TABLE_VERSION = 1
+TABLE_COLUMNS = ("id", "sentence_id", "label")
+_IN_MEMORY = "in-memory data"
 
 Labeller = Callable[[Example], str | None]
-"""A question's raw label, or None if the source does not cover it."""
-
-
-def label_answer(answer: Span, arguments: Iterable[tuple[str, int, int]]) -> str:
-    """The argument that covers at least half of the answer's characters, else Unknown."""
-    shared = ((min(end, answer[1]) - max(start, answer[0]), label) for label, start, end in arguments)
-    most, label = max(shared, key=lambda pair: pair[0], default=(0, UNKNOWN))
-    return label if 2 * most >= answer[1] - answer[0] else UNKNOWN
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())
-
-
-def label_by_frames(sentences: Iterable[Framed]) -> Labeller:
-    """Sentences match whatever their tokenisation, since only the characters between spaces are compared."""
-    known = defaultdict(list)
-    for framed in sentences:
-        known[_squeezed("".join(framed.words))].append(framed)
-
-    def label(example: Example) -> str | None:
-        if not (matches := known.get(_squeezed(example.sentence))) or not example.predicate_span:
-            return None
-        places = [index for index, character in enumerate(example.sentence) if not character.isspace()]
-        for framed in matches:
-            edges = [0, *accumulate(len(_squeezed(word)) for word in framed.words)]
-            words = [(places[start], places[end - 1] + 1) for start, end in pairwise(edges)]
-            for frame in framed.frames:
-                verb = words[frame.predicate]
-                if verb[0] < example.predicate_span[1] and verb[1] > example.predicate_span[0]:
-                    spans = ((name, words[start][0], words[end - 1][1]) for name, start, end in frame.arguments)
-                    return label_answer(example.answers[0], spans)
-        return UNKNOWN
-
-    return label
-
-
-def write_table(path: PathLike, table: Mapping[str, Sequence[Any]], tagger: str) -> Path:
-    """Ids and labels, with no text of the corpus."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([f"# srl-interp labels; version {VERSION}; model-labelled by {tagger}"])
-    writer.writerows([COLUMNS, *(map(spreadsheet_cell, row) for row in zip(*map(table.get, COLUMNS), strict=True))])
-    return write_text(path, text.getvalue())
-
-
-def _by_id(pairs: Iterable[tuple[Any, Any]], name: str) -> Labeller:
-    labels: dict[str, str] = {}
-    for key, label in pairs:
-        if (
-            not is_blank(freeze(label))
-            and labels.setdefault(str(key).strip(), str(label).strip()) != str(label).strip()
-        ):
-            raise DataError(f"{name} gives the id {key} two labels. Keep one.")
-    return lambda example: labels.get(example.id)
-
-
-def _read_table(document: Document) -> Labeller | None:
-    if not is_spreadsheet(document):
-        if re.match(r'\s*\{\s*"format"', document.text):  # a saved result of `tag`
-            content = read_json(document.path, "result", RESULT_VERSION)
-            return _from_memory(content.get("tables", {}).get("labels"), document.name)
-        if (match := re.match(r'"?# srl-interp labels; version (\d+)', document.text)) and int(match[1]) > VERSION:
-            raise DataError(f"{document.name} has format version {match[1]}. Upgrade srl-interp to read it.")
-    if (table := find_table(document, lambda keys: keys >= {"id", "label"})) is None:
-        return None
-    rows = ({column_key(name): value for name, value in row.items()} for _, row in table.records())
-    return _by_id(((row["id"], row["label"]) for row in rows), document.name)
-
-
-def _from_memory(table: Any, name: str) -> Labeller:
-    try:
-        return _by_id(zip(table["id"], table["label"], strict=True), name)
-    except (KeyError, TypeError, ValueError):
-        raise DataError(f"{name} is not a label table: it needs the columns id and label, as tag writes.") from None
-
-
-def open_labels(source: Any) -> tuple[str, Labeller]:
-    """The labels' name, and the function that gives them."""
-    if not isinstance(source, str | os.PathLike):
-        return "tagger", _from_memory(getattr(source, "tables", {}).get("labels", source), "labels=")
-    path = BUNDLED if source == "propbank" else Path(source).expanduser()
-    if not os.path.exists(path):
-        raise DataError(f"There is no label file at {path}. {suggest(source, ['slots', 'propbank'])}")
-    name = "propbank" if source == "propbank" else path.name
-    documents = open_documents(path / TABLE_NAME if (path / TABLE_NAME).is_file() else path)
-    if len(documents) == 1 and (labeller := _read_table(documents[0])):
-        return name, labeller
-    rows = list(read_documents(documents, path))
-    if not all(isinstance(row, Framed) for row in rows):
-        raise DataError(f"{path} holds no labels. Pass the table that tag writes, AllenNLP's JSON or CoNLL columns.")
-    return name, label_by_frames(row for row in rows if isinstance(row, Framed))
-
-
-SHARES = (0.7, 0.15, 0.15)
+"""Gives a question's raw label, or None if its source does not cover the question."""
 
 
 def load_data(
@@ -185,66 +97,52 @@ def load_data(
         [('Theme', 'The committee'), ('Agent', 'the auditor')]
     """
     if isinstance(source, str) and source == "auto":
-        source = everyday.NAME
+        source = DEFAULT
+    is_named = isinstance(source, str) and source in SOURCES
+
     if isinstance(source, Stimuli):
         raise DataError("Stimuli have no questions. They are for surprisal, ablate, dose_curve, circuit and patch.")
     if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
         raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
-    layout = Layout.checked(columns, questions.MAPPABLE, role, sheet)
+    layout = Layout.checked(columns, MAPPABLE, role=role, sheet=sheet)
     if sheet and not isinstance(source, str | os.PathLike):
         raise OptionError("sheet= names a workbook's sheet, and this data is in memory.")
-    if layout != AS_NAMED and (isinstance(source, Corpus) or (isinstance(source, str) and source in SOURCES)):
+    if layout != AS_NAMED and (is_named or isinstance(source, Corpus)):
         raise OptionError(
             "columns=, role= and sheet= say how to read a table of your own, not a named or loaded corpus."
         )
-    if isinstance(source, str) and source in SOURCES and SOURCES[source].generate and labels is None:
-        return _generated(source)
-    corpus = _read(source, layout)
+
     if isinstance(source, Corpus):
         return source
-    corpus = corpus if labels is None else _relabel(corpus, labels)
-    reading = {
+    if is_named and SOURCES[source].generate and labels is None:
+        return _load_bundled(source)
+
+    if isinstance(source, str | os.PathLike):
+        corpus = _assemble(os.fspath(source), read_source(source, layout))
+    else:
+        corpus = _assemble(_IN_MEMORY, _read_memory(source, layout))
+    if labels is not None:
+        corpus = _relabel(corpus, labels)
+    for note in corpus.notes:
+        warn(note)
+
+    options = {
         "labels": labels if isinstance(labels, str | os.PathLike) else None,
         "columns": columns,
         "role": role,
         "sheet": sheet,
     }
-    corpus = replace(corpus, reading=freeze({key: value for key, value in reading.items() if value}))
-    for note in corpus.notes:
-        warn(note)
-    is_named = isinstance(source, str) and corpus.name in SOURCES
-    return replace(corpus, published=corpus.hash) if is_named else corpus
+    reading = freeze({name: value for name, value in options.items() if value})
+    return replace(corpus, reading=reading, published=corpus.hash if is_named else None)
 
 
 @functools.cache
-def _generated(name: str) -> Corpus:
-    corpus = _read(name)
+def _load_bundled(name: str) -> Corpus:
+    corpus = _assemble(name, read_source(name))
     return replace(corpus, published=corpus.hash)
 
 
-def _relabel(corpus: Corpus, labels: Any) -> Corpus:
-    if isinstance(labels, str) and labels == corpus.labels:
-        return corpus
-    if isinstance(labels, str) and labels == "slots":
-        raise DataError(f"{corpus.name} has no QA-SRL question slots. Leave out labels= to use its own roles.")
-    name, label = open_labels(labels)
-    splits: dict[str, list[Example]] = {split: [] for split in SPLITS}
-    missing = []
-    for split, kept in splits.items():
-        for example in corpus.split(split):
-            if (raw := label(example)) is None:
-                missing.append(Skip(f"not covered by the labels {name}", *example.origin))
-            else:
-                kept.append(replace(example, role=canonical_role(raw), raw_role=raw, role_source=name))
-    if len(missing) == len(corpus.examples):
-        raise DataError(
-            f"The labels {name!r} cover no question of {corpus.name}. The bundled ones are for 'qasrl' alone, and "
-            "predictions need the same sentences and a predicate for each question. Make a table with tag."
-        )
-    if missing:
-        warn(f"The labels {name!r} do not cover {len(missing)} questions of {corpus.name}, which were skipped.")
-    train, dev, test = map(tuple, splits.values())
-    return replace(corpus, train=train, dev=dev, test=test, labels=name, skips=(*corpus.skips, *missing))
+# Reading rows
 
 
 def read_source(source: str | os.PathLike[str], layout: Layout = AS_NAMED) -> Iterable[Row]:
@@ -261,67 +159,231 @@ def read_source(source: str | os.PathLike[str], layout: Layout = AS_NAMED) -> It
     return read_path(Path(source).expanduser(), layout)
 
 
-def _read(source: Any, layout: Layout = AS_NAMED) -> Corpus:
-    if isinstance(source, Corpus):
-        return source
-    if isinstance(source, str | os.PathLike):
-        return assemble(os.fspath(source), read_source(source, layout))
-    return assemble("in-memory data", _read_memory(source, layout))
-
-
 def _read_memory(source: Any, layout: Layout) -> Iterable[Row]:
+    """The rows of a mapping of splits, a DataFrame, or a list of examples, marked sentences or dicts."""
     if isinstance(source, Mapping):
-        if source and all(key in SPLIT_NAMES for key in source):
-            rows = ((row, SPLIT_NAMES[key]) for key in source for row in _read_memory(source[key], layout))
-            return [row if isinstance(row, Skip | Note) else replace(row, split=split) for row, split in rows]
-        raise DataError("A mapping must have splits as keys (train, dev, test). Pass columns as a DataFrame.")
-    if hasattr(source, "columns") and hasattr(source, "to_dict"):
-        if not source.columns.is_unique:
-            raise DataError("The DataFrame has two columns of the same name. Rename or remove one.")
-        columns, source = source.columns, source.to_dict("records")
-        if not brackets.holds_marks(enumerate(source), layout):
-            questions.check_columns(columns, "The DataFrame", layout)
-    if not isinstance(source, Iterable) or isinstance(source, bytes):
+        return _read_splits(source, layout)
+
+    if is_data_frame(source):
+        rows = data_frame_rows(source)
+        if not brackets.holds_marks(enumerate(rows), layout):
+            check_columns(source.columns, "The DataFrame", layout)
+    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        rows = list(source)
+    else:
         raise DataError(f"Data is a name, a path, a Corpus or a table of questions, not {type(source).__name__}.")
-    listed = list(source)
-    if listed and all(isinstance(row, Example) for row in listed):
-        return listed
-    if listed and all(isinstance(row, str) for row in listed):
-        lines = [(number, {"sentence": line}) for number, line in enumerate(listed, 1) if line.strip()]
-        return brackets.read(lines, "in-memory data", layout, "row")
-    return read_corpus_records(enumerate(listed, 1), "in-memory data", layout, "row")
+
+    if rows and all(isinstance(row, Example) for row in rows):
+        return rows
+    if rows and all(isinstance(row, str) for row in rows):
+        records = [(number, {"sentence": line}) for number, line in enumerate(rows, 1) if line.strip()]
+        return brackets.read_marked(records, _IN_MEMORY, layout, unit="row")
+    return read_corpus_records(enumerate(rows, 1), _IN_MEMORY, layout, unit="row")
 
 
-def assemble(name: str, rows: Iterable[Row]) -> Corpus:
-    examples, skips, notes = [], [], []
-    for row in (part for read in rows for part in (pose_questions(read) if isinstance(read, Framed) else [read])):
-        if isinstance(row, Skip):
-            skips.append(row)
-        elif isinstance(row, Note):
-            notes.append(row.text)
+def _read_splits(source: Mapping[str, Any], layout: Layout) -> Iterator[Row]:
+    if not source or not all(name in SPLIT_NAMES for name in source):
+        raise DataError("A mapping must have splits as keys (train, dev, test). Pass columns as a DataFrame.")
+    for name, part in source.items():
+        for row in _read_memory(part, layout):
+            yield row if isinstance(row, Skip | Note) else replace(row, split=SPLIT_NAMES[name])
+
+
+# From rows to a corpus
+
+
+def _assemble(name: str, rows: Iterable[Row]) -> Corpus:
+    posed: list[Example | Skip | Note] = []
+    for row in rows:
+        if isinstance(row, Framed):
+            posed += pose_questions(row)
         else:
-            examples.append(row)
+            posed.append(row)
+    examples = respell_roles(row for row in posed if isinstance(row, Example))
+    skips = tuple(row for row in posed if isinstance(row, Skip))
+    notes = [row.text for row in posed if isinstance(row, Note)]
+
     if not examples:
         reasons = "".join(f" {count} rows: {reason}." for reason, count in count_skips(skips).items())
         raise DataError(f"{name} has no usable questions.{reasons}")
-    given = Counter(example.split is not None for example in examples)
-    if len(given) > 1:
-        stray = next(example for example in examples if example.split is None)
+    without_split = [example for example in examples if example.split is None]
+    if 0 < len(without_split) < len(examples):
+        _, line = without_split[0].origin
         raise DataError(
-            f"{name}: {given[False]} rows have no split while the others do, first on line {stray.origin[1]}. "
+            f"{name}: {len(without_split)} rows have no split while the others do, first on line {line}. "
             "Fill in the column, or remove it."
         )
-    spelled = respell_roles(examples)
-    by_name = (tuple(example for example in spelled if example.split == split) for split in SPLITS)
-    train, dev, test = map(tuple, partition(spelled, SHARES, "split")) if given[False] else by_name
-    labels = "+".join(sorted({example.role_source for example in examples}))
+
+    if without_split:
+        train, dev, test = map(tuple, partition(examples, SHARES, "split"))
+    else:
+        train, dev, test = (tuple(example for example in examples if example.split == split) for split in SPLITS)
     return Corpus(
         name=name,
         train=train,
         dev=dev,
         test=test,
-        skips=tuple(skips),
-        labels=labels,
-        split_given=not given[False],
+        skips=skips,
+        labels="+".join(sorted({example.role_source for example in examples})),
+        split_given=not without_split,
         notes=tuple(dict.fromkeys(notes)),
     )
+
+
+# Other labels than the corpus's own
+
+
+def _relabel(corpus: Corpus, labels: Any) -> Corpus:
+    """The corpus with its roles taken from `labels`. A question that they do not cover is skipped."""
+    if isinstance(labels, str) and labels == corpus.labels:
+        return corpus
+    if isinstance(labels, str) and labels == "slots":
+        raise DataError(f"{corpus.name} has no QA-SRL question slots. Leave out labels= to use its own roles.")
+    name, labeller = _open_labels(labels)
+
+    kept: dict[str, list[Example]] = {split: [] for split in SPLITS}
+    uncovered = []
+    for split in SPLITS:
+        for example in corpus.split(split):
+            label = labeller(example)
+            if label is None:
+                uncovered.append(Skip(f"not covered by the labels {name}", *example.origin))
+            else:
+                kept[split].append(replace(example, role=canonical_role(label), raw_role=label, role_source=name))
+
+    if len(uncovered) == len(corpus.examples):
+        raise DataError(
+            f"The labels {name!r} cover no question of {corpus.name}. The bundled ones are for 'qasrl' alone, and "
+            "predictions need the same sentences and a predicate for each question. Make a table with tag."
+        )
+    if uncovered:
+        warn(f"The labels {name!r} do not cover {len(uncovered)} questions of {corpus.name}, which were skipped.")
+    return replace(
+        corpus,
+        train=tuple(kept["train"]),
+        dev=tuple(kept["dev"]),
+        test=tuple(kept["test"]),
+        labels=name,
+        skips=(*corpus.skips, *uncovered),
+    )
+
+
+def _open_labels(source: Any) -> tuple[str, Labeller]:
+    """The labels' name, and the function that gives them."""
+    if not isinstance(source, str | os.PathLike):
+        # It is a result of `tag`, or that result's table.
+        table = getattr(source, "tables", {}).get("labels", source)
+        return "tagger", _label_by_columns(table, "labels=")
+
+    if source == "propbank":
+        path = BUNDLED
+        name = "propbank"
+    else:
+        path = Path(source).expanduser()
+        name = path.name
+    if not os.path.exists(path):
+        raise DataError(f"There is no label file at {path}. {suggest(source, ['slots', 'propbank'])}")
+
+    table_in_folder = path / TABLE_NAME
+    documents = open_documents(table_in_folder if table_in_folder.is_file() else path)
+    if len(documents) == 1 and (labeller := _read_label_table(documents[0])):
+        return name, labeller
+
+    rows = list(read_documents(documents, path))
+    sentences = [row for row in rows if isinstance(row, Framed)]
+    if len(sentences) < len(rows):
+        raise DataError(f"{path} holds no labels. Pass the table that tag writes, AllenNLP's JSON or CoNLL columns.")
+    return name, label_by_frames(sentences)
+
+
+def write_table(path: PathLike, table: Mapping[str, Sequence[Any]], tagger: str) -> Path:
+    """Write a label table. It has ids and labels, and no text of the corpus."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([f"# srl-interp labels; version {TABLE_VERSION}; model-labelled by {tagger}"])
+    writer.writerow(TABLE_COLUMNS)
+    for row in zip(*(table[column] for column in TABLE_COLUMNS), strict=True):
+        writer.writerow(map(spreadsheet_cell, row))
+    return write_text(path, text.getvalue())
+
+
+def _read_label_table(document: Document) -> Labeller | None:
+    """The labels of a label table or of a saved result of `tag`. It is None if the file is neither."""
+    if not is_spreadsheet(document):
+        if re.match(r'\s*\{\s*"format"', document.text):
+            result = read_json(document.path, "result", RESULT_VERSION)
+            return _label_by_columns(result.get("tables", {}).get("labels"), document.name)
+        version = re.match(r'"?# srl-interp labels; version (\d+)', document.text)
+        if version and int(version[1]) > TABLE_VERSION:
+            raise DataError(f"{document.name} has format version {version[1]}. Upgrade srl-interp to read it.")
+
+    table = find_table(document, lambda keys: keys >= {"id", "label"})
+    if table is None:
+        return None
+    pairs = []
+    for _, record in table.records():
+        cells = {column_key(name): value for name, value in record.items()}
+        pairs.append((cells["id"], cells["label"]))
+    return _label_by_id(pairs, document.name)
+
+
+def _label_by_columns(table: Any, name: str) -> Labeller:
+    try:
+        return _label_by_id(zip(table["id"], table["label"], strict=True), name)
+    except (KeyError, TypeError, ValueError):
+        raise DataError(f"{name} is not a label table: it needs the columns id and label, as tag writes.") from None
+
+
+def _label_by_id(pairs: Iterable[tuple[Any, Any]], name: str) -> Labeller:
+    """Labels by `Example.id`. A question whose label is empty is not covered."""
+    labels: dict[str, str] = {}
+    for example_id, cell in pairs:
+        if is_blank(freeze(cell)):
+            continue
+        label = str(cell).strip()
+        if labels.setdefault(str(example_id).strip(), label) != label:
+            raise DataError(f"{name} gives the id {example_id} two labels. Keep one.")
+    return lambda example: labels.get(example.id)
+
+
+def label_by_frames(sentences: Iterable[Framed]) -> Labeller:
+    """Labels from a tagger's frames. Sentences match whatever their tokenisation, since spaces are not compared."""
+    by_text = defaultdict(list)
+    for framed in sentences:
+        by_text[_without_spaces("".join(framed.words))].append(framed)
+
+    def label(example: Example) -> str | None:
+        matches = by_text.get(_without_spaces(example.sentence))
+        if not matches or not example.predicate_span:
+            return None
+        predicate_start, predicate_end = example.predicate_span
+
+        for framed in matches:
+            words = _place_words(framed.words, example.sentence)
+            for frame in framed.frames:
+                verb_start, verb_end = words[frame.predicate]
+                if verb_start < predicate_end and verb_end > predicate_start:
+                    arguments = [(name, words[start][0], words[end - 1][1]) for name, start, end in frame.arguments]
+                    return label_answer(example.answers[0], arguments)
+        return UNKNOWN
+
+    return label
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())
+
+
+def _place_words(words: Sequence[str], sentence: str) -> list[Span]:
+    """Each word's characters in a sentence that differs from the words only in its spaces."""
+    places = [index for index, character in enumerate(sentence) if not character.isspace()]
+    edges = accumulate((len(_without_spaces(word)) for word in words), initial=0)
+    return [(places[start], places[end - 1] + 1) for start, end in pairwise(edges)]
+
+
+def label_answer(answer: Span, arguments: Iterable[tuple[str, int, int]]) -> str:
+    """The label of the argument that covers at least half of the answer's characters, else Unknown."""
+    answer_start, answer_end = answer
+    overlaps = [(min(end, answer_end) - max(start, answer_start), label) for label, start, end in arguments]
+    most, label = max(overlaps, key=lambda overlap: overlap[0], default=(0, UNKNOWN))
+    return label if 2 * most >= answer_end - answer_start else UNKNOWN

@@ -1,15 +1,8 @@
-"""The bundled stimuli: events with their reversals, and a contrast that has nothing to do with roles.
-
-The bundled `who-did-what` events. They are model-labelled: a language model wrote each from its meaning.
-
-A line has the verb, with its participle if that differs, then a consequence that falls on the Agent and one that falls
-on the Theme. None was kept or dropped for any model's score. The splits share no verb and no cue.
-"""
+"""The bundled stimuli: `role-reversals`, `who-did-what`, and `number-agreement`, which has nothing to do with roles."""
 
 from collections.abc import Iterator
 
-from srl_interp.data.bundled import minimal_pairs as lexicon
-from srl_interp.data.bundled.minimal_pairs import verb_forms
+from srl_interp.data.bundled.minimal_pairs import NOUNS, verb_forms
 from srl_interp.data.stimuli.prompts import Event
 from srl_interp.data.stimuli.sentences import Stimulus
 from srl_interp.support.values import FrozenDict
@@ -40,41 +33,52 @@ _WITH_PEOPLE = """
     surgeon save victim, guide lead/led/led tourist, king pardon rebel, wolf attack lamb, priest baptise infant,
     robber threaten cashier, professor lecture student, vet vaccinate puppy
 """
-_NUMBER = (("is", "are"), ("was", "were"), ("has been", "have been"))
-_STATES = ("late", "very tired", "here before", "quite busy", "away for a week")
 
 
 def role_reversals() -> Iterator[Stimulus]:
     """Each event as it is likely and reversed, in both voices. The passive puts the likely Agent last."""
-    events = [
-        (kind, event.split())
-        for kind, own in (("inanimate", _WITH_THINGS), ("animate", _WITH_PEOPLE))
-        for event in own.split(",")
-    ]
-    for number, (kind, (agent, verb, theme)) in enumerate(events, 1):
+    events = [("inanimate", event) for event in _WITH_THINGS.split(",")]
+    events += [("animate", event) for event in _WITH_PEOPLE.split(",")]
+
+    for number, (animacy, event) in enumerate(events, 1):
+        likely_agent, verb, likely_theme = event.split()
         _, past, participle = verb_forms(verb)
-        for condition, (doer, done) in (("plausible", (agent, theme)), ("implausible", (theme, agent))):
+        conditions = {"plausible": (likely_agent, likely_theme), "implausible": (likely_theme, likely_agent)}
+        for condition, (agent, theme) in conditions.items():
             wordings = {
-                "active": f"The {doer} {past} the {done}.",
-                "passive": f"The {done} was {participle} by the {doer}.",
+                "active": f"The {agent} {past} the {theme}.",
+                "passive": f"The {theme} was {participle} by the {agent}.",
             }
             for voice, sentence in wordings.items():
-                extra = FrozenDict(voice=voice, theme=kind)
+                extra = FrozenDict(voice=voice, theme=animacy)
                 yield Stimulus(sentence=sentence, item=str(number), condition=condition, within=voice, extra=extra)
 
 
+_SINGULAR_AND_PLURAL = (("is", "are"), ("was", "were"), ("has been", "have been"))
+_STATES = ("late", "very tired", "here before", "quite busy", "away for a week")
+
+
 def number_agreement() -> Iterator[Stimulus]:
-    """A verb that agrees with its subject or does not, across a phrase with another noun."""
-    nouns = [noun for noun in lexicon.NOUNS if not noun.endswith(("s", "h", "y", "f", "man", "x", "child"))]
+    """A verb that agrees with its subject or does not, in half of the items across a phrase with another noun."""
+    regular_nouns = [noun for noun in NOUNS if not noun.endswith(("s", "h", "y", "f", "man", "x", "child"))]
     for number in range(80):
-        noun, other, plural = nouns[number % len(nouns)], nouns[(7 * number + 3) % len(nouns)], number // 3 % 2
-        between = f" near the {other}" if number % 2 else ""
-        for condition, form in (("grammatical", plural), ("ungrammatical", 1 - plural)):
-            sentence = f"The {noun}{'s' * plural}{between} {_NUMBER[number % 3][form]} {_STATES[number % 5]}."
+        subject = regular_nouns[number % len(regular_nouns)]
+        singular, plural = _SINGULAR_AND_PLURAL[number % 3]
+        if number // 3 % 2:
+            subject += "s"
+            verbs = {"grammatical": plural, "ungrammatical": singular}
+        else:
+            verbs = {"grammatical": singular, "ungrammatical": plural}
+        if number % 2:
+            subject += f" near the {regular_nouns[(7 * number + 3) % len(regular_nouns)]}"
+
+        for condition, verb in verbs.items():
+            sentence = f"The {subject} {verb} {_STATES[number % 5]}."
             yield Stimulus(sentence=sentence, item=f"agreement {number + 1}", condition=condition)
 
 
-NAME = "who-did-what"
+# A line has the verb, with its participle if that differs, then a consequence that falls on the Agent and one that
+# falls on the Theme.
 _EVENTS = {
     "train": """
         defeated | The trophy went to | Everyone felt sorry for
@@ -173,8 +177,12 @@ _EVENTS = {
 }
 
 
-def generate() -> Iterator[Event]:
-    """Every event of the set, in its three splits."""
+def who_did_what() -> Iterator[Event]:
+    """Events with their consequences, in three splits that share no verb and no cue.
+
+    They are model-labelled: a language model wrote each from its meaning. None was kept or dropped for any model's
+    score.
+    """
     for split, lines in _EVENTS.items():
         for line in lines.strip().splitlines():
             forms, agent_cue, theme_cue = line.strip().split(" | ")

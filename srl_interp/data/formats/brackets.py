@@ -13,12 +13,13 @@ from typing import Any
 from srl_interp.data.corpus import Example, Note, Skip
 from srl_interp.data.crossing import ELSEWHERE, SUBJECT
 from srl_interp.data.files import Document
-from srl_interp.data.formats import table
+from srl_interp.data.formats.table import read_questions
 from srl_interp.data.tables import Layout, column_key, is_blank
 from srl_interp.errors import DataError
 
 EXAMPLE = "[Theme, subject: The committee] was [V: warned] by [Agent: the auditor]."
 _VERB_MARK = re.compile(r"\[\s*(v|verb)\s*:", re.IGNORECASE)
+_ESCAPED_BRACKET = re.compile(r"\\([\[\]])")
 _PIECE = re.compile(
     r"""
       \\(?P<escaped>[\[\]])
@@ -52,9 +53,23 @@ def is_marked(text: object) -> bool:
     return isinstance(text, str) and bool(_VERB_MARK.search(text))
 
 
+def _parse_mark(label: str, phrase: str, start: int) -> Mark:
+    """The mark that has this text before and after its colon."""
+    parts = _LABEL.fullmatch(label)
+    if parts is None:
+        raise ValueError(f"the label {label[:30]!r} should be a role, perhaps followed by ', subject'")
+    role = parts["role"]
+    if role.casefold().endswith((" subject", "-subject")):
+        raise ValueError(f"the label {label[:30]!r} needs a comma before 'subject'")
+    if is_blank(phrase):
+        raise ValueError(f"the mark for {role[:30]} is empty")
+    return Mark(role=role, phrase=phrase.rstrip(), start=start, is_subject=bool(parts["subject"]))
+
+
 def parse_line(line: str) -> tuple[str, list[Mark]]:
     """The plain sentence and its marks. A `ValueError` says what is wrong with the line."""
-    sentence, marks = "", []
+    sentence = ""
+    marks = []
     for piece in _PIECE.finditer(line):
         if piece["stray"]:
             near = line[piece.start() : piece.start() + 30]
@@ -64,18 +79,10 @@ def parse_line(line: str) -> tuple[str, list[Mark]]:
             )
         if piece["label"] is None:
             sentence += piece["escaped"] or piece["text"]
-            continue
-
-        phrase = re.sub(r"\\([\[\]])", r"\1", piece["phrase"])
-        label = _LABEL.fullmatch(piece["label"])
-        if label is None:
-            raise ValueError(f"the label {piece['label'][:30]!r} should be a role, perhaps followed by ', subject'")
-        if label["role"].casefold().endswith((" subject", "-subject")):
-            raise ValueError(f"the label {piece['label'][:30]!r} needs a comma before 'subject'")
-        if is_blank(phrase):
-            raise ValueError(f"the mark for {label['role'][:30]} is empty")
-        marks.append(Mark(label["role"], phrase.rstrip(), len(sentence), bool(label["subject"])))
-        sentence += phrase
+        else:
+            phrase = _ESCAPED_BRACKET.sub(r"\1", piece["phrase"])
+            marks.append(_parse_mark(piece["label"], phrase, start=len(sentence)))
+            sentence += phrase
 
     verbs = sum(mark.is_verb for mark in marks)
     if verbs == 0:
@@ -87,8 +94,9 @@ def parse_line(line: str) -> tuple[str, list[Mark]]:
     return sentence, marks
 
 
-def _sentence_column(record: Mapping[str, Any]) -> str | None:
-    return next((name for name in record if column_key(name) == "sentence"), None)
+def _sentence_column(record: Mapping[str, Any]) -> str:
+    """The record's spelling of the column `sentence`, or "" if it has none."""
+    return next((name for name in record if column_key(name) == "sentence"), "")
 
 
 def holds_marks(records: Iterable[tuple[int, Any]], layout: Layout) -> bool:
@@ -96,69 +104,86 @@ def holds_marks(records: Iterable[tuple[int, Any]], layout: Layout) -> bool:
     for _, record in records:
         if not isinstance(record, Mapping):
             return False
-        values = layout.rename(record)
-        if {"answer", "answers"} & set(map(column_key, values)):
+        cells = layout.rename(record)
+        if any(column_key(name) in ("answer", "answers") for name in cells):
             return False
-        if is_marked(values.get(_sentence_column(values) or "")):
+        if is_marked(cells.get(_sentence_column(cells))):
             return True
     return False
 
 
-def read(
+def _question_rows(sentence: str, marks: Sequence[Mark], with_function: bool) -> Iterator[dict[str, Any]]:
+    """A row of a table of questions for each marked phrase but the verb."""
+    verb = next(mark for mark in marks if mark.is_verb)
+    for mark in marks:
+        if mark.is_verb:
+            continue
+        row = {
+            "sentence": sentence,
+            "answer": (mark.phrase,),  # in a tuple, so that a " ### " in it does not separate two answers
+            "answer_start": mark.start,
+            "role": mark.role,
+            "predicate": verb.phrase,
+            "predicate_start": verb.start,
+        }
+        if with_function:
+            row["function"] = SUBJECT if mark.is_subject else ELSEWHERE
+        yield row
+
+
+def read_marked(
     records: Sequence[tuple[int, Any]], name: str, layout: Layout, unit: str = "line"
 ) -> Iterator[Example | Skip | Note]:
     """The questions of a table whose column `sentence` has marks. Its other columns stay with each question."""
     if layout.role:
         raise DataError(f"{name} marks its own roles in brackets, so role= does not apply. Leave it out.")
-    layout.require({str(column): None for _, record in records for column in record}, name)
+    columns = dict.fromkeys(str(column) for _, record in records for column in record)
+    layout.require(columns, name)
 
     parsed = []
     for number, record in records:
-        values = _FILLED_IN.rename(layout.rename(record))
-        line = values.pop(_sentence_column(values) or "", None)
+        cells = _FILLED_IN.rename(layout.rename(record))
+        line = cells.pop(_sentence_column(cells), None)
         if is_blank(line) or line != line:  # a DataFrame has NaN in an empty cell
             yield Skip("no sentence", name, number)
-        elif column_key(line) == "sentence":
+            continue
+        if column_key(line) == "sentence":
             yield Skip("header repeated", name, number)
-        else:
-            try:
-                parsed.append((number, values, *parse_line(str(line))))
-            except ValueError as error:
-                raise DataError(f"{name}, {unit} {number}: {error}. A line looks like this: {EXAMPLE}") from None
+            continue
+        try:
+            sentence, marks = parse_line(str(line))
+        except ValueError as error:
+            raise DataError(f"{name}, {unit} {number}: {error}. A line looks like this: {EXAMPLE}") from None
+        parsed.append((number, cells, sentence, marks))
 
     # If no subject is marked anywhere, an unmarked phrase is not thereby known to be something else.
     marks_subjects = any(mark.is_subject for *_, marks in parsed for mark in marks)
     rows = []
-    for number, values, sentence, marks in parsed:
-        verb = next(mark for mark in marks if mark.is_verb)
+    for number, cells, sentence, marks in parsed:
         if len(marks) == 1:
             yield Skip("no role is marked", name, number)
-        for mark in marks:
-            if mark.is_verb:
-                continue
-            row = {"sentence": sentence, "answer": (mark.phrase,), "answer_start": mark.start, "role": mark.role}
-            row |= {"predicate": verb.phrase, "predicate_start": verb.start}
-            if marks_subjects:
-                row["function"] = SUBJECT if mark.is_subject else ELSEWHERE
-            rows.append((number, row | values))
-    yield from table.read(rows, name, Layout(), unit)
+        for row in _question_rows(sentence, marks, with_function=marks_subjects):
+            rows.append((number, row | cells))
+    yield from read_questions(rows, name, Layout(), unit)
 
 
 def read_lines(document: Document, layout: Layout) -> Iterator[Example | Skip | Note]:
     """The questions of a plain text file. Empty lines, and comments that begin with #, are passed over."""
     records: list[tuple[int, Any]] = []
-    headless = document.path.suffix.lower() in (".csv", ".tsv")  # its cells may be quoted
+    # The cells of a .csv or .tsv file may be quoted, and only its header shows that it has a single column.
+    needs_header = document.path.suffix.lower() in (".csv", ".tsv")
     for number, line in enumerate(document.lines, 1):
-        if is_blank(line) or (line.lstrip().startswith("#") and not is_marked(line)):
+        is_comment = line.lstrip().startswith("#") and not is_marked(line)
+        if is_blank(line) or is_comment:
             continue
         if not records and column_key(line) == "sentence":
-            headless = False
+            needs_header = False
             continue
-        if "\t" in line.strip() or headless:
+        if "\t" in line.strip() or needs_header:
             raise document.fault(
                 number,
                 "this looks like a table with no header. Name its columns in a first row, one of them sentence, or "
                 "save one sentence to a line in a .txt file.",
             )
         records.append((number, {"sentence": line}))
-    return read(records, document.name, layout)
+    return read_marked(records, document.name, layout)

@@ -1,6 +1,7 @@
-"""A table of stimuli under our names for its columns, with merged cells filled down.
+"""A table of stimuli under our names for its columns, with its items and conditions however they were typed.
 
-Conditions for a table that has no column of them, but two columns whose levels cross within its items.
+Merged cells are filled down. A table without a column of conditions may have them in its items' names, or as two
+columns whose levels cross within its items.
 """
 
 import re
@@ -8,13 +9,13 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 from srl_interp.data.stimuli.text import cell_text
-from srl_interp.data.tables import Layout, Record, column_key, fill_items, item_name
+from srl_interp.data.tables import Layout, Record, column_key, fill_items, item_name, user_columns
 from srl_interp.data.words import clean_text
 from srl_interp.errors import DataError
-from srl_interp.support.values import FrozenDict, freeze
+from srl_interp.support.values import freeze
 
 SPELLINGS = {
     "item": ("item", "itemid", "itemnum", "itemnumber", "itemno", "pairid"),
@@ -38,18 +39,22 @@ SPELLINGS = {
 }
 """Our name for a column → the headers that stand for it, in order of preference."""
 _FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#ERROR!")
+_MOST_LEVELS = 6
+"""A column with more values than this is not taken for a factor."""
 
 
 def label(value: Any) -> str:
     """A condition or a level, however it was typed. "null" and "none" are names like any other."""
-    text = clean_text(value) if str(value).strip().casefold() == "null" else item_name(cell_text(value)) or ""
-    return unicodedata.normalize("NFKC", text).rstrip(".")
+    is_null = str(value).strip().casefold() == "null"
+    text = clean_text(value) if is_null else item_name(cell_text(value))
+    return unicodedata.normalize("NFKC", text or "").rstrip(".")
 
 
 def in_usual_spelling(labels: Sequence[str]) -> list[str]:
     """The labels, each in the letter case that it most often has."""
-    commonest_last = reversed(Counter(sorted(labels)).most_common())
-    usual = {spelling.casefold(): spelling for spelling, _ in commonest_last}
+    usual: dict[str, str] = {}
+    for spelling, _ in Counter(sorted(labels)).most_common():
+        usual.setdefault(spelling.casefold(), spelling)
     return [usual[spelling.casefold()] for spelling in labels]
 
 
@@ -61,26 +66,46 @@ def filled_down(labels: Sequence[str]) -> list[str]:
     return filled
 
 
+def as_levels(values: Sequence[Any]) -> list[str]:
+    """A column's cells as the levels of a factor, each in one spelling. A column that holds lists has none."""
+    if any(isinstance(value, Mapping | tuple) for value in values):
+        return []
+    return in_usual_spelling([label(value) for value in values])
+
+
 class StimulusTable:
-    """The rows of one file.
+    """The rows of one file. A *field* is our name for a column, and a *header* the table's.
 
     Attributes:
         headers: The file's own headers.
+        lines: Each row's line.
         rows: Each row's cells, by header, after `columns=` has renamed them.
-        found: Our name for a column → its header, for those that the table has.
+        by_key: The `column_key` of each of those headers → the header.
+        found: Field → header, for the fields that the table has.
+        items: Each row's item.
         notes: What was done to read it.
     """
 
     def __init__(self, records: Sequence[Record], name: str, layout: Layout) -> None:
+        self.name = name
+        self.layout = layout
+        self.lines = [line for line, _ in records]
+
         given = [{str(key).strip(): freeze(value) for key, value in record.items()} for _, record in records]
-        self.name, self.layout, self.lines = name, layout, [line for line, _ in records]
-        self.headers = list(dict.fromkeys(key for record in given for key in record))
+        self.headers = list(dict.fromkeys(header for record in given for header in record))
         layout.require(self.headers, name)
         self.rows = [layout.rename(record) for record in given]
-        self.by_key = {column_key(key): key for row in self.rows for key in row}
-        spelled = {field: [self.by_key[key] for key in keys if key in self.by_key] for field, keys in SPELLINGS.items()}
-        self.found = {field: headers[0] for field, headers in spelled.items() if headers}
-        self.items, notes = fill_items([label(item_name(text)) or None for text in self.texts("item")], name)
+
+        self.by_key = {column_key(header): header for row in self.rows for header in row}
+        self.found: dict[str, str] = {}
+        for field, spellings in SPELLINGS.items():
+            present = [self.by_key[key] for key in spellings if key in self.by_key]
+            if present:
+                self.found[field] = present[0]
+
+        items = [label(item_name(text)) or None for text in self.texts("item")]
+        self.items, notes = fill_items(items, name)
+        # A row that is left without an item is dealt with by the reader, so only a filling down is noted.
         self.notes = notes if all(self.items) else []
 
     def texts(self, field: str, *, are_words: bool = False) -> list[str]:
@@ -90,6 +115,10 @@ class StimulusTable:
     def labels(self, field: str) -> list[str]:
         """Each row's label in one of our columns."""
         return [label(cell) for cell in self._cells(field)]
+
+    def has_text(self, field: str) -> bool:
+        """Whether the table has this column of ours, with text in some row."""
+        return any(self.texts(field))
 
     def _cells(self, field: str) -> list[Any]:
         cells = [row.get(self.found.get(field, "")) for row in self.rows]
@@ -105,62 +134,78 @@ class StimulusTable:
         """A row's file and line."""
         return self.name, self.lines[row]
 
-    def extra(self, row: int, spent: Collection[str]) -> Mapping[str, Any]:
-        """A row's cells in the columns that were not `spent` on its text, item or condition."""
-        kept = {key: value for key, value in self.rows[row].items() if key not in spent}
-        return FrozenDict({key: (v.strip() or None) if isinstance(v, str) else v for key, v in kept.items()})
+    def extra(self, row: int, used: Collection[str]) -> Mapping[str, Any]:
+        """A row's cells under the headers that were not `used` for its text, item or condition."""
+        return user_columns({header: value for header, value in self.rows[row].items() if header not in used})
+
+    def headers_of(self, *fields: str) -> set[str]:
+        """The headers of those of these fields that the table has."""
+        return {self.found[field] for field in fields if field in self.found}
+
+    def item_rows(self) -> list[list[int]]:
+        """The rows of each item that has more than one."""
+        by_item = defaultdict(list)
+        for row, item in enumerate(self.items):
+            by_item[item].append(row)
+        return [rows for item, rows in by_item.items() if item and len(rows) > 1]
 
     def fill_down(self, fields: Sequence[str]) -> None:
         """Fill each of these columns that has a value on every item's first row alone, as merged cells leave it.
 
         A column is left alone if it is all that an item's rows differ in, as when a context is set against none.
         """
-        by_item = defaultdict(list)
-        for row, item in enumerate(self.items):
-            by_item[item].append(row)
-        groups = [rows for item, rows in by_item.items() if item and rows[1:]]
+        items = self.item_rows()
         columns = {field: self.texts(field) for field in fields if field in self.found}
         for field, texts in columns.items():
-            others = [column for name, column in columns.items() if name != field]
-            merged = any(texts[rows[0]] for rows in groups) and not any(texts[row] for g in groups for row in g[1:])
-            if merged and all(
-                any(column[row] not in ("", column[g[0]]) for column in others for row in g) for g in groups
-            ):
-                for first, *rest in groups:
-                    for row in rest:
-                        self.rows[row][self.found[field]] = texts[first]
-                self.notes.append(
-                    f"{self.name}: {self.found[field]!r} is given only on each item's first row, as merged cells "
-                    "leave it, so it was filled down."
-                )
+            on_first_rows = any(texts[rows[0]] for rows in items)
+            on_later_rows = any(texts[row] for rows in items for row in rows[1:])
+            if on_later_rows or not on_first_rows:
+                continue
+            others = [column for other, column in columns.items() if other != field]
+            if not all(_rows_differ(rows, others) for rows in items):
+                continue
+
+            header = self.found[field]
+            for first, *later in items:
+                for row in later:
+                    self.rows[row][header] = texts[first]
+            self.notes.append(
+                f"{self.name}: {header!r} is given only on each item's first row, as merged cells leave it, so it was "
+                "filled down."
+            )
 
     def split_item_and_condition(self) -> list[str] | None:
         """The conditions, if items such as ROLE-88's "61-a" hold them. They are then taken off the items."""
         parts = [re.fullmatch(r"([0-9]+)[-_. ]?([A-Za-z])", item or "") for item in self.items]
-        if 2 * sum(map(bool, parts)) <= len(parts):
+        matches = sum(part is not None for part in parts)
+        if 2 * matches <= len(parts):
             return None
         self.items = [part[1] if part else None for part in parts]
         return [part[2] if part else "" for part in parts]
 
 
-MOST_LEVELS = 6
+def _rows_differ(rows: Sequence[int], columns: Sequence[Sequence[str]]) -> bool:
+    """Whether one of an item's rows has, in one of these columns, another text than its first row."""
+    return any(column[row] not in ("", column[rows[0]]) for column in columns for row in rows)
 
 
-def _levels(table: StimulusTable, header: str) -> list[str]:
-    """Each row's level in a column, filled down if it has the gaps of merged cells."""
-    values = [row.get(header) for row in table.rows]
-    if any(isinstance(value, Mapping | tuple) for value in values):
-        return []
-    return filled_down(in_usual_spelling([label(value) for value in values]))
+class _CrossedColumns(NamedTuple):
+    """Two headers whose levels cross, and each row's two levels as one name."""
+
+    first: str
+    second: str
+    conditions: list[str]
 
 
-def _cross(items: Sequence[Sequence[int]], ones: Sequence[str], others: Sequence[str]) -> bool:
+def _levels_cross(items: Sequence[Sequence[int]], ones: Sequence[str], others: Sequence[str]) -> bool:
     """Whether most items have each pair of two columns' levels on one row."""
     crossed = 0
     for rows in items:
-        sizes = len({ones[row] for row in rows}), len({others[row] for row in rows})
-        cells = {(ones[row], others[row]) for row in rows}
-        crossed += min(sizes) > 1 and len(cells) == len(rows) == sizes[0] * sizes[1]
+        first_count = len({ones[row] for row in rows})
+        second_count = len({others[row] for row in rows})
+        pairs = {(ones[row], others[row]) for row in rows}
+        if first_count > 1 and second_count > 1 and len(pairs) == len(rows) == first_count * second_count:
+            crossed += 1
     return 2 * crossed > len(items)
 
 
@@ -170,32 +215,44 @@ def _grouping(conditions: Sequence[str]) -> tuple[int, ...]:
     return tuple(numbers.setdefault(condition, len(numbers)) for condition in conditions)
 
 
-def crossed_conditions(table: StimulusTable) -> list[str] | None:
-    """Each row's two levels as one name, such as "plausible_active". It is None if no two columns cross."""
-    by_item = defaultdict(list)
-    for row, item in enumerate(table.items):
-        by_item[item].append(row)
-    items = [rows for item, rows in by_item.items() if item and len(rows) > 1]
+def _possible_factors(table: StimulusTable) -> dict[str, list[str]]:
+    """Header → each row's level, for the columns that could be factors. Merged cells are filled down."""
+    used = {header for field, header in table.found.items() if field not in ("order", "verb")}
+    factors = {}
+    for header in table.by_key.values():
+        if header in used:
+            continue
+        levels = filled_down(as_levels([row.get(header) for row in table.rows]))
+        if 2 <= len(set(levels)) <= _MOST_LEVELS:
+            factors[header] = levels
+    return factors
 
-    spent = {header for field, header in table.found.items() if field not in ("order", "verb")}
-    columns = {header: _levels(table, header) for header in table.by_key.values() if header not in spent}
-    columns = {header: levels for header, levels in columns.items() if 2 <= len(set(levels)) <= MOST_LEVELS}
-    found: dict[tuple[int, ...], tuple[str, str, list[str]]] = {}
-    for (first, ones), (second, others) in combinations(columns.items(), 2):
-        if _cross(items, ones, others):
+
+def crossed_conditions(table: StimulusTable) -> list[str] | None:
+    """Each row's two levels as one name, such as "plausible_active". It is None if no two columns cross.
+
+    The two columns' cells are replaced by their levels, so that results show them in one spelling.
+    """
+    items = table.item_rows()
+    factors = _possible_factors(table)
+
+    # Pairs of columns that group the rows alike are one design under other names.
+    designs: dict[tuple[int, ...], _CrossedColumns] = {}
+    for (first, ones), (second, others) in combinations(factors.items(), 2):
+        if _levels_cross(items, ones, others):
             conditions = [f"{one}_{other}" if one and other else "" for one, other in zip(ones, others, strict=True)]
-            found.setdefault(_grouping(conditions), (first, second, conditions))
-    if not found:
+            designs.setdefault(_grouping(conditions), _CrossedColumns(first, second, conditions))
+    if not designs:
         return None
 
-    (first, second, conditions), *rivals = found.values()
-    if rivals:
+    design, *alternatives = designs.values()
+    if alternatives:
         raise DataError(
-            f"{table.name} has no column condition, and its factors may be {first!r} and {second!r}, or "
-            f"{rivals[0][0]!r} and {rivals[0][1]!r}. Say which, as with columns={{'condition': {first!r}, "
-            f"'within': {second!r}}}."
+            f"{table.name} has no column condition, and its factors may be {design.first!r} and {design.second!r}, or "
+            f"{alternatives[0].first!r} and {alternatives[0].second!r}. Say which, as with "
+            f"columns={{'condition': {design.first!r}, 'within': {design.second!r}}}."
         )
-    for header in (first, second):
-        for cells, level in zip(table.rows, columns[header], strict=True):
+    for header in (design.first, design.second):
+        for cells, level in zip(table.rows, factors[header], strict=True):
             cells[header] = level
-    return conditions
+    return design.conditions

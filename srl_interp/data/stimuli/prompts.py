@@ -1,9 +1,8 @@
-"""Prompts with a right answer and a wrong one, and perhaps a corrupted twin.
+"""Stimuli that ask a model to choose: prompts with a right answer and a wrong one, and events to make prompts from.
 
-Events, and the prompts that ask for their consequences with names, order and voice counterbalanced.
-
-Each construction is told in the active and in the passive, with as many words and the names in the same places. So the
-two tellings have opposite roles, and each is the other's twin.
+An event's prompts ask for its consequences, with names, order and voice counterbalanced. Each construction is told in
+the active and in the passive, with as many words and the names in the same places. So the two tellings have opposite
+roles, and each is the other's counterfactual.
 """
 
 import re
@@ -11,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from srl_interp.data.corpus import SPLIT_NAMES, Note, Skip, Span, with_user_columns
 from srl_interp.data.crossing import ELSEWHERE, SUBJECT
@@ -32,14 +31,15 @@ from srl_interp.data.words import find_phrase
 from srl_interp.errors import DataError
 from srl_interp.support.values import FrozenDict, digest
 
-PROMPTS_COLUMNS = ("prompt", "answer", "foil")
-ANSWERS = ("answer", "foil")
+PROMPT_COLUMNS = ("prompt", "answer", "foil")
+_ANSWER_COLUMNS = ("answer", "foil")
 WHOLE_NUMBER = re.compile(r"(?:tensor\()?\[?([0-9]{1,7})(?:\.0)?\]?\)?")
 """A whole number as a program may have written it."""
 TOKEN_IDS_CURE = (
     "Answers are scored as text, so write the words in their place, as tokenizer.decode gives them for each id."
 )
 _HEADER_OF_IDS = re.compile(r"(?:^|[\W_])(?i:idxs?|ids?|index|indices|toks?|tokens?)$|[a-z](?:Idx|Ids?|IDs?|Index)$")
+_ENDS_IN_PUNCTUATION = re.compile(r"\w[.!?,;:]$")
 _ORDERS = {"first": "first", "1st": "first", "second": "second", "2nd": "second"}
 
 
@@ -48,7 +48,7 @@ class Prompt:
     """A text, and two ways to go on with it.
 
     Attributes:
-        corrupted: A twin of the prompt, in which the answer is no longer the right one.
+        corrupted: The prompt's counterfactual, in which the answer is no longer the right one.
         parts: The characters of each named part, such as the verb, where they are known.
         absent: A third answer of the same kind that the prompt does not mention.
         event: If it tells an event, the texts by which that is known under any names.
@@ -74,10 +74,12 @@ class Prompt:
 
     @property
     def sentence(self) -> str:
+        """The text by which it is sampled and shown."""
         return self.prompt
 
     @property
     def role(self) -> str:
+        """Empty, since samples of these are not drawn by role."""
         return ""
 
     @property
@@ -104,40 +106,123 @@ class Prompts(Stimuli):
         return digest(*sorted(digest(row.content, row.item) for row in self.rows))[:16]
 
     def describe(self) -> dict[str, Any]:
-        columns = digest(sorted(digest(row.content, row.extra) for row in self.rows))[:16]
-        return {"name": self.name, "hash": self.hash, "columns_hash": columns, "stimuli": True, "reading": self.reading}
+        return {
+            "name": self.name,
+            "hash": self.hash,
+            "columns_hash": digest(sorted(digest(row.content, row.extra) for row in self.rows))[:16],
+            "stimuli": True,
+            "reading": self.reading,
+        }
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, rows={len(self.rows)}, skipped={len(self.skips)})"
 
 
-def cells_by_row(
-    table: StimulusTable, needed: tuple[str, ...], *optional: str
-) -> Iterator[tuple[int, dict[str, Any]] | Skip]:
-    """Each row's number and its texts in these columns, with its item and other columns; or why it is skipped."""
-    if lacking := [name for name in needed if name not in table.found]:
-        raise table.layout.missing(table.name, lacking, ", ".join(needed), table.headers)
+# Reading prompts
+
+
+@dataclass(frozen=True)
+class _Row:
+    """A row that has all the needed texts. `texts` has them by field, and "" for an optional one that is empty."""
+
+    number: int
+    texts: Mapping[str, str]
+    item: str | None
+    extra: Mapping[str, Any]
+    origin: tuple[str, int]
+
+
+def _read_rows(table: StimulusTable, needed: Sequence[str], optional: Sequence[str] = ()) -> Iterator[_Row | Skip]:
+    """Each row of a table of prompts or events, or why it is skipped."""
+    lacking = [name for name in needed if name not in table.found]
+    if lacking:
+        raise table.layout.missing_columns_error(
+            table.name, lacking=lacking, needs=", ".join(needed), has=table.headers
+        )
     for name in ("context", "prefix", "suffix"):
-        if any(table.texts(name)):
+        if table.has_text(name):
             raise DataError(
                 f"The column {table.found[name]!r} of {table.name} may hold words for the model to read. If so, put "
                 f"them in the column {needed[0]}. If not, pass columns={{{name!r}: None}}."
             )
-    columns = {name: table.texts(name, are_words=name in ANSWERS) for name in (*needed, *optional)}
-    spent = {table.found[name] for name in (*columns, "item") if name in table.found}
-    for row, item in enumerate(table.items):
-        texts: dict[str, Any] = {name: column[row].strip(BLANKS) or None for name, column in columns.items()}
-        if empty := [name for name in needed if not (texts[name] or "").strip()]:
-            yield Skip(f"its {empty[0]} is empty", *table.origin(row))
-        elif all(column_key(texts[name]) in map(column_key, (*SPELLINGS[name], *table.headers)) for name in needed):
-            yield Skip("header repeated", *table.origin(row))
+
+    columns = {name: table.texts(name, are_words=name in _ANSWER_COLUMNS) for name in (*needed, *optional)}
+    used = table.headers_of("item", *columns)
+    header_keys = set(map(column_key, table.headers))
+    for number, item in enumerate(table.items):
+        origin = table.origin(number)
+        texts = {name: column[number].strip(BLANKS) for name, column in columns.items()}
+        empty = [name for name in needed if not texts[name].strip()]
+        if empty:
+            yield Skip(f"its {empty[0]} is empty", *origin)
+        elif all(column_key(texts[name]) in header_keys.union(SPELLINGS[name]) for name in needed):
+            yield Skip("header repeated", *origin)
         else:
-            yield row, texts | {"item": item, "extra": table.extra(row, spent), "origin": table.origin(row)}
+            yield _Row(number, texts, item, table.extra(number, used), origin)
+
+
+def read_prompts(table: StimulusTable) -> Iterator[Prompt | Skip | Note]:
+    """Every prompt of a table."""
+    yield from map(Note, table.notes)
+    _refuse_token_ids(table)
+    _respell_orders(table)
+    written = {name: table.texts(name, are_words=True) for name in PROMPT_COLUMNS}
+
+    prompts = []
+    for row in _read_rows(table, PROMPT_COLUMNS, optional=["corrupted"]):
+        if isinstance(row, Skip):
+            yield row
+            continue
+        prompt = _make_prompt(row, written={name: texts[row.number] for name, texts in written.items()})
+        if reason := _reason_to_skip_prompt(prompt):
+            yield Skip(reason, *prompt.origin)
+        else:
+            prompts.append(prompt)
+    yield from prompts
+
+    answers = [(text, prompt.origin[1]) for prompt in prompts for text in (prompt.answer, prompt.foil)]
+    yield from map(Note, missing_or_word_notes(answers, table.name))
+    yield from map(Note, _run_together_notes(prompts, table.name))
+    yield from map(Note, _punctuation_notes(prompts, table.name))
+
+
+def _make_prompt(row: _Row, written: Mapping[str, str]) -> Prompt:
+    """A row's prompt. A space that is `written` before an answer or after a prompt is kept, as the answer's."""
+    text = row.texts["prompt"]
+    before_answer, _ = around_answer(text)
+    ends_in_space = before_answer == text and written["prompt"].endswith(" ")
+
+    def with_space(name: str) -> str:
+        if ends_in_space or written[name].startswith(" "):
+            return f" {row.texts[name]}"
+        return row.texts[name]
+
+    corrupted = row.texts["corrupted"] or None
+    item = row.item
+    if corrupted and not item:
+        item = min(text, corrupted)  # two rows that are each other's counterfactuals get the same item
+    return Prompt(
+        prompt=text,
+        answer=with_space("answer"),
+        foil=with_space("foil"),
+        corrupted=corrupted,
+        item=item,
+        extra=row.extra,
+        origin=row.origin,
+    )
+
+
+def _reason_to_skip_prompt(prompt: Prompt) -> str | None:
+    if prompt.answer.strip(" ") == prompt.foil.strip(" "):
+        return "its answer equals its foil"
+    if prompt.corrupted == prompt.prompt:
+        return "its counterfactual equals its prompt"
+    return unclear_place(prompt.prompt) or unclear_place(prompt.corrupted or "")
 
 
 def _refuse_token_ids(table: StimulusTable) -> None:
     """Raise `DataError` if a column of answers holds numbers, under a header that calls them ids."""
-    for name in ANSWERS:
+    for name in _ANSWER_COLUMNS:
         header = str(table.layout.columns.get(name, ""))
         texts = [text.strip() for text in table.texts(name) if text]
         if texts and _HEADER_OF_IDS.search(header) and all(map(WHOLE_NUMBER.fullmatch, texts)):
@@ -162,15 +247,6 @@ def _respell_orders(table: StimulusTable) -> None:
             )
 
 
-def _fault_prompts(prompt: Prompt) -> str | None:
-    """Why a prompt cannot be used, or None."""
-    if prompt.answer.strip(" ") == prompt.foil.strip(" "):
-        return "its answer equals its foil"
-    if prompt.corrupted == prompt.prompt:
-        return "its corrupted twin equals its prompt"
-    return unclear_place(prompt.prompt) or unclear_place(prompt.corrupted or "")
-
-
 def _run_together_notes(prompts: Sequence[Prompt], name: str) -> list[str]:
     """A note if a mask joins a capitalised answer to the word before it, as in "toTom"."""
     for prompt in prompts:
@@ -187,8 +263,7 @@ def _punctuation_notes(prompts: Sequence[Prompt], name: str) -> list[str]:
     """A note if only one of an answer and its foil ends a sentence, so that it pays for a token more."""
     lines = []
     for prompt in prompts:
-        ends = [bool(re.search(r"\w[.!?,;:]$", text)) for text in (prompt.answer, prompt.foil)]
-        if any(ends) and not all(ends):
+        if bool(_ENDS_IN_PUNCTUATION.search(prompt.answer)) != bool(_ENDS_IN_PUNCTUATION.search(prompt.foil)):
             lines.append(prompt.origin[1])
     if not lines:
         return []
@@ -198,45 +273,36 @@ def _punctuation_notes(prompts: Sequence[Prompt], name: str) -> list[str]:
     ]
 
 
-def read_prompts(table: StimulusTable) -> Iterator[Prompt | Skip | Note]:
-    """Every prompt of a table. A space that is written before an answer or after a prompt is kept."""
-    yield from map(Note, table.notes)
-    _refuse_token_ids(table)
-    _respell_orders(table)
-    written = {name: table.texts(name, are_words=True) for name in PROMPTS_COLUMNS}
-    prompts = []
-    for found in cells_by_row(table, PROMPTS_COLUMNS, "corrupted"):
-        if isinstance(found, Skip):
-            yield found
-            continue
-        row, cells = found
-        ends_in_answer = around_answer(cells["prompt"])[0] == cells["prompt"]
-        for name in ANSWERS:
-            if written[name][row].startswith(" ") or (ends_in_answer and written["prompt"][row].endswith(" ")):
-                cells[name] = f" {cells[name]}"
-        if cells["corrupted"] and not cells["item"]:
-            cells["item"] = min(cells["prompt"], cells["corrupted"])
-        prompt = Prompt(**cells)
-        if fault := _fault_prompts(prompt):
-            yield Skip(fault, *prompt.origin)
-        else:
-            prompts.append(prompt)
-    yield from prompts
+# Events
 
-    answers = [(text, prompt.origin[1]) for prompt in prompts for text in (prompt.answer, prompt.foil)]
-    yield from map(Note, missing_or_word_notes(answers, table.name))
-    yield from map(Note, _run_together_notes(prompts, table.name))
-    yield from map(Note, _punctuation_notes(prompts, table.name))
+EVENT_COLUMNS = ("verb", "participle", "agent_cue", "theme_cue")
 
 
-EVENTS_COLUMNS = ("verb", "participle", "agent_cue", "theme_cue")
+class Construction(NamedTuple):
+    """A way to tell an event.
+
+    Attributes:
+        parts: Its opening words, and then its slots and other words.
+        active: Its verb in the active, which has as many words as the passive.
+        agent_is_first: Whether the first name is then the Agent.
+    """
+
+    parts: tuple[str, ...]
+    active: str
+    agent_is_first: bool
+
+
 CONSTRUCTIONS = {
-    "simple": ("That day,|first name|verb|second name", "had just {participle}", "first"),
-    "subject cleft": ("It was|first name|who|verb|second name", "once again {verb}", "first"),
-    "object cleft": ("It was|first name|whom|second name|verb", "had just {participle}", "second"),
-    "relative": ("The person who|verb|first name|was|second name", "had just {participle}", "second"),
+    "simple": Construction(("That day,", "first name", "verb", "second name"), "had just {participle}", True),
+    "subject cleft": Construction(("It was", "first name", "who", "verb", "second name"), "once again {verb}", True),
+    "object cleft": Construction(
+        ("It was", "first name", "whom", "second name", "verb"), "had just {participle}", False
+    ),
+    "relative": Construction(
+        ("The person who", "verb", "first name", "was", "second name"), "had just {participle}", False
+    ),
 }
-"""Each one's parts, its verb in the active, and which name is then the Agent. Targets are selected on the first."""
+"""Targets are selected on the first."""
 PROMPTS_PER_EVENT = 8 * len(CONSTRUCTIONS)
 """Each construction comes in two voices, with two orders of the names and two cues."""
 _PASSIVE = "was {participle} by"
@@ -267,10 +333,12 @@ class Event:
 
     @property
     def sentence(self) -> str:
+        """The text by which it is sampled and shown."""
         return " | ".join(self.content)
 
     @property
     def role(self) -> str:
+        """Empty, since samples of these are not drawn by role."""
         return ""
 
     @property
@@ -284,8 +352,10 @@ class Event:
     @property
     def name_pool(self) -> tuple[str, ...]:
         """The names of its split, or all if it is in none."""
-        split = next((str(value).casefold() for key, value in self.extra.items() if column_key(key) == "split"), "")
-        return tuple(NAMES.get(SPLIT_NAMES.get(split, ""), " ".join(NAMES.values())).split())
+        given = next((value for name, value in self.extra.items() if column_key(name) == "split"), "")
+        split = SPLIT_NAMES.get(str(given).casefold())
+        names = NAMES[split] if split else " ".join(NAMES.values())
+        return tuple(names.split())
 
     def mentions(self, name: str) -> bool:
         """Whether its own words have this name, which then cannot be a participant's too."""
@@ -297,7 +367,7 @@ class Events(Prompts):
     """Stimuli whose rows are events. Their prompts depend on which names a model's tokenizer treats alike."""
 
 
-def _fault_events(event: Event) -> str | None:
+def _reason_to_skip_event(event: Event) -> str | None:
     """Why an event's words do not fit the constructions, or None."""
     cues = event.agent_cue, event.theme_cue
     forms = event.verb, event.participle
@@ -314,37 +384,60 @@ def _fault_events(event: Event) -> str | None:
     return None
 
 
+def _cue_repeats_verb(event: Event) -> bool:
+    cues = f" {event.agent_cue} {event.theme_cue} ".casefold()
+    return any(f" {form.casefold()} " in cues for form in (event.verb, event.participle))
+
+
 def read_events(table: StimulusTable) -> Iterator[Event | Skip | Note]:
     """Every event of a table. Those with one verb are one item, unless a column says otherwise."""
     yield from map(Note, table.notes)
-    copied = []
-    for found in cells_by_row(table, EVENTS_COLUMNS):
-        if isinstance(found, Skip):
-            yield found
+
+    lines_with_copies = []
+    for row in _read_rows(table, EVENT_COLUMNS):
+        if isinstance(row, Skip):
+            yield row
             continue
-        cells = found[1] | {name: found[1][name].strip() for name in EVENTS_COLUMNS}
-        event = Event(**cells | {"item": cells["item"] or cells["verb"].casefold()})
-        if fault := _fault_events(event):
-            yield Skip(fault, *event.origin)
-        else:
-            words = f" {event.agent_cue} {event.theme_cue} ".casefold()
-            copied += [event.origin[1]] * any(f" {form.casefold()} " in words for form in event.content[:2])
-            yield event
-    if copied:
+        verb = row.texts["verb"].strip()
+        event = Event(
+            verb=verb,
+            participle=row.texts["participle"].strip(),
+            agent_cue=row.texts["agent_cue"].strip(),
+            theme_cue=row.texts["theme_cue"].strip(),
+            item=row.item or verb.casefold(),
+            extra=row.extra,
+            origin=row.origin,
+        )
+        if reason := _reason_to_skip_event(event):
+            yield Skip(reason, *event.origin)
+            continue
+        if _cue_repeats_verb(event):
+            lines_with_copies.append(event.origin[1])
+        yield event
+
+    if lines_with_copies:
         yield Note(
-            f"{table.name}: in {len(copied)} events, first on line {copied[0]}, a cue repeats the verb, "
-            "so a model can copy the answer."
+            f"{table.name}: in {len(lines_with_copies)} events, first on line {lines_with_copies[0]}, a cue repeats "
+            "the verb, so a model can copy the answer."
         )
 
 
-def _tell(event: Event, frame: str, verb: str, names: Sequence[str], cue: str) -> tuple[str, dict[str, Span]]:
-    """The text, and the characters of its named parts."""
-    opening, *slots = frame.split("|")
-    filled = {"first name": names[0], "second name": names[1], "cue": cue}
-    filled["verb"] = verb.format(verb=event.verb, participle=event.participle)
-    slots = ["opening", *slots, ".", "cue"]
-    text, spans = join_parts((filled | {"opening": opening}).get(slot, slot) for slot in slots)
-    return text, {slot: span for slot, span in zip(slots, spans, strict=True) if slot in (*filled, "opening")}
+def _tell(
+    event: Event, construction: Construction, *, passive: bool, names: Sequence[str], cue: str
+) -> tuple[str, dict[str, Span]]:
+    """An event's sentence followed by a cue, and the characters of its named parts."""
+    opening, *middle = construction.parts
+    verb = _PASSIVE if passive else construction.active
+    named = {
+        "opening": opening,
+        "first name": names[0],
+        "second name": names[1],
+        "verb": verb.format(verb=event.verb, participle=event.participle),
+        "cue": cue,
+    }
+    parts = ["opening", *middle, ".", "cue"]
+    text, spans = join_parts(named.get(part, part) for part in parts)
+    return text, {part: span for part, span in zip(parts, spans, strict=True) if part in named}
 
 
 def cross(event: Event, names: Sequence[str], ending: str = "") -> Iterator[Prompt]:
@@ -355,21 +448,23 @@ def cross(event: Event, names: Sequence[str], ending: str = "") -> Iterator[Prom
         ending: What follows the cue, such as an encoder's mask and a full stop.
     """
     cues = {"Agent": event.agent_cue, "Theme": event.theme_cue}
-    for construction, passive, swapped, role in product(CONSTRUCTIONS, (False, True), (False, True), cues):
-        frame, active, agent_in_active = CONSTRUCTIONS[construction]
-        told, verbs = (
-            (names[1], names[0]) if swapped else names[:2],
-            (_PASSIVE, active) if passive else (active, _PASSIVE),
-        )
-        (text, parts), (twin, _) = (_tell(event, frame, verb, told, cues[role] + ending) for verb in verbs)
-        agent_first = (agent_in_active == "first") != passive
-        answer, foil = told if agent_first == (role == "Agent") else told[::-1]
+    for name, passive, swapped, role in product(CONSTRUCTIONS, (False, True), (False, True), cues):
+        construction = CONSTRUCTIONS[name]
+        first, second = (names[1], names[0]) if swapped else (names[0], names[1])
+        cue = cues[role] + ending
+        text, parts = _tell(event, construction, passive=passive, names=(first, second), cue=cue)
+        counterfactual, _ = _tell(event, construction, passive=not passive, names=(first, second), cue=cue)
+
+        agent_is_first = construction.agent_is_first != passive  # the passive reverses the roles
+        agent, theme = (first, second) if agent_is_first else (second, first)
+        answer, foil = (agent, theme) if role == "Agent" else (theme, agent)
+
         columns = {
             "verb": event.verb,
-            "construction": construction,
+            "construction": name,
             "voice": "passive" if passive else "active",
             "function": ELSEWHERE if passive else SUBJECT,
-            "order": "first" if agent_first else "second",
+            "order": "first" if agent_is_first else "second",
             "cue": role,
             "names": "swapped" if swapped else "as drawn",
         }
@@ -377,7 +472,7 @@ def cross(event: Event, names: Sequence[str], ending: str = "") -> Iterator[Prom
             prompt=text,
             answer=answer,
             foil=foil,
-            corrupted=twin,
+            corrupted=counterfactual,
             item=event.item,
             parts=parts,
             absent=names[2],

@@ -1,6 +1,7 @@
-"""Stimuli: sentences with an item, a condition and perhaps a critical region.
+"""Stimuli that are sentences, each with an item, a condition and perhaps a critical region, and their reader.
 
-Sentences from a table, in long form (a sentence a row) or in wide form (an item a row).
+A table of them is in *long* form, with a row for each sentence, or in *wide* form, with a row for each item and a
+column for each condition. Either is first turned into one `_Cell` for each sentence.
 """
 
 import re
@@ -19,6 +20,7 @@ from srl_interp.data.stimuli.text import (
     cell_text,
     count_marked,
     find_region,
+    indentation,
     is_blimp,
     join_parts,
     judgement_mark,
@@ -55,7 +57,11 @@ class Stimulus:
 
     @property
     def region_text(self) -> str | None:
-        return self.region and self.sentence[slice(*self.region)]
+        """The words of its critical region, if it has one."""
+        if self.region is None:
+            return None
+        start, end = self.region
+        return self.sentence[start:end]
 
     def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
         """Its own columns, then the measures, then the user's columns under names that do not clash."""
@@ -73,7 +79,7 @@ class Stimuli:
         predictions: A SyntaxGym suite's formulas.
         compares: What a contrast is judged on: the "region", or the whole "sentence".
         skips: The rows that were left out, each with its reason and line.
-        notes: Doubts about how it was read, which every result repeats.
+        notes: Warnings about how it was read, which every result repeats.
         reading: The options that it was read with.
 
     Examples:
@@ -96,8 +102,9 @@ class Stimuli:
 
     @property
     def conditions(self) -> tuple[str, ...]:
-        """Those of the contrast first."""
-        return tuple(dict.fromkeys([*(self.contrast or ()), *sorted({r.condition for r in self.rows if r.condition})]))
+        """The names of the conditions, with those of the contrast first."""
+        names = sorted({row.condition for row in self.rows if row.condition})
+        return tuple(dict.fromkeys([*(self.contrast or ()), *names]))
 
     @property
     def skipped(self) -> Mapping[str, int]:
@@ -106,11 +113,18 @@ class Stimuli:
 
     def sets_of(self, conditions: Sequence[str]) -> list[tuple[Stimulus, ...]]:
         """The sentences in these conditions, for each item that has them all. The rows' order changes nothing."""
+        if not conditions:
+            return []
         items: dict[tuple[str, str], dict[str | None, Stimulus]] = defaultdict(dict)
         for row in self.rows:
             items[row.item or "", row.within or ""][row.condition] = row
-        whole = (items[key] for key in sorted(items) if conditions and items[key].keys() >= set(conditions))
-        return [tuple(rows[condition] for condition in conditions) for rows in whole]
+
+        sets = []
+        for key in sorted(items):
+            by_condition = items[key]
+            if all(condition in by_condition for condition in conditions):
+                sets.append(tuple(by_condition[condition] for condition in conditions))
+        return sets
 
     @cached_property
     def pairs(self) -> tuple[tuple[Stimulus, Stimulus], ...]:
@@ -119,14 +133,21 @@ class Stimuli:
 
     @cached_property
     def hash(self) -> str:
-        rows = sorted(digest(r.sentence, r.item, r.condition, r.within, r.region) for r in self.rows)
+        """A hash of what is scored and compared. The rows' order does not change it."""
+        rows = sorted(digest(row.sentence, row.item, row.condition, row.within, row.region) for row in self.rows)
         return digest(self.contrast, self.compares, *rows)[:16]
 
     def describe(self) -> dict[str, Any]:
         """What a result's settings say of the stimuli."""
-        columns = digest(sorted(digest(row.sentence, row.extra) for row in self.rows))[:16]
-        about = {"name": self.name, "hash": self.hash, "columns_hash": columns, "stimuli": True}
-        return about | {"contrast": self.contrast, "compares": self.compares, "reading": self.reading}
+        return {
+            "name": self.name,
+            "hash": self.hash,
+            "columns_hash": digest(sorted(digest(row.sentence, row.extra) for row in self.rows))[:16],
+            "stimuli": True,
+            "contrast": self.contrast,
+            "compares": self.compares,
+            "reading": self.reading,
+        }
 
     def __repr__(self) -> str:
         items = len({row.item for row in self.rows})
@@ -135,33 +156,55 @@ class Stimuli:
 
 def describe_skips(skips: Sequence[Skip]) -> str:
     """How many rows were skipped for each reason, with their first few lines."""
-    lines: dict[str, list[int]] = {}
+    lines_by_reason = defaultdict(list)
     for skip in skips:
-        lines.setdefault(skip.reason, []).append(skip.line)
-    distinct = {reason: sorted(set(numbers)) for reason, numbers in lines.items()}
-    shown = {reason: ", ".join(map(str, found[:8])) + ", …" * (len(found) > 8) for reason, found in distinct.items()}
-    return "; ".join(
-        f"{len(lines[reason])} as {reason}" + f" (line {listed})" * (listed != "0") for reason, listed in shown.items()
-    )
+        lines_by_reason[skip.reason].append(skip.line)
 
+    descriptions = []
+    for reason, lines in lines_by_reason.items():
+        description = f"{len(lines)} as {reason}"
+        distinct = sorted(set(lines))
+        if distinct != [0]:  # rows that came from no file have no line
+            listed = ", ".join(map(str, distinct[:8]))
+            ellipsis = ", …" if len(distinct) > 8 else ""
+            description += f" (line {listed}{ellipsis})"
+        descriptions.append(description)
+    return "; ".join(descriptions)
+
+
+# Reading a table
 
 OPPOSITES = (
-    *(("good", "bad"), ("plausible", "implausible"), ("grammatical", "ungrammatical"), ("acceptable", "unacceptable")),
-    *(("expected", "unexpected"), ("congruent", "incongruent"), ("possible", "impossible"), ("likely", "unlikely")),
-    *(("canonical", "reversed"), ("original", "reversed"), ("correct", "incorrect"), ("control", "violation")),
+    ("good", "bad"),
+    ("plausible", "implausible"),
+    ("grammatical", "ungrammatical"),
+    ("acceptable", "unacceptable"),
+    ("expected", "unexpected"),
+    ("congruent", "incongruent"),
+    ("possible", "impossible"),
+    ("likely", "unlikely"),
+    ("canonical", "reversed"),
+    ("original", "reversed"),
+    ("correct", "incorrect"),
+    ("control", "violation"),
 )
 """Names of conditions that say which of the two should be the likelier."""
 _NEEDS = "item, condition and sentence (or prefix and target), or a sentence column for each condition"
-_WIDE = re.compile(r"^sentence[\s_.-]+(.+)$|^(.+)[\s_.-]+sentence$", re.IGNORECASE)
+_WIDE_HEADER = re.compile(r"^sentence[\s_.-]+(.+)$|^(.+)[\s_.-]+sentence$", re.IGNORECASE)
 _ABOUT_SENTENCES = ("id", "no", "num", "number", "length", "type", "order", "count")
+"""A header such as "sentence_id" names no condition."""
 _ENDS_SENTENCE = re.compile(r"[.!?。！？][\"'”’)\]]*\s*$")
-
-Read = Stimulus | Skip | Note
 
 
 @dataclass
 class _Cell:
-    """One sentence as the table has it. `parts` are its texts by our column, of which "body" is its own cell."""
+    """One sentence as the table has it.
+
+    Attributes:
+        parts: Its texts in the order in which they are joined. "body" is its own cell, and the others are the fields
+            that may stand around it, such as "context" and "suffix".
+        region: The text of its region, if the table has a column for that.
+    """
 
     row: int
     item: str | None
@@ -169,113 +212,317 @@ class _Cell:
     parts: dict[str, str]
     region: str | None
 
+    @property
+    def body(self) -> str:
+        return self.parts["body"]
 
-def likeness(keys: set[str], contrast: Sequence[str]) -> int:
+    def text_before(self, part: str) -> str:
+        return "".join(list(self.parts.values())[: list(self.parts).index(part)])
+
+    def text_after(self, part: str) -> str:
+        return "".join(list(self.parts.values())[list(self.parts).index(part) + 1 :])
+
+
+@dataclass(frozen=True)
+class _Form:
+    """A table's sentences.
+
+    Attributes:
+        body: Where each one's own cell is: in the field "sentence" or "target", or in a "wide" table's column.
+        used: The headers of the conditions, the bodies and the regions.
+    """
+
+    cells: list[_Cell]
+    body: str
+    used: set[str]
+
+
+def header_likeness(keys: set[str], contrast: Sequence[str]) -> int:
     """How much a row looks like the header of stimuli."""
-    names = {*(name for pair in OPPOSITES for name in pair), *map(column_key, contrast)}
-    wide = sum(key.removeprefix("sentence") in names for key in keys)
-    return sum(not keys.isdisjoint(spellings) for spellings in SPELLINGS.values()) + (wide if wide > 1 else 0)
+    fields = sum(not keys.isdisjoint(spellings) for spellings in SPELLINGS.values())
+    conditions = {name for pair in OPPOSITES for name in pair} | set(map(column_key, contrast))
+    wide_columns = sum(key.removeprefix("sentence") in conditions for key in keys)
+    return fields + wide_columns if wide_columns > 1 else fields
 
 
-def _wide_columns(names: Sequence[str], contrast: Sequence[str]) -> dict[str, str]:
-    """Condition → the column of its sentences, if the table has two or more such columns."""
-    matches = ((_WIDE.match(name), name) for name in names)
-    found = {
-        condition: name
-        for match, name in matches
-        if match and column_key(condition := match[1] or match[2]) not in _ABOUT_SENTENCES
-    }
-    by_key = {column_key(name): name for name in names}
+def read_sentences(table: StimulusTable, contrast: Sequence[str]) -> Iterator[Stimulus | Skip | Note]:
+    """Every sentence of a table. One that cannot be used is a `Skip`, so that its item lacks it."""
+    form = _find_form(table, contrast)
+    cells = form.cells
+
+    if judged := _take_off_judgements(cells):
+        table.notes.append(f"{table.name}: the mark of a judgement, such as *, was taken off {judged} sentences.")
+    marks = _find_region_marks(table, form)
+    scored = _scored_parts(table, cells, beside_sentences=form.body != "target")
+    levels = _unmerged(table.labels("within"))
+    used = form.used | table.headers_of("item", *scored)
+
+    table.notes += missing_or_word_notes(((cell.body, table.lines[cell.row]) for cell in cells), table.name)
+    yield from map(Note, table.notes)
+
+    for cell in cells:
+        _require_clear_joins(table, cell, scored)
+        region_in_body = _take_region(table, cell, marks)
+        sentence, region = _put_together(cell, region_in_body, scored, form.body)
+
+        origin = table.origin(cell.row)
+        if reason := _reason_to_skip(cell):
+            yield Skip(reason, *origin)
+        elif isinstance(region, str):
+            yield Skip(region, *origin)
+        else:
+            yield Stimulus(
+                sentence=sentence,
+                item=cell.item,
+                condition=cell.condition,
+                within=levels[cell.row] or None,
+                region=region,
+                extra=table.extra(cell.row, used),
+                origin=origin,
+            )
+
+
+def _reason_to_skip(cell: _Cell) -> str | None:
+    if column_key(cell.item) in SPELLINGS["item"]:
+        return "header repeated"
+    if not cell.item:
+        return "no item"
+    if not cell.condition:
+        return "no condition"
+    if not cell.body.strip():
+        return "no sentence"
+    return None
+
+
+# Long and wide form
+
+
+def _find_form(table: StimulusTable, contrast: Sequence[str]) -> _Form:
+    """The table's sentences, in whichever form it has. It is refused if it has neither."""
+    has_text_around_target = "target" in table.found and bool(table.headers_of("prefix", "context", "suffix"))
+    has_sentences = "sentence" in table.found or has_text_around_target
+    is_long = has_sentences and "condition" in table.found
+    if not is_long and (columns := _wide_columns(list(table.by_key.values()), contrast)):
+        return _wide_form(table, columns)
+
+    conditions = _conditions(table)
+    present = {"item": "item" in table.found, "condition": bool(conditions), "sentence": has_sentences}
+    lacking = [name for name in present if not present[name]]
+    if lacking:
+        raise table.layout.missing_columns_error(table.name, lacking=lacking, needs=_NEEDS, has=table.headers)
+    return _long_form(table, conditions)
+
+
+def _wide_columns(headers: Sequence[str], contrast: Sequence[str]) -> dict[str, str]:
+    """Condition → the header of its sentences, if the table has two or more such columns."""
+    columns = {}
+    for header in headers:
+        if match := _WIDE_HEADER.match(header):
+            condition = match[1] or match[2]
+            if column_key(condition) not in _ABOUT_SENTENCES:
+                columns[condition] = header
+    if len(columns) > 1:
+        return columns
+
+    # Without the word "sentence", two headers have to be the conditions of the contrast, or opposites.
+    by_key = {column_key(header): header for header in headers}
     for pair in (contrast, *OPPOSITES):
-        columns = [by_key[key] for key in map(column_key, pair) if key in by_key]
-        if len(columns) == 2 and not set(columns) & set(found.values()) and len(found) < 2:
-            found = {name: name for name in columns}
-    return found if len(found) > 1 else {}
+        found = [by_key[key] for key in map(column_key, pair) if key in by_key]
+        if len(set(found)) == 2 and set(found).isdisjoint(columns.values()):
+            return {header: header for header in found}
+    return {}
 
 
-def _wide_cells(table: StimulusTable, wide: dict[str, str]) -> Iterator[_Cell]:
-    paradigms = {row.get("UID") for row in table.rows if is_blimp(row)}
-    around = {field: table.texts(field) for field in ("context", "prefix", "sentence", "suffix")}
-    shared = next((table.found[field] for field in ("region", "target") if any(table.texts(field))), None)
-    for number, (row, item) in enumerate(zip(table.rows, table.items, strict=True)):
-        item = item if any(table.items) else str(number + 1)
-        item = f"{row.get('UID')} {item}" if len(paradigms) > 1 else item  # BLiMP numbers each one's pairs from 0
-        for condition, column in wide.items():
-            parts = {field: texts[number] for field, texts in around.items()}
-            parts["body"] = cell_text(row.get(column), is_word=bool(parts["prefix"] or parts["sentence"]))
-            parts["suffix"], region = parts.pop("suffix"), table.by_key.get(column_key(f"region{condition}"), shared)
-            yield _Cell(number, item, condition, parts, region and cell_text(row.get(region)))
+def _wide_form(table: StimulusTable, columns: Mapping[str, str]) -> _Form:
+    texts = {field: table.texts(field) for field in ("context", "prefix", "sentence", "suffix")}
+    region_headers = [table.found[field] for field in ("region", "target") if table.has_text(field)]
+    shared_region_header = region_headers[0] if region_headers else None
+    has_items = any(table.items)
+    paradigms = {cells.get("UID") for cells in table.rows if is_blimp(cells)}
+
+    sentences = []
+    for row, cells in enumerate(table.rows):
+        item = table.items[row] if has_items else str(row + 1)
+        if len(paradigms) > 1:
+            item = f"{cells.get('UID')} {item}"  # BLiMP numbers each paradigm's pairs from 0
+        follows_words = bool(texts["prefix"][row] or texts["sentence"][row])
+
+        for condition, header in columns.items():
+            parts = {
+                "context": texts["context"][row],
+                "prefix": texts["prefix"][row],
+                "sentence": texts["sentence"][row],
+                "body": cell_text(cells.get(header), is_word=follows_words),
+                "suffix": texts["suffix"][row],
+            }
+            region_header = table.by_key.get(column_key(f"region{condition}"), shared_region_header)
+            region = cell_text(cells.get(region_header)) if region_header else None
+            sentences.append(_Cell(row, item, condition, parts, region))
+    return _Form(sentences, body="wide", used={*columns.values(), *region_headers})
 
 
-def _long_cells(table: StimulusTable, conditions: Sequence[str], body: str, region: str | None) -> Iterator[_Cell]:
-    fields = {"context": "context", "prefix": "prefix", "body": body, "suffix": "suffix"}
-    columns = {part: table.texts(field, are_words=field == "target") for part, field in fields.items()}
-    regions = table.texts(region or "", are_words=True)
+def _long_form(table: StimulusTable, conditions: Sequence[str]) -> _Form:
+    table.fill_down(["context", "prefix", "sentence", "target", "suffix", "region"])
+    body = "sentence" if table.has_text("sentence") else "target"
+    used = table.headers_of("condition", body)
+
+    regions: Sequence[str | None] = [None] * len(table.rows)
+    for name in ("region", "target"):
+        if name != body and table.has_text(name):
+            regions = table.texts(name, are_words=True)
+            used.add(table.found[name])
+            break
+
+    texts = {
+        "context": table.texts("context"),
+        "prefix": table.texts("prefix"),
+        "body": table.texts(body, are_words=body == "target"),
+        "suffix": table.texts("suffix"),
+    }
+    sentences = []
     for row, item in enumerate(table.items):
-        parts = {part: texts[row] for part, texts in columns.items()}
-        yield _Cell(row, item, conditions[row], parts, region and regions[row])
+        parts = {part: column[row] for part, column in texts.items()}
+        sentences.append(_Cell(row, item, conditions[row], parts, regions[row]))
+    return _Form(sentences, body=body, used=used)
+
+
+def _conditions(table: StimulusTable) -> list[str]:
+    """Each row's condition: from its own column, from the item's name, or from two columns of factors. Else none."""
+    if "condition" not in table.found:
+        return table.split_item_and_condition() or crossed_conditions(table) or []
+    conditions = table.labels("condition")
+    if "within" in table.found:  # the condition is then a factor too, and may have merged cells
+        return _unmerged(conditions)
+    return conditions
+
+
+def _unmerged(labels: Sequence[str]) -> list[str]:
+    """A factor's levels in one spelling. They are filled down if half of them are gaps, as merged cells leave them."""
+    levels = in_usual_spelling(labels)
+    is_merged = 2 * levels.count("") >= len(levels) and len(set(levels)) > 2
+    return filled_down(levels) if is_merged else levels
+
+
+# Marks that are no part of the text
 
 
 def _take_off_judgements(cells: Sequence[_Cell]) -> int:
-    """Take the marks off, and count them. What opens every sentence alike judges none of them, and is text."""
+    """Take off the marks by which linguists judge sentences, in place, and count them."""
     count = 0
-    for part in cells[0].parts.keys() - {"suffix"}:
+    for part in cells[0].parts:
+        if part == "suffix":
+            continue
         marks = [judgement_mark(cell.parts[part]) for cell in cells]
-        for cell, mark in zip(cells, marks, strict=True) if len(set(marks)) > 1 else ():
-            earlier = "".join(list(cell.parts.values())[: list(cell.parts).index(part)])
-            if mark and (not earlier or _ENDS_SENTENCE.search(earlier) or mark.strip() == "*"):
-                cell.parts[part], count = cell.parts[part].removeprefix(mark), count + 1
+        if len(set(marks)) == 1:
+            continue  # what opens every sentence alike judges none of them, and is text
+
+        for cell, mark in zip(cells, marks, strict=True):
+            earlier = cell.text_before(part)
+            opens_sentence = not earlier or _ENDS_SENTENCE.search(earlier)
+            if mark and (opens_sentence or mark.strip() == "*"):
+                cell.parts[part] = cell.parts[part].removeprefix(mark)
+                count += 1
     return count
 
 
-def _is_inside(cells: Sequence[_Cell], part: str) -> bool:
-    """Whether a column beside whole sentences only repeats words of them, to say where the region is."""
-    texts = [(cell.parts[part].strip().casefold(), cell.parts["body"].strip().casefold()) for cell in cells]
-    inside = [text in body[1:] if part == "suffix" else body.startswith(text) for text, body in texts if text and body]
-    return 2 * sum(inside) > len(inside)
+def _find_region_marks(table: StimulusTable, form: _Form) -> re.Pattern[str] | None:
+    """The kind of marks that the table has around its regions, if any. Marks that are too rare get a note."""
+    if form.body == "target":
+        return None
+    bodies = [cell.body for cell in form.cells if cell.body]
+    marks = None if is_blimp(table.rows[0]) else region_marks(bodies)
+
+    has_region_column = any(cell.region is not None for cell in form.cells)
+    if not marks and not has_region_column and (few := count_marked(bodies)):
+        table.notes.append(f"{table.name}: only {few} sentences have brackets or stars, so these are scored as text.")
+    return marks
+
+
+def _take_region(table: StimulusTable, cell: _Cell, marks: re.Pattern[str] | None) -> Region:
+    """The region's place in the cell's body. The marks around it are taken off the body, in place."""
+    region: Region = None
+    if marks:
+        unmarked, region = unmark(cell.body, marks)
+        marked_text = unmarked[slice(*region)].casefold() if isinstance(region, tuple) else None
+        if cell.region and cell.region.strip().casefold() != marked_text:
+            region = None  # the column gives the region, so the brackets are text
+        else:
+            cell.parts["body"] = unmarked
+
+    if is_blimp(table.rows[cell.row]):
+        return blimp_region(cell.body, cell.condition, table.rows[cell.row])
+    if region is None and cell.region is not None:
+        return find_region(cell.body, cell.region, cell.parts["prefix"])
+    return region
+
+
+# The parts around a sentence's own cell
+
+
+def _scored_parts(table: StimulusTable, cells: Sequence[_Cell], beside_sentences: bool) -> list[str]:
+    """The fields whose words are joined to each body. `beside_sentences` says that a body may be a whole sentence."""
+    scored = []
+    for part in cells[0].parts:
+        texts = {cell.parts[part] for cell in cells} - {""}
+        if part == "body" or not texts:
+            continue
+        if beside_sentences and _only_repeats_body(cells, part):
+            continue
+
+        header = table.found[part]
+        if part not in table.layout.columns and _may_be_labels(cells, part, beside_sentences):
+            text = min(texts)
+            if len(texts) == 1 and text.isalpha() and text.islower():  # one word throughout is a label
+                table.notes.append(f"{table.name}: its column {header!r} holds only {text!r}, and is not scored.")
+                continue
+            raise DataError(
+                f"The column {header!r} of {table.name} has values such as {text!r:.60}, which may be words to "
+                f"score or the labels of a factor. For words, pass columns={{{part!r}: {header!r}}}. For labels, pass "
+                f"columns={{{part!r}: None}}."
+            )
+
+        if beside_sentences:
+            side = "before" if part == "suffix" else "after"
+            table.notes.append(f"{table.name}: each sentence is scored {side} the words in its column {header!r}.")
+        scored.append(part)
+    return scored
+
+
+def _only_repeats_body(cells: Sequence[_Cell], part: str) -> bool:
+    """Whether a column beside whole sentences mostly repeats words of them, to say where the region is."""
+    repeats = []
+    for cell in cells:
+        text = cell.parts[part].strip().casefold()
+        body = cell.body.strip().casefold()
+        if text and body:
+            repeats.append(text in body[1:] if part == "suffix" else body.startswith(text))
+    return 2 * sum(repeats) > len(repeats)
+
+
+def _is_whole_sentence(text: str) -> bool:
+    return text[0].isupper() and " " in text and bool(_ENDS_SENTENCE.search(text))
 
 
 def _may_be_labels(cells: Sequence[_Cell], part: str, beside_sentences: bool) -> bool:
     """Whether a column could as well hold a factor's levels, such as "high constraint", as words to be scored."""
-    filled = [cell for cell in cells if cell.parts[part] and cell.parts["body"]]
+    filled = [cell for cell in cells if cell.parts[part] and cell.body]
     texts = [cell.parts[part] for cell in filled]
     if part == "suffix":
-        ended = all(_ENDS_SENTENCE.search(cell.parts["body"]) for cell in filled)
-        return beside_sentences and ended and all(text[0].isalnum() and text[-1].isalnum() for text in texts)
-    later = list(cells[0].parts)[list(cells[0].parts).index(part) + 1 :]
-    rests = ["".join(cell.parts[name] for name in later) for cell in filled]
-    if not all(text[-1].isalnum() and rest[0].isalnum() for text, rest in zip(texts, rests, strict=True)):
+        follow_ended_sentences = all(_ENDS_SENTENCE.search(cell.body) for cell in filled)
+        are_bare_words = all(text[0].isalnum() and text[-1].isalnum() for text in texts)
+        return beside_sentences and follow_ended_sentences and are_bare_words
+
+    # Punctuation or a space where the column meets the next shows that it was written to be read on.
+    following = [cell.text_after(part) for cell in filled]
+    if not all(text[-1].isalnum() and rest[0].isalnum() for text, rest in zip(texts, following, strict=True)):
         return False
-    bodies = [cell.parts["body"] for cell in filled]
-    whole = beside_sentences and all(
-        body[0].isupper() and " " in body and _ENDS_SENTENCE.search(body) for body in bodies
-    )
-    if part != "context" or not (beside_sentences or any(cell.parts["prefix"] for cell in filled)):
-        return whole
-    return all(rest[0].isupper() for rest in rests) or 3 * len(set(texts)) <= len({cell.item for cell in filled})
 
-
-def _scored_parts(table: StimulusTable, cells: Sequence[_Cell], beside_sentences: bool) -> Iterator[str]:
-    """The columns whose words are joined to each sentence's own cell."""
-    for part in cells[0].parts:
-        if part == "body" or not (texts := {cell.parts[part] for cell in cells} - {""}):
-            continue
-        if beside_sentences and _is_inside(cells, part):
-            continue
-        header = table.found[part]
-        if part not in table.layout.columns and _may_be_labels(cells, part, beside_sentences):
-            if len(texts) == 1 and (text := min(texts)).isalpha() and text.islower():  # one word throughout: no text
-                table.notes.append(f"{table.name}: its column {header!r} holds only {text!r}, and is not scored.")
-                continue
-            raise DataError(
-                f"The column {header!r} of {table.name} has values such as {min(texts)!r:.60}, which may be words to "
-                f"score or the labels of a factor. For words, pass columns={{{part!r}: {header!r}}}. For labels, pass "
-                f"columns={{{part!r}: None}}."
-            )
-        if beside_sentences:
-            side = "before" if part == "suffix" else "after"
-            table.notes.append(f"{table.name}: each sentence is scored {side} the words in its column {header!r}.")
-        yield part
+    has_prefixes = any(cell.parts["prefix"] for cell in filled)
+    if part == "context" and (beside_sentences or has_prefixes):
+        precede_new_sentences = all(rest[0].isupper() for rest in following)
+        are_few = 3 * len(set(texts)) <= len({cell.item for cell in filled})
+        return precede_new_sentences or are_few
+    return beside_sentences and all(_is_whole_sentence(cell.body) for cell in filled)
 
 
 def _require_clear_joins(table: StimulusTable, cell: _Cell, scored: Sequence[str]) -> None:
@@ -291,90 +538,21 @@ def _require_clear_joins(table: StimulusTable, cell: _Cell, scored: Sequence[str
 
 
 def _put_together(cell: _Cell, region: Region, scored: Sequence[str], body: str) -> tuple[str, Region]:
-    """The whole text and its region. Without a region of its own, the cell is the region after other words."""
-    names = [part for part in cell.parts if part == "body" or part in scored]
-    sentence, spans = join_parts(cell.parts[part] for part in names)
-    place, text = spans[names.index("body")], cell.parts["body"]
+    """The whole text, and its region's place in it. `region` is the place in the body."""
+    parts = [part for part in cell.parts if part == "body" or part in scored]
+    sentence, spans = join_parts(cell.parts[part] for part in parts)
+    body_start, body_end = spans[parts.index("body")]
+
     if isinstance(region, tuple):
-        start = place[0] - (len(text) - len(text.lstrip()))
-        return sentence, (start + region[0], start + region[1])
-    if region is None and (body == "target" or names[0] != "body"):
-        return sentence, (place[0], len(sentence.rstrip())) if body == "sentence" else place
-    return sentence, region
+        shift = body_start - indentation(cell.body)
+        return sentence, (shift + region[0], shift + region[1])
+    if region is not None:
+        return sentence, region
 
-
-def _conditions(table: StimulusTable) -> list[str] | None:
-    """Each row's condition: from its own column, from the item's name, or from two columns of factors."""
-    if "condition" not in table.found:
-        return table.split_item_and_condition() or crossed_conditions(table)
-    conditions = table.labels("condition")
-    return _unmerged(conditions) if "within" in table.found else conditions  # with `within`, it is a factor too
-
-
-def _unmerged(labels: Sequence[str]) -> list[str]:
-    """A factor's levels in one spelling. They are filled down if half of them are gaps, as merged cells leave them."""
-    levels = in_usual_spelling(labels)
-    is_merged = 2 * levels.count("") >= len(levels) and len(set(levels)) > 2
-    return filled_down(levels) if is_merged else levels
-
-
-def read(table: StimulusTable, contrast: Sequence[str]) -> Iterator[Read]:
-    """Every sentence of a table. One that cannot be used is a `Skip`, so that its item lacks it."""
-    found = table.found
-    long = "sentence" in found or ("target" in found and bool(found.keys() & {"prefix", "context", "suffix"}))
-    wide = {} if long and "condition" in found else _wide_columns(list(table.by_key.values()), contrast)
-    if wide:
-        body, cells = "wide", list(_wide_cells(table, wide))
-        spent = {*wide.values(), *(found[field] for field in ("region", "target") if any(table.texts(field)))}
-    else:
-        conditions = _conditions(table)
-        needed = {"item": "item" in found, "condition": conditions, "sentence": long}
-        if not conditions or not all(needed.values()):
-            raise table.layout.missing(table.name, [key for key in needed if not needed[key]], _NEEDS, table.headers)
-        table.fill_down(["context", "prefix", "sentence", "target", "suffix", "region"])
-        body = "sentence" if any(table.texts("sentence")) else "target"
-        region = next((field for field in ("region", "target") if field != body and any(table.texts(field))), None)
-        cells = list(_long_cells(table, conditions, body, region))
-        spent = {found[field] for field in ("condition", body, region) if field in found}
-    if judged := _take_off_judgements(cells):
-        table.notes.append(f"{table.name}: the mark of a judgement, such as *, was taken off {judged} sentences.")
-    bodies = [cell.parts["body"] for cell in cells if cell.parts["body"]]
-    marks = None if body == "target" or is_blimp(table.rows[0]) else region_marks(bodies)
-    if not marks and body != "target" and all(cell.region is None for cell in cells) and (few := count_marked(bodies)):
-        table.notes.append(f"{table.name}: only {few} sentences have brackets or stars, so these are scored as text.")
-    scored = list(_scored_parts(table, cells, body != "target"))
-    levels = _unmerged(table.labels("within"))
-    spent |= {found[field] for field in ("item", *scored) if field in found}
-    table.notes += missing_or_word_notes(((cell.parts["body"], table.lines[cell.row]) for cell in cells), table.name)
-    yield from map(Note, table.notes)
-    for cell in cells:
-        _require_clear_joins(table, cell, scored)
-        place: Region = None
-        if marks:
-            text, place = unmark(cell.parts["body"], marks)
-            marked = text[slice(*place)].casefold() if isinstance(place, tuple) else None
-            if cell.region and cell.region.strip().casefold() != marked:
-                text, place = cell.parts["body"], None  # the column gives the region, so the brackets are text
-            cell.parts["body"] = text
-        if is_blimp(table.rows[cell.row]):
-            place = blimp_region(cell.parts["body"], cell.condition, table.rows[cell.row])
-        elif place is None and cell.region is not None:
-            place = find_region(cell.parts["body"], cell.region, cell.parts["prefix"])
-        sentence, place = _put_together(cell, place, scored, body)
-        values = {"item": cell.item, "condition": cell.condition, "sentence": cell.parts["body"].strip()}
-        if column_key(cell.item) in SPELLINGS["item"]:
-            yield Skip("header repeated", *table.origin(cell.row))
-        elif absent := [field for field, value in values.items() if not value]:
-            yield Skip(f"no {absent[0]}", *table.origin(cell.row))
-        elif isinstance(place, str):
-            yield Skip(place, *table.origin(cell.row))
-        else:
-            yield Stimulus(
-                sentence=sentence,
-                item=cell.item,
-                condition=cell.condition,
-                within=levels[cell.row] or None,
-                region=place,
-                extra=table.extra(cell.row, spent),
-                origin=table.origin(cell.row),
-            )
+    # Without a region of its own, a target is the region, and so is any body that comes after other words.
+    follows_words = parts[0] != "body"
+    if body == "sentence" and follows_words:
+        return sentence, (body_start, len(sentence.rstrip()))
+    if body == "target" or follows_words:
+        return sentence, (body_start, body_end)
+    return sentence, None
