@@ -4,15 +4,14 @@ import lemminflect
 import pytest
 
 import srl_interp as si
-from srl_interp.data.bundled import constructions as construction_words
-from srl_interp.data.bundled import minimal_pairs as lexicon
-from srl_interp.data.bundled.minimal_pairs import verb_forms
+from srl_interp.data.bundled.constructions import CHANGES, COLLISIONS, GIVING
+from srl_interp.data.bundled.minimal_pairs import VERBS, verb_forms
 from srl_interp.data.stimuli.loading import BUNDLED
 from srl_interp.scoring.questions import Samples
 
 
 def test_every_generated_verb_form_is_in_the_dictionary():
-    entries = [*construction_words.COLLISIONS, *construction_words.GIVING, *construction_words.CHANGES, *lexicon.VERBS]
+    entries = [*COLLISIONS, *GIVING, *CHANGES, *VERBS]
     for base, past, participle in map(verb_forms, entries):
         assert past in lemminflect.getInflection(base, "VBD")
         assert participle in lemminflect.getInflection(base, "VBN")

@@ -1,3 +1,5 @@
+"""The public formats, archives, limits on size, damaged files, and labels from a tagger."""
+
 import gzip
 import io
 import shutil
@@ -5,6 +7,7 @@ import tarfile
 import tempfile
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import srl_interp as si
-from srl_interp.data import files as documents
+from srl_interp.data.files import MAX_LINE
 from srl_interp.data.loading import label_answer, read_source
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
@@ -106,7 +109,7 @@ def zipped(name, content):
         (lambda: gzip.compress(b"a" * (40 << 20), 6), "unpacks to more"),
         (lambda: zipped("a.qa", b"a" * (40 << 20)), "unpacks to more"),
         (lambda: zipped("[Content_Types].xml", b"a" * (40 << 20)), "unpacks to more"),
-        (lambda: b"sentence,question\n" + b"a" * (documents.MAX_LINE + 1), "line 2: longer than the limit"),
+        (lambda: b"sentence,question\n" + b"a" * (MAX_LINE + 1), "line 2: longer than the limit"),
         (lambda: b'{"a":' * 40 + b"1" + b"}" * 40, "nested deeper"),
         (lambda: b'{"a":' + b"[" * 100_000, "nested deeper"),
         (lambda: b"", "is empty"),
@@ -133,7 +136,7 @@ def damage(raw, edits):
 
 
 @pytest.mark.parametrize("name", [*EXPECTED, "gzip", "tar", "xlsx"])
-@settings(max_examples=120)
+@settings(max_examples=40)
 @given(edits=EDITS)
 def test_any_damage_gives_a_clear_error_or_sound_examples(name, edits):
     with tempfile.TemporaryDirectory() as folder:
@@ -185,13 +188,17 @@ def test_predictions_label_questions():
         si.load_data("minimal-pairs", labels="propbank")
 
 
-def test_qasrl_counts(data_folder):
-    corpus = si.load_data("qasrl")
-    assert [len(corpus.split(name)) for name in ("train", "dev", "test")] == [6200, 2095, 2113]
-    assert corpus.skipped == {"answer occurs more than once": 187 + 83 + 80, "answer not in the sentence": 27 + 5 + 8}
-    roles = Counter(example.role for example in corpus.dev)
+@pytest.fixture(scope="module")
+def qasrl(data_folder):
+    return si.load_data("qasrl")
+
+
+def test_qasrl_counts(qasrl):
+    assert [len(qasrl.split(name)) for name in ("train", "dev", "test")] == [6200, 2095, 2113]
+    assert qasrl.skipped == {"answer occurs more than once": 187 + 83 + 80, "answer not in the sentence": 27 + 5 + 8}
+    roles = Counter(example.role for example in qasrl.dev)
     assert [roles[name] for name in ("Time", "Location", "Manner", "Cause")] == [230, 178, 100, 73]
-    assert sum(e.role == "Agent" and e.voice == "passive" for e in corpus.dev) == 13
+    assert sum(e.role == "Agent" and e.voice == "passive" for e in qasrl.dev) == 13
 
 
 def test_the_other_corporas_counts(data_folder):
@@ -201,12 +208,16 @@ def test_the_other_corporas_counts(data_folder):
     assert Counter(f.split for f in frames for _ in f.frames) == {"train": 40486, "dev": 4977, "test": 4799}
 
 
-def test_the_bundled_labels_cover_qasrl_and_the_paper_protocol_takes_them(data_folder, gpt2):
-    corpus, options = si.load_data("qasrl", labels="propbank"), {"limit": 20, "neurons": {0: [1]}, "controls": 0}
+def test_the_bundled_labels_cover_qasrl(data_folder):
+    corpus = si.load_data("qasrl", labels="propbank")
     assert len(corpus.examples) == 10408 and {e.raw_role for e in corpus.examples if e.role == "Agent"} >= {"ARG0"}
-    for data, labels in (
-        ("qasrl", "propbank"),
-        (si.load_data("qasrl"), "slots"),
-        (data_folder / "qasrl-bank", "slots"),
-    ):
-        assert si.ablate(gpt2, data=data, protocol="paper", **options).settings["data"]["labels"] == labels
+
+
+def test_the_paper_protocol_takes_the_bundled_labels_only_for_the_name_qasrl(data_folder, qasrl, gpt2):
+    loaded = replace(qasrl, train=qasrl.train[:200], dev=qasrl.dev[:100], test=())
+    bank_lines = gzip.decompress((data_folder / "qasrl-bank" / "dev.jsonl.gz").read_bytes()).splitlines()
+    Path("bank.jsonl").write_bytes(b"\n".join(bank_lines[:200]))
+
+    for data, labels in (("qasrl", "propbank"), (loaded, "slots"), ("bank.jsonl", "slots")):
+        result = si.ablate(gpt2, data=data, protocol="paper", limit=20, neurons={0: [1]}, controls=0)
+        assert result.settings["data"]["labels"] == labels

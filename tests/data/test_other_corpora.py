@@ -51,8 +51,9 @@ def test_a_phrase_leaves_out_the_clause_of_its_own_predicate():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (GERMAN.replace("4 der der DET ART _ 5 det _ _ _\n", ""), "line 3|line 5|line 6"),
-        (ENGLISH.replace(" _ _\n", "\n", 1), "columns"),
+        (GERMAN.replace("4 der der DET ART _ 5 det _ _ _\n", ""), "line 5: expected word 4"),
+        (ENGLISH.replace(" _ _\n", "\n", 1), "line 2: expected word 2 with 10 columns"),
+        (GERMAN + "\n1-2 im _ _ _ _ _ _ _ _\n", "line 13: this sentence has no words"),
     ],
 )
 def test_a_damaged_sentence_names_its_line(text, cause):
@@ -94,7 +95,7 @@ def test_a_function_is_that_toward_the_predicate_itself():
             "5 sang sing VERB VBD _ 3 acl:relcl _ _ sing.01 V\n"
         )
     )
-    assert [example.extra["function"] for example in found.examples] in (["subject"], [None])
+    assert [example.extra["function"] for example in found.examples] == [None]
 
 
 def test_voice_comes_from_features_and_chinese_gets_no_spaces():

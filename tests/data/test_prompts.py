@@ -17,7 +17,7 @@ def saved(rows, name="table.csv"):
     return name
 
 
-def test_a_prompt_keeps_its_text_its_twin_and_its_other_columns():
+def test_a_prompt_keeps_its_text_its_counterfactual_and_its_other_columns():
     row = {**PROMPT, "prompt": "Q:\nWho [won]? ", "corrupted": "Q:\nWho [lost]?", "List": "b"}
     (prompt,) = si.load_stimuli(saved([row])).rows
     assert prompt.content == ("Q:\nWho [won]?", " Anna", " Tom", "Q:\nWho [lost]?") and prompt.extra == {"List": "b"}
@@ -29,6 +29,7 @@ def test_a_prompt_keeps_its_text_its_twin_and_its_other_columns():
         (PROMPT, {"foil": "Anna"}, "its answer equals its foil"),
         (PROMPT, {"foil": " "}, "its foil is empty"),
         (PROMPT, {"prompt": "[MASK] beat [MASK]"}, "its prompt has more than one mask"),
+        (PROMPT, {"corrupted": PROMPT["prompt"]}, "its counterfactual equals its prompt"),
         (PROMPT, {}, "it repeats another row"),
         (EVENT, {"theme_cue": ""}, "its theme_cue is empty"),
         (EVENT, {"theme_cue": "The cup went to"}, "its two cues are the same"),
@@ -57,18 +58,18 @@ def test_a_cue_that_repeats_the_verb_is_pointed_out():
         si.load_stimuli([EVENT | {"theme_cue": "The one who was beaten was"}])
 
 
-def test_an_events_prompts_are_counterbalanced_and_each_twin_is_another_of_them():
+def test_an_events_prompts_are_counterbalanced_and_each_counterfactual_is_another_of_them():
     prompts = list(cross(si.load_stimuli([EVENT]).rows[0], ["Ann", "Bob", "Cy"]))
     by_text = {prompt.prompt: prompt for prompt in prompts}
     cells = Counter((p.extra["function"], p.extra["order"], p.extra["cue"], p.answer) for p in prompts)
     assert len(by_text) == 32 and len(cells) == 16 and set(cells.values()) == {2}
     for prompt in prompts:
-        twin = by_text[prompt.corrupted]
+        counterfactual = by_text[prompt.corrupted]
         places = [
             [text.split().index(w) for w in text.split() if w.strip(".") in ("Ann", "Bob")]
-            for text in (prompt.prompt, twin.prompt)
+            for text in (prompt.prompt, counterfactual.prompt)
         ]
-        assert (twin.answer, twin.foil) == (prompt.foil, prompt.answer) and places[0] == places[1]
+        assert (counterfactual.answer, counterfactual.foil) == (prompt.foil, prompt.answer) and places[0] == places[1]
     assert by_text["The person who had just beaten Ann was Bob. The cup went to"].answer == "Bob"
     assert by_text["It was Ann whom Bob had just beaten. We pitied"].answer == "Ann"
     assert by_text["It was Ann who once again beat Bob. The cup went to"].answer == "Ann"

@@ -63,9 +63,10 @@ def test_every_form_gives_the_same_pairs(rows):
 @pytest.mark.parametrize("name", ["lab.csv", "lab.xlsx"])
 def test_a_labs_headers_are_refused_with_the_mapping_and_read_with_it(name):
     frame = pd.DataFrame(long_rows(List=2)).set_axis(["Set", "Plaus", "Wording", "CW", "List"], axis=1)
-    frame.to_csv(name, sep=";", index=False, encoding="utf-16") if name.endswith("csv") else frame.to_excel(
-        name, index=False
-    )
+    if name.endswith("csv"):
+        frame.to_csv(name, sep=";", index=False, encoding="utf-16")
+    else:
+        frame.to_excel(name, index=False)
     with pytest.raises(si.SrlInterpError, match=r"it has Set, Plaus, Wording, CW, List.*columns=\{'item'"):
         si.load_stimuli(name)
     stimuli = si.load_stimuli(
@@ -175,3 +176,9 @@ def test_empty_cells_as_r_writes_them_are_no_words_and_a_blank_region_is_counted
 def test_numbers_as_conditions_keep_their_signs():
     rows = [{"item": 1, "condition": code, "sentence": f"Sentence {code}"} for code in (1, 0, -1)]
     assert si.load_stimuli(rows, contrast=(1, -1.0)).contrast == ("1", "-1")
+
+
+def test_setting_a_column_aside_does_not_take_one_that_is_called_none():
+    rows = [{"none": "No cook left.", "some": "Some cook left.", "context": "high"}]
+    stimuli = si.load_stimuli(rows, columns={"context": None}, contrast=("none", "some"))
+    assert content(stimuli) == [("No cook left.", "Some cook left.", None, None)]

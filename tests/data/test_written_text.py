@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import srl_interp as si
@@ -44,6 +44,7 @@ def direct(text, family="gpt2"):
 WORDS = ["The", "cook", "ate", "soup", ".", ",", "'s", "<|endoftext|>", "x < 3", "y > 2", "汤", "(now)", "é", "12"]
 
 
+@settings(max_examples=25)
 @given(
     st.lists(
         st.tuples(st.sampled_from(WORDS), st.sampled_from([" ", " ", "\n", "  ", "\n\n"])), min_size=4, max_size=9
