@@ -1,6 +1,8 @@
-"""What is known about each family of models, as data: its wiring, where its parts are, and what it can be used for.
+"""What is known about each family of models, as data.
 
-How a family's norms, biases and nonlinearities are wired, as the steps that a decomposition must follow.
+`FAMILIES` says how each is built, where its parts are, and what it can be used for. The functions after it read what
+differs within a family from a `transformers` config. `Wiring`, at the end, describes one model's norms, biases and
+activations as the steps that a decomposition must follow.
 """
 
 from collections.abc import Callable
@@ -82,13 +84,14 @@ class Family:
 
     def require(self, capability: Capability) -> None:
         """Raise `ModelError` unless the family has the capability."""
-        if capability not in self.capabilities:
-            able = ", ".join(family.name for family in FAMILIES.values() if capability in family.capabilities)
-            has = ", ".join(["neurons", *sorted(self.capabilities)])
-            raise ModelError(
-                f"The architecture {self.name!r} lacks the capability {capability!r}, which is needed for "
-                f"{_NEEDED_FOR[capability]}. It offers only {has} and the residual stream. These have it: {able}."
-            )
+        if capability in self.capabilities:
+            return
+        able = ", ".join(family.name for family in FAMILIES.values() if capability in family.capabilities)
+        offered = ", ".join(["neurons", *sorted(self.capabilities)])
+        raise ModelError(
+            f"The architecture {self.name!r} lacks the capability {capability!r}, which is needed for "
+            f"{_NEEDED_FOR[capability]}. It offers only {offered} and the residual stream. These have it: {able}."
+        )
 
 
 _EVERYTHING = frozenset(_NEEDED_FOR)
@@ -150,15 +153,13 @@ def family_of_config(config: Any) -> Family:
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as ENCODERS
 
     kind = config.model_type
-    obstacles = {
-        "is multimodal. Load its text model alone, and pass that": config.get_text_config() is not config,
-        "is quantised. Pass the model that it was made from": getattr(config, "quantization_config", None),
-        "attends both ways in this config, and is supported as a decoder only": getattr(
-            config, "use_bidirectional_attention", None
-        ),
-    }
-    if obstacle := next((text for text, holds in obstacles.items() if holds), None):
-        raise ModelError(f"This {kind!r} model {obstacle}.")
+    if config.get_text_config() is not config:
+        raise ModelError(f"This {kind!r} model is multimodal. Load its text model alone, and pass that.")
+    if getattr(config, "quantization_config", None):
+        raise ModelError(f"This {kind!r} model is quantised. Pass the model that it was made from.")
+    if getattr(config, "use_bidirectional_attention", None):
+        raise ModelError(f"This {kind!r} model attends both ways in this config, and is supported as a decoder only.")
+
     if kind in FAMILIES and (FAMILIES[kind].causal or not config.is_decoder):
         return FAMILIES[kind]
     if kind in ENCODERS or kind not in DECODERS or getattr(config, "is_encoder_decoder", False):
@@ -174,9 +175,13 @@ def context_length(config: Any) -> int:
     length = getattr(config, "max_position_embeddings", None) or 2048
     if config.model_type in FAMILIES and FAMILIES[config.model_type].positions_after_padding:
         length -= config.pad_token_id + 1
+
     # Within one window every block takes the same mask, which partial and fused passes rely on.
-    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
-    return int(min(length, (slides and getattr(config, "sliding_window", None)) or length))
+    window = getattr(config, "sliding_window", None)
+    layer_types = getattr(config, "layer_types", None)
+    if window and (not layer_types or "sliding_attention" in layer_types):
+        length = min(length, window)
+    return int(length)
 
 
 def rotation_switch(config: Any) -> int | None:
@@ -187,21 +192,9 @@ def rotation_switch(config: Any) -> int | None:
 
 def logit_scale(config: Any) -> float:
     """What multiplies the logits after the unembedding, as in Granite and Cohere. Loading checks the result."""
-    return float((getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1))
-
-
-def family_table() -> str:
-    """The families as the Markdown table of docs/models.md."""
-    rows = [["Family", "Reads", "Norm", "MLP", "Attention", "Input", "Beyond neurons and the stream"], ["---"] * 7]
-    for own in FAMILIES.values():
-        norm = ("RMS" if own.norm == "rms" else "layer") + (", after the add" if own.norm_after else "")
-        norm += ", also on outputs, gain 1 + w" if own.output_norms and own.unit_gain else ""
-        frame = {True: "BOS first", False: "as it is", None: "as its tokenizer has it"}[own.needs_bos]
-        frame = frame if own.causal else "CLS and SEP"
-        frame += ", with token types" if own.token_types else ""
-        reads = "left to right" if own.causal else "both ways"
-        rows.append([own.name, reads, norm, own.mlp, own.attention, frame, ", ".join(sorted(own.capabilities))])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    factor = getattr(config, "logit_scale", None) or 1
+    divisor = getattr(config, "logits_scaling", None) or 1
+    return float(factor / divisor)
 
 
 Function = Callable[[Tensor], Tensor]

@@ -1,6 +1,4 @@
-"""GPT-2's GELU, which `transformers` computes in eight kernels and torch in one.
-
-A bridge's own modules, laid out for passes that work on packed tokens and fuse attention.
+"""A bridge's own modules, laid out for the engine's passes, which work on packed tokens and fuse attention.
 
 Nothing is copied: these are the modules inside TransformerLens's wrappers, called without their hook points.
 """
@@ -14,16 +12,8 @@ from einops import rearrange, repeat
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from srl_interp.models.families import Family
-
-
-def fuse_activations(module: torch.nn.Module) -> None:
-    """Swap in torch's. The function is the same."""
-    for parent in module.modules():
-        for name, child in parent.named_children():
-            if type(child).__name__ == "NewGELUActivation" and not (child._forward_hooks or child._forward_pre_hooks):
-                setattr(parent, name, torch.nn.GELU("tanh"))
-
+from srl_interp.models.backend import Backend
+from srl_interp.models.families import Family, rotation_switch
 
 Function = Callable[[Tensor], Tensor]
 Heads = Float[Tensor, "*batch head part"]
@@ -79,17 +69,25 @@ class FusedBlock:
         """Attention over padded rows. It is causal unless `visible` says which keys are no padding."""
         groups = queries.shape[-2] // keys.shape[-2]
         if groups > 1:
-            keys, values = (repeat(x, "... head part -> ... (head group) part", group=groups) for x in (keys, values))
-        q, k, v = (rearrange(x, "row position head part -> row head position part") for x in (queries, keys, values))
+            keys = repeat(keys, "... head part -> ... (head group) part", group=groups)
+            values = repeat(values, "... head part -> ... (head group) part", group=groups)
+
+        heads_first = "row position head part -> row head position part"
+        queries = rearrange(queries, heads_first)
+        keys = rearrange(keys, heads_first)
+        values = rearrange(values, heads_first)
         mask = None if visible is None else visible[:, None, None]
+
         if self.cap is None:
             z = torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, mask, is_causal=mask is None, scale=self.scale
+                queries, keys, values, mask, is_causal=mask is None, scale=self.scale
             )
         else:  # no fused kernel caps its scores
-            scores = (q @ k.mT * (self.scale / self.cap)).tanh() * self.cap
-            mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril() if mask is None else mask
-            z = scores.masked_fill(~mask, -torch.inf).float().softmax(-1).to(v) @ v
+            scores = (queries @ keys.mT * (self.scale / self.cap)).tanh() * self.cap
+            if mask is None:
+                mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
+            pattern = scores.masked_fill(~mask, -torch.inf).float().softmax(-1)
+            z = pattern.to(values) @ values
         return rearrange(z, "row head position part -> row position head part")
 
 
@@ -109,54 +107,45 @@ class FusedModel:
 
     def embed(self, tokens: Int[Tensor, " token"], positions: Tensor, types: Tensor | None) -> Tensor:
         """What enters the first block."""
-        state: Tensor = _inner(self.bridge, "embed")(tokens)
+        state = _inner(self.bridge, "embed")(tokens)
+
         if self.family.norm_after:
-            kinds = torch.zeros_like(tokens) if types is None else types
-            state = state + _inner(self.bridge, "token_type_embed")(kinds)
-        if (table := _inner(self.bridge, "pos_embed", None)) is not None:
-            shifted = self.family.positions_after_padding
-            state = state + table(positions + (self.bridge.original_model.config.pad_token_id + 1 if shifted else 0))
-        state = _inner(self.bridge, "embed_ln")(state)
-        return state
+            if types is None:
+                types = torch.zeros_like(tokens)
+            state = state + _inner(self.bridge, "token_type_embed")(types)
+
+        embed_positions = _inner(self.bridge, "pos_embed", absent=None)
+        if embed_positions is not None:
+            if self.family.positions_after_padding:
+                positions = positions + (self.bridge.original_model.config.pad_token_id + 1)
+            state = state + embed_positions(positions)
+
+        return _inner(self.bridge, "embed_ln")(state)
 
     def rotations(self, state: Tensor, positions: Int[Tensor, " token"]) -> dict[str | None, Rotation]:
         """The cosines and sines at these positions, for each kind of block. It is empty if none rotates."""
-        rotary, found = _inner(self.bridge, "rotary_emb", None), {}
-        for kind in {block.rotation for block in self.blocks} if rotary else ():
-            cos, sin = rotary(state, positions[None], *([kind] if kind else []))
-            found[kind] = cos[0, :, None], sin[0, :, None]
-        return found
+        rotary = _inner(self.bridge, "rotary_emb", absent=None)
+        if rotary is None:
+            return {}
+
+        by_kind = {}
+        for kind in {block.rotation for block in self.blocks}:
+            cos, sin = rotary(state, positions[None], kind) if kind else rotary(state, positions[None])
+            by_kind[kind] = cos[0, :, None], sin[0, :, None]
+        return by_kind
 
 
-def _same(value: Tensor) -> Tensor:
-    return value
-
-
-def _inner(owner: Any, name: str, absent: Any = _same) -> Any:
-    part = owner._modules.get(name)
-    return absent if part is None else part.original_component
-
-
-def _scale(config: Any, d_head: int, index: int) -> float:
-    if not getattr(config, "scale_attn_weights", True):
-        d_head = 1
-    scale: float = getattr(config, "query_pre_attn_scalar", d_head) ** -0.5
-    return scale / (index + 1) if getattr(config, "scale_attn_by_inverse_layer_idx", False) else scale
-
-
-def rotation_kinds(config: Any) -> list[str | None]:
-    """Each block's kind of rotary embedding, where the config has several."""
-    kinds = getattr(config, "layer_types", None) or ()
-    if kinds and set(kinds) <= set(getattr(config, "rope_parameters", None) or ()):
-        return list(kinds)
-    return [None] * int(config.num_hidden_layers)
-
-
-def fuse(bridge: Any, family: Family) -> FusedModel:
-    """Gather the modules of a bridge of a known family."""
+def fuse(backend: Backend) -> FusedModel | None:
+    """Gather a model's modules. It is None unless this is a bridge of a known family, with unprocessed weights."""
     from transformers.activations import ACT2FN
 
-    config, name = bridge.original_model.config, bridge.cfg.act_fn
+    bridge = backend.hooked
+    config = backend.config
+    family = backend.family
+    if backend.plain is None or not family.verified or backend.processing != "none" or rotation_switch(config):
+        return None
+
+    name = bridge.cfg.act_fn
     activation = torch.nn.GELU("tanh") if name in ("gelu_new", "gelu_pytorch_tanh") else ACT2FN[name]
     blocks = tuple(
         FusedBlock(
@@ -170,7 +159,7 @@ def fuse(bridge: Any, family: Family) -> FusedModel:
             after_attention=_inner(block, "ln1_post"),
             mlp_norm=_inner(block, "ln2"),
             up=_inner(block.mlp, "in"),
-            gate=_inner(block.mlp, "gate", None),
+            gate=_inner(block.mlp, "gate", absent=None),
             activation=activation,
             down=_inner(block.mlp, "out"),
             after_mlp=_inner(block, "ln2_post"),
@@ -181,4 +170,41 @@ def fuse(bridge: Any, family: Family) -> FusedModel:
         for index, (block, kind) in enumerate(zip(bridge.blocks, rotation_kinds(config), strict=True))
     )
     final_norm = _same if family.norm_after else _inner(bridge, "ln_final")
-    return FusedModel(bridge, family, blocks, getattr(config, "use_parallel_residual", False), final_norm)
+    parallel = getattr(config, "use_parallel_residual", False)
+    return FusedModel(bridge, family, blocks, parallel=parallel, final_norm=final_norm)
+
+
+def _same(value: Tensor) -> Tensor:
+    return value
+
+
+def _inner(owner: Any, name: str, absent: Any = _same) -> Any:
+    """The module inside one of TransformerLens's wrappers, or `absent` if the family has no such part."""
+    part = owner._modules.get(name)
+    return absent if part is None else part.original_component
+
+
+def _scale(config: Any, d_head: int, index: int) -> float:
+    """What multiplies the attention scores of a block."""
+    divisor = d_head if getattr(config, "scale_attn_weights", True) else 1
+    scale: float = getattr(config, "query_pre_attn_scalar", divisor) ** -0.5
+    if getattr(config, "scale_attn_by_inverse_layer_idx", False):
+        scale /= index + 1
+    return scale
+
+
+def rotation_kinds(config: Any) -> list[str | None]:
+    """Each block's kind of rotary embedding, where the config has several."""
+    kinds = getattr(config, "layer_types", None) or ()
+    if kinds and set(kinds) <= set(getattr(config, "rope_parameters", None) or ()):
+        return list(kinds)
+    return [None] * int(config.num_hidden_layers)
+
+
+def fuse_activations(module: torch.nn.Module) -> None:
+    """Replace GPT-2's GELU, which `transformers` computes in eight kernels, by torch's, which is the same in one."""
+    for parent in module.modules():
+        for name, child in parent.named_children():
+            has_hooks = child._forward_hooks or child._forward_pre_hooks
+            if type(child).__name__ == "NewGELUActivation" and not has_hooks:
+                setattr(parent, name, torch.nn.GELU("tanh"))

@@ -1,4 +1,4 @@
-"""`HookedTransformer`, which TransformerLens has up to 3.9."""
+"""The backend for `HookedTransformer`, which TransformerLens has up to 3.9."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from srl_interp.errors import ModelError
-from srl_interp.models.backend import SITES, Backend, Call, Report, generation_notes
+from srl_interp.models.backend import SITES, Backend, Call, Report, generation_notes, require_decomposable
 from srl_interp.models.families import (
     FAMILIES,
     Bias,
@@ -34,31 +34,39 @@ class HookedBackend(Backend):
 
     sites = SITES | {"attention": "blocks.{}.hook_attn_out"}
 
+    def __init__(self, hooked: Any) -> None:
+        self.hooked = hooked
+        self.context = int(hooked.cfg.n_ctx)
+        cap = getattr(hooked.cfg, "output_logits_soft_cap", None) or 0
+        self.logit_cap = cap if cap > 0 else None  # the config says "no cap" by a negative number
+
     @property
     def family(self) -> Family:
         cfg = self.hooked.cfg
         if cfg.attn_only or cfg.attention_dir != "causal":
             raise ModelError("This HookedTransformer is not a causal decoder with MLPs, so it has no neurons to study.")
+
         # One built from a bare config names no architecture, and has GPT-2's wiring by default.
-        plain = cfg.normalization_type in ("LN", "LNPre") and not cfg.gated_mlp and not cfg.post_embedding_ln
-        architecture = cfg.original_architecture or (FAMILIES["gpt2"].architecture if plain else "")
+        architecture = cfg.original_architecture
+        if not architecture:
+            like_gpt2 = cfg.normalization_type in ("LN", "LNPre") and not cfg.gated_mlp and not cfg.post_embedding_ln
+            architecture = FAMILIES["gpt2"].architecture if like_gpt2 else ""
+
         known = (family for family in FAMILIES.values() if family.architecture == architecture)
         family = next(known, Family(architecture or "unknown", architecture))
-        return family if family.name in CONVERTED else replace(family, paths=None, capabilities=frozenset())
-
-    @property
-    def context(self) -> int:
-        return int(self.hooked.cfg.n_ctx)
+        if family.name in CONVERTED:
+            return family
+        return replace(family, paths=None, capabilities=frozenset())
 
     @property
     def processing(self) -> str:
         if self.hooked.cfg.normalization_type in ("LNPre", "RMSPre"):
             return "folded"
-        embedding = self.hooked.W_E[:64].float()
-        return "centred" if embedding.mean(-1).abs().max() < 1e-5 * embedding.abs().max() else "none"
 
-    def settings(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self.hooked.cfg).items() if "name" not in key}
+        # Centring leaves no trace in the config, so some embeddings are looked at.
+        embedding = self.hooked.W_E[:64].float()
+        is_centred = embedding.mean(-1).abs().max() < 1e-5 * embedding.abs().max()
+        return "centred" if is_centred else "none"
 
     def start_pass(self, inputs: Mapping[str, Tensor]) -> None:
         self.hooked(inputs["input_ids"], attention_mask=inputs["attention_mask"])
@@ -69,7 +77,8 @@ class HookedBackend(Backend):
 
         def on_embedding(module: Any, args: tuple[Any, ...]) -> None:
             notes = generation_notes()
-            if notes is None or "prompt" not in notes or args[0].shape[1] > 1:
+            is_next_token = notes is not None and "prompt" in notes and args[0].shape[1] <= 1
+            if not is_next_token:
                 embedded.clear()
             embedded.append(args[0])  # `generate` embeds each token once, even without a KV cache
 
@@ -89,40 +98,55 @@ class HookedBackend(Backend):
         return self.hooked.W_U.T, self.hooked.b_U
 
     def writing_weights(self, site: str, block: int) -> Tensor:
-        own = self.hooked.blocks[block]
-        weight: Tensor = own.mlp.W_out if site == "neurons" else own.attn.W_O.flatten(0, 1)
-        return weight
-
-    def move(self, target: torch.device | torch.dtype) -> None:
-        self.hooked.to(target, print_details=False)
-
-    def give_tokenizer(self, tokenizer: Any) -> None:
-        # As a stock model does. A tokenizer with no BOS of its own would be given one that is not in the vocabulary.
-        self.hooked.cfg.default_prepend_bos = tokenizer.bos_token is not None and self.family.name != "pythia"
-        self.hooked.set_tokenizer(tokenizer)
+        parts = self.hooked.blocks[block]
+        if site == "neurons":
+            return parts.mlp.W_out
+        return parts.attn.W_O.flatten(0, 1)
 
     def untrained(self, seed: int) -> Any:
         cfg = copy.deepcopy(self.hooked.cfg)
-        cfg.init_weights, cfg.tokenizer_name, cfg.seed, cfg.initializer_range = True, None, None, 0.02
+        cfg.init_weights = True
+        cfg.tokenizer_name = None
+        cfg.seed = None
+        cfg.initializer_range = 0.02
         with seeded(seed):
             return type(self.hooked)(cfg).eval()
 
-    def _steps(self, index: int) -> Iterator[Step]:
-        block, name, cfg = self.hooked.blocks[index], f"blocks.{index}", self.hooked.cfg
-        stream, mlp = f"{name}.hook_resid_pre", (block.mlp.W_in, block.mlp.b_in)
-        values = rearrange(block.attn.W_V, "head width part -> width (head part)"), block.attn.b_V.flatten()
-        yield Nonlinear(stream, f"{name}.attn.hook_v", Norm(block.ln1.w, block.ln1.b, cfg.eps), values)
-        yield from (Shared(f"{name}.attn.hook_{part}") for part in "qk")
-        yield Bias(f"{name}.hook_attn_out", block.attn.b_O)
-        stream = stream if cfg.parallel_attn_mlp else f"{name}.hook_resid_mid"
-        yield Nonlinear(stream, f"{name}.mlp.hook_pre", Norm(block.ln2.w, block.ln2.b, cfg.eps), mlp)
-        yield Nonlinear(f"{name}.mlp.hook_pre", f"{name}.mlp.hook_post", activation_function(cfg.act_fn))
-        yield Bias(f"{name}.hook_mlp_out", block.mlp.b_out)
+    def wiring(self) -> Wiring:
+        require_decomposable(self)
+        hooked = self.hooked
+        blocks = tuple(tuple(_block_steps(hooked, index)) for index in range(hooked.cfg.n_layers))
+        final_norm = Norm(hooked.ln_final.w, hooked.ln_final.b, hooked.cfg.eps)
+        return Wiring(self.site_name("input", 0), hooked.embed, before=(), blocks=blocks, final_norm=final_norm)
 
-    def _wiring(self) -> Wiring:
-        hooked, last = self.hooked, self.hooked.ln_final
-        blocks = tuple(tuple(self._steps(index)) for index in range(hooked.cfg.n_layers))
-        return Wiring(self.site_name("input", 0), hooked.embed, (), blocks, Norm(last.w, last.b, hooked.cfg.eps))
+
+def _block_steps(hooked: Any, index: int) -> Iterator[Step]:
+    """A block's steps. No hook follows a norm's gain and shift, so each norm is joined to the next linear map."""
+    block = hooked.blocks[index]
+    name = f"blocks.{index}"
+    cfg = hooked.cfg
+
+    value_weight = rearrange(block.attn.W_V, "head width part -> width (head part)")
+    yield Nonlinear(
+        read=f"{name}.hook_resid_pre",
+        write=f"{name}.attn.hook_v",
+        function=Norm(block.ln1.w, block.ln1.b, cfg.eps),
+        then=(value_weight, block.attn.b_V.flatten()),
+    )
+    yield Shared(f"{name}.attn.hook_q")
+    yield Shared(f"{name}.attn.hook_k")
+    yield Bias(f"{name}.hook_attn_out", block.attn.b_O)
+
+    yield Nonlinear(
+        read=f"{name}.hook_resid_pre" if cfg.parallel_attn_mlp else f"{name}.hook_resid_mid",
+        write=f"{name}.mlp.hook_pre",
+        function=Norm(block.ln2.w, block.ln2.b, cfg.eps),
+        then=(block.mlp.W_in, block.mlp.b_in),
+    )
+    yield Nonlinear(
+        read=f"{name}.mlp.hook_pre", write=f"{name}.mlp.hook_post", function=activation_function(cfg.act_fn)
+    )
+    yield Bias(f"{name}.hook_mlp_out", block.mlp.b_out)
 
 
 def convert(module: Any) -> Any:
@@ -155,6 +179,7 @@ def convert(module: Any) -> Any:
         }
         if not hasattr(module, "embed_out"):  # the converter still uses this name for the head
             module.embed_out = module.get_output_embeddings()
+
     lens: Any = transformer_lens
     cfg = lens.HookedTransformerConfig(
         n_layers=config.num_hidden_layers,
@@ -181,3 +206,15 @@ def convert(module: Any) -> Any:
         fold_value_biases=False,
     )
     return hooked.eval()
+
+
+def move_hooked(hooked: Any, target: torch.device | torch.dtype) -> None:
+    """Change a `HookedTransformer`'s device or dtype, in place."""
+    hooked.to(target, print_details=False)
+
+
+def give_hooked_tokenizer(hooked: Any, tokenizer: Any) -> None:
+    """Give a `HookedTransformer` that has no tokenizer this one, which it may change."""
+    # As a stock model does. A tokenizer with no BOS of its own would be given one that is not in the vocabulary.
+    hooked.cfg.default_prepend_bos = tokenizer.bos_token is not None and HookedBackend(hooked).family.name != "pythia"
+    hooked.set_tokenizer(tokenizer)

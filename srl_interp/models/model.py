@@ -1,6 +1,6 @@
-"""TransformerLens's two kinds of model behind one interface. No other code asks which of them it has.
+"""A model ready for analysis: its sizes, its identity, and passes over a range of its blocks.
 
-A model ready for analysis: its sizes, its identity, and passes over a range of its blocks.
+It is the same for both of TransformerLens's kinds of model. What differs between them is in its `backend`.
 """
 
 import json
@@ -20,11 +20,19 @@ from srl_interp.models.bridge import BridgeBackend
 from srl_interp.models.families import Family, logit_scale
 from srl_interp.models.hooked import HookedBackend
 from srl_interp.models.tokenizers import Tokenizer
-from srl_interp.models.weights import count_user_hooks, hash_weights
+from srl_interp.models.weights import count_user_hooks, describe_config, hash_weights
 from srl_interp.support.values import digest
 
+Hook = tuple[str, Callable[..., Any]]
+Tokens = Int[Tensor, "batch position"]
+Mask = Bool[Tensor, "batch position"]
+States = Float[Tensor, "batch position width"]
+
 # By class name, since 4.x raises on asking for `HookedTransformer`.
-_BACKENDS: dict[str, type[Backend]] = {"TransformerBridge": BridgeBackend, "HookedTransformer": HookedBackend}
+_BACKENDS: dict[str, Callable[[Any], Backend]] = {
+    "TransformerBridge": BridgeBackend,
+    "HookedTransformer": HookedBackend,
+}
 
 
 def is_wrapped(model: object) -> bool:
@@ -34,19 +42,18 @@ def is_wrapped(model: object) -> bool:
 
 def backend_of(hooked: Any) -> Backend:
     """The interface to a TransformerLens model."""
-    return next(_BACKENDS[base.__name__] for base in type(hooked).__mro__ if base.__name__ in _BACKENDS)(hooked)
-
-
-Hook = tuple[str, Callable[..., Any]]
-Tokens = Int[Tensor, "batch position"]
-Mask = Bool[Tensor, "batch position"]
-States = Float[Tensor, "batch position width"]
+    kind = next(base.__name__ for base in type(hooked).__mro__ if base.__name__ in _BACKENDS)
+    return _BACKENDS[kind](hooked)
 
 
 def fingerprint_of(hooked: Any) -> str:
     """A hash of what a TransformerLens model computes."""
     backend = backend_of(hooked)
-    settings = json.loads(json.dumps(backend.settings(), default=str))
+    if backend.config is None:
+        settings = {key: value for key, value in vars(hooked.cfg).items() if "name" not in key}
+    else:
+        settings = describe_config(backend.config)
+    settings = json.loads(json.dumps(settings, default=str))
     device = next(hooked.parameters()).device
     return digest(hash_weights(hooked), settings, backend.processing, device.type)[:16]
 
@@ -86,6 +93,7 @@ class Model:
     family: Family = field(init=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "backend", backend_of(self.hooked))
         object.__setattr__(self, "family", self.backend.family)
         object.__setattr__(self, "tokenizer", self.tokenizer.laid_out_for(self.family, self.bos_first))
 
@@ -124,9 +132,12 @@ class Model:
     @property
     def bos(self) -> int:
         """The token that opens a text: the tokenizer's BOS, else the config's, else the separator."""
+        if self.tokenizer.opener is not None:
+            return self.tokenizer.opener
         named = getattr(self.backend.config, "bos_token_id", None)
-        named = named if isinstance(named, int) and 0 <= named < len(self.tokenizer) else None
-        return next(token for token in (self.tokenizer.opener, named, self.tokenizer.separator) if token is not None)
+        if isinstance(named, int) and 0 <= named < len(self.tokenizer):
+            return named
+        return self.tokenizer.separator
 
     @property
     def device(self) -> torch.device:
@@ -151,6 +162,7 @@ class Model:
         return replace(self, chat=True)
 
     def has_user_hooks(self) -> bool:
+        """Whether hooks that are not the package's own may change what the model computes."""
         return self.carries_hooks or count_user_hooks(self.hooked) > 0
 
     def fingerprint(self) -> str:
@@ -158,6 +170,7 @@ class Model:
         return fingerprint_of(self.hooked)
 
     def describe(self) -> dict[str, Any]:
+        """What a result's settings say of the model."""
         return {
             "name": self.name,
             "revision": self.revision,
@@ -176,28 +189,29 @@ class Model:
     @contextmanager
     def hooks(self, hooks: Sequence[Hook]) -> Iterator[None]:
         """Apply hooks in evaluation mode, restore the model afterwards, and raise if a hook never fired."""
-        silent = dict(enumerate(name for name, _ in hooks))
+        unfired = {index: name for index, (name, _) in enumerate(hooks)}
 
-        def watch(index: int, function: Callable[..., Any]) -> Callable[..., Any]:
-            def watched(value: Tensor, hook: Any) -> Any:
-                silent.pop(index, None)
+        def noting_its_call(index: int, function: Callable[..., Any]) -> Callable[..., Any]:
+            def call(value: Tensor, hook: Any) -> Any:
+                unfired.pop(index, None)
                 return function(value, hook=hook)
 
-            return watched
+            return call
 
-        training = [part for part in self.hooked.modules() if part.training]
+        noted = [(name, noting_its_call(index, function)) for index, (name, function) in enumerate(hooks)]
+        in_training = [part for part in self.hooked.modules() if part.training]
         try:
-            for part in training:
+            for part in in_training:
                 part.training = False
-            with self.hooked.hooks(fwd_hooks=[(name, watch(i, function)) for i, (name, function) in enumerate(hooks)]):
+            with self.hooked.hooks(fwd_hooks=noted):
                 yield
-                if silent:
+                if unfired:
                     raise ModelError(
-                        f"The hook at {next(iter(silent.values()))} never fired, so its effect would read as zero. "
+                        f"The hook at {next(iter(unfired.values()))} never fired, so its effect would read as zero. "
                         f"That site is above the layer read, or {self.name} does not use it."
                     )
         finally:
-            for part in training:
+            for part in in_training:
                 part.training = True
 
     def run(
@@ -213,19 +227,21 @@ class Model:
 
         Only the blocks in between run, and the unembedding never does.
         """
-        layer = self.n_layers if layer is None else layer
+        if layer is None:
+            layer = self.n_layers
+
         with self.hooks(hooks):
-            (state, *args), kwargs = self._enter(tokens, mask)
-            start, state = resume or (0, state)
+            (embedded, *args), kwargs = self._first_block_arguments(tokens, mask)
+            start, state = resume or (0, embedded)
             for index, block in list(enumerate(self.hooked.blocks))[start:layer]:
                 state = block(state, *args, **self.backend.block_arguments(index, state, kwargs))
-                state = state[0] if isinstance(state, tuple) else state
+                if isinstance(state, tuple):
+                    state = state[0]
             if layer == self.n_layers and not self.family.norm_after and hasattr(self.hooked, "ln_final"):
                 state = self.hooked.ln_final(state)
-        result: States = state
-        return result
+        return state
 
-    def _enter(self, tokens: Tokens, mask: Mask) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _first_block_arguments(self, tokens: Tokens, mask: Mask) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Let the model embed the tokens and build its masks and rotations, and take them at the first block."""
 
         def intercept(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -239,6 +255,7 @@ class Model:
         raise ModelError(f"{self.name} never called its first block, so it cannot be analysed.")
 
     def unembed(self, final: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch vocabulary"]:
+        """The logits of every token, from final states."""
         if not self.has_language_head:
             raise ModelError(f"{self.name} came without a language-model head, so it has no next-token scores.")
         to_logits = self.hooked.unembed if self.causal else getattr(self.backend.plain, self.family.language_head)
@@ -249,12 +266,20 @@ class Model:
     def token_logits(self, final: Float[Tensor, "row width"], tokens: Int[Tensor, " row"]) -> Float[Tensor, " row"]:
         """A decoder's logit of one token for each final state, without computing the others."""
         weight, bias = self.backend.unembedding()
-        return self._scaled((final * weight[tokens].to(final)).sum(1) + (0 if bias is None else bias[tokens]))
+        logits = (final * weight[tokens].to(final)).sum(1)
+        if bias is not None:
+            logits = logits + bias[tokens]
+        return self._scaled(logits)
 
     def _scaled(self, logits: Tensor) -> Tensor:
-        scale, cap = logit_scale(self.backend.config), self.backend.logit_cap
-        logits = logits if scale == 1 else logits * scale
-        return (logits / cap).tanh() * cap if cap else logits
+        """The logits with the scale and the soft cap that some families apply after the unembedding."""
+        scale = logit_scale(self.backend.config)
+        if scale != 1:
+            logits = logits * scale
+        cap = self.backend.logit_cap
+        if cap:
+            logits = (logits / cap).tanh() * cap
+        return logits
 
     def unembedding(self, token: int) -> tuple[Float[Tensor, "width 1"], Float[Tensor, " 1"] | None]:
         """The weight and bias that give one token's logit from a decoder's final state."""

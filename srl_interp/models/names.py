@@ -26,6 +26,7 @@ def is_short_name(source: object) -> bool:
 
 
 def is_folder(source: object) -> bool:
+    """Whether this names a folder that exists, rather than a model on the hub."""
     return (
         isinstance(source, str | os.PathLike)
         and not is_short_name(source)
@@ -36,8 +37,10 @@ def is_folder(source: object) -> bool:
 def model_folder(source: str | os.PathLike[str]) -> Path | None:
     """Where a folder's model is, if it has one. A training run keeps its finished model in `model`."""
     folder = Path(os.path.expanduser(source))
-    files = (place / name for place in (folder / "model", folder) for name in ("config.json", "adapter_config.json"))
-    return next((file.parent for file in files if file.is_file()), None)
+    for place in (folder / "model", folder):
+        if (place / "config.json").is_file() or (place / "adapter_config.json").is_file():
+            return place
+    return None
 
 
 def split_revision(source: str | os.PathLike[str], revision: str | None) -> tuple[str, str | None]:
@@ -45,11 +48,13 @@ def split_revision(source: str | os.PathLike[str], revision: str | None) -> tupl
     name = os.path.expanduser(os.fspath(source))
     if is_short_name(source):
         return SHORT_NAMES[name], revision
+
     if os.path.isdir(name):
         if revision:
             raise ModelError(f"{name} is a folder, which has no revisions. Pass the checkpoint's own folder.")
         return str(model_folder(name) or name), None
     if isinstance(source, os.PathLike) or name.startswith((".", "/")) or os.path.exists(name):
         raise ModelError(f"There is no model folder at {name}. Pass the folder that holds config.json.")
+
     name, _, suffix = name.partition("@")
     return SHORT_NAMES.get(name.lower(), name), revision or suffix or None

@@ -40,6 +40,7 @@ def uses_onednn() -> bool:
 
 
 def _suits_onednn(inputs: Any, weight: Any, bias: Any) -> bool:
+    """Whether this is a large, well-formed product of plain float32 tensors on the CPU."""
     tensors = (inputs, weight) if bias is None else (inputs, weight, bias)
     for tensor in tensors:
         is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
@@ -49,6 +50,7 @@ def _suits_onednn(inputs: Any, weight: Any, bias: Any) -> bool:
         return False
     if bias is not None and bias.shape != weight.shape[:1]:
         return False
+
     rows = inputs.shape[:-1].numel()
     is_large = rows >= FEWEST_ROWS and rows * weight.numel() >= FEWEST_MULTIPLICATIONS
     return is_large and not torch.is_autocast_enabled("cpu")

@@ -1,8 +1,6 @@
-"""Keeping torch's global state out of our results, and leaving it as the caller set it.
+"""Torch's global state: its defaults, its random generator and its memory.
 
-Freeing models that nobody holds any more.
-
-A TransformerLens model refers to itself, so its weights stay until the cycle collector runs, which is seldom.
+None of it may change a result, and all of it is left as the caller set it.
 """
 
 import gc
@@ -12,6 +10,36 @@ from typing import Any
 from weakref import WeakSet
 
 import torch
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Undo the caller's inference mode, autocast, TF32, default dtype and default device, for a verb."""
+    with ExitStack() as stack:
+        stack.enter_context(default_dtype())
+        _exact_products(stack)
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
+        for device_type in ("cpu", "cuda", "mps"):
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        yield
+
+
+def _exact_products(stack: ExitStack) -> None:
+    """Turn off TF32. Torch has an older switch and a newer one, and refuses to read the older once they disagree."""
+    backends: Any = torch.backends
+    try:
+        before = torch.get_float32_matmul_precision()
+        if before != "highest":
+            torch.set_float32_matmul_precision("highest")
+            stack.callback(torch.set_float32_matmul_precision, before)
+    except RuntimeError:
+        for products in (backends.cuda.matmul, backends.mkldnn.matmul):
+            stack.callback(setattr, products, "fp32_precision", products.fp32_precision)
+            products.fp32_precision = "ieee"
 
 
 @contextmanager
@@ -33,34 +61,6 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def _exact_products(stack: ExitStack) -> None:
-    """Turn off TF32. Torch has an older switch and a newer one, and refuses to read the older once they disagree."""
-    backends: Any = torch.backends
-    try:
-        if (before := torch.get_float32_matmul_precision()) != "highest":
-            torch.set_float32_matmul_precision("highest")
-            stack.callback(torch.set_float32_matmul_precision, before)
-    except RuntimeError:
-        for products in (backends.cuda.matmul, backends.mkldnn.matmul):
-            stack.callback(setattr, products, "fp32_precision", products.fp32_precision)
-            products.fp32_precision = "ieee"
-
-
-@contextmanager
-def plain_torch() -> Iterator[None]:
-    """Undo the caller's inference mode, autocast, TF32, default dtype and default device, for a verb."""
-    with ExitStack() as stack:
-        stack.enter_context(default_dtype())
-        _exact_products(stack)
-        if torch.is_inference_mode_enabled():
-            stack.enter_context(torch.inference_mode(False))
-        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
-            stack.enter_context(torch.autocast(kind, enabled=False))
-        if torch.get_default_device().type != "cpu":
-            stack.enter_context(torch.device("cpu"))
-        yield
-
-
 @contextmanager
 def exact_buffers(module: torch.nn.Module) -> Iterator[None]:
     """Spare the buffers that a module works out for itself, such as rotary frequencies, from a change of dtype."""
@@ -72,7 +72,8 @@ def exact_buffers(module: torch.nn.Module) -> Iterator[None]:
     ]
     yield
     for part, name, buffer in kept:
-        if (changed := part._buffers[name]) is not None and changed.dtype.itemsize < 4:
+        changed = part._buffers[name]
+        if changed is not None and changed.dtype.itemsize < 4:
             part._buffers[name] = buffer.to(changed.device)
 
 
@@ -94,12 +95,15 @@ _ALIVE: WeakSet[Any] = WeakSet()
 
 
 def watch(hooked: Any, parameters: int) -> None:
-    """Note a model that the package has made."""
+    """Note a model that the package has made, so that `release_models` knows when there is something to free."""
     if parameters >= LARGE:
         _ALIVE.update(hooked.modules())  # the outermost may go at once, while its parts stay
 
 
 def release_models() -> None:
-    """Collect, if a large model may be waiting for it."""
+    """Free the large models that nobody holds any more.
+
+    A TransformerLens model refers to itself, so its weights stay until the cycle collector runs, which is seldom.
+    """
     if _ALIVE:
         gc.collect()

@@ -6,7 +6,7 @@ import torch
 
 import srl_interp as si
 from srl_interp.engine.inputs import encode
-from srl_interp.models.families import family_table
+from srl_interp.models.families import FAMILIES
 from srl_interp.training.spans import silence_neurons
 from tests import tiny
 
@@ -65,5 +65,27 @@ def test_silenced_neurons_stay_silent_and_a_tuned_model_is_read_as_it_was_traine
     assert len(shared) > 3 and np.allclose(own[shared], read[shared])
 
 
+def table_row(family):
+    """A family's row in the table of docs/models.md."""
+    norm = "RMS" if family.norm == "rms" else "layer"
+    if family.norm_after:
+        norm += ", after the add"
+    if family.output_norms and family.unit_gain:
+        norm += ", also on outputs, gain 1 + w"
+
+    if family.causal:
+        reads = "left to right"
+        frame = {True: "BOS first", False: "as it is", None: "as its tokenizer has it"}[family.needs_bos]
+    else:
+        reads = "both ways"
+        frame = "CLS and SEP"
+    if family.token_types:
+        frame += ", with token types"
+
+    cells = [family.name, reads, norm, family.mlp, family.attention, frame, ", ".join(sorted(family.capabilities))]
+    return f"| {' | '.join(cells)} |"
+
+
 def test_the_manual_has_the_table_of_families(request):
-    assert family_table() in (request.config.rootpath / "docs" / "models.md").read_text("utf-8")
+    rows = "\n".join(table_row(family) for family in FAMILIES.values())
+    assert f"--- |\n{rows}\n\n" in (request.config.rootpath / "docs" / "models.md").read_text("utf-8")
