@@ -19,9 +19,10 @@ from srl_interp.models.torch_state import is_out_of_memory
 from srl_interp.support.progress import progress
 
 TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}
-PART = "part:"
 MOST_TOKENS = 1 << 16
 BUDGET_VARIABLE = "SRL_INTERP_TOKEN_BUDGET"
+PART = "part:"
+"""What comes before the name of a part of the sentence, in a name of positions."""
 HostMask = Bool[np.ndarray, "batch position"]
 
 T = TypeVar("T")
@@ -38,6 +39,11 @@ def pad(
     return torch.from_numpy(tokens).to(device), torch.from_numpy(mask).to(device)
 
 
+def unchanged(value: Tensor) -> Tensor:
+    """The layout of a tensor that needs no laying out."""
+    return value
+
+
 @dataclass(frozen=True)
 class Batch:
     """Inputs, padded on the right to one length."""
@@ -48,18 +54,24 @@ class Batch:
     sums: dict[int, Tensor] = field(default_factory=dict, init=False, repr=False)
     """The sum of all states seen at each layer, which is not finite if any of them was not."""
     from_counterfactuals: dict[str, dict[int, Tensor]] = field(default_factory=dict, init=False, repr=False)
-    """The twins' activations by site and block, once an interchange has asked for them."""
+    """The counterfactuals' activations by site and block, once activation patching has asked for them."""
     _placed: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, items: Sequence[Input], padding: int, device: torch.device | str = "cpu") -> "Batch":
-        return cls(items, *pad([item.ids for item in items], padding, device))
+        """The batch of these inputs, padded with the token `padding`."""
+        tokens, mask = pad([item.ids for item in items], padding, device)
+        return cls(items, tokens, mask)
 
     def placed(self, name: Hashable, compute: Callable[[], np.ndarray]) -> Tensor:
         """An array about this batch, on the device. It is worked out once for each `name`."""
         if name not in self._placed:
             self._placed[name] = torch.from_numpy(compute()).to(self.tokens.device)
         return self._placed[name]
+
+    def numbered(self, name: Hashable, number: Callable[[Any], int]) -> Int[Tensor, " batch"]:
+        """A number for each example, on the device."""
+        return self.placed(("number", name), lambda: np.array([number(item) for item in self.items], np.int64))
 
     def host_tokens(self) -> Int[np.ndarray, "batch position"]:
         """The token ids without asking the device for them, with 0 as padding."""
@@ -69,41 +81,30 @@ class Batch:
         return tokens
 
     def counterfactuals(self, padding: int) -> "Batch":
-        """The batch of these inputs' twins."""
-        return Batch.of(
-            [
-                replace(item, ids=item.counterfactual, counterfactual=None)
-                for item in self.items
-                if item.counterfactual is not None
-            ],
-            padding,
-            self.tokens.device,
-        )
+        """The batch of these inputs' counterfactuals."""
+        items = [
+            replace(item, ids=item.counterfactual, counterfactual=None)
+            for item in self.items
+            if item.counterfactual is not None
+        ]
+        return Batch.of(items, padding, self.tokens.device)
 
     @cached_property
     def distinct(self) -> "tuple[Batch, Callable[[Tensor], Tensor]]":
         """The rows that need a pass of their own, and what turns a tensor over those into one over all rows."""
-        firsts: dict[object, int] = {}
-        owners = [firsts.setdefault(item.run_key, row) for row, item in enumerate(self.items)]
-        if len(firsts) == len(owners):
-            return replace(self), lambda same: same  # a copy, since a cycle would keep its tensors alive
-        kept, places = np.unique(owners, return_inverse=True)
-        rows, spread = (torch.from_numpy(array).to(self.tokens.device) for array in (kept, places))
-        return Batch(
-            [self.items[row] for row in kept], self.tokens[rows], self.mask[rows]
-        ), lambda value: value.index_select(0, spread)
+        first_rows: dict[object, int] = {}
+        served_by = [first_rows.setdefault(item.run_key, row) for row, item in enumerate(self.items)]
+        if len(first_rows) == len(self.items):
+            return replace(self), unchanged  # a copy, since a cycle would keep its tensors alive
 
-    def _between(self, bounds: Sequence[tuple[int, int]]) -> HostMask:
-        limits, position = np.array(bounds), np.arange(self.tokens.shape[1])
-        return (position >= limits[:, :1]) & (position <= limits[:, 1:])
+        kept, places = np.unique(served_by, return_inverse=True)
+        rows = torch.from_numpy(kept).to(self.tokens.device)
+        sources = torch.from_numpy(places).to(self.tokens.device)
 
-    def between(self, bounds: Sequence[tuple[int, int]]) -> Mask:
-        """For each row, the positions from a first to a last, both included."""
-        return torch.from_numpy(self._between(bounds)).to(self.tokens.device)
+        def spread(value: Tensor) -> Tensor:
+            return value.index_select(0, sources)
 
-    def numbered(self, name: Hashable, number: Callable[[Any], int]) -> Int[Tensor, " batch"]:
-        """A number for each example, on the device."""
-        return self.placed(("number", name), lambda: np.array([number(item) for item in self.items], np.int64))
+        return Batch([self.items[row] for row in kept], self.tokens[rows], self.mask[rows]), spread
 
     def watched(self, state: Tensor, layer: int) -> Tensor:
         """The state in at least float32, noted in `sums`. Nothing waits for the device."""
@@ -118,25 +119,39 @@ class Batch:
 
     @property
     def sentence(self) -> Mask:
+        """The positions of each sentence's tokens."""
         return self.positions("sentence")
 
     @cached_property
     def gold(self) -> Int[Tensor, "batch 2"]:
+        """The positions of each gold span's first and last token."""
         bounds = [(item.start + item.gold[0], item.start + item.gold[1]) for item in self.items]
         return torch.tensor(bounds, device=self.tokens.device)
 
+    def between(self, bounds: Sequence[tuple[int, int]]) -> Mask:
+        """For each row, the positions from a first to a last, both included."""
+        return torch.from_numpy(self._between(bounds)).to(self.tokens.device)
+
+    def _between(self, bounds: Sequence[tuple[int, int]]) -> HostMask:
+        limits = np.array(bounds)
+        position = np.arange(self.tokens.shape[1])
+        return (position >= limits[:, :1]) & (position <= limits[:, 1:])
+
     def positions(self, name: str) -> Mask:
         """The positions that the option `positions` names, never including padding."""
-        return self.mask if name == "all" else self.placed(("positions", name), lambda: self.host_positions(name))
+        if name == "all":
+            return self.mask
+        return self.placed(("positions", name), lambda: self.host_positions(name))
 
     def host_positions(self, name: str) -> HostMask:
         """The same on the host, where more names are known.
 
         "predicting" has the positions at which the model's own prediction is wanted, "differing" those from the first
-        at which the twin differs, and "part:NAME" those of a part of the sentence.
+        at which the counterfactual differs, and "part:NAME" those of a part of the sentence.
         """
         if name != "predicting" and not name.startswith(PART):
             return self._between([_bounds(item, name) for item in self.items])
+
         mask = np.zeros(self.tokens.shape, bool)
         for row, item in zip(mask, self.items, strict=True):
             if name.startswith(PART):
@@ -147,6 +162,7 @@ class Batch:
 
 
 def _bounds(item: Input, name: str) -> tuple[int, int]:
+    """The first and last of an input's positions that have this name."""
     if name == "all":
         return 0, len(item) - 1
     if name == "sentence":
@@ -157,27 +173,34 @@ def _bounds(item: Input, name: str) -> tuple[int, int]:
         return int(np.argmax(item.ids != item.counterfactual)), len(item) - 1
     if name == "question":
         return 1, item.start - 1
+
     tokens = item.gold if name == "answer" else item.verb
-    return (item.start + tokens[0], item.start + tokens[1]) if tokens else (0, -1)
+    if not tokens:
+        return 0, -1
+    return item.start + tokens[0], item.start + tokens[1]
 
 
 def token_budget(device: torch.device, bytes_per_token: int | None = None) -> int:
     """The most tokens in one pass: the user's choice, or on a GPU a power of two that fills half its free memory."""
-    if asked := os.environ.get(BUDGET_VARIABLE):
+    asked = os.environ.get(BUDGET_VARIABLE)
+    if asked:
         if not asked.isdecimal() or not int(asked):
             raise OptionError(f"{BUDGET_VARIABLE} must be a whole number of tokens, such as 8192, not {asked!r}.")
         return int(asked)
     if device.type != "cuda" or not bytes_per_token:
         return TOKEN_BUDGETS.get(device.type, 4096)
+
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    fitting = (torch.cuda.mem_get_info(device)[0] + idle) // 2 // bytes_per_token
-    return min(MOST_TOKENS, 1 << max(8, fitting.bit_length() - 1))
+    free, _ = torch.cuda.mem_get_info(device)
+    tokens_that_fit = (free + idle) // 2 // bytes_per_token
+    power_of_two = 1 << max(8, tokens_that_fit.bit_length() - 1)
+    return min(MOST_TOKENS, power_of_two)
 
 
 def model_budget(model: Model) -> int:
     """The token budget of a model's passes, which may keep some activations of every block."""
-    kept = (model.n_layers + 6) * (model.d_mlp + 4 * model.d_model)
-    return token_budget(model.device, kept * max(4, model.dtype.itemsize))
+    values_per_token = (model.n_layers + 6) * (model.d_mlp + 4 * model.d_model)
+    return token_budget(model.device, bytes_per_token=values_per_token * max(4, model.dtype.itemsize))
 
 
 def group_by_length(lengths: Sequence[int], budget: int, apart: int | None = None) -> list[list[int]]:
@@ -186,13 +209,20 @@ def group_by_length(lengths: Sequence[int], budget: int, apart: int | None = Non
     A group that is a quarter full takes no row that would be over a tenth padding. Rows of up to `apart` tokens
     never share a group with longer ones.
     """
+
+    def takes(group: list[int], length: int) -> bool:
+        longest = lengths[group[0]]
+        is_full = (len(group) + 1) * longest > budget
+        wastes_padding = 4 * len(group) * longest >= budget and length < 0.9 * longest
+        must_stay_apart = length <= (apart or 0) < longest
+        return not (is_full or wastes_padding or must_stay_apart)
+
     groups: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        size, longest = (len(groups[-1]), lengths[groups[-1][0]]) if groups else (0, 0)
-        padded = 4 * size * longest >= budget and lengths[index] < 0.9 * longest
-        if not groups or (size + 1) * longest > budget or padded or lengths[index] <= (apart or 0) < longest:
-            groups.append([])
-        groups[-1].append(index)
+        if groups and takes(groups[-1], lengths[index]):
+            groups[-1].append(index)
+        else:
+            groups.append([index])
     return groups
 
 
@@ -211,15 +241,19 @@ def map_rows(
     `work` must change nothing outside itself, since it runs again on each half of a group that ran out of memory.
     """
     lengths = [len(row) for row in rows]
-    pending = group_by_length(lengths, (budget or token_budget(device)) // weight, apart)[::-1]
-    ceiling = float("inf")
+    budget = (budget or token_budget(device)) // weight
+    pending = group_by_length(lengths, budget, apart)[::-1]  # taken from the end
+    too_large = float("inf")  # the number of padded tokens from which a group is halved without being tried
+
     with progress(label, total=sum(lengths)) as bar:
         while pending:
             group = pending.pop()
             size = len(group) * lengths[group[0]]
-            if size >= ceiling and len(group) > 1:
-                pending += [group[len(group) // 2 :], group[: len(group) // 2]]
+            if size >= too_large and len(group) > 1:
+                half = len(group) // 2
+                pending += [group[half:], group[:half]]
                 continue
+
             try:
                 with fast_products(device):
                     value = work(group)
@@ -231,8 +265,9 @@ def map_rows(
                         f"One input of {size} tokens does not fit in the memory of {device}. "
                         "Try dtype='bfloat16', a smaller model, or device='cpu'."
                     ) from error
-                ceiling = size // 2 + 1
+                too_large = size // 2 + 1
                 pending.append(group)
                 continue
+
             bar.update(sum(lengths[index] for index in group))
             yield group, value

@@ -26,6 +26,7 @@ VERSION = 3
 """Raise this when the meaning of an entry changes."""
 DEFAULT_GB = 4.0
 _HEADER = 1024
+"""About how many bytes an entry takes beside its arrays."""
 _ROOM: dict["Cache", int] = {}
 """The bytes that this process may write to each cache before it looks at the folder again."""
 
@@ -44,23 +45,30 @@ def _size_limit() -> int:
 
 @dataclass(frozen=True)
 class Cache:
-    """With no `folder`, nothing is kept."""
+    """A folder of entries, of at most `limit` bytes in all. With no `folder`, nothing is kept."""
 
     folder: Path | None
     limit: int = 0
 
     @classmethod
     def open(cls, cache: bool | PathLike = True) -> "Cache":
+        """The cache that the option `cache` asks for: none, the user's usual one, or one in a given folder."""
         if not cache:
             return cls(None)
-        return cls((cache_home() if cache is True else Path(cache).expanduser()) / "activations", _size_limit())
+        home = cache_home() if cache is True else Path(cache).expanduser()
+        return cls(home / "activations", _size_limit())
 
     def _path(self, kind: str, key: Any) -> Path | None:
-        return self.folder and self.folder / f"{kind}.{digest(VERSION, __version__, key)}.safetensors"
+        if self.folder is None:
+            return None
+        return self.folder / f"{kind}.{digest(VERSION, __version__, key)}.safetensors"
 
     def get(self, kind: str, key: Any) -> Arrays | None:
-        if (path := self._path(kind, key)) is None:
+        """An entry's arrays, or None if it is missing or damaged."""
+        path = self._path(kind, key)
+        if path is None:
             return None
+
         try:
             with safe_open(path, "numpy") as file:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -70,41 +78,52 @@ class Cache:
         if not intact:
             remove(path)
             return None
+
         with suppress(OSError):
-            os.utime(path)
+            os.utime(path)  # marks it as recently used
         return arrays
 
     def put(self, kind: str, key: Any, arrays: Arrays) -> None:
-        if (path := self._path(kind, key)) is None or sum(array.nbytes for array in arrays.values()) > self.limit:
+        """Keep an entry if it fits, and evict the least recently used ones as needed."""
+        path = self._path(kind, key)
+        size = sum(array.nbytes for array in arrays.values())
+        if path is None or size > self.limit:
             return
+
         arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
         try:
             with atomic(path) as scratch:
                 save_file(arrays, scratch, metadata={"checksum": _checksum(path.name, arrays)})
         except StorageError:
             warn(f"The cache at {self.folder} cannot be written, so this run goes on without it.")
+
         # The folder is listed only when the room that it last had is used up, or a share of it if others may write.
-        _ROOM[self] = _ROOM.get(self, 0) - sum(array.nbytes for array in arrays.values()) - _HEADER
+        _ROOM[self] = _ROOM.get(self, 0) - size - _HEADER
         if _ROOM[self] < 0:
             _ROOM[self] = min(self.limit - self._trim(), self.limit // 16)
 
     def fetch(self, kind: str, key: Any, compute: Callable[[], Arrays]) -> Arrays:
-        if (arrays := self.get(kind, key)) is None:
+        """An entry's arrays, which are computed and kept if the cache lacks them."""
+        arrays = self.get(kind, key)
+        if arrays is None:
             arrays = compute()
             self.put(kind, key, arrays)
         return arrays
 
     def entries(self, pattern: str = "*.safetensors") -> list[tuple[Path, os.stat_result]]:
-        """Most recently used first."""
+        """The files with their sizes and times, most recently used first."""
+        if self.folder is None:
+            return []
         found = []
-        for path in self.folder.glob(pattern) if self.folder else ():
+        for path in self.folder.glob(pattern):
             with suppress(OSError):
                 found.append((path, path.stat()))
         return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
 
     def _trim(self) -> int:
         """Remove what exceeds the limit, and give the size of the rest."""
-        total = kept = 0
+        total = 0
+        kept = 0
         for path, status in self.entries():
             total += status.st_size
             if total > self.limit:
@@ -117,4 +136,5 @@ class Cache:
         return kept
 
     def clear(self) -> None:
-        Cache(self.folder, -1)._trim()
+        """Remove every entry."""
+        Cache(self.folder, limit=-1)._trim()

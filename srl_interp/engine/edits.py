@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from srl_interp.engine.batching import Batch
+from srl_interp.engine.batching import Batch, unchanged
 from srl_interp.models.model import Hook, Model
 
 
@@ -74,4 +74,7 @@ class TokenEdit(Edit):
         return min(self.blocks)
 
     def hooks(self, model: Model, batch: Batch) -> list[Hook]:
-        return [hook for block in self.blocks for hook in self.block_hooks(model, batch, block, lambda same: same)]
+        hooks = []
+        for block in self.blocks:
+            hooks += self.block_hooks(model, batch, block, unchanged)
+        return hooks

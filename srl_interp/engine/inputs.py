@@ -1,6 +1,10 @@
-"""Questions as tokens: perhaps the question, then a separator and the sentence, with the gold span's tokens."""
+"""The rows of tokens that a model reads.
 
-from collections.abc import Iterable, Mapping, Sequence
+An `Input` is any such row. A `Question` is one that `encode` has made from a corpus's example: perhaps the question,
+then a separator and the sentence, with the gold span's tokens.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -31,12 +35,6 @@ class Reader(Protocol):
     def context(self) -> int: ...
 
 
-def cover(offsets: Int[np.ndarray, "token 2"], span: Span) -> tuple[int, int] | None:
-    """The first and last token that overlap a character span."""
-    inside = np.flatnonzero((offsets[:, 0] < span[1]) & (offsets[:, 1] > span[0]))
-    return (int(inside[0]), int(inside[-1])) if len(inside) else None
-
-
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False, kw_only=True)
 class Input:
     """One row of tokens for the model. `offsets` and `gold` count from its sentence's first token.
@@ -47,7 +45,7 @@ class Input:
         gold: The first and last token of the answer or the region.
         predicts: Positions, and the token whose probability is wanted from the model's output at each.
         signs: What each of those log-probabilities is multiplied by, in the evidence.
-        counterfactual: The tokens of an input of the same length, whose activations an interchange gives it.
+        counterfactual: The tokens of an input of the same length, whose activations it gets in activation patching.
         parts: The name of each position's part of the sentence, such as "verb".
         item: What it belongs to. The inputs of one item are kept in one batch if they can share work.
     """
@@ -84,11 +82,9 @@ class Input:
     @property
     def run_key(self) -> tuple[object, ...]:
         """The same for inputs that one pass serves, such as a sentence under each of its questions."""
-        twin, asked = (
-            self.counterfactual is not None and self.counterfactual.tobytes(),
-            self.predicts and frozenset(self.predicts[0].tolist()),
-        )
-        return self.ids.tobytes(), self.start, twin, asked, self.parts
+        counterfactual = None if self.counterfactual is None else self.counterfactual.tobytes()
+        predicting = None if self.predicts is None else frozenset(self.predicts[0].tolist())
+        return self.ids.tobytes(), self.start, counterfactual, predicting, self.parts
 
     def characters(self, first: int, last: int) -> Span:
         """The characters of the sentence that these tokens cover."""
@@ -123,7 +119,8 @@ class Question(Input):
 
     @property
     def verb(self) -> tuple[int, int] | None:
-        return cover(self.offsets, span) if (span := self.example.verb_span) else None
+        span = self.example.verb_span
+        return cover(self.offsets, span) if span else None
 
     @property
     def inputs(self) -> Sequence[Input]:
@@ -150,6 +147,14 @@ class Question(Input):
         return example_row(self.example, measures)
 
 
+def cover(offsets: Int[np.ndarray, "token 2"], span: Span) -> tuple[int, int] | None:
+    """The first and last token that overlap a character span."""
+    inside = np.flatnonzero((offsets[:, 0] < span[1]) & (offsets[:, 1] > span[0]))
+    if len(inside) == 0:
+        return None
+    return int(inside[0]), int(inside[-1])
+
+
 def encode(
     model: Reader, examples: Sequence[Example], question: bool = True, rival_roles: Mapping[str, str] = FrozenDict()
 ) -> tuple[list[Question], list[str]]:
@@ -164,35 +169,71 @@ def encode(
                 "This study puts a question before each sentence, and the data has none. Add a column question, or "
                 "a column predicate, from which questions are made."
             )
-    tokenizer, items, skipped = model.tokenizer, [], []
-    opening, closing = tokenizer.frame(model.causal)
+
+    _, closing = model.tokenizer.frame(model.causal)
+    context = model.context
     rivals = find_rivals(examples, rival_roles) if rival_roles else [None] * len(examples)
     other_phrases = find_other_phrases(examples) if rival_roles else [[] for _ in examples]
+
+    items = []
+    skipped = []
+    for index, (prefix, ids, offsets) in enumerate(_tokenize(model, examples, question)):
+        example = examples[index]
+        gold = cover(offsets, example.answers[0])
+        if question and not example.question:
+            skipped.append(NO_QUESTION)
+        elif len(prefix) + len(ids) + len(closing) > context:
+            skipped.append(TOO_LONG)
+        elif gold is None:
+            skipped.append(NO_TOKENS)
+        else:
+            rival = rivals[index]
+            others = [cover(offsets, span) for span in other_phrases[index]]
+            item = Question(
+                ids=np.array(prefix + ids + closing, np.int32),
+                start=len(prefix),
+                offsets=offsets,
+                gold=gold,
+                example=example,
+                sentence=example.sentence,
+                item=example.item,
+                rival=cover(offsets, rival) if rival else None,
+                other_phrases=tuple(tokens for tokens in others if tokens is not None),
+            )
+            items.append(item)
+    return items, skipped
+
+
+def _tokenize(
+    model: Reader, examples: Sequence[Example], question: bool
+) -> Iterator[tuple[list[int], list[int], Int[np.ndarray, "token 2"]]]:
+    """For each example, the tokens before its sentence, the sentence's tokens, and their characters."""
+    tokenizer = model.tokenizer
+    causal = model.causal
+    opening, _ = tokenizer.frame(causal)
+
     for begin in range(0, len(examples), _CHUNK):
         chunk = examples[begin : begin + _CHUNK]
+
+        # A sentence often has several questions, and is cut only once.
         texts = list(dict.fromkeys(example.sentence for example in chunk))
-        sentences = {
-            text: (ids, np.array(offsets, dtype=np.int32).reshape(-1, 2))
-            for text, (ids, offsets) in zip(texts, tokenizer.encode(texts), strict=True)
-        }
-        questions = tokenizer.encode_ids([e.question * question for e in chunk])
-        for index, (example, asked) in enumerate(zip(chunk, questions, strict=True), start=begin):
-            prefix = tokenizer.pair_prefix(asked, model.causal) if question else opening or [tokenizer.separator]
-            ids, offsets = sentences[example.sentence]
-            if question and not example.question:
-                skipped.append(NO_QUESTION)
-            elif len(prefix) + len(ids) + len(closing) > model.context:
-                skipped.append(TOO_LONG)
-            elif (gold := cover(offsets, example.answers[0])) is None:
-                skipped.append(NO_TOKENS)
-            else:
-                tokens = np.array(prefix + ids + closing, np.int32)
-                about: dict[str, Any] = {"example": example, "sentence": example.sentence, "item": example.item}
-                about["rival"] = cover(offsets, span) if (span := rivals[index]) else None
-                others = (cover(offsets, span) for span in other_phrases[index])
-                about["other_phrases"] = tuple(filter(None, others))
-                items.append(Question(ids=tokens, start=len(prefix), offsets=offsets, gold=gold, **about))
-    return items, skipped
+        sentences = {}
+        for text, (ids, offsets) in zip(texts, tokenizer.encode(texts), strict=True):
+            sentences[text] = ids, np.array(offsets, dtype=np.int32).reshape(-1, 2)
+
+        if question:
+            questions = tokenizer.encode_ids([example.question for example in chunk])
+            prefixes = [tokenizer.pair_prefix(tokens, causal) for tokens in questions]
+        else:
+            prefixes = [opening or [tokenizer.separator]] * len(chunk)
+
+        for example, prefix in zip(chunk, prefixes, strict=True):
+            yield prefix, *sentences[example.sentence]
+
+
+def bare_tokens(ids: Sequence[int] | np.ndarray) -> Input:
+    """Tokens that stand for no sentence, so that they can be batched like one."""
+    return Input(ids=np.asarray(ids, np.int32), start=0, offsets=np.zeros((len(ids), 2), np.int32), gold=(0, 0))
 
 
 def hash_items(items: Iterable[Input]) -> str:
@@ -205,12 +246,7 @@ _HASHES: WeakKeyDictionary[Input, bytes] = WeakKeyDictionary()
 
 def _hash_input(item: Input) -> bytes:
     if item not in _HASHES:
-        _HASHES[item] = digest(
-            item.ids, item.offsets, *(item.predicts or ()), [item.labels(), item.counterfactual, item.parts]
-        ).encode()
+        predicts = item.predicts or ()
+        rest = [item.labels(), item.counterfactual, item.parts]
+        _HASHES[item] = digest(item.ids, item.offsets, *predicts, rest).encode()
     return _HASHES[item]
-
-
-def bare_tokens(ids: Sequence[int] | np.ndarray) -> Input:
-    """Tokens that stand for no sentence, so that they can be batched like one."""
-    return Input(ids=np.asarray(ids, np.int32), start=0, offsets=np.zeros((len(ids), 2), np.int32), gold=(0, 0))

@@ -1,9 +1,9 @@
-"""The rules of Generalized Contextual Decomposition, on stacked rows.
+"""Generalized Contextual Decomposition: its rules, and the hook functions that apply them in every family.
 
-A stack's first axis holds z, δ, then β for each focus set, then γ for each. Under every rule here δ does not depend on
-the focus, so the focus sets share z and δ. No part is ever taken as the remainder of the others.
-
-Generalized Contextual Decomposition as hook functions, the same for every family.
+A state z is split into β (from the tokens in focus), γ (from the other tokens) and δ (from the biases). The parts run
+through the model as a *stack* of rows, whose first axis holds z, δ, then β for each focus set, then γ for each. Under
+every rule here δ does not depend on the focus, so the focus sets share z and δ. No part is ever taken as the remainder
+of the others.
 """
 
 from collections.abc import Callable, Iterator, MutableMapping
@@ -16,15 +16,16 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from srl_interp.errors import OptionError, check_choice
-from srl_interp.hooks.sites import bind, unwrap
+from srl_interp.hooks.sites import backend_for, bind
 from srl_interp.models.families import Bias, Function, Gated, Nonlinear, Norm, Shared, Step, Wiring
-from srl_interp.models.model import Hook, Mask, backend_of
+from srl_interp.models.model import Hook, Mask
 from srl_interp.protocol import Rule
 
 RULES: tuple[Rule, ...] = get_args(Rule)
 BOUNDED = ("stable", "anchored")
 """The rules that split a norm like an activation, so that growth cannot compound."""
 Stack = Float[Tensor, "row *rest"]
+Focus = Bool[Tensor, "focus batch position"]
 _IN_CACHE = 1 << 18
 """Elements worked on at a time on a CPU, so that the temporaries stay in its cache."""
 
@@ -44,28 +45,33 @@ def bias_first(rows: Stack, function: Function, out: Stack | None = None) -> Sta
     if out is None:
         out = torch.empty_like(rows)
         out[0] = function(rows[0])
-    (_, delta, *parts), (_, alone, *new_parts) = unstack(rows), unstack(out)
-    alone.copy_(function(delta))
-    sets = max(1, _IN_CACHE // delta.numel()) if rows.is_cpu else len(rows)
-    for beta, gamma, new_beta, new_gamma in zip(*(part.split(sets) for part in (*parts, *new_parts)), strict=True):
+    _, delta, betas, gammas = unstack(rows)
+    _, new_delta, new_betas, new_gammas = unstack(out)
+    new_delta.copy_(function(delta))
+
+    sets_at_once = max(1, _IN_CACHE // delta.numel()) if rows.is_cpu else len(rows)
+    chunks = [part.split(sets_at_once) for part in (betas, gammas, new_betas, new_gammas)]
+    for beta, gamma, new_beta, new_gamma in zip(*chunks, strict=True):
         with_beta = beta + delta
-        joint = function(with_beta + gamma).sub_(alone)
-        lead = function(with_beta).sub_(function(gamma + delta))
-        torch.add(joint, lead, out=new_beta).mul_(0.5)
-        torch.sub(joint, lead, out=new_gamma).mul_(0.5)
+        joint_gain = function(with_beta + gamma).sub_(new_delta)
+        difference = function(with_beta).sub_(function(gamma + delta))
+        torch.add(joint_gain, difference, out=new_beta).mul_(0.5)
+        torch.sub(joint_gain, difference, out=new_gamma).mul_(0.5)
     return out
 
 
 def secant_slope(z: Tensor, function: Function) -> Tensor:
     """f(z)/z for a function with f(0) = 0, and its limit f′(0) near zero."""
     step = torch.tensor(1e-6, dtype=z.dtype, device=z.device)
-    return torch.where(z.abs() < 1e-12, (function(step) - function(-step)) / (2 * step), function(z) / z)
+    slope_at_zero = (function(step) - function(-step)) / (2 * step)
+    return torch.where(z.abs() < 1e-12, slope_at_zero, function(z) / z)
 
 
 def normalise(value: Tensor, z: Tensor, norm: Norm) -> Tensor:
     """A norm without its shift, dividing by the scale of z: a linear map of `value`."""
     if not norm.centred:
-        return value * ((z.square().mean(-1, keepdim=True) + norm.eps).rsqrt() * norm.weight)
+        scale = (z.square().mean(-1, keepdim=True) + norm.eps).rsqrt()
+        return value * (scale * norm.weight)
     scale = (z.var(-1, unbiased=False, keepdim=True) + norm.eps).rsqrt()
     return (value - value.mean(-1, keepdim=True)) * (scale * norm.weight)
 
@@ -81,7 +87,9 @@ def split(rows: Stack, function: Norm | Function, rule: str, own: Stack | None =
         out = normalise(rows, rows[0], function)
         out[:2] += function.bias
         return out
-    return rows * secant_slope(rows[0], function) if rule == "secant" else bias_first(rows, function, own)
+    if rule == "secant":
+        return rows * secant_slope(rows[0], function)
+    return bias_first(rows, function, out=own)
 
 
 def split_gated(gates: Stack, linear: Stack, function: Function, rule: str) -> Stack:
@@ -91,10 +99,16 @@ def split_gated(gates: Stack, linear: Stack, function: Function, rule: str) -> S
     holds each factor fixed for the other, and gives each half of the product.
     """
     if rule == "secant":
-        return (gates * secant_slope(gates[0], function) * linear[0] + linear * function(gates[0])) / 2
+        through_gate = gates * secant_slope(gates[0], function) * linear[0]
+        through_linear = linear * function(gates[0])
+        return (through_gate + through_linear) / 2
+
+    def product(both: Tensor) -> Tensor:
+        return function(both[..., 0, :]) * both[..., 1, :]
+
     out = torch.empty_like(gates)
     out[0] = function(gates[0]) * linear[0]
-    return bias_first(torch.stack([gates, linear], -2), lambda both: function(both[..., 0, :]) * both[..., 1, :], out)
+    return bias_first(torch.stack([gates, linear], -2), product, out)
 
 
 def project(rows: Stack, weight: Float[Tensor, "width out"], bias: Float[Tensor, " out"] | None) -> Stack:
@@ -105,10 +119,8 @@ def project(rows: Stack, weight: Float[Tensor, "width out"], bias: Float[Tensor,
     return out
 
 
-Focus = Bool[Tensor, "focus batch position"]
-
-
 def _steps(wiring: Wiring, layer: int | None) -> Iterator[Step]:
+    """The model's steps in order, up to a layer."""
     yield from wiring.before
     for block in wiring.blocks[:layer]:
         yield from block
@@ -118,18 +130,97 @@ def _hook(site: str, function: Callable[[Tensor], Tensor | None]) -> Hook:
     return site, lambda value, hook: function(value)
 
 
-def _pair(step: Nonlinear, rewrite: Callable[[Tensor, Tensor], Tensor]) -> list[Hook]:
+def _nonlinear_hooks(step: Nonlinear, rewrite: Callable[[Tensor, Tensor], Tensor]) -> list[Hook]:
     """Keep a step's input, and rewrite its output from that input and the model's own output."""
     kept: list[Tensor] = []
     return [_hook(step.read, kept.append), _hook(step.write, lambda value: rewrite(kept.pop(), value))]
 
 
-def _triple(step: Gated, rewrite: Callable[[Tensor, Tensor, Tensor], Tensor]) -> list[Hook]:
+def _gated_hooks(step: Gated, rewrite: Callable[[Tensor, Tensor, Tensor], Tensor]) -> list[Hook]:
     """Keep a gated step's two inputs, and rewrite its output from them and the model's own output."""
     gates: list[Tensor] = []
     linear: list[Tensor] = []
     write = _hook(step.write, lambda value: rewrite(gates.pop(), linear.pop(), value))
     return [_hook(step.gate, gates.append), _hook(step.linear, linear.append), write]
+
+
+class _Splitter:
+    """What `decompose_states` does at each kind of step.
+
+    The model sees a stack as one long batch, [(row batch), position, ...], which begins with the rows of z.
+    """
+
+    def __init__(self, focus: Focus, to_bias: Mask | None, rule: str) -> None:
+        self.rule = rule
+        self.copies = 2 + 2 * len(focus)
+        self.batch_size = focus.shape[1]
+        self.token_embeddings: list[Tensor] = []
+
+        if to_bias is None:
+            to_bias = torch.zeros_like(focus[0])
+        z_delta_beta_gamma = [torch.ones_like(to_bias), to_bias, focus & ~to_bias, ~focus & ~to_bias]
+        owned, _ = pack(z_delta_beta_gamma, "* batch position")
+        self.owned = rearrange(owned, "row batch position -> (row batch) position")
+        """The positions whose embeddings each row starts with."""
+
+    def stack(self, value: Tensor) -> Stack:
+        return value.unflatten(0, (self.copies, self.batch_size))
+
+    def z_rows(self, value: Tensor) -> Tensor:
+        return value[: self.batch_size]
+
+    def embeddings(self, value: Tensor) -> Tensor:
+        if value.shape[:2] != self.owned.shape:
+            raise OptionError(
+                f"These hooks need tokens of shape {tuple(self.owned.shape)}: the batch, {self.copies} times."
+            )
+        owned = self.owned.to(value.device)[..., None]
+        if self.rule != "anchored":
+            return value * owned
+
+        # Only the token embeddings are shared out. The rest, such as the position embeddings, goes to δ.
+        rows = self.stack(self.token_embeddings.pop() * owned)
+        z = self.z_rows(value)
+        rows[1] += z - rows[0]
+        rows[0] = z
+        return rows.flatten(0, 1)
+
+    def nonlinear(self, step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
+        if step.then:
+            rows = split(self.stack(before), step.function, self.rule)
+            rows = project(rows, *step.then)
+        else:
+            rows = split(self.stack(before), step.function, self.rule, self.stack(after))
+
+        rows = rows.view(after.shape)
+        if rows.data_ptr() != after.data_ptr():  # a split that wrote in place has kept z
+            rows[: self.batch_size] = self.z_rows(after)
+        return rows
+
+    def gated(self, step: Gated, gates: Tensor, linear: Tensor, after: Tensor) -> Tensor:
+        rows = split_gated(self.stack(gates), self.stack(linear), step.function, self.rule).view(after.shape)
+        rows[: self.batch_size] = self.z_rows(after)
+        return rows
+
+    def bias(self, step: Bias, value: Tensor) -> Tensor:
+        """The model has added the bias to every row, and it belongs only to z and δ."""
+        value[2 * self.batch_size :] -= step.value.view(value.shape[2:])
+        return value
+
+    def shared(self, value: Tensor) -> Tensor:
+        """Every part gets the queries or keys of z, and so its attention pattern."""
+        return repeat(self.z_rows(value), "batch ... -> (row batch) ...", row=self.copies).contiguous()
+
+    def hooks(self, step: Step) -> list[Hook]:
+        if isinstance(step, Nonlinear):
+            return _nonlinear_hooks(step, partial(self.nonlinear, step))
+        if isinstance(step, Gated):
+            return _gated_hooks(step, partial(self.gated, step))
+        if isinstance(step, Bias):
+            return [_hook(step.site, partial(self.bias, step))]
+        if step.entry:
+            return [_hook(step.entry, self.z_rows), _hook(step.site, self.shared)]
+        return [_hook(step.site, self.shared)]
 
 
 def decompose_states(
@@ -170,64 +261,27 @@ def decompose_states(
         True
     """
     check_choice("rule", rule, RULES)
-    backend = backend_of(unwrap(model))
-    wiring, shape = backend.wiring(), (2 + 2 * len(focus), focus.shape[1])
-    bias = torch.zeros_like(focus[0]) if to_bias is None else to_bias
-    owned, _ = pack([torch.ones_like(bias), bias, focus & ~bias, ~focus & ~bias], "* batch position")
-    owned = rearrange(owned, "row batch position -> (row batch) position")
+    backend = backend_for(model)
+    wiring = backend.wiring()
+    splitter = _Splitter(focus, to_bias, rule)
 
-    words: list[Tensor] = []
-
-    def split_input(value: Tensor) -> Tensor:
-        if value.shape[:2] != owned.shape:
-            raise OptionError(f"These hooks need tokens of shape {tuple(owned.shape)}: the batch, {shape[0]} times.")
-        if rule != "anchored":
-            return value * owned.to(value.device)[..., None]
-        tokens = words.pop()
-        rows, z = (tokens * owned.to(value.device)[..., None]).unflatten(0, shape), value[: shape[1]]
-        rows[1] += z - rows[0]
-        rows[0] = z
-        return rows.flatten(0, 1)
-
-    def apply(step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
-        rows = split(before.unflatten(0, shape), step.function, rule, None if step.then else after.unflatten(0, shape))
-        rows = (project(rows, *step.then) if step.then else rows).view(after.shape)
-        if rows.data_ptr() != after.data_ptr():  # a split that wrote in place has kept z
-            rows[: shape[1]] = after[: shape[1]]
-        return rows
-
-    def apply_gated(step: Gated, gates: Tensor, linear: Tensor, after: Tensor) -> Tensor:
-        rows = split_gated(gates.unflatten(0, shape), linear.unflatten(0, shape), step.function, rule).view(after.shape)
-        rows[: shape[1]] = after[: shape[1]]
-        return rows
-
-    def drop_bias(step: Bias, value: Tensor) -> Tensor:
-        value[2 * shape[1] :] -= step.value.view(value.shape[2:])
-        return value
-
-    def share(value: Tensor) -> Tensor:
-        return repeat(value[: shape[1]], "batch ... -> (row batch) ...", row=shape[0]).contiguous()
+    hooks = []
+    if rule == "anchored":
+        hooks.append(_hook(backend.token_site, splitter.token_embeddings.append))
+    hooks.append(_hook(wiring.embeddings, splitter.embeddings))
+    for step in _steps(wiring, layer):
+        hooks += splitter.hooks(step)
 
     def keep(index: int, value: Tensor) -> None:
-        rows = value.unflatten(0, shape)
-        store[index] = (
-            split(rows, wiring.final_norm, rule) if index == len(wiring.blocks) and wiring.final_norm else rows
-        )
+        rows = splitter.stack(value)
+        if index == len(wiring.blocks) and wiring.final_norm:
+            rows = split(rows, wiring.final_norm, rule)
+        store[index] = rows
 
-    hooks = [_hook(backend.token_site, words.append)] if rule == "anchored" else []
-    hooks.append(_hook(wiring.embeddings, split_input))
-    for step in _steps(wiring, layer):
-        if isinstance(step, Nonlinear):
-            hooks += _pair(step, partial(apply, step))
-        elif isinstance(step, Gated):
-            hooks += _triple(step, partial(apply_gated, step))
-        elif isinstance(step, Shared):
-            hooks += [_hook(step.entry, lambda value: value[: shape[1]])] if step.entry else []
-            hooks.append(_hook(step.site, share))
-        else:
-            hooks.append(_hook(step.site, partial(drop_bias, step)))
     hooks.append(bind(model, "input", 0, partial(keep, 0)))
-    return hooks + [bind(model, "residual", b, partial(keep, b + 1)) for b in range(len(wiring.blocks[:layer]))]
+    for block in range(len(wiring.blocks[:layer])):
+        hooks.append(bind(model, "residual", block, partial(keep, block + 1)))
+    return hooks
 
 
 def apply_linearised(value: Tensor, function: Norm | Callable[[Tensor], Tensor]) -> Tensor:
@@ -259,18 +313,21 @@ def linearise(model: Any, *, layer: int | None = None) -> list[Hook]:
 
     def apply(step: Nonlinear, before: Tensor, after: Tensor) -> Tensor:
         value = apply_linearised(before, step.function)
-        return (value @ step.then[0] + step.then[1] if step.then else value).view(after.shape)
+        if step.then:
+            weight, bias = step.then
+            value = value @ weight + bias
+        return value.view(after.shape)
 
     def apply_gated(step: Gated, gates: Tensor, linear: Tensor, after: Tensor) -> Tensor:
         opened = apply_linearised(gates, step.function)
         return (opened * linear.detach() + opened.detach() * linear) / 2
 
     hooks = []
-    for step in _steps(backend_of(unwrap(model)).wiring(), layer):
+    for step in _steps(backend_for(model).wiring(), layer):
         if isinstance(step, Nonlinear):
-            hooks += _pair(step, partial(apply, step))
+            hooks += _nonlinear_hooks(step, partial(apply, step))
         elif isinstance(step, Gated):
-            hooks += _triple(step, partial(apply_gated, step))
+            hooks += _gated_hooks(step, partial(apply_gated, step))
         elif isinstance(step, Shared):
             hooks.append(_hook(step.site, Tensor.detach))
     return hooks

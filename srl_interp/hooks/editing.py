@@ -1,6 +1,6 @@
-"""Hooks that overwrite activations: with zeros, with a mean, or with those of another run.
+"""Hooks that change activations.
 
-Hooks that act along directions of the residual stream.
+They overwrite a site with zeros, a mean or the activations of another run, or act along directions of the stream.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,55 +27,6 @@ from srl_interp.hooks.sites import (
 from srl_interp.models.model import Hook, Mask
 
 Replacement = Float[Tensor, "*batch coordinate"] | float
-
-
-def overwrite_site(
-    model: Any,
-    site: str,
-    block: int,
-    *,
-    indices: Sequence[int] | None = None,
-    replacement: Replacement = 0.0,
-    where: Mask | None = None,
-    in_place: bool = False,
-    strength: float = 1.0,
-) -> list[Hook]:
-    """`ablate_site` for one pass, whose `replacement` and `where` are already laid out as its activations are."""
-
-    def overwrite(value: Tensor) -> Tensor:
-        flat = value.flatten(2)
-        if indices is not None and not all(0 <= index < flat.shape[-1] for index in indices):
-            raise OptionError(f"The site {site!r} of block {block} has coordinates 0 to {flat.shape[-1] - 1} only.")
-        columns = slice(None) if indices is None else list(indices)
-        new = torch.as_tensor(replacement, dtype=value.dtype, device=value.device)
-        if strength != 1:
-            new = flat[..., columns] + strength * (new - flat[..., columns])
-        if where is not None:
-            new = torch.where(where.to(value.device, torch.bool)[..., None], new, flat[..., columns])
-        edited = flat if in_place else flat.clone()
-        edited[..., columns] = new
-        return edited.view(value.shape)
-
-    return [bind(model, site, block, overwrite)]
-
-
-def _lay_out(values: Float[Tensor, "row column coordinate"], current: Pass) -> tuple[Tensor, Mask]:
-    """Values for each token of the prompt, at the positions of one pass; and the positions that have one.
-
-    Like a mask, they lie over the padded batch, or a lone row of them serves the tokens of every input.
-    """
-    rows, width = len(current.real), current.prompt_width
-    values = values.to(current.real.device)
-    if values.shape[:2] == (rows, width):
-        columns = torch.arange(current.start, current.real.shape[1], device=values.device)
-        return values[:, columns.clamp(max=width - 1)], current.mask & (columns < width)
-    if len(values) == 1 and values.shape[1] >= current.prompt_lengths.max():
-        in_prompt = current.mask & (current.numbers < current.prompt_lengths)
-        return values[0, current.numbers.clamp(max=values.shape[1] - 1)], in_prompt
-    raise OptionError(
-        f"replacement= has {tuple(values.shape[:2])} rows and positions, but the input has {(rows, width)}. "
-        "Collect it from an input of the same shape."
-    )
 
 
 def ablate_site(
@@ -137,13 +88,65 @@ def ablate_site(
             return apply(overwrite(replacement=values, where=marks), value)
 
         current = tracker.current(value)
-        new, mask = values, positions.mask(current)
-        if by_token:
-            new, covered = _lay_out(values, current)
-            mask = mask & covered
-        return apply(overwrite(replacement=new, where=mask), value)
+        mask = positions.mask(current)
+        if not by_token:
+            return apply(overwrite(replacement=values, where=mask), value)
+        laid_out, covered = _lay_out(values, current)
+        return apply(overwrite(replacement=laid_out, where=mask & covered), value)
 
     return [bind(model, site, block, edit)]
+
+
+def overwrite_site(
+    model: Any,
+    site: str,
+    block: int,
+    *,
+    indices: Sequence[int] | None = None,
+    replacement: Replacement = 0.0,
+    where: Mask | None = None,
+    in_place: bool = False,
+    strength: float = 1.0,
+) -> list[Hook]:
+    """`ablate_site` for one pass, whose `replacement` and `where` are already laid out as its activations are."""
+
+    def overwrite(value: Tensor) -> Tensor:
+        flat = value.flatten(2)
+        if indices is not None and not all(0 <= index < flat.shape[-1] for index in indices):
+            raise OptionError(f"The site {site!r} of block {block} has coordinates 0 to {flat.shape[-1] - 1} only.")
+        columns = slice(None) if indices is None else list(indices)
+
+        new = torch.as_tensor(replacement, dtype=value.dtype, device=value.device)
+        if strength != 1:
+            new = flat[..., columns] + strength * (new - flat[..., columns])
+        if where is not None:
+            new = torch.where(where.to(value.device, torch.bool)[..., None], new, flat[..., columns])
+
+        edited = flat if in_place else flat.clone()
+        edited[..., columns] = new
+        return edited.view(value.shape)
+
+    return [bind(model, site, block, overwrite)]
+
+
+def _lay_out(values: Float[Tensor, "row column coordinate"], current: Pass) -> tuple[Tensor, Mask]:
+    """Values for each token of the prompt, at the positions of one pass; and the positions that have one.
+
+    Like a mask, they lie over the padded batch, or a lone row of them serves the tokens of every input.
+    """
+    rows = len(current.real)
+    width = current.prompt_width
+    values = values.to(current.real.device)
+    if values.shape[:2] == (rows, width):
+        columns = torch.arange(current.start, current.real.shape[1], device=values.device)
+        return values[:, columns.clamp(max=width - 1)], current.mask & (columns < width)
+    if len(values) == 1 and values.shape[1] >= current.prompt_lengths.max():
+        in_prompt = current.mask & (current.numbers < current.prompt_lengths)
+        return values[0, current.numbers.clamp(max=values.shape[1] - 1)], in_prompt
+    raise OptionError(
+        f"replacement= has {tuple(values.shape[:2])} rows and positions, but the input has {(rows, width)}. "
+        "Collect it from an input of the same shape."
+    )
 
 
 def ablate_neurons(
@@ -179,23 +182,12 @@ def ablate_neurons(
             "neurons maps a block to indices. Of find_neurons' result, pass one role's: .neurons['Agent']."
         )
     warn_of_other_model(model, origin)
-    return [
-        hook
-        for block, indices in neurons.items()
-        for hook in ablate_site(
-            model,
-            "neurons",
-            block,
-            indices=indices,
-            replacement=replacement[block] if replacement else 0.0,
-            where=where,
-        )
-    ]
 
-
-def head_coordinates(model: Any, heads: Sequence[int]) -> list[int]:
-    width = unwrap(model).cfg.d_head
-    return [head * width + offset for head in heads for offset in range(width)]
+    hooks = []
+    for block, indices in neurons.items():
+        values = replacement[block] if replacement else 0.0
+        hooks += ablate_site(model, "neurons", block, indices=indices, replacement=values, where=where)
+    return hooks
 
 
 def ablate_heads(model: Any, heads: Mapping[int, Sequence[int]], *, where: Where | None = None) -> list[Hook]:
@@ -217,11 +209,16 @@ def ablate_heads(model: Any, heads: Mapping[int, Sequence[int]], *, where: Where
         >>> float(seen[0][:, :, 1].abs().max())
         0.0
     """
-    return [
-        hook
-        for block, numbers in heads.items()
-        for hook in ablate_site(model, "heads", block, indices=head_coordinates(model, numbers), where=where)
-    ]
+    hooks = []
+    for block, numbers in heads.items():
+        hooks += ablate_site(model, "heads", block, indices=head_coordinates(model, numbers), where=where)
+    return hooks
+
+
+def head_coordinates(model: Any, heads: Sequence[int]) -> list[int]:
+    """The coordinates that these heads have at the site "heads", where heads are laid end to end."""
+    width = unwrap(model).cfg.d_head
+    return [head * width + offset for head in heads for offset in range(width)]
 
 
 def erase_subspace(
@@ -229,13 +226,15 @@ def erase_subspace(
 ) -> list[Hook]:
     """x − ((x − centre) · reads) writes, on the stream at a layer. The rows are the centre, the reads, the writes.
 
-    With another run's states as `toward`, those take the centre's place, which exchanges the subspace.
+    With another run's states as `toward`, those take the centre's place, which patches the subspace.
     """
 
     def erase(value: Tensor) -> Tensor:
         rows = eraser.to(value.device, torch.promote_types(value.dtype, torch.float32))
+        centre = rows[0] if toward is None else toward.to(rows)
         reads, writes = rows[1:].chunk(2)
-        return add_at(value, ((rows[0] if toward is None else toward.to(rows)) - value) @ reads.T @ writes, where)
+        change = (centre - value) @ reads.T @ writes
+        return add_at(value, change, where)
 
     return [bind(model, "input", layer, erase)]
 

@@ -1,7 +1,4 @@
-"""Hooks that keep activations.
-
-Hooks that expose the gradient at a site.
-"""
+"""Hooks that read a site without changing it: its activations, or the gradient there."""
 
 from collections.abc import Iterable, MutableMapping
 from functools import partial
@@ -12,15 +9,6 @@ from torch import Tensor
 
 from srl_interp.hooks.sites import Tracker, bind
 from srl_interp.models.model import Hook
-
-
-def keep_activations(model: Any, site: str, blocks: Iterable[int], store: MutableMapping[int, Tensor]) -> list[Hook]:
-    """Keep a site's activations as they are in the latest pass."""
-
-    def keep(block: int, value: Tensor) -> None:
-        store[block] = value.detach()
-
-    return [bind(model, site, block, partial(keep, block)) for block in blocks]
 
 
 def collect(model: Any, site: str, blocks: Iterable[int], store: MutableMapping[int, Tensor]) -> list[Hook]:
@@ -89,3 +77,12 @@ def track_gradients(
         return value + handle
 
     return [bind(model, site, block, partial(track, block)) for block in blocks]
+
+
+def keep_activations(model: Any, site: str, blocks: Iterable[int], store: MutableMapping[int, Tensor]) -> list[Hook]:
+    """Keep a site's activations as they are in the latest pass. Unlike `collect`, this does not follow `generate`."""
+
+    def keep(block: int, value: Tensor) -> None:
+        store[block] = value.detach()
+
+    return [bind(model, site, block, partial(keep, block)) for block in blocks]

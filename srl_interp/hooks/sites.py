@@ -1,15 +1,11 @@
-"""Binding a function to a site, whichever form the model comes in.
-
-Telling a user that a hook's target was selected in another model.
-
-Following a user's passes, so that a hook knows which token of which prompt each activation belongs to.
+"""Where a hook acts: at which site of which model, and on which tokens.
 
 A hook function gets only an activation. That does not show where the padding is, how many positions are in the KV
-cache, or where the prompt ends and the generated text begins.
+cache, or where the prompt ends and the generated text begins. So a `Tracker` follows the user's calls of the model, and
+describes each as a `Pass`.
 
-The ways in which a user names the tokens to edit, each turned into a mask for any pass.
-
-Numbers count a row's own tokens, so a row gets the same edit alone and in a batch, with or without the KV cache.
+`read_positions` turns each way of naming tokens into a mask for any such pass. Numbers count a row's own tokens, so a
+row gets the same edit alone and in a batch, with or without the KV cache.
 """
 
 import weakref
@@ -23,12 +19,13 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from srl_interp.errors import ModelError, OptionError, check_choice, warn
-from srl_interp.models.backend import Call, generation_notes
+from srl_interp.models.backend import Backend, Call, generation_notes
 from srl_interp.models.model import Hook, Mask, Model, Tokens, backend_of, fingerprint_of, is_wrapped
 from srl_interp.results.provenance import is_published, other_model_warning
 
 
 def unwrap(model: Any) -> Any:
+    """The TransformerLens model, from the result of `to_hooked` or of `load_model`."""
     hooked = model if is_wrapped(model) else getattr(model, "hooked", None)
     if hooked is None:
         raise ModelError(
@@ -37,9 +34,18 @@ def unwrap(model: Any) -> Any:
     return hooked
 
 
+def backend_for(model: Any) -> Backend:
+    """The backend, from the result of `to_hooked` or of `load_model`."""
+    return model.backend if isinstance(model, Model) else backend_of(unwrap(model))
+
+
 def bind(model: Any, site: str, block: int, function: Callable[[Tensor], Tensor | None]) -> Hook:
-    """The block lives in the closure, since a bridge's `hook.name` is not the name that was asked for."""
-    return backend_of(unwrap(model)).site_name(site, block), lambda value, hook: function(value)
+    """A hook that calls `function` on a site's activation.
+
+    A function that needs its block must be given it, since a bridge's `hook.name` is not the name that was asked for.
+    """
+    name = backend_for(model).site_name(site, block)
+    return name, lambda value, hook: function(value)
 
 
 def apply(hooks: list[Hook], value: Tensor) -> Tensor:
@@ -51,19 +57,9 @@ def apply(hooks: list[Hook], value: Tensor) -> Tensor:
 
 def add_at(value: Tensor, change: Tensor, where: Mask | None) -> Tensor:
     """An activation plus a change of [batch, position, coordinate], at some positions or at all."""
-    change = change if where is None else change * where.to(value.device)[..., None]
+    if where is not None:
+        change = change * where.to(value.device)[..., None]
     return value + change.to(value.dtype).reshape(value.shape)
-
-
-def _is_published_as(model: Any, origin: Mapping[str, Any]) -> bool:
-    if not is_published(origin):
-        return False
-    if isinstance(model, Model):
-        return (model.name, model.revision) == (origin["name"], origin["revision"])
-    config = backend_of(model).config
-    if config is None:  # a HookedTransformer knows its name, but not its revision
-        return bool(model.cfg.model_name == origin["name"])
-    return bool(getattr(config, "_commit_hash", None) == origin["revision"])
 
 
 def warn_of_other_model(model: Any, origin: Mapping[str, Any] | None) -> None:
@@ -73,6 +69,18 @@ def warn_of_other_model(model: Any, origin: Mapping[str, Any] | None) -> None:
         return
     if fingerprint_of(hooked) != origin.get("fingerprint"):
         warn(other_model_warning(origin))
+
+
+def _is_published_as(model: Any, origin: Mapping[str, Any]) -> bool:
+    """Whether `origin` describes a model on the hub, and this one has its name or its commit."""
+    if not is_published(origin):
+        return False
+    if isinstance(model, Model):
+        return (model.name, model.revision) == (origin["name"], origin["revision"])
+    config = backend_of(model).config
+    if config is None:  # a HookedTransformer knows its name, but not its revision
+        return bool(model.cfg.model_name == origin["name"])
+    return bool(getattr(config, "_commit_hash", None) == origin["revision"])
 
 
 @dataclass(frozen=True)
@@ -125,7 +133,8 @@ class Tracker:
         record = weakref.WeakMethod(self._record)
 
         def report(call: Call) -> None:
-            if (method := record()) is not None:
+            method = record()
+            if method is not None:
                 method(call)
 
         for handle in backend_of(hooked).watch_calls(report):
@@ -152,6 +161,7 @@ class Tracker:
                 "These hooks did not see this pass begin, so they cannot tell its tokens from its padding. "
                 "Build them with the very model that you run, and call that model rather than its blocks."
             )
+
         tokens = None if call.tokens is None else call.tokens.to(value.device)
         whole_prompt = prompt.tokens is not None and prompt.cached == 0
         return Pass(
@@ -163,7 +173,10 @@ class Tracker:
         )
 
     def _real_columns(self, call: Call) -> Bool[Tensor, "batch column"]:
-        rows, width = call.shape[0], call.cached + call.shape[1]
+        """Which columns hold tokens rather than padding."""
+        rows = call.shape[0]
+        width = call.cached + call.shape[1]
+
         given = call.attention_mask
         if isinstance(given, Tensor) and given.ndim == 2:
             return given[:, :width].bool().expand(rows, width)
@@ -177,7 +190,8 @@ class Tracker:
         may_be_padded = rows > 1 and call.cached == 0 and not self._generating
         if not may_be_padded or call.tokens is None or self._pad_token is None:
             return torch.ones(rows, width, dtype=torch.bool)
-        real = (call.tokens != self._pad_token).flip(1).cumsum(1).flip(1) > 0
+        tokens_from_here_on = (call.tokens != self._pad_token).flip(1).cumsum(1).flip(1)
+        real = tokens_from_here_on > 0
         real[:, 0] = True  # a lone BOS can have the id of the padding
         return real
 
@@ -196,7 +210,8 @@ class _Slice:
     step: int
 
     def mask(self, current: Pass) -> Mask:
-        numbers, lengths = current.numbers, current.prompt_lengths
+        numbers = current.numbers
+        lengths = current.prompt_lengths
         start = self.start if self.start >= 0 else (lengths + self.start).clamp(min=0)
         chosen = current.mask & (numbers >= start) & ((numbers - start) % self.step == 0)
         if self.stop is None:
@@ -213,7 +228,8 @@ class _Numbers:
     wanted: Int[Tensor, " number"]
 
     def mask(self, current: Pass) -> Mask:
-        numbers, lengths = current.numbers, current.prompt_lengths
+        numbers = current.numbers
+        lengths = current.prompt_lengths
         shortest = int(lengths.min())
         if self.wanted.max() >= shortest or self.wanted.min() < -shortest:
             which = "this input" if len(lengths) == 1 else f"row {int(lengths.argmin())} of this input"
@@ -235,7 +251,8 @@ class Marks:
     marks: Bool[Tensor, "row column"]
 
     def mask(self, current: Pass) -> Mask:
-        rows, width = len(current.real), current.prompt_width
+        rows = len(current.real)
+        width = current.prompt_width
         marks = self.marks.to(current.real.device)
         if marks.shape == (rows, width):
             generated = current.real.shape[1] - width
@@ -250,24 +267,6 @@ class Marks:
             raise OptionError(f"{self.option}= reaches beyond this input, which has {width} tokens.")
         in_prompt = current.mask & (current.numbers < current.prompt_lengths)
         return torch.isin(current.numbers, marks[0].nonzero()) & in_prompt
-
-
-def _read_slice(option: str, given: slice) -> _Slice:
-    try:
-        _, _, step = given.indices(0)
-    except (TypeError, ValueError) as error:
-        raise OptionError(f"A slice in {option}= needs whole numbers and a step above 0; not {given}.") from error
-    if step < 0:
-        raise OptionError(f"A slice in {option}= needs whole numbers and a step above 0; not {given}.")
-    stop = None if given.stop is None else int(given.stop)
-    return _Slice(int(given.start or 0), stop, step)
-
-
-def _is_mask(values: Tensor) -> bool:
-    """Whether these are the 0s and 1s of a mask. A list of token numbers has one axis and repeats none of them."""
-    if values.ndim not in (1, 2) or not ((values == 0) | (values == 1)).all():
-        return False
-    return values.dtype == torch.bool or values.ndim == 2 or len(values.unique()) < len(values)
 
 
 def read_positions(option: str, given: Any) -> _Slice | _Numbers | Marks:
@@ -293,3 +292,22 @@ def read_positions(option: str, given: Any) -> _Slice | _Numbers | Marks:
     if values.ndim > 1 or values.is_floating_point() or values.dtype == torch.bool:
         raise unreadable
     return _Numbers(option, torch.atleast_1d(values.long()))
+
+
+def _read_slice(option: str, given: slice) -> _Slice:
+    unreadable = OptionError(f"A slice in {option}= needs whole numbers and a step above 0; not {given}.")
+    try:
+        _, _, step = given.indices(0)
+    except (TypeError, ValueError) as error:
+        raise unreadable from error
+    if step < 0:
+        raise unreadable
+    stop = None if given.stop is None else int(given.stop)
+    return _Slice(int(given.start or 0), stop, step)
+
+
+def _is_mask(values: Tensor) -> bool:
+    """Whether these are the 0s and 1s of a mask. A list of token numbers has one axis and repeats none of them."""
+    if values.ndim not in (1, 2) or not ((values == 0) | (values == 1)).all():
+        return False
+    return values.dtype == torch.bool or values.ndim == 2 or len(values.unique()) < len(values)

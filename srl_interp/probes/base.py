@@ -1,7 +1,4 @@
-"""The stored states that a readout is fitted on.
-
-The readout seam: what turns examples and a model's states into evidence.
-"""
+"""What a probe is: the interface that each kind implements, and the stored states that it is fitted on."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -22,6 +19,29 @@ from srl_interp.models.model import Model, States
 from srl_interp.protocol import PROBE_NAMES, Protocol
 from srl_interp.results.wording import Measure
 from srl_interp.support.values import digest
+
+Scores = dict[str, Float[np.ndarray, "seed example"]]
+"""A probe's measures by name, and whatever else it keeps for each example."""
+PROBES: dict[str, type["Probe"]] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """How a kind of probe differs from a plain one.
+
+    Attributes:
+        by_role: It has parts for each role, and so cannot score a role that it was not fitted on.
+        trained: It came with the model. It reads the final layer, and fitting only loads it.
+        needs_verb: It must be told the predicate. On a corpus without any, a linear probe takes its place.
+        needs_untrained: It is so strong that results must also give its score on an untrained model.
+        compact: Its fit can do with each input's states stored once, and in bfloat16 if they are many.
+    """
+
+    by_role: bool = False
+    trained: bool = False
+    needs_verb: bool = False
+    needs_untrained: bool = False
+    compact: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,44 +87,53 @@ class SentenceStates:
     @cached_property
     def gold(self) -> Float[Tensor, "2 token"]:
         """One at each gold span's first token, and in the second row at its last."""
+        first, last = np.array([item.gold for item in self.items]).T + self.edges[:-1]
         marks = np.zeros((2, self.edges[-1]), np.float32)
-        marks[[[0], [1]], np.array([item.gold for item in self.items]).T + self.edges[:-1]] = 1
+        marks[0, first] = 1
+        marks[1, last] = 1
         return torch.from_numpy(marks).to(self.values)
 
     def log_probs(self, logits: Float[Tensor, "*batch token"], low: int = 0, high: int | None = None) -> Tensor:
         """A log-softmax within each question, from `low` up to `high`. `logits` are for those questions' tokens."""
-        high = len(self.items) if high is None else high
-        first, last = int(self.edges[low]), int(self.edges[high])
-        rows = logits[..., self.tokens[low:high] - first].masked_fill_(self.padding[low:high], -torch.inf)
-        return rows.log_softmax(-1).flatten(-2)[..., self.places[first:last] - low * rows.shape[-1]]
+        if high is None:
+            high = len(self.items)
+        first_token = int(self.edges[low])
+        end_token = int(self.edges[high])
+
+        # The softmax runs on a padded row for each question, and the result goes end to end again.
+        rows = logits[..., self.tokens[low:high] - first_token]
+        rows.masked_fill_(self.padding[low:high], -torch.inf)
+        places = self.places[first_token:end_token] - low * rows.shape[-1]
+        return rows.log_softmax(-1).flatten(-2)[..., places]
 
     def standardise(self) -> tuple[Float[Tensor, " width"], Float[Tensor, " width"]]:
         """Centre and scale `values` in place, and give the mean and the scale."""
-        parts = self.values.split(1 << 14 if self.values.dtype.itemsize < 4 else len(self.values))
-        mean = torch.stack([part.float().sum(0) for part in parts]).sum(0) / len(self.values)
-        norms = torch.stack([torch.linalg.vector_norm(part.sub_(mean).float(), dim=0) for part in parts])
+        # States in half precision are summed in float32, a part at a time, so that no whole copy is made.
+        count = len(self.values)
+        parts = self.values.split(1 << 14 if self.values.dtype.itemsize < 4 else count)
+
+        mean = torch.stack([part.float().sum(0) for part in parts]).sum(0) / count
+        for part in parts:
+            part -= mean
+
+        norms = torch.stack([torch.linalg.vector_norm(part.float(), dim=0) for part in parts])
+        scale = torch.linalg.vector_norm(norms, dim=0) / count**0.5
         # A coordinate that is constant, up to rounding, must not be blown up to unit variance.
-        scale = torch.linalg.vector_norm(norms, dim=0) / len(self.values) ** 0.5
         scale = scale.clamp(min=1e-4 * mean.abs().maximum(scale.median()) + 1e-12)
         for part in parts:
             part /= scale
         return mean, scale
 
 
-Scores = dict[str, Float[np.ndarray, "seed example"]]
-"""A readout's measures by name, and whatever else it keeps for each example."""
-PROBES: dict[str, type["Probe"]] = {}
-
-
 @dataclass(frozen=True)
 class Fitting:
-    """What a readout is fitted on.
+    """What a probe is fitted on.
 
     Attributes:
         items: The training examples.
         held_out: Examples that decide when to stop, if the protocol fits by AdamW.
-        roles: The roles that have enough examples, if the readout is fitted `by_role`.
-        layers: The layers at which a readout is wanted.
+        roles: The roles that have enough examples, if the probe is fitted `by_role`.
+        layers: The layers at which a probe is wanted.
         read: Runs the model on some examples, under a label for the progress bar, and gives their states by layer.
         dtype: The dtype of those states.
     """
@@ -120,30 +149,11 @@ class Fitting:
     dtype: torch.dtype = torch.float32
 
 
-@dataclass(frozen=True, kw_only=True)
-class Traits:
-    """How a kind of readout differs from a plain one.
-
-    Attributes:
-        by_role: It has parts for each role, and so cannot score a role that it was not fitted on.
-        trained: It came with the model. It reads the final layer, and fitting only loads it.
-        needs_verb: It must be told the predicate. On a corpus without any, a linear readout takes its place.
-        needs_untrained: It is so strong that results must also give its score on an untrained model.
-        compact: Its fit can do with each input's states stored once, and in bfloat16 if they are many.
-    """
-
-    by_role: bool = False
-    trained: bool = False
-    needs_verb: bool = False
-    needs_untrained: bool = False
-    compact: bool = False
-
-
 class Probe(ABC):
-    """A fitted readout of one layer. A subclass that sets `name` can be chosen as `Protocol(readout=name)`.
+    """A fitted probe of one layer. A subclass that sets `name` can be chosen as `Protocol(readout=name)`.
 
     Attributes:
-        shown: The measure that is easiest to read. Floors are in it.
+        shown: The measure that is easiest to read. The no-model baselines are in it.
         judged: The measure that verdicts rest on. `evidence` must give it, with its gradient.
         also: Names of further scores, which the table of seeds reports.
         reads: The positions whose states `evidence` uses, such as "sentence". The others may not be computed.
@@ -166,7 +176,7 @@ class Probe(ABC):
     @classmethod
     @abstractmethod
     def fit(cls, fitting: Fitting) -> dict[int, Self]:
-        """A readout for each of the layers that are wanted."""
+        """A probe for each of the layers that are wanted."""
 
     @abstractmethod
     def state(self) -> Arrays:
@@ -175,7 +185,7 @@ class Probe(ABC):
     @classmethod
     @abstractmethod
     def restore(cls, state: Arrays, fitting: Fitting) -> Self:
-        """The readout whose `state` this is."""
+        """The probe whose `state` this is."""
 
     @abstractmethod
     def evidence(self, states: States, batch: Batch) -> Evidence:
@@ -186,12 +196,12 @@ class Probe(ABC):
         return evidence
 
     def floors(self, train: Sequence[Question], scored: Sequence[Question]) -> dict[str, Float[np.ndarray, " example"]]:
-        """What each rule that uses no model scores on each example, in the shown measure."""
+        """The no-model baselines: what each rule scores on each example, in the shown measure."""
         return {}
 
     @classmethod
     def answers(cls, items: Sequence[Question], scores: Scores) -> list[str] | None:
-        """What the first seed's readout answered for each example, if that can be put in words."""
+        """What the first seed's probe answered for each example, if that can be put in words."""
         return None
 
     def key(self) -> Any:
@@ -200,5 +210,5 @@ class Probe(ABC):
 
     @classmethod
     def describe(cls) -> dict[str, Any]:
-        """What a result's settings say of the readout."""
+        """What a result's settings say of the probe."""
         return {"name": cls.name, "shown": vars(cls.shown), "judged": vars(cls.judged)}

@@ -161,7 +161,7 @@ def test_another_dtype_makes_a_copy(model):
     )
 
 
-def test_the_twin_is_seeded_and_unlike_its_model(model):
+def test_the_untrained_model_is_seeded_and_unlike_the_trained_one(model):
     first, second = (untrained_model(model, 1) for _ in range(2))
     assert first.fingerprint() == second.fingerprint() != model.fingerprint()
 
