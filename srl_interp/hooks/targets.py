@@ -224,7 +224,8 @@ class Dictionary:
         tokens = self._placed(codes.flatten(0, 1))
         if self._from_sparsify:
             # Its own `decode` takes the active features with their indices.
-            decoded = tokens @ self.source.W_dec + self.source.b_dec
+            weighted = tokens @ self.source.W_dec
+            decoded = weighted + self.source.b_dec
         else:
             decoded = self.source.decode(tokens)
         return decoded.flatten(1).unflatten(0, codes.shape[:2]).to(codes.device)

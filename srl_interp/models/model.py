@@ -90,6 +90,8 @@ class Model:
     """Questions begin with a BOS whatever the family, as a dictionary that was trained that way needs."""
     chat: bool = False
     """Stimuli are given as a user's turn, in the tokenizer's template."""
+    backend: Backend = field(init=False)
+    """What differs between TransformerLens's two kinds of model."""
     family: Family = field(init=False)
 
     def __post_init__(self) -> None:
@@ -99,11 +101,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {self.n_layers} layers, width {self.d_model}, {self.dtype}, {self.device})"
-
-    @property
-    def backend(self) -> Backend:
-        """What differs between TransformerLens's two kinds of model."""
-        return backend_of(self.hooked)
 
     @property
     def causal(self) -> bool:

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from srl_interp.engine.cache import Cache
 from tests import tiny
 
 OPTIONS = {"protocol": "standard", "limit": 150, "controls": 2}
+DAMAGES = [lambda raw: raw[: len(raw) // 2], lambda raw: raw[:-1] + bytes([raw[-1] ^ 64]), lambda raw: b""]
 
 
 @pytest.fixture
@@ -45,15 +47,22 @@ def test_changed_weights_or_data_give_a_fresh_result(pairs):
     assert after == si.ablate(model, data=pairs, cache=False, **options) and after.log_prob != before.log_prob
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda raw: raw[: len(raw) // 2], lambda raw: raw[:-1] + bytes([raw[-1] ^ 64]), lambda raw: b""]
-)
-def test_a_damaged_entry_is_recomputed(planted, planted_data, damage):
+def test_a_damaged_entry_is_recomputed(planted, planted_data):
     first = si.ablate(planted, data=planted_data, **OPTIONS)
-    assert Cache.open().entries()
-    for path, _ in Cache.open().entries():
+    entries = Cache.open().entries()
+    assert len(entries) >= len(DAMAGES)
+    for (path, _), damage in zip(entries, cycle(DAMAGES)):
         path.write_bytes(damage(path.read_bytes()))
     assert si.ablate(planted, data=planted_data, **OPTIONS) == first
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_entry_is_missed_and_removed(tmp_path, damage):
+    cache = Cache(tmp_path / "store", 10_000)
+    cache.put("x", "key", {"v": np.arange(80.0)})
+    ((path, _),) = cache.entries()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.get("x", "key") is None and not path.exists()
 
 
 def test_the_least_recently_used_go_first(tmp_path):

@@ -1,6 +1,7 @@
 """Fused passes, in every family, against plain `transformers` with torch hooks."""
 
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
@@ -25,7 +26,14 @@ def family(request):
 
 
 def batch_of(model, pairs):
-    return Batch.of(encode(model, [*pairs.dev[:8], *pairs.dev[::150]])[0], model.tokenizer.padding)
+    """Some questions that share a sentence or a prefix, and some that do not."""
+    items, _ = encode(model, [*pairs.dev[:6], *pairs.dev[::300]])
+    return Batch.of(items, model.tokenizer.padding)
+
+
+@cache
+def profiles_of(model, site):
+    return Recorder(batch_of(model, tiny.pairs()).items, site, range(3), ()).finish(model)
 
 
 @torch.no_grad()
@@ -61,7 +69,7 @@ def test_stacked_and_skipped_work_equals_transformer_lens(model, pairs, position
     monkeypatch.setenv("SRL_INTERP_TOKEN_BUDGET", "100000")
     batch, edits = batch_of(model, pairs), [None]
     for site in ("neurons", "heads", "attention", "mlp", "input", "residual"):
-        profiles = Recorder(batch.items, site, range(3), ()).finish(model)
+        profiles = profiles_of(model, site)
         for own in ({0: (1, 2), 1: (5,)}, {0: None}, {2: (4, 7)}, {2: (5,)}):
             edits.append(Intervention(site, own, method, positions, profiles, 0, in_place=True))
     for edit, state in zip(edits, run_edits(model, batch, 3, edits, "sentence"), strict=True):

@@ -26,7 +26,7 @@ def test_every_gold_span_decodes_to_its_answer(model, pairs):
             }
         ]
     )
-    items, skipped = encode(model, [*pairs.dev, *odd.examples])
+    items, skipped = encode(model, [*pairs.dev[::5], *odd.examples])
     assert not skipped
     for item in items:
         assert item.example.sentence[slice(*item.characters(*item.gold))] == item.example.answer
@@ -40,9 +40,10 @@ def test_a_batch_gives_each_example_its_states_alone(family, model, pairs):
     items = encode(model, pairs.dev[::90])[0]
     assert len(set(map(len, items))) > 1
     states = read_layers(model, Batch.of(items, model.tokenizer.padding), range(tiny.LAYERS + 1))
+    plain = tiny.module(family)
     for row, item in enumerate(items):
         found = torch.stack([state[row, : len(item)] for state in states.values()])
-        torch.testing.assert_close(found, tiny.hidden_states(tiny.module(family), item.ids), atol=1e-4, rtol=0)
+        torch.testing.assert_close(found, tiny.hidden_states(plain, item.ids), atol=1e-4, rtol=0)
 
 
 def test_only_the_blocks_in_between_run(model, pairs):

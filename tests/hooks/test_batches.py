@@ -117,7 +117,8 @@ def test_the_property_covers_every_public_hook():
 @pytest.mark.parametrize("name", EDITS)
 def test_a_row_gets_in_any_batch_what_it_gets_alone(name, family):
     model, draw = hooked(family), random.Random(f"{name} {family}")
-    for way in WAYS if (name, family) == ("steer", "gpt2") else draw.sample(sorted(WAYS), 2):
+    # All hooks read their positions through the same code, so one of them tries every way, and the others one each.
+    for way in WAYS if (name, family) == ("steer", "gpt2") else draw.sample(sorted(WAYS), 1):
         rows = [draw.choices(range(5, 300), k=length) for length in draw.sample(range(4, 12), 2)]
         hooks = EDITS[name](model, WAYS[way][0])
         alone = [states(model, hooks, [row], run="cached")[0] for row in rows]

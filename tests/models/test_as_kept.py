@@ -72,14 +72,14 @@ def doubles():
         torch.set_default_dtype(torch.float32)
 
 
-@pytest.mark.parametrize("state", [torch.inference_mode, torch.no_grad, doubles, lambda: torch.autocast("cpu")])
-def test_the_callers_torch_state_changes_nothing(folder, state):
+def test_the_callers_torch_state_changes_nothing(folder):
     def run():
         return si.ablate(folder, select="attribution", count=3, **OPTIONS).log_prob, si.decompose(folder, TEXT).logit
 
     expected = run()
-    with state():
-        assert run() == expected
+    for state in (torch.inference_mode, torch.no_grad, doubles, lambda: torch.autocast("cpu")):
+        with state():
+            assert run() == expected, state
 
 
 def test_loading_seeds_no_other_generator(folder, monkeypatch):
