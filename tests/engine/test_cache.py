@@ -38,6 +38,7 @@ def test_a_repeat_runs_no_pass_and_a_second_role_only_scores_and_reads_its_neuro
 
 def test_changed_weights_or_data_give_a_fresh_result(pairs):
     model, options = tiny.load("gpt2"), {"neurons": {0: [1]}, "layer": 2, **OPTIONS}
+    pairs = replace(pairs, train=pairs.train[:160], dev=pairs.dev[:40])
     relabelled = replace(pairs, train=tuple(replace(e, answers=((0, 2),)) for e in pairs.train))
     before = si.ablate(model, data=pairs, **options)
     assert si.ablate(model, data=relabelled, **options).baseline != before.baseline

@@ -1,6 +1,7 @@
 """Fused passes, in every family, against plain `transformers` with torch hooks."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -89,7 +90,9 @@ def test_a_model_that_the_fused_blocks_would_get_wrong_runs_through_transformer_
 
 
 def test_the_token_budget_changes_no_result_and_must_be_a_number(gpt2, pairs, monkeypatch):
-    options, found = {"data": pairs, "neurons": {0: [1, 2]}, "layer": 2, "limit": 40, "protocol": "standard"}, []
+    few = replace(pairs, train=pairs.train[:80], dev=pairs.dev[:40])
+    options = {"data": few, "neurons": {0: [1, 2]}, "layer": 2, "protocol": "standard"}
+    found = []
     for budget in ("50", "50000"):
         monkeypatch.setenv("SRL_INTERP_TOKEN_BUDGET", budget)
         found.append(si.ablate(gpt2, cache=False, **options).examples()["delta_log_prob"])

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +12,9 @@ from tests import tiny
 
 pytestmark = pytest.mark.core
 TOKENS = torch.tensor([[7, 30, 41, 12, 99, 5]])
-QUICK = {"data": "minimal-pairs", "neurons": {0: [1, 2]}, "layer": 2, "limit": 30, "controls": 2}
+PAIRS = tiny.pairs()
+FEW_PAIRS = replace(PAIRS, train=PAIRS.train[:160], dev=PAIRS.dev[:40])
+QUICK = {"data": FEW_PAIRS, "protocol": "standard", "neurons": {0: [1, 2]}, "layer": 2, "controls": 2}
 
 
 def test_converted_logits_equal_the_plain_models(family):
@@ -30,7 +33,9 @@ def test_every_form_of_a_model_gives_one_result(family, tmp_path):
         si.to_hooked(folder),
         si.load_model(str(folder)),
     ]
-    first, *rest = (si.ablate(form, tokenizer=tokenizer, cache=False, **QUICK).log_prob for form in forms)
+    # The crossed protocol also makes an untrained model of each form, which is slow and alike in all families.
+    options = QUICK | {"protocol": "crossed"} if family == "gpt2" else QUICK
+    first, *rest = (si.ablate(form, tokenizer=tokenizer, cache=False, **options).log_prob for form in forms)
     assert [effect.ablated for effect in rest] == pytest.approx([first.ablated] * 4, abs=1e-4)
 
 
