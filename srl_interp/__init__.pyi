@@ -57,7 +57,7 @@ from .sweeps.calls import run_recipe as run_recipe
 from .sweeps.report import Sweep as Sweep
 from .sweeps.report import report as report
 from .sweeps.rerun import rerun as rerun
-from .sweeps.survey import survey as survey
+from .sweeps.sweep import survey as survey
 from .sweeps.sweep import sweep as sweep
 from .targets.features import Features as Features
 from .training.emergence import emergence as emergence

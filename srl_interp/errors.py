@@ -1,10 +1,14 @@
-"""Errors that a user can mend, and the checks that raise them."""
+"""The errors that a user can mend, the warnings that limit a result, and the checks that many verbs share."""
 
 import difflib
 import numbers
 import sys
 import warnings
 from collections.abc import Iterable
+
+_LIBRARY_MODULES = ("srl_interp.", "torch.", "functools", "contextlib")
+"""What may stand on the stack between the user's line and a warning. The last three wrap our verbs."""
+_MOST_CHOICES_SHOWN = 30
 
 
 class SrlInterpError(Exception):
@@ -36,17 +40,17 @@ class SrlInterpWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Warn at the user's own line."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
-        ("srl_interp.", "torch.", "functools", "contextlib")
-    ):
-        frame, level = frame.f_back, level + 1
+    """Raise a warning that points at the user's own line, however deep in the package it arises."""
+    frame = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_LIBRARY_MODULES):
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, SrlInterpWarning, stacklevel=level)
 
 
 def caveats(messages: Iterable[str]) -> tuple[str, ...]:
-    """Raise each as a Python warning, and give them back for the result."""
+    """Raise each message once as a Python warning, and give them back for the result's `warnings`."""
     unique = tuple(dict.fromkeys(messages))
     for message in unique:
         warn(message)
@@ -54,26 +58,36 @@ def caveats(messages: Iterable[str]) -> tuple[str, ...]:
 
 
 def skip_warnings(count: int, things: str, reason: str) -> tuple[str, ...]:
-    """The warning that so many things were left out, or none if none were."""
-    which = f"One of the {things} was" if count == 1 else f"{count} {things} were"
-    return (f"{which} skipped: {reason}.",) if count else ()
+    """The warning that so many things were left out, or no warning if none were."""
+    if count == 0:
+        return ()
+    if count == 1:
+        return (f"One of the {things} was skipped: {reason}.",)
+    return (f"{count} {things} were skipped: {reason}.",)
 
 
 def suggest(value: object, known: Iterable[object]) -> str:
-    """The end of an error message: the nearest known name, and the list of them."""
+    """The end of an error message: the known name that is nearest to `value`, and the list of them."""
     names = [str(name) for name in known]
-    near = difflib.get_close_matches(str(value), names, n=1)
-    hint = f"Did you mean {near[0]!r}? " if near else ""
-    return f"{hint}Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+    listed = ", ".join(names[:_MOST_CHOICES_SHOWN])
+    if len(names) > _MOST_CHOICES_SHOWN:
+        listed += ", ..."
+
+    nearest = difflib.get_close_matches(str(value), names, n=1)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}? Choose from: {listed}."
+    return f"Choose from: {listed}."
 
 
 def check_choice(name: str, value: object, known: Iterable[object]) -> None:
+    """Refuse a value of the option `name` that is not among the known ones."""
     known = list(known)
     if value not in known:
         raise OptionError(f"Unknown {name} {value!r}. {suggest(value, known)}")
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:
+    """The value as an `int`, if it is a whole number of at least `least`. True and False are not numbers here."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
@@ -82,4 +96,6 @@ def check_count(name: str, value: object, least: int = 1) -> int:
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to what fits inside one of ours."""
     lines = str(error).strip().splitlines()
-    return lines[0][:200].rstrip(".") if lines else type(error).__name__
+    if not lines:
+        return type(error).__name__
+    return lines[0][:200].rstrip(".")

@@ -33,8 +33,19 @@ def stand_ins(tmp_path_factory):
     return {name: str(tiny.save(family, tmp_path_factory.mktemp(family))) for name, family in models.items()}
 
 
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    """Most examples fit the same probe on the same model."""
+    return str(tmp_path_factory.mktemp("cache"))
+
+
+def test_verbs_that_train_have_the_standard_protocol():
+    for verb in (si.finetune, si.emergence):
+        assert inspect.signature(verb).parameters["protocol"].default == "standard"
+
+
 def test_every_result_type_is_exported_and_every_function_is_documented():
-    assert all(PUBLIC[kind.__name__] is kind for kind in KINDS.values())
+    assert all(PUBLIC[name].kind == kind for kind, name in KINDS.items())
     for name, function in PUBLIC.items():
         if inspect.isfunction(function):
             parts = ["Args:", *(f"{option}: " for option in inspect.signature(function).parameters), "Returns:", ">>>"]
@@ -42,7 +53,8 @@ def test_every_result_type_is_exported_and_every_function_is_documented():
 
 
 @pytest.mark.parametrize("name", list(with_examples()))
-def test_a_docstrings_example_prints_what_it_says(name, stand_ins, monkeypatch, request):
+def test_a_docstrings_example_prints_what_it_says(name, stand_ins, shared_cache, monkeypatch, request):
+    monkeypatch.setenv("SRL_INTERP_CACHE", shared_cache)
     text = inspect.getdoc(PUBLIC[name])
     if '"spr2"' in text.partition(">>>")[2] and name not in ("load_ratings", "Ratings"):
         monkeypatch.setitem(SOURCES, "spr2", SimpleNamespace(open=lambda: open_documents(ratings.write(Path("spr")))))

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line: `main` declares the commands, and `output` prints and writes what they give."""

@@ -1,1 +1,1 @@
-"""Plumbing: atomic files, hashes, frozen values, progress bars and safe text."""
+"""What every subject needs: atomic files, frozen values and their hashes, progress bars, and safe text."""

@@ -1,6 +1,7 @@
-"""Atomic writes and versioned JSON: a reader sees the old file or the new one, never a part.
+"""How the package keeps its files: where they lie, how they are written, and how their format is marked.
 
-The two files by which a folder of results is known: a training run's, a sweep's, a cell's, or `--out`.
+Every write is atomic, so a reader sees the old file or the new one, and never a part. Every stored file names its
+format and version, so that a release can refuse one that it would misread.
 """
 
 import errno
@@ -19,39 +20,53 @@ from safetensors import SafetensorError
 from srl_interp.errors import StorageError, first_line
 
 PathLike = str | os.PathLike[str]
+
 PARTIAL = ".partial"
+"""The ending of a file or folder that is still being written."""
+
+RESULT_VERSION = 4
+"""The version of a saved result. Each one adds fields, which a file of an earlier one takes at their defaults."""
+
+
+# Where files lie
 
 
 def cache_home() -> Path:
     """Where downloads, token files and cached activations live."""
-    return Path(os.environ.get("SRL_INTERP_CACHE") or platformdirs.user_cache_dir("srl-interp")).expanduser()
+    folder = os.environ.get("SRL_INTERP_CACHE") or platformdirs.user_cache_dir("srl-interp")
+    return Path(folder).expanduser()
+
+
+def result_file(folder: Path) -> Path:
+    """The result in the folder of a training run, a sweep, a cell or `--out`. It is written last."""
+    return folder / "result.json"
+
+
+def run_record(folder: Path) -> Path:
+    """The settings in the folder of a training run. They are written first."""
+    return folder / "run.json"
+
+
+def is_finished(folder: Path) -> bool:
+    """Whether the work in this folder has come to its result."""
+    return result_file(folder).exists()
+
+
+def is_run(folder: Path) -> bool:
+    """Whether a training run has begun in this folder."""
+    return run_record(folder).exists()
+
+
+# Atomic writes
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a whole folder, if it is there and can be deleted."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
         with suppress(OSError):
             path.unlink()
-
-
-def _share(file: Path) -> None:
-    """Give a file the permissions of any new one. Some writers, such as safetensors, keep theirs from other users."""
-    ordinary = file.with_name(f"{file.name}{PARTIAL}")
-    ordinary.touch()
-    with suppress(OSError):  # some network file systems have no modes
-        shutil.copymode(ordinary, file)
-    ordinary.unlink()
-
-
-def _write_error(target: Path, error: BaseException) -> StorageError:
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
-        cause = "the disk is full. Free some space and run the same command again"
-    elif isinstance(error, IsADirectoryError):
-        cause = f"{error.filename2 or error.filename} is a folder. Choose another place"
-    else:
-        cause = f"{getattr(error, 'strerror', None) or first_line(error)}. Choose another place"
-    return StorageError(f"Cannot write {target}: {cause}. Earlier files are intact.")
 
 
 @contextmanager
@@ -62,11 +77,12 @@ def atomic(path: PathLike) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
-        for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+
+        written = scratch.rglob("*") if scratch.is_dir() else [scratch]
+        for file in written:
             if file.is_file():
-                _share(file)
-                with file.open("rb+") as handle:
-                    os.fsync(handle.fileno())
+                _give_usual_permissions(file)
+                _flush_to_disk(file)
         os.replace(scratch, target)
     except (OSError, SafetensorError) as error:
         raise _write_error(target, error) from error
@@ -82,12 +98,18 @@ def all_or_none(folder: Path, obsolete: Iterable[str] = ()) -> Iterator[Path]:
     """
     folder = folder.expanduser()
     scratch = folder / f".{uuid.uuid4().hex[:8]}{PARTIAL}"
-    new, earlier = scratch / "new", scratch / "earlier"
+    new = scratch / "new"
+    earlier = scratch / "earlier"
     try:
         new.mkdir(parents=True)
         earlier.mkdir()
         yield new
-        _exchange(folder, new, earlier, obsolete)
+
+        written = sorted(file.name for file in new.iterdir())
+        replaced = sorted(name for name in {*written, *obsolete} if (folder / name).is_file())
+        moves_out = [(folder / name, earlier / name) for name in replaced]
+        moves_in = [(new / name, folder / name) for name in written]
+        _move_or_undo(moves_out + moves_in)
     except OSError as error:
         raise _write_error(folder, error) from error
     except StorageError as error:  # it names a scratch file, which the user has never heard of
@@ -96,40 +118,66 @@ def all_or_none(folder: Path, obsolete: Iterable[str] = ()) -> Iterator[Path]:
         remove(scratch)
 
 
-def _exchange(folder: Path, new: Path, earlier: Path, obsolete: Iterable[str]) -> None:
-    """Move the old files out and the new ones in, and undo those moves if one fails."""
-    written = sorted(file.name for file in new.iterdir())
-    moves = [(folder / name, earlier / name) for name in sorted({*written, *obsolete}) if (folder / name).is_file()]
-    moves += [(new / name, folder / name) for name in written]
-    done = []
-    try:
-        for source, target in moves:
-            os.replace(source, target)
-            done.append((source, target))
-    except BaseException:
-        for source, target in reversed(done):
-            os.replace(target, source)
-        raise
-
-
 def write_text(path: PathLike, text: str) -> Path:
+    """Write UTF-8 atomically, with the same line endings on every system."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
     return Path(path).expanduser()
 
 
+def _give_usual_permissions(file: Path) -> None:
+    """Give a file the permissions of any new one. Some writers, such as safetensors, keep theirs from other users."""
+    ordinary = file.with_name(f"{file.name}{PARTIAL}")
+    ordinary.touch()
+    with suppress(OSError):  # some network file systems have no modes
+        shutil.copymode(ordinary, file)
+    ordinary.unlink()
+
+
+def _flush_to_disk(file: Path) -> None:
+    with file.open("rb+") as handle:
+        os.fsync(handle.fileno())
+
+
+def _move_or_undo(moves: Iterable[tuple[Path, Path]]) -> None:
+    """Move each source to its destination. If one move fails or is interrupted, undo those before it."""
+    done = []
+    try:
+        for source, destination in moves:
+            os.replace(source, destination)
+            done.append((source, destination))
+    except BaseException:
+        for source, destination in reversed(done):
+            os.replace(destination, source)
+        raise
+
+
+def _write_error(target: Path, error: BaseException) -> StorageError:
+    # safetensors reports a full disk only in the text of its error.
+    disk_is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
+    if disk_is_full:
+        advice = "the disk is full. Free some space and run the same command again"
+    elif isinstance(error, IsADirectoryError):
+        advice = f"{error.filename2 or error.filename} is a folder. Choose another place"
+    else:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        advice = f"{cause}. Choose another place"
+    return StorageError(f"Cannot write {target}: {advice}. Earlier files are intact.")
+
+
+# Formats and their versions
+
+
 def format_header(kind: str, version: int) -> dict[str, Any]:
+    """The two entries by which a stored file says what it is."""
     return {"format": f"srl-interp/{kind}", "version": version}
 
 
-def write_json(path: PathLike, kind: str, version: int, content: Mapping[str, Any]) -> Path:
-    return write_text(path, json.dumps({**format_header(kind, version), **content}, allow_nan=False) + "\n")
-
-
 def check_header(path: PathLike, content: Any, kind: str, version: int) -> dict[str, Any]:
-    """The content without its header, if it is a `kind` file of a version that this release reads."""
+    """The content without its header, if it is a `kind` file whose version is no later than `version`."""
     if not isinstance(content, dict) or content.get("format") != f"srl-interp/{kind}":
         raise StorageError(f"{path} is not an srl-interp {kind} file.")
+
     found = content.get("version")
     if not isinstance(found, int) or not 1 <= found <= version:
         raise StorageError(
@@ -138,7 +186,14 @@ def check_header(path: PathLike, content: Any, kind: str, version: int) -> dict[
     return {key: value for key, value in content.items() if key not in ("format", "version")}
 
 
+def write_json(path: PathLike, kind: str, version: int, content: Mapping[str, Any]) -> Path:
+    """Write the content atomically, after its header."""
+    text = json.dumps({**format_header(kind, version), **content}, allow_nan=False)
+    return write_text(path, text + "\n")
+
+
 def read_json(path: PathLike, kind: str, version: int) -> dict[str, Any]:
+    """The content of a file that `write_json` wrote, without its header."""
     try:
         content = json.loads(Path(path).expanduser().read_bytes())
     except OSError as error:
@@ -146,25 +201,3 @@ def read_json(path: PathLike, kind: str, version: int) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise StorageError(f"{path} is damaged or is not JSON: {first_line(error)}.") from error
     return check_header(path, content, kind, version)
-
-
-RESULT_VERSION = 4
-"""Of a saved result. Each version adds fields, which a file of an earlier one takes at their defaults."""
-
-
-def result_file(folder: Path) -> Path:
-    """Written last and atomically, so that the work is finished if it exists."""
-    return folder / "result.json"
-
-
-def run_record(folder: Path) -> Path:
-    """A training run's settings, written first."""
-    return folder / "run.json"
-
-
-def is_finished(folder: Path) -> bool:
-    return result_file(folder).exists()
-
-
-def is_run(folder: Path) -> bool:
-    return run_record(folder).exists()

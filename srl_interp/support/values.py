@@ -1,6 +1,7 @@
-"""Values that cannot be changed after they are made, and that JSON can hold.
+"""Plain values that can be stored: frozen copies of them, their hashes, and random streams that a hash seeds.
 
-Content hashes, and random streams that depend on names rather than on the order of calls.
+A stream that is seeded by a name, such as `generator(seed, "controls")`, is the same whatever was drawn before it. So a
+study gives the same numbers when some of its steps come from the cache.
 """
 
 import datetime
@@ -30,9 +31,14 @@ class FrozenDict(frozendict[Any, Any]):
 
 
 def freeze(value: Any) -> Any:
-    """Mappings become read-only, sequences tuples, NaN None, and other objects their text."""
+    """A copy that cannot be changed, and that JSON can hold.
+
+    A mapping becomes read-only, and a sequence a tuple. NaN, infinity and pandas' missing values become None. A
+    dataclass stays as it is, and any other object becomes its text.
+    """
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
+
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, str | int) or is_dataclass(value):
@@ -41,11 +47,30 @@ def freeze(value: Any) -> Any:
         return FrozenDict({freeze(key): freeze(item) for key, item in value.items()})
     if isinstance(value, list | tuple | range):
         return tuple(freeze(item) for item in value)
-    return None if str(value) in ("<NA>", "NaT") else str(value)
+    if str(value) in ("<NA>", "NaT"):
+        return None
+    return str(value)
 
 
-def _plain(value: Any) -> Any:
-    """What JSON cannot hold. Any other object is refused: its text may leave out what tells two of them apart."""
+def digest(*parts: Any) -> str:
+    """A 128-bit hash of arrays, bytes and JSON values. Stored files hold these hashes, so it must never change."""
+    state = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+            continue
+
+        raw = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=_as_json).encode()
+        state.update(f"{len(raw)}:".encode() + raw)  # the length marks where one part ends and the next begins
+    return state.hexdigest()
+
+
+def _as_json(value: Any) -> Any:
+    """A stand-in for a value that JSON cannot hold.
+
+    An unknown object is refused, since its text may leave out what tells two of them apart.
+    """
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
@@ -55,22 +80,11 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"A {type(value).__name__} cannot be hashed. Use JSON values and NumPy arrays.")
 
 
-def digest(*parts: Any) -> str:
-    """A 128-bit hash of arrays, bytes and JSON values."""
-    state = xxhash.xxh3_128()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            state.update(f"{part.dtype}{part.shape}".encode())
-            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
-        else:
-            raw = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=_plain).encode()
-            state.update(f"{len(raw)}:".encode() + raw)
-    return state.hexdigest()
-
-
 def derive_seed(*parts: Any) -> int:
+    """A seed of 60 bits that depends on these values alone."""
     return int(digest(*parts)[:15], 16)
 
 
 def generator(*parts: Any) -> np.random.Generator:
+    """A random stream that depends on these values alone."""
     return np.random.default_rng(derive_seed(*parts))

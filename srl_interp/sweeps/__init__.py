@@ -1,1 +1,1 @@
-"""Many studies at once: recipes, sweeps, reruns and reports."""
+"""Studies that are run from a file or many at once: recipes, sweeps, surveys, reruns and reports."""

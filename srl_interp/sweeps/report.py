@@ -1,12 +1,6 @@
-"""A sweep's cells: their state, and their measures against size and training step.
+"""Set many results side by side: in a `report`, in figures by model size, and in the `Sweep` that sums up a grid.
 
-The result of `sweep`.
-
-A measure against model size.
-
-Results of several models, side by side by size.
-
-`report`: results as one self-contained page. This imports no torch.
+This imports no torch, so that saved results open quickly.
 """
 
 import html
@@ -34,94 +28,308 @@ from srl_interp.support.files import PathLike, is_finished, result_file
 from srl_interp.support.text import label
 from srl_interp.training.results import Emergence, Training
 
-
-def draw_status(cells: pd.DataFrame, title: str, source: str) -> go.Figure:
-    figure = go.Figure()
-    for status, colour in {"done": "#332288", "failed": "#CC6677", "pending": "#BBBBBB"}.items():
-        counts = cells[cells["status"] == status]["verb"].value_counts()
-        figure.add_bar(x=counts.index, y=counts, name=status, marker_color=colour)
-    figure.update_xaxes(title="Verb")
-    figure.update_yaxes(title="Cells (count)")
-    return finish(figure, title, source, height=340, barmode="stack")
-
-
-def _add_curve(figure: go.Figure, curve: pd.DataFrame, measure: str, x: pd.Series, **style: Any) -> None:
-    bounded = f"{measure}_low" in curve
-    figure.add_scatter(
-        x=x.clip(lower=1),
-        y=curve[measure],
-        error_y=error_bars(curve, measure, f"{measure}_low", f"{measure}_high") if bounded else None,
-        mode="lines+markers" if x.is_unique else "markers",
-        hovertext=[label(model) for model in curve["model"]],
-        **style,
-    )
-
-
-def draw_trend(rows: pd.DataFrame, measure: str, by: str, title: str, source: str) -> go.Figure:
-    """A measure against "parameters" or "step", with a line for each value of the column `line`.
-
-    A row without a step is the final model. Its step is not known, so it stands at the end, after a dotted line.
-    """
-    figure, end = go.Figure(), 10 * max(rows[by].max(), 1)
-    for index, (name, curve) in enumerate(rows.sort_values(by).groupby("line")):
-        numbered, final = curve.dropna(subset=by), curve[curve[by].isna()]
-        colour, legend = series_colour(index), {"name": label(name, 40), "legendgroup": str(index)}
-        _add_curve(figure, numbered, measure, numbered[by], line={"color": colour}, **legend)
-        if len(final):
-            last = pd.concat([numbered.tail(1), final])
-            dotted = {"color": colour, "dash": "dot"}
-            _add_curve(figure, last, measure, last[by].fillna(end), line=dotted, showlegend=numbered.empty, **legend)
-
-    figure.update_xaxes(title={"parameters": "Parameters (count)", "step": "Training step"}[by], type="log")
-    if rows[by].isna().any():
-        ticks = [10**power for power in range(len(str(int(end))) - 1)]
-        figure.update_xaxes(tickvals=[*ticks, end], ticktext=[*(f"{tick:,}" for tick in ticks), "final"])
-    figure.update_yaxes(title=label(measure.replace("_", " ").capitalize()), zerolinecolor=GREY)
-    return finish(figure, title, source, showlegend=True)
-
-
-def _label_places(x: pd.Series, y: pd.Series) -> pd.Series:
-    """A label stands to the top right of its point, unless another point is just to the right."""
-    across, up = (values.to_numpy(float) / ((values.max() - values.min()) or 1) for values in (x, y))
-    ahead, above = across - across[:, None], up - up[:, None]
-    crowded = ((ahead > 0) & (ahead < 0.06) & (abs(above) < 0.1)).any(axis=1)
-    return pd.Series(["bottom left" if near else "top right" for near in crowded], index=x.index)
-
-
-def draw_decoded_against_used(rows: pd.DataFrame, title: str, source: str) -> go.Figure:
-    """Each model's role score against how far its readout is above its strongest baseline."""
-    figure, places = go.Figure(), _label_places(rows["decoded"], rows["role_score"])
-    for index, (family, models) in enumerate(rows.groupby("family")):
-        figure.add_scatter(
-            x=models["decoded"],
-            y=models["role_score"],
-            error_y=error_bars(models, "role_score", "role_score_low", "role_score_high"),
-            mode="markers+text",
-            text=[label(point) for point in models["point"]],
-            textposition=list(places[models.index]),
-            textfont={"size": 10},
-            cliponaxis=False,
-            name=label(family),
-            marker={"color": series_colour(index), "size": 10},
-        )
-    figure.update_xaxes(title="Decoded: the readout's lead over its strongest baseline (F1 points)", zerolinecolor=GREY)
-    figure.update_yaxes(title="Used: the role score", zerolinecolor=GREY)
-    return finish(figure, title, source, height=560, meta={"width": "text"})
-
+Saved = Result | PathLike
 
 DRAWN = ("role_score", "position_score", "margin", "difference", "share", "readout_score", "beyond", "best_f1", "score")
-"""The measures that are drawn against size and training step."""
+"""The measures that a sweep draws against size and training step."""
+
+_ROLE_SCORE_COLUMNS = ["role_score", "role_score_low", "role_score_high"]
+_STATUS_COLOURS = {"done": "#332288", "failed": "#CC6677", "pending": "#BBBBBB"}
+_AXIS_TITLES = {"parameters": "Parameters (count)", "step": "Training step"}
+_SYMBOLS = (
+    "circle",
+    "square-open",
+    "diamond",
+    "triangle-up-open",
+    "x",
+    "circle-open",
+    "star",
+    "square",
+    "diamond-open",
+)
+_BESIDE_THE_EFFECT = ("others", "controls", "margin", "seeds")
+"""The protocol's fields that bear on an effect's verdict or its precision, and not on what is measured."""
+_USUAL_LABELS = {"paper": "propbank", "standard": "slots", "crossed": "slots"}
+"""The labels that QA-SRL has under each protocol, unless others are asked for."""
 
 
-def _varies(values: pd.Series) -> bool:
-    return values.nunique(dropna=False) > 1
+# The report
 
 
-def _in_lines(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """The rows with a column `line`: the column `name`, and the options that set its cells apart."""
-    if _varies(rows["variant"]):
-        return rows.assign(line=rows[name] + ", " + rows["variant"])
-    return rows.assign(line=rows[name])
+def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, title: str | None = None) -> Path:
+    """Write one interactive HTML page that works offline: a table of the studies, then a section for each.
+
+    Results of models of different sizes are also compared by size.
+
+    Args:
+        results: Results, their files, or folders of them.
+        path: The page to write.
+        title: The page's title. By default it names the model.
+
+    Returns:
+        The page's path.
+
+    Examples:
+        >>> si.report([si.decompose("pythia-70m", "The cook left")], "page.html").name
+        'page.html'
+    """
+    loaded = gather_results(results)
+    if not loaded:
+        raise OptionError("There are no results to report. Pass results, their files, or a folder of them.")
+
+    sections = [result.section() for result in sorted(loaded, key=_place_in_report)]
+    for figure in draw_sizes(loaded):
+        sections.append(Section(html.unescape(figure.layout.title.text), figures=[figure]))
+    return write_page(path, title or _default_title(loaded), sections)
+
+
+def gather_results(results: Saved | Iterable[Saved]) -> list[Result]:
+    """Results as they are, saved ones by path, and for a folder its `result.json` or else all its JSON files.
+
+    A saved sweep comes with the results of its finished cells.
+    """
+    if isinstance(results, Result):
+        return [results]
+    if isinstance(results, str | os.PathLike):
+        return _load_path(Path(results).expanduser())
+    if not isinstance(results, Iterable):
+        raise OptionError(f"Expected results, or the paths of saved ones, not {type(results).__name__}.")
+    return [result for entry in results for result in gather_results(entry)]
+
+
+def _load_path(path: Path) -> list[Result]:
+    if path.is_dir() and not is_finished(path):
+        in_subfolders = [result_file(folder) for folder in path.glob("*") if is_finished(folder)]
+        return [load_result(file) for file in sorted([*path.glob("*.json"), *in_subfolders])]
+
+    result = load_result(path)
+    if not isinstance(result, Sweep):
+        return [result]
+
+    root = path if path.is_dir() else path.parent
+    folders = [root / "cells" / name for name in result.to_frame().query("status == 'done'")["cell"]]
+    return [result, *(load_result(result_file(folder)) for folder in folders if is_finished(folder))]
+
+
+def _default_title(results: Sequence[Result]) -> str:
+    models = {result.settings["model"]["name"] for result in results if result.settings.get("model")}
+    if len(models) == 1:
+        return f"Semantic roles in {models.pop()}"
+    return f"Semantic roles in {len(models)} models"
+
+
+def _place_in_report(result: Result) -> tuple[int, bool, bool]:
+    """Ablations come first and training runs last. Within a kind, the crossed protocol leads, then published models."""
+    kind_order = len(KINDS) if isinstance(result, Training) else list(KINDS).index(result.kind)
+    protocol = result.settings.get("protocol") or {}
+    model = result.settings.get("model") or {}
+    return kind_order, protocol.get("name") != "crossed", not is_published(model)
+
+
+# Any results, by model size
+
+
+@dataclass(frozen=True)
+class _Point:
+    """One of a result's numbers, with the figure and the series in which it is drawn."""
+
+    title: str
+    axis: str
+    series: str
+    value: float | None
+    interval: tuple[float | None, float | None] | None = None
+
+
+def draw_sizes(results: Sequence[Result]) -> list[go.Figure]:
+    """A figure for each kind of result and protocol that comes from models of at least two sizes."""
+    rows = []
+    for result in results:
+        rows += [_size_row(result, point) for point in _points(result) if point.value is not None]
+    if not rows:
+        return []
+
+    figures = []
+    for (title, axis, protocol), part in pd.DataFrame(rows).groupby(["title", "axis", "protocol"], sort=False):
+        if part["parameters"].nunique() > 1:
+            grouped = part.assign(group=_name_groups(list(part["traits"])))
+            figures.append(draw_by_size(grouped, str(axis), f"{title}, {protocol} protocol"))
+    return figures
+
+
+def _points(result: Result) -> Iterator[_Point]:
+    """The numbers of a result that can be compared between models."""
+    if isinstance(result, Ablation):
+        if result.measures[0].name == "f1" and result.verdict.noun == "neurons":
+            study = "Retrain ablation" if result.settings.get("retrain") else "Ablation"
+            yield _Point(f"{study} by model size", DELTA_F1, result.role, result.delta, result.interval)
+    elif isinstance(result, Circuit):
+        axis = "Components for 80% (share of all)"
+        yield _Point("Concentration by model size", axis, result.role, result.concentration, result.interval)
+    elif isinstance(result, LayerProbes):
+        yield _Point("Best probing depth by model size", "Depth (share of the layers)", "all", result.depth)
+    elif isinstance(result, Emergence):
+        yield _Point("Emergence by model size", "Emergence score (ratio)", "score", result.score, result.interval)
+        for row in result.to_frame().to_dict("records"):
+            yield _Point("Regimes by model size", F1, row["regime"], row["f1"], (row["low"], row["high"]))
+
+
+def _size_row(result: Result, point: _Point) -> dict[str, Any]:
+    low, high = point.interval or (None, None)
+    return {
+        "title": point.title,
+        "axis": point.axis,
+        "series": point.series,
+        "traits": _traits(result),
+        "protocol": result.settings["protocol"]["name"],
+        "data": result.settings["data"]["name"],
+        "model": result.source,
+        "parameters": result.settings["model"]["parameters"],
+        "value": point.value,
+        "low": low,
+        "high": high,
+    }
+
+
+def _traits(result: Result) -> dict[str, str]:
+    """What must be equal for a line to join two results, each in the words that a legend would show.
+
+    That is everything but the model's size and the sample's.
+    """
+    settings = result.settings
+    model = settings["model"]
+    traits = {}
+
+    if model.get("family"):
+        traits["family"] = model["family"] if is_published(model) else f"local {model['family']}"
+    revision = named_revision(model)
+    if revision:
+        traits["revision"] = revision
+
+    traits["data"] = settings["data"]["name"]
+    labels = settings["data"].get("labels")
+    if labels and labels != _USUAL_LABELS.get(settings["protocol"]["name"]):
+        traits["labels"] = labels
+    if settings.get("score_on"):
+        traits["score_on"] = f"scored on {settings['score_on']['name']}"
+
+    if settings.get("neurons"):
+        traits["neurons"] = "given neurons"
+    if settings.get("train_embeddings"):
+        traits["train_embeddings"] = "trained embeddings"
+    if settings.get("checkpoints"):
+        traits["checkpoints"] = "last checkpoint"
+    if "after" in settings.get("models", ()):
+        traits["after"] = "after training"
+
+    for option in ("split", "select", "unit"):
+        if settings.get(option):
+            traits[option] = settings[option]
+    for field, value in settings["protocol_changes"].items():
+        if field not in _BESIDE_THE_EFFECT:
+            traits[field] = f"{field}={value}"
+    for option in ("seed", "count"):
+        if settings.get(option) is not None:
+            traits[option] = f"{option} {settings[option]}"
+
+    # The concentration ratio's bias depends on the number of questions.
+    if isinstance(result, Circuit) and settings["limit"]:
+        traits["limit"] = f"limit {settings['limit']}"
+    return traits
+
+
+def _name_groups(all_traits: Sequence[dict[str, str]]) -> list[str]:
+    """A name for each result, made of the traits in which the results differ."""
+    keys = {key for traits in all_traits for key in traits}
+    varied = {key for key in keys if len({traits.get(key) for traits in all_traits}) > 1}
+    return [", ".join(words for key, words in traits.items() if key in varied) for traits in all_traits]
+
+
+def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
+    """Draw each row's `value`, between `low` and `high`, against its `parameters`.
+
+    Each `group` of comparable models has a colour, a line style and a shape, and each `series` has a panel. With only
+    one group, the series share a panel, and the colours and shapes tell them apart instead.
+    """
+    all_series = list(rows["series"].unique())
+    groups = sorted(rows["group"].unique())
+    has_panels = len(groups) > 1 and len(all_series) > 1
+    figure = make_subplots(
+        rows=1,
+        cols=len(all_series) if has_panels else 1,
+        shared_yaxes=True,
+        subplot_titles=[label(series) for series in all_series] if has_panels else None,
+        horizontal_spacing=0.03,
+    )
+
+    ticks = _size_ticks(rows["parameters"].unique())
+    rows = rows.sort_values("group", ignore_index=True)
+    rows["x"] = _spread_sizes(rows, ticks, has_panels)
+
+    for (series, group), curve in rows.sort_values("parameters").groupby(["series", "group"], sort=False):
+        series_index = all_series.index(series)
+        group_index = groups.index(group)
+        if len(groups) > 1:
+            legend_key = group
+            legend_name = group or "default"
+            in_legend = series == rows[rows["group"] == group]["series"].iloc[0]  # once, and not for every panel
+            colour = series_colour(group_index)
+            symbol = _SYMBOLS[group_index % len(_SYMBOLS)]
+        else:
+            legend_key = series
+            legend_name = series
+            in_legend = True
+            colour = ROLE_COLOURS.get(series) or series_colour(series_index)
+            symbol = _SYMBOLS[series_index % len(_SYMBOLS)]
+
+        figure.add_scatter(
+            x=curve["x"],
+            y=curve["value"],
+            error_y=error_bars(curve, "value", width=3),
+            name=label(legend_name, 40),
+            legendgroup=label(legend_key),
+            legendrank=group_index,
+            showlegend=in_legend,
+            mode="lines+markers" if curve["parameters"].is_unique and len(curve) > 1 else "markers",
+            line={"color": colour, "dash": DASHES[group_index % len(DASHES)], "width": 1.5},
+            marker={"symbol": symbol, "size": 10, "color": colour},
+            hovertext=[label(model) for model in curve["model"]],
+            hovertemplate="%{hovertext}: %{y:.3~f}<extra></extra>",
+            row=1,
+            col=series_index + 1 if has_panels else 1,
+        )
+
+    tick_labels = [f"{size / 1e6:.3g}M" for size in ticks]
+    figure.update_xaxes(title=_AXIS_TITLES["parameters"], type="log", matches="x", tickvals=ticks, ticktext=tick_labels)
+    figure.update_yaxes(zerolinecolor=GREY, zerolinewidth=1)
+    figure.update_yaxes(title=axis, col=1)
+
+    if len(all_series) == 1 and all_series != ["all"]:
+        title += f": {all_series[0]}"
+    source = "; ".join(rows["data"].unique())
+    return finish(figure, title, source, height=max(520, 200 + 40 * len(groups)), showlegend=True)
+
+
+def _size_ticks(sizes: Iterable[float]) -> list[float]:
+    """A tick for each size, unless its label would run into the one before."""
+    ordered = sorted(sizes)
+    least_ratio = (ordered[-1] / ordered[0]) ** 0.09  # 9% of the logarithmic axis
+    ticks = [ordered[0]]
+    for size in ordered:
+        if size > least_ratio * ticks[-1]:
+            ticks.append(size)
+    return ticks
+
+
+def _spread_sizes(rows: pd.DataFrame, ticks: Sequence[float], has_panels: bool) -> pd.Series:
+    """Each row's place on the axis. Points at one tick stand slightly apart, so that their intervals all show."""
+    ratio = (rows["parameters"].max() / rows["parameters"].min()) ** 0.018
+    tick_of_row = np.searchsorted(ticks, rows["parameters"], "right")
+    neighbours = rows.groupby([tick_of_row, "series"] if has_panels else [tick_of_row])
+    steps_from_middle = neighbours.cumcount() - (neighbours["value"].transform("size") - 1) / 2
+    return rows["parameters"] * ratio**steps_from_middle
+
+
+# A sweep's result
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -152,280 +360,198 @@ class Sweep(Result):
     def findings(self) -> list[str]:
         rows = self.to_frame()
         counts = ", ".join(f"{count} {status}" for status, count in rows["status"].value_counts().items())
-        place = "Nothing was run." if self.settings["dry_run"] else f"table.csv and report.html are in {self.folder}."
-        return [
-            f"{counts}. {place}",
-            *(f"{row.cell} failed: {row.error}" for row in rows.dropna(subset="error").itertuples()),
-        ]
+        if self.settings["dry_run"]:
+            headline = f"{counts}. Nothing was run."
+        else:
+            headline = f"{counts}. table.csv and report.html are in {self.folder}."
 
-    def _models(self) -> pd.DataFrame:
-        """The finished cells, each with its model's name and step, and the other options that set it apart."""
-        rows = self.to_frame().query("status == 'done'")
-        if "parameters" not in rows or (rows := rows.dropna(subset=["parameters", "model"])).empty:
-            return pd.DataFrame(columns=["verb", "step"])
-        steps = pd.to_numeric(rows["revision"].astype(str).str.extract(r"step[-_]?([0-9]+)")[0])
-        options = (
-            rows[list(self.settings.get("options_varied", []))].astype(object).where(lambda table: table.notna(), "")
-        )
-        return rows.assign(
-            step=steps,
-            name=rows["model"].str.partition("@")[0],
-            variant=[", ".join(filter(None, map(str, row))) for row in options.to_numpy()],
-        )
-
-    def _trends(self, rows: pd.DataFrame) -> Iterator[tuple[str, go.Figure]]:
-        """A line joins only cells that differ in nothing but the model."""
-        for verb, cells in rows.groupby("verb"):
-            for measure in (name for name in DRAWN if name in cells):
-                known = cells.dropna(subset=measure)
-                title = f"{verb}: {measure.replace('_', ' ')} by"
-
-                sizes = known[known["step"].isna()]
-                if sizes["parameters"].nunique() > 1:
-                    name = f"{title} parameters"
-                    yield name, draw_trend(_in_lines(sizes, "family"), measure, "parameters", name, self.source)
-
-                steps = known.dropna(subset="step")
-                final = known[known["revision"].isna() & known["name"].isin(steps["name"])]
-                if steps["step"].nunique() > 1 or len(final):
-                    name = f"{title} step"
-                    yield (
-                        name,
-                        draw_trend(_in_lines(pd.concat([steps, final]), "name"), measure, "step", name, self.source),
-                    )
-
-    def _decoded_and_used(self, rows: pd.DataFrame) -> Iterator[tuple[str, go.Figure]]:
-        """For the models that have both a role score and a probe of the Agent, whose role that score is about."""
-        if not {"role_score", "readout_twin"} <= set(rows):
-            return
-        final, scores = rows[rows["step"].isna()], ["role_score", "role_score_low", "role_score_high"]
-        probed = final["probed_role"] if "probed_role" in final else final["role"].fillna("Agent")
-        read = final[probed == "Agent"].dropna(subset="readout_twin").drop(columns=scores)
-        used = final.dropna(subset="role_score")
-
-        options = self.settings.get("options_varied", [])
-        axes = ["model", *(name for name in options if _varies(read[name]) and _varies(used[name]))]
-        both = read.merge(used[[*axes, *scores, "variant"]], on=axes, suffixes=("", "_used"))
-        if both.empty:
-            return
-        both["decoded"] = both["readout_score"] - both[["readout_twin", "readout_floor"]].max(axis=1)
-        both["point"] = both["model"].str.rpartition("/")[2]
-        for variant in ("variant", "variant_used"):
-            if both.groupby("model")[variant].nunique().max() > 1:
-                both["point"] += ", " + both[variant]
-        title = "What can be decoded, and what is used"
-        yield "decoded and used", draw_decoded_against_used(both, title, self.source)
+        failures = [f"{row.cell} failed: {row.error}" for row in rows.dropna(subset="error").itertuples()]
+        return [headline, *failures]
 
     def figures(self) -> dict[str, go.Figure]:
-        rows, status = self._models(), draw_status(self.to_frame(), self.title, self.source)
-        return dict([*self._decoded_and_used(rows), *self._trends(rows), ("status", status)])
+        cells = self.to_frame()
+        options = list(self.settings.get("options_varied", []))
+        finished = _finished_cells(cells, options)
+
+        figures = {}
+        pairs = _pair_decoded_with_used(finished, options)
+        if not pairs.empty:
+            figures["decoded and used"] = _draw_decoded_against_used(pairs, self.source)
+        figures.update(_draw_trends(finished, self.source))
+        figures["status"] = _draw_status(cells, self.title, self.source)
+        return figures
 
 
-_SYMBOLS = (
-    "circle",
-    "square-open",
-    "diamond",
-    "triangle-up-open",
-    "x",
-    "circle-open",
-    "star",
-    "square",
-    "diamond-open",
-)
+def _finished_cells(cells: pd.DataFrame, options: list[str]) -> pd.DataFrame:
+    """The finished cells whose model has a size, or an empty table, with three more columns.
 
-
-def _size_ticks(sizes: Iterable[float]) -> dict[str, list[Any]]:
-    """A tick for each size, unless its label would run into the one before."""
-    ordered = sorted(sizes)
-    gap, ticks = (ordered[-1] / ordered[0]) ** 0.09, ordered[:1]
-    for size in ordered:
-        if size > gap * ticks[-1]:
-            ticks.append(size)
-    return {"tickvals": ticks, "ticktext": [f"{size / 1e6:.3g}M" for size in ticks]}
-
-
-def draw_by_size(rows: pd.DataFrame, axis: str, title: str) -> go.Figure:
-    """A colour, a line style and a shape for each `group` of comparable models, with a panel for each `series`.
-
-    With one group, the series share a panel. Points of one size stand slightly apart, so that their intervals do
-    not hide each other.
+    `name` is the model without its revision, and `step` the training step that the revision names. `variant` joins the
+    values of the other options that set a cell apart.
     """
-    series, groups = list(rows["series"].unique()), sorted(rows["group"].unique())
-    split = len(groups) > 1
-    titles = [label(name) for name in series] if split and len(series) > 1 else None
-    figure = make_subplots(
-        1, len(titles) if titles else 1, shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03
+    if "parameters" not in cells:
+        return pd.DataFrame(columns=["verb", "step"])
+    rows = cells.query("status == 'done'").dropna(subset=["parameters", "model"])
+    if rows.empty:
+        return pd.DataFrame(columns=["verb", "step"])
+
+    steps = rows["revision"].astype(str).str.extract(r"step[-_]?([0-9]+)")[0]
+    variants = []
+    for values in rows[options].astype(object).to_numpy():
+        variants.append(", ".join(str(value) for value in values if pd.notna(value) and value != ""))
+    return rows.assign(step=pd.to_numeric(steps), name=rows["model"].str.partition("@")[0], variant=variants)
+
+
+def _varies(values: pd.Series) -> bool:
+    return values.nunique(dropna=False) > 1
+
+
+def _draw_status(cells: pd.DataFrame, title: str, source: str) -> go.Figure:
+    figure = go.Figure()
+    for status, colour in _STATUS_COLOURS.items():
+        counts = cells[cells["status"] == status]["verb"].value_counts()
+        figure.add_bar(x=counts.index, y=counts, name=status, marker_color=colour)
+    figure.update_xaxes(title="Verb")
+    figure.update_yaxes(title="Cells (count)")
+    return finish(figure, title, source, height=340, barmode="stack")
+
+
+# A sweep's measures, by size and by training step
+
+
+def _draw_trends(finished: pd.DataFrame, source: str) -> dict[str, go.Figure]:
+    """Each verb's measures by size if the models have several sizes, and by step if they have several steps."""
+    figures = {}
+    for verb, cells in finished.groupby("verb"):
+        for measure in DRAWN:
+            if measure not in cells:
+                continue
+            measured = cells.dropna(subset=measure)
+            subject = f"{verb}: {measure.replace('_', ' ')}"
+
+            without_step = measured[measured["step"].isna()]
+            if without_step["parameters"].nunique() > 1:
+                title = f"{subject} by parameters"
+                figures[title] = _draw_trend(
+                    _assign_lines(without_step, "family"), measure, "parameters", title, source
+                )
+
+            with_step = measured.dropna(subset="step")
+            final = measured[measured["revision"].isna() & measured["name"].isin(with_step["name"])]
+            if with_step["step"].nunique() > 1 or not final.empty:
+                title = f"{subject} by step"
+                along_training = _assign_lines(pd.concat([with_step, final]), "name")
+                figures[title] = _draw_trend(along_training, measure, "step", title, source)
+    return figures
+
+
+def _assign_lines(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Add the column `line`. A line joins the cells that agree in `column`, and differ in nothing but the model."""
+    if _varies(rows["variant"]):
+        return rows.assign(line=rows[column] + ", " + rows["variant"])
+    return rows.assign(line=rows[column])
+
+
+def _draw_trend(rows: pd.DataFrame, measure: str, by: str, title: str, source: str) -> go.Figure:
+    """A measure against "parameters" or "step", with a line for each value of the column `line`.
+
+    A row without a step is the final model. Its step is not known, so it stands at the end, after a dotted line.
+    """
+    figure = go.Figure()
+    end = 10 * max(rows[by].max(), 1)
+    for index, (line, curve) in enumerate(rows.sort_values(by).groupby("line")):
+        colour = series_colour(index)
+        numbered = curve.dropna(subset=by)
+        solid = _make_curve(numbered, measure, numbered[by])
+        figure.add_trace(solid.update(name=label(line, 40), legendgroup=str(index), line={"color": colour}))
+
+        final = curve[curve[by].isna()]
+        if not final.empty:
+            last_stretch = pd.concat([numbered.tail(1), final])
+            dotted = _make_curve(last_stretch, measure, last_stretch[by].fillna(end))
+            dotted.update(name=label(line, 40), legendgroup=str(index), line={"color": colour, "dash": "dot"})
+            figure.add_trace(dotted.update(showlegend=numbered.empty))
+
+    figure.update_xaxes(title=_AXIS_TITLES[by], type="log")
+    if rows[by].isna().any():
+        digit_count = len(str(int(end)))
+        ticks = [10**power for power in range(digit_count - 1)]
+        figure.update_xaxes(tickvals=[*ticks, end], ticktext=[*(f"{tick:,}" for tick in ticks), "final"])
+    figure.update_yaxes(title=label(measure.replace("_", " ").capitalize()), zerolinecolor=GREY)
+    return finish(figure, title, source, showlegend=True)
+
+
+def _make_curve(rows: pd.DataFrame, measure: str, x: pd.Series) -> go.Scatter:
+    has_interval = f"{measure}_low" in rows
+    return go.Scatter(
+        x=x.clip(lower=1),  # step 0 has no place on a logarithmic axis
+        y=rows[measure],
+        error_y=error_bars(rows, measure, f"{measure}_low", f"{measure}_high") if has_interval else None,
+        mode="lines+markers" if x.is_unique else "markers",
+        hovertext=[label(model) for model in rows["model"]],
     )
-    step = (rows["parameters"].max() / rows["parameters"].min()) ** 0.018
-    ticks, rows = _size_ticks(rows["parameters"].unique()), rows.sort_values("group", ignore_index=True)
-    tick = np.searchsorted(ticks["tickvals"], rows["parameters"], "right")
-    places = rows.groupby([tick, "series"] if titles else [tick])
-    rows["x"] = rows["parameters"] * step ** (places.cumcount() - (places["value"].transform("size") - 1) / 2)
-    for (name, group), curve in rows.sort_values("parameters").groupby(["series", "group"], sort=False):
-        index = groups.index(group)
-        colour = series_colour(index) if split else ROLE_COLOURS.get(name) or series_colour(series.index(name))
+
+
+# What a probe can decode, against what the model uses
+
+
+def _pair_decoded_with_used(finished: pd.DataFrame, options: Sequence[str]) -> pd.DataFrame:
+    """A row for each probe of the Agent, with the same model's role score, which is about the Agent too.
+
+    `decoded` is the probe's score above its strongest baseline, and `point` is the row's name in the figure.
+    """
+    if "role_score" not in finished or "readout_twin" not in finished:
+        return pd.DataFrame()
+
+    final = finished[finished["step"].isna()]
+    probed_role = final["probed_role"] if "probed_role" in final else final["role"].fillna("Agent")
+    probes = final[probed_role == "Agent"].dropna(subset="readout_twin").drop(columns=_ROLE_SCORE_COLUMNS)
+    scores = final.dropna(subset="role_score")
+
+    # An option that varies on both sides, such as the seed, has to agree within a pair.
+    keys = ["model", *(option for option in options if _varies(probes[option]) and _varies(scores[option]))]
+    pairs = probes.merge(scores[[*keys, *_ROLE_SCORE_COLUMNS, "variant"]], on=keys, suffixes=("", "_used"))
+    if pairs.empty:
+        return pairs
+
+    pairs["decoded"] = pairs["readout_score"] - pairs[["readout_twin", "readout_floor"]].max(axis=1)
+    pairs["point"] = pairs["model"].str.rpartition("/")[2]
+    for variant in ("variant", "variant_used"):
+        if pairs.groupby("model")[variant].nunique().max() > 1:
+            pairs["point"] += ", " + pairs[variant]
+    return pairs
+
+
+def _draw_decoded_against_used(pairs: pd.DataFrame, source: str) -> go.Figure:
+    figure = go.Figure()
+    places = _label_places(pairs["decoded"], pairs["role_score"])
+    for index, (family, models) in enumerate(pairs.groupby("family")):
         figure.add_scatter(
-            x=curve["x"],
-            y=curve["value"],
-            error_y=error_bars(curve, "value", width=3),
-            name=label(group or "default" if split else name, 40),
-            legendgroup=label(group if split else name),
-            legendrank=index,
-            showlegend=not split or name == rows[rows["group"] == group]["series"].iloc[0],
-            mode="lines+markers" if curve["parameters"].is_unique and len(curve) > 1 else "markers",
-            line={"color": colour, "dash": DASHES[index % len(DASHES)], "width": 1.5},
-            marker={
-                "symbol": _SYMBOLS[(index if split else series.index(name)) % len(_SYMBOLS)],
-                "size": 10,
-                "color": colour,
-            },
-            hovertext=[label(model) for model in curve["model"]],
-            hovertemplate="%{hovertext}: %{y:.3~f}<extra></extra>",
-            row=1,
-            col=series.index(name) + 1 if titles else 1,
+            x=models["decoded"],
+            y=models["role_score"],
+            error_y=error_bars(models, "role_score", "role_score_low", "role_score_high"),
+            mode="markers+text",
+            text=[label(point) for point in models["point"]],
+            textposition=list(places[models.index]),
+            textfont={"size": 10},
+            cliponaxis=False,
+            name=label(family),
+            marker={"color": series_colour(index), "size": 10},
         )
-    figure.update_xaxes(title="Parameters (count)", type="log", matches="x", **ticks)
-    figure.update_yaxes(zerolinecolor=GREY, zerolinewidth=1)
-    figure.update_yaxes(title=axis, col=1)
-    if len(series) == 1 and series != ["all"]:
-        title += f": {series[0]}"
-    return finish(
-        figure, title, "; ".join(dict.fromkeys(rows["data"])), height=max(520, 200 + 40 * len(groups)), showlegend=True
-    )
+    figure.update_xaxes(title="Decoded: the probe's score above its strongest baseline (F1 points)", zerolinecolor=GREY)
+    figure.update_yaxes(title="Used: the role score", zerolinecolor=GREY)
+    return finish(figure, "What can be decoded, and what is used", source, height=560, meta={"width": "text"})
 
 
-Point = tuple[tuple[str, str], str, float | None, tuple[float | None, float | None] | None]
-"""The figure's title and axis, the series, the value and its interval."""
-_BESIDE_THE_EFFECT = ("others", "controls", "margin", "seeds")
-_USUAL_LABELS = {"paper": "propbank", "standard": "slots", "crossed": "slots"}
+def _label_places(x: pd.Series, y: pd.Series) -> pd.Series:
+    """A label stands to the top right of its point, unless another point is just to the right."""
+    to_the_right = _pairwise_offsets(x)
+    above = _pairwise_offsets(y)
+    is_in_the_way = (to_the_right > 0) & (to_the_right < 0.06) & (abs(above) < 0.1)
+    return pd.Series(np.where(is_in_the_way.any(axis=1), "bottom left", "top right").tolist(), index=x.index)
 
 
-def _points(result: Result) -> Iterator[Point]:
-    if isinstance(result, Ablation):
-        way = "Retrain ablation" if result.settings.get("retrain") else "Ablation"
-        if result.measures[0].name != "f1" or result.verdict.noun != "neurons":
-            return
-        yield (f"{way} by model size", DELTA_F1), result.role, result.delta, result.interval
-    elif isinstance(result, Circuit):
-        axis = "Components for 80% (share of all)"
-        yield ("Concentration by model size", axis), result.role, result.concentration, result.interval
-    elif isinstance(result, LayerProbes):
-        yield ("Best probing depth by model size", "Depth (share of the layers)"), "all", result.depth, None
-    elif isinstance(result, Emergence):
-        yield ("Emergence by model size", "Emergence score (ratio)"), "score", result.score, result.interval
-        for row in result.to_frame().to_dict("records"):
-            yield ("Regimes by model size", F1), row["regime"], row["f1"], (row["low"], row["high"])
-
-
-def _traits(result: Result) -> dict[str, str]:
-    """What must be equal for a line to join two results: all but the model's size and the sample's."""
-    settings, model = result.settings, result.settings["model"]
-    changes = {key: value for key, value in settings["protocol_changes"].items() if key not in _BESIDE_THE_EFFECT}
-    traits = {
-        "family": model.get("family") and (model["family"] if is_published(model) else f"local {model['family']}"),
-        "revision": named_revision(model),
-        "data": settings["data"]["name"],
-        "labels": (labels := settings["data"].get("labels")) != _USUAL_LABELS.get(settings["protocol"]["name"])
-        and labels,
-        "score_on": settings.get("score_on") and f"scored on {settings['score_on']['name']}",
-        "neurons": settings.get("neurons") and "given neurons",
-        "train_embeddings": settings.get("train_embeddings") and "trained embeddings",
-        "checkpoints": settings.get("checkpoints") and "last checkpoint",
-        "after": "after" in settings.get("models", ()) and "after training",
-        **{key: settings.get(key) for key in ("split", "select", "unit")},
-        **{key: f"{key}={value}" for key, value in changes.items()},
-        **{key: f"{key} {settings[key]}" for key in ("seed", "count") if settings.get(key) is not None},
-        # The concentration ratio's bias depends on the number of questions.
-        "limit": isinstance(result, Circuit) and settings["limit"] and f"limit {settings['limit']}",
-    }
-    return {key: value for key, value in traits.items() if value}
-
-
-def _groups(traits: Sequence[dict[str, str]]) -> list[str]:
-    """A name for each result, from the traits in which the results differ."""
-    varied = {key for own in traits for key in own if any(other.get(key) != own[key] for other in traits)}
-    return [", ".join(value for key, value in own.items() if key in varied) for own in traits]
-
-
-def draw_sizes(results: Sequence[Result]) -> list[go.Figure]:
-    """A figure for each kind of result and protocol that comes from models of at least two sizes."""
-    rows = pd.DataFrame(
-        {
-            "figure": figure,
-            "series": series,
-            "traits": _traits(result),
-            "protocol": result.settings["protocol"]["name"],
-            "data": result.settings["data"]["name"],
-            "model": result.source,
-            "parameters": result.settings["model"]["parameters"],
-            "value": value,
-            **dict(zip(("low", "high"), interval or (None, None), strict=True)),
-        }
-        for result in results
-        for figure, series, value, interval in _points(result)
-        if value is not None
-    )
-    return [
-        draw_by_size(part.assign(group=_groups(list(part["traits"]))), axis, f"{title}, {protocol} protocol")
-        for ((title, axis), protocol), part in (rows.groupby(["figure", "protocol"], sort=False) if len(rows) else [])
-        if part["parameters"].nunique() > 1
-    ]
-
-
-Saved = Result | PathLike
-
-
-def gather_results(results: Saved | Iterable[Saved]) -> list[Result]:
-    """Results as they are, saved ones by path, and for a folder its `result.json` or else all its JSON files.
-
-    A saved sweep comes with the results of its finished cells.
-    """
-    if isinstance(results, Result):
-        return [results]
-    if not isinstance(results, str | os.PathLike):
-        if not isinstance(results, Iterable):
-            raise OptionError(f"Expected results, or the paths of saved ones, not {type(results).__name__}.")
-        return [result for entry in results for result in gather_results(entry)]
-    path = Path(results).expanduser()
-    if not path.is_dir() or is_finished(path):
-        result = load_result(path)
-        cells = result.to_frame().query("status == 'done'")["cell"] if isinstance(result, Sweep) else ()
-        files = (result_file((path if path.is_dir() else path.parent) / "cells" / cell) for cell in cells)
-        return [result, *(load_result(file) for file in files if file.exists())]
-    return [
-        load_result(file)
-        for file in sorted([*path.glob("*.json"), *map(result_file, filter(is_finished, path.glob("*")))])
-    ]
-
-
-def _place(result: Result) -> tuple[int, bool, bool]:
-    """Ablations come first and training runs last; of each kind, those that cross role with function lead."""
-    crossed = (result.settings.get("protocol") or {}).get("name") == "crossed"
-    published = is_published(result.settings.get("model") or {})
-    return len(KINDS) if isinstance(result, Training) else list(KINDS).index(result.kind), not crossed, not published
-
-
-def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, title: str | None = None) -> Path:
-    """Write one interactive HTML page that works offline: a table of the studies, then a section for each.
-
-    Results of models of different sizes are also compared by size.
-
-    Args:
-        results: Results, their files, or folders of them.
-        path: The page to write.
-        title: The page's title. By default it names the model.
-
-    Returns:
-        The page's path.
-
-    Examples:
-        >>> si.report([si.decompose("pythia-70m", "The cook left")], "page.html").name
-        'page.html'
-    """
-    loaded = gather_results(results)
-    if not loaded:
-        raise OptionError("There are no results to report. Pass results, their files, or a folder of them.")
-    names = list(dict.fromkeys(result.settings["model"]["name"] for result in loaded if result.settings.get("model")))
-    title = title or f"Semantic roles in {names[0] if len(names) == 1 else f'{len(names)} models'}"
-    sizes = [Section(html.unescape(figure.layout.title.text), figures=[figure]) for figure in draw_sizes(loaded)]
-    return write_page(path, title, [*(result.section() for result in sorted(loaded, key=_place)), *sizes])
+def _pairwise_offsets(values: pd.Series) -> np.ndarray:
+    """At [i, j], how far value j lies beyond value i, as a share of the range of all."""
+    extent = (values.max() - values.min()) or 1
+    scaled = values.to_numpy(float) / extent
+    return scaled - scaled[:, None]

@@ -1,3 +1,5 @@
+"""The commands: their flags, what they print, and what they write."""
+
 import errno
 import inspect
 import json
@@ -8,12 +10,12 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+import typer
 
 import srl_interp as si
-from srl_interp.cli.main import main
+from srl_interp.cli.main import build_app, main
 from srl_interp.cli.output import as_flags
 from srl_interp.sweeps.calls import list_verbs
-from tests.release import surface
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "formats" / "sample.qa"
 QUICK = ["--data", "minimal-pairs", "--limit", "30"]
@@ -37,6 +39,7 @@ from srl_interp.cli.main import main
 for args in (["--help"], ["ablate", "--help"], ["data"], ["cache"]):
     with contextlib.suppress(SystemExit):
         main(args)
+    assert "--help" not in args or "pandas" not in sys.modules
 assert "torch" not in sys.modules
 """
     assert (
@@ -46,9 +49,10 @@ assert "torch" not in sys.modules
 
 
 def test_a_command_has_its_verbs_options():
-    commands = surface.commands()
+    commands = typer.main.get_command(build_app()).commands
     for name in list_verbs():
-        flags = {flag.lstrip("-").replace("-", "_") for p in commands[name.replace("_", "-")] for flag in p["flags"]}
+        parameters = commands[name.replace("_", "-")].params
+        flags = {flag.lstrip("-").replace("-", "_") for parameter in parameters for flag in parameter.opts}
         assert set(inspect.signature(getattr(si, name)).parameters) <= flags, name
 
 
@@ -60,6 +64,13 @@ def test_ablate_prints_json_and_writes_its_folder(cli, folder, pairs):
     assert {path.name for path in Path("made").iterdir()} == {"result.json", "figure.html", "examples.csv"}
     assert json.loads(cli("rerun", "made", "--json")[1])["delta"] == expected.delta
     assert cli("compare", "made", "made/result.json")[0] == cli("report", "made", "--out", "page.html")[0] == 0
+
+
+def test_a_change_keeps_the_papers_three_seeds_for_a_circuit(cli, folder):
+    options = ["--data", "minimal-pairs", "--limit", 12, "--split", "validation", "--json"]
+    _, out, _ = cli("circuit", folder, "--protocol", "paper", "--change", "margin=0.1", *options)
+    settings = json.loads(out)["settings"]
+    assert (settings["protocol"]["seeds"], settings["split"]) == (3, "dev")
 
 
 def test_report_studies_a_model(cli, folder):

@@ -1,3 +1,6 @@
+"""`rerun` gives the same result, or says what differs."""
+
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -7,7 +10,7 @@ import srl_interp as si
 from tests import ratings, tiny
 
 SMALL = {"data": "minimal-pairs", "limit": 30, "seed": 3}
-NEURONS = {"neurons": {0: [1, 2]}, "controls": 2, **SMALL}
+NEURONS = {"neurons": {0: [1, 2]}, "controls": 2, "layer": 2, **SMALL}
 
 
 def classifier(model):
@@ -66,7 +69,24 @@ def test_what_was_only_in_memory_is_asked_for(planted, planted_data):
     assert si.rerun(first, model=planted, data=planted_data) == first
 
 
-def test_a_result_of_the_release_is_run_under_its_own_protocol():
+def test_a_result_of_the_first_release_is_repeated_and_says_what_it_did_not_record():
     stored = si.load_result(Path(__file__).parents[1] / "fixtures/v1/results/patching.json")
     tiny.save("gpt2", Path("base"), layers=1)
-    assert si.rerun(stored).full_shift == pytest.approx(stored.full_shift, abs=1e-3)
+    again = si.rerun(stored)
+    by_hand = si.patch("base", data="minimal-pairs", limit=12, protocol={"name": "standard", "controls": 5})
+    assert again.full_shift == by_hand.full_shift == pytest.approx(stored.full_shift, abs=0.01)
+    assert again.settings["protocol"].items() >= stored.settings["protocol"].items()
+
+    said = " ".join(again.warnings)
+    assert "did not record every field of the protocol" in said and "question is True, select_for is 'answer'." in said
+    assert "The release differs from the first run's: it was 0.1.0" in said and "The protocol differs" not in said
+
+
+def test_a_changed_protocol_and_release_are_named_also_for_a_comparison(folder):
+    first = si.ablate(folder, **NEURONS)
+    assert si.rerun(first, method="zero").warnings[0] == (
+        f"The protocol differs from the first run's: method was {first.settings['protocol']['method']!r}, now 'zero'."
+    )
+
+    earlier = replace(first, settings={**first.settings, "versions": {"srl-interp": "0.0.1"}})
+    assert "it was 0.0.1" in si.rerun(si.compare(first, earlier)).warnings[0]

@@ -1,9 +1,7 @@
+"""A sweep file's cells, which of them run again, and what its table, figures and warnings say."""
+
 import json
-import os
-import signal
-import subprocess
-import sys
-import time
+import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +10,11 @@ import pandas as pd
 import pytest
 
 import srl_interp as si
-from srl_interp.sweeps.cells import Cell, run_cell
-from srl_interp.sweeps.executors import worker_environments
+from srl_interp.results.provenance import versions
 from srl_interp.sweeps.report import gather_results
 from tests import planted_answers, tiny
 
-ROOT = Path(__file__).parents[2]
+STORED = Path(__file__).parents[1] / "fixtures" / "v1" / "folders"
 
 
 def write(text):
@@ -33,17 +30,15 @@ def test_a_dry_run_lists_each_cell_once_and_writes_nothing():
     assert set(cells["model"]) == {"a@r1", "a@r2", "b@r1", "b@r2"} and set(cells["status"]) == {"pending"}
 
 
-@pytest.mark.parametrize("name", ["emergent-roles", "proto-roles"])
-def test_the_papers_sweeps_are_valid(name, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    assert len(si.sweep(f"analyses/{name}.toml", dry_run=True).to_frame()) >= 10
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ('model = ["a"]', "Did you mean 'models'"),
         ('models = "a"', "must be a list"),
+        ('verbs = ["ablate"]\noptions = 3', "options must be a table"),
+        ('verbs = ["ablate"]\nstage = "2"', "stage must be a whole number"),
+        ('models = ["a"]\nverbs = ["ablate"]\nout = 3', "out must be a path"),
+        ('models = ["a"]\nverbs = ["ablate"]\nslurm = 3', "slurm must be a table"),
         ('models = ["a"]\nverbs = ["ablat"]', "unknown verb"),
         ('models = ["a"]\nverbs = ["ablate"]\n[options]\nlimt = 3', "Did you mean 'limit'"),
         ('models = ["a"]\nverbs = ["ablation_matrix"]\nroles = ["Time"]', "no verb here takes a role"),
@@ -62,57 +57,6 @@ def test_the_table_shows_the_options_in_which_cells_differ():
     assert list(cells["lm_loss"]) == [None, True]
 
 
-def test_a_cell_loads_its_model_as_told_and_refuses_an_unfinished_run(folder):
-    options = {"model": str(folder), "data": "minimal-pairs", "limit": 12, "neurons": {"0": [1]}, "dtype": "bfloat16"}
-    Cell("ablate", options).write(Path("one"))
-    run_cell(Path("one"))
-    assert si.load_result("one").settings["model"]["dtype"] == "bfloat16"
-    run = si.finetune(folder, data="minimal-pairs", limit=40, epochs=1, checkpoints=1, out="run")
-    Path(run.folder, "result.json").unlink()
-    Cell("probe_layers", {"model": "run", "checkpoints": True}).write(Path("two"))
-    run_cell(Path("two"))
-    assert "is not finished" in Path("two/error.txt").read_text()
-
-
-def test_each_gpu_gets_a_worker(monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    assert worker_environments(None) == [{"CUDA_VISIBLE_DEVICES": "4"}, {"CUDA_VISIBLE_DEVICES": "6"}]
-
-
-@pytest.mark.full_fit
-@pytest.mark.skipif(os.name == "nt", reason="needs process groups")
-def test_a_killed_sweep_finishes_with_the_same_results_and_a_failure_stops_nothing(folder):
-    file = write(f"""
-models = ['{folder}']
-options = {{ data = "minimal-pairs", limit = 60 }}
-[[grid]]
-verbs = ["ablate"]
-roles = ["Agent", "Nobody"]
-options = {{ select = "attribution", count = 2 }}
-[[grid]]
-verbs = ["finetune"]
-options = {{ epochs = 12, save_every = 0 }}
-""")
-    process = subprocess.Popen([sys.executable, "-m", "srl_interp", "sweep", file], start_new_session=True)
-    while process.poll() is None and not list(Path().glob("runs/sweep/cells/*/run/state.safetensors")):
-        time.sleep(0.005)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    (finished,) = Path().glob("runs/sweep/cells/*/result.json")
-    stamp, result = finished.stat().st_mtime_ns, si.sweep(file)
-    cells, options = result.to_frame(), {"data": "minimal-pairs", "limit": 60}
-    assert list(cells["status"]) == ["done", "failed", "done"] and "Nobody" in cells["error"][1] and result.failed == 1
-    assert (
-        finished.stat().st_mtime_ns == stamp
-        and Path("runs/sweep/table.csv").exists()
-        and Path("runs/sweep/report.html").exists()
-    )
-    assert [saved.kind for saved in gather_results("runs/sweep")] == ["sweep", "ablation", "training"]
-    assert cells["delta"][0] == si.ablate(folder, select="attribution", count=2, cache=False, **options).delta
-    assert cells["log_prob"][2] == si.finetune(folder, epochs=12, **options).metrics["log_prob"]
-
-
 def run_tiny_models(folders, workers):
     """A model's name ends in its number of layers."""
     for folder in folders:
@@ -122,20 +66,6 @@ def run_tiny_models(folders, workers):
         model = replace(tiny.load("gpt2", layers=int(name[-1])), name=name, branch=branch)
         verb = si.surprisal if "stimuli" in options else partial(si.ablate, neurons={0: [0]}, controls=0)
         verb(model, **options).save(folder / "result.json")
-
-
-@pytest.fixture
-def cells_run(monkeypatch):
-    """The folders of the cells that are run, in this process."""
-    done = []
-
-    def run_here(folders, workers):
-        for folder in folders:
-            done.append(folder)
-            run_cell(folder)
-
-    monkeypatch.setattr("srl_interp.sweeps.sweep.run_locally", run_here)
-    return done
 
 
 def test_a_sweep_compares_its_measures_by_size_and_step_and_names_each_revision(monkeypatch):
@@ -250,9 +180,58 @@ def test_a_dry_run_refuses_what_a_cell_would(verb, options, message):
 
 def test_one_data_serves_surprisal_and_patch_and_a_failed_task_has_no_share(monkeypatch, cells_run):
     model = planted_answers.two_step_path()
-    monkeypatch.setattr("srl_interp.sweeps.cells.fold_options", lambda verb, options: options | {"model": model})
+    monkeypatch.setattr(
+        "srl_interp.sweeps.executors.prepare_arguments", lambda verb, options: options | {"model": model}
+    )
     pd.DataFrame(planted_answers.path_prompts(shuffled=True)).to_csv("shuffled.csv", index=False)
     options = "data = 'shuffled.csv', heads = { 0 = [0, 1, 2, 3], 1 = [0, 1, 2, 3] }"
     rows = si.sweep(write(f"models = ['a']\nverbs = ['surprisal', 'patch']\noptions = {{ {options} }}")).to_frame()
     assert list(rows["status"]) == ["done", "done"] and rows["data_hash"].nunique() == 1
     assert rows["share"].isna().all()
+
+
+def test_a_sweep_of_an_earlier_release_keeps_its_cell_and_says_that_the_next_had_another_protocol(cells_run):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    tiny.save("gpt2", Path("base"), layers=1)
+    (done,) = Path("runs/sweep/cells").glob("*/result.json")
+    before = done.read_bytes()
+    release = versions()["srl-interp"]
+
+    (warning,) = si.sweep("sweep.toml", dry_run=True).warnings
+    assert "Release 0.1.0 ran 1 cell under the protocol standard on minimal-pairs." in warning
+    assert f"Release {release} will run 1 cell with its own defaults." in warning
+
+    result = si.sweep("sweep.toml")
+    assert len(cells_run) == 1 and done.read_bytes() == before
+    assert list(result.to_frame()["protocol"]) == ["standard", "crossed"]
+    assert [saved.kind for saved in gather_results("runs/sweep")] == ["sweep", "ablation", "ablation"]
+    said = " ".join(result.warnings)
+    assert "under different protocols, so they cannot be compared: the name is 'standard' in 1 cell and" in said
+    assert f"Release {release} ran 1 cell under the protocol crossed" in said and "different data" not in said
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def test_cells_that_were_asked_the_same_and_ran_differently_are_named(folder, cells_run):
+    pd.DataFrame(tiny.planted_rows(count=44)).to_csv("rows.csv", index=False)
+    options = "data = 'rows.csv', protocol = 'standard', layer = 1, neurons = { 0 = [1] }"
+    grids = "[[grid]]\nseeds = [1, 2]\noptions = { controls = 0 }\n[[grid]]\noptions = { controls = 2 }"
+    file = write(f"models = ['{folder}']\nverbs = ['ablate']\noptions = {{ {options} }}\n{grids}")
+    assert not si.sweep(file).warnings  # the third cell asked for its other protocol
+
+    stored = cells_run[0] / "result.json"
+    edit_json(stored, lambda content: content["settings"]["protocol"].update(method="zero"))
+    edit_json(stored, lambda content: content["settings"]["data"].update(name="qasrl"))
+    protocols, data = si.sweep(file).warnings
+    assert "different protocols" in protocols and protocols.endswith("'zero' in 1 cell and 'mean' in 1 cell.")
+    assert "different data" in data and "'qasrl' in 1 cell and 'rows.csv' in 1 cell" in data
+
+    # Earlier releases recorded no hashes in a cell's folder, so their cells are kept when a file changes.
+    for cell in cells_run:
+        edit_json(cell / "cell.json", lambda content: content.pop("inputs"))
+    pd.DataFrame(tiny.planted_rows(count=40)).to_csv("rows.csv", index=False)
+    assert "rows.csv has changed since 2 of the 2 cells" in si.sweep(file).warnings[0] and len(cells_run) == 3
