@@ -16,7 +16,7 @@ import torch
 import srl_interp as si
 from srl_interp.hooks.decomposition import unstack
 from srl_interp.models.families import Shared
-from srl_interp.protoroles.classifier import Classifier, ask_items
+from srl_interp.protoroles.classifier import Classifier, encode_items
 from srl_interp.protoroles.decompose import Health, run_decomposition
 from srl_interp.protoroles.head import collate, contrast, pool
 from srl_interp.protoroles.ratings import PROPERTIES
@@ -55,7 +55,7 @@ def diagnose(name):
     classifier, found = Classifier.open(f"runs/proto-roles/{name}", None, None, device="cpu"), defaultdict(list)
     items = [item for item in si.load_ratings().split("train") if len(item.sentence.split()) in LENGTHS]
     items = [items[index] for index in np.random.default_rng(0).permutation(len(items))[:ITEMS]]
-    for asked in ask_items(classifier.model, classifier.readout, items)[1]:
+    for asked in encode_items(classifier.model, classifier.readout, items)[1]:
         words = np.stack([asked.sentence.positions([span]) for span in asked.sentence.words()])
         logits = contrast(classifier.without_words(asked, np.vstack([words[:1] & False, words]))).numpy()
         for variant, scores in rankings(classifier, asked, words):

@@ -16,15 +16,17 @@ import numpy as np
 import torch
 
 import srl_interp as si
-from srl_interp.ablation.steps import count_parts, score
-from srl_interp.ablation.verdict import read_role
+from srl_interp.ablation.design import plan_design
+from srl_interp.ablation.steps import count_parts, score_target
+from srl_interp.ablation.verdict import find_contrasts, read_role
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
-from srl_interp.scoring.answers import open_questions
 from srl_interp.scoring.edits import list_neurons
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.questions import open_questions
 from srl_interp.scoring.scorer import role_mask
 from srl_interp.study import Study
-from srl_interp.targets.features import FeatureTarget
+from srl_interp.targets.features import FeatureTarget, PlacedDictionary
 from srl_interp.targets.neurons import HeadTarget, NeuronTarget
 from srl_interp.targets.subspaces import SubspaceTarget
 
@@ -55,8 +57,8 @@ def on_one_part(scores, part_of_item, part):
 
 def by_shared_sets(study, items, wanted, parts):
     """Each random target in turn, against as many of the others as `ablate` draws."""
-    target, random = wanted.select(study.task, "Agent"), np.random.default_rng(SEED)
-    whole = score(study, items, target, target.controls(study.task), "Random targets")
+    target, random = wanted.select(study.scorer, "Agent"), np.random.default_rng(SEED)
+    whole = score_target(study, items, target, target.controls(study.scorer), "Random targets")
     for index, scores in enumerate(whole.controls):
         for _ in range(DRAWS):
             others = random.choice(np.delete(np.arange(SETS), index), CONTROLS, replace=False)
@@ -67,13 +69,13 @@ def by_shared_sets(study, items, wanted, parts):
 
 def by_own_controls(study, items, wanted, parts):
     """Heads are few, so each random set is a target, against its own controls. Many hold one of the Agent's heads."""
-    random, task = np.random.default_rng(SEED), study.task
-    selected = list_neurons(wanted.select(task, "Agent").places())
-    task.protocol = si.Protocol.named(task.protocol, controls=CONTROLS)
+    random, scorer = np.random.default_rng(SEED), study.scorer
+    selected = list_neurons(wanted.select(scorer, "Agent").places())
+    scorer.protocol = si.Protocol.named(scorer.protocol, controls=CONTROLS)
     for _ in range(HEAD_SETS):
-        heads = {block: iter(random.permutation(task.model.n_heads).tolist()) for block, _ in selected}
+        heads = {block: iter(random.permutation(scorer.model.n_heads).tolist()) for block, _ in selected}
         target = wanted.holding([(block, next(heads[block])) for block, _ in selected])
-        yield score(study, items, target, target.controls(task), "A random target", parts=parts)
+        yield score_target(study, items, target, target.controls(scorer), "A random target", parts=parts)
 
 
 def tally(verdicts):
@@ -85,25 +87,29 @@ def tally(verdicts):
 def random_targets(kind):
     model = si.load_model("pythia-70m")
     method = "word-mean" if kind in ("neurons", "features") else "mean"
-    task = open_questions(Runner(model, Cache.open()), si.Protocol(method=method), si.load_data("everyday"))
+    protocol = si.Protocol(method=method)
+    scorer = ProbeScorer(
+        Runner(model, Cache.open()), protocol, open_questions(model, protocol, si.load_data("everyday"))
+    )
     if kind == "features":
         states = si.activations(model, "everyday", layers=2, pooling="tokens", question=False, limit=400).arrays[2]
-        wanted = FeatureTarget(source=si.Features(RandomDictionary(states), site="input", block=2))
+        wanted = FeatureTarget(placed=PlacedDictionary(si.Features(RandomDictionary(states), site="input", block=2)))
     else:
         wanted = {"neurons": NeuronTarget, "heads": HeadTarget, "subspace": SubspaceTarget}[kind]()
-    task.choose_layer(wanted.lowest_layer)
-    task.fit(wanted.sites, pooled=wanted.compares_inputs)
+    scorer.choose_layer(wanted.lowest_layer())
+    scorer.fit(wanted.sites, pooled=wanted.pools_inputs)
 
-    design = task.plan("Agent")
-    sentences = sorted({item.sentence for item in task.scored("Agent")})
+    design = plan_design(scorer, "Agent")
+    sentences = sorted({item.sentence for item in scorer.items.scored("Agent")})
     kept = set(np.random.default_rng(SEED).choice(sentences, SENTENCES, replace=False))
-    items = [item for item in design.crossed if item.sentence in kept]
-    parts, sides = count_parts(task, replace(design, items=items)), task.sides(items, design.crossing)
+    design = design.only(np.flatnonzero(design.crossed & [item.sentence in kept for item in design.items]))
+    items, parts = design.items, count_parts(scorer, design)
 
-    task.protocol = si.Protocol.named(task.protocol, controls=SETS)
+    scorer.protocol = si.Protocol.named(scorer.protocol, controls=SETS)
     trials = by_own_controls if kind == "heads" else by_shared_sets
-    for outcome in trials(Study(task, task), items, wanted, parts):
-        yield outcome.finding(role_mask(items, "Agent")).answer, read_role(outcome, design.crossing, sides)[0]
+    for outcome in trials(Study(scorer, scorer), items, wanted, parts):
+        reading, _ = read_role(outcome, design.crossing, find_contrasts(outcome, design.crossing), "everyday")
+        yield outcome.finding(role_mask(items, "Agent")).answer, reading
 
 
 def largest_neurons():

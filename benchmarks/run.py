@@ -2,7 +2,6 @@
 
 import argparse
 import copy
-import inspect
 import json
 import os
 import statistics
@@ -24,11 +23,13 @@ from srl_interp.data.splits import sample, whole_units
 from srl_interp.engine.batching import pad
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
-from srl_interp.hooks.editing import head_coordinates
-from srl_interp.ledger import Options
+from srl_interp.hooks.activations import head_coordinates
 from srl_interp.models.plain import load_module
 from srl_interp.probes import find_probe
-from srl_interp.scoring.answers import open_questions
+from srl_interp.scoring.counterfactuals import Counterfactuals
+from srl_interp.scoring.edits import intervention
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.questions import open_questions
 from srl_interp.study import open_study
 from srl_interp.targets.neurons import NeuronTarget
 
@@ -41,7 +42,6 @@ SHAPES = {
 }
 QUESTIONS = {"pass": (96, 48), "study": (24, 12), "heads": (8, 2)}
 """For Pythia-70M and for GPT-2, on a CPU. `--scale` multiplies them."""
-DEFAULTS = {name: option.default for name, option in inspect.signature(si.patch).parameters.items()}
 
 
 @cache
@@ -57,39 +57,40 @@ def setting(name):
 
 
 def scoring(name, part, layer):
-    """A task with a random linear readout of a layer, and its Agent questions."""
+    """A scorer with a random linear readout of a layer, and its Agent questions."""
     model, protocol = (
         setting(name)[0],
         si.Protocol(name="standard", layer=layer, method="zero", positions="all", match="count"),
     )
-    task = open_questions(Runner(model, Cache(None)), protocol, si.load_data(args.data), seed=0)
-    task.choose_layer()
+    questions = open_questions(model, protocol, si.load_data(args.data), seed=0)
+    scorer = ProbeScorer(Runner(model, Cache(None)), protocol, questions)
+    scorer.choose_layer()
     weight = torch.randn(1, 1, model.d_model, 2, generator=torch.Generator().manual_seed(0)) / model.d_model
-    task.readout = find_probe("single")({"weight": weight.to(model.device)})
-    count, agents = QUESTIONS[part][name == "gpt2"] * args.scale, task.samples.of_role("Agent")
-    return task, sample(agents, count, 0)[:count]
+    scorer.probe = find_probe("single")({"weight": weight.to(model.device)})
+    count, agents = QUESTIONS[part][name == "gpt2"] * args.scale, scorer.items.scored("Agent")
+    return scorer, sample(agents, count, 0)[:count]
 
 
-def compare(name, task, items, site, sets, **others):
+def compare(name, scorer, items, site, sets, **others):
     """Ours, plain TransformerLens and the expert's, each scoring the model without each set in turn."""
     model, _, lens = setting(name)
     columns = (lambda own: head_coordinates(model, own)) if site == "heads" else list
-    ours = [task.intervention({b: columns(own) for b, own in one.items()}, site) if one else None for one in sets]
+    ours = [intervention(scorer, site, {b: columns(own) for b, own in one.items()}) if one else None for one in sets]
     theirs = [[(model.backend.site_name(site, block), list(own)) for block, own in one.items()] for one in sets]
-    contenders = {"srl-interp": lambda: np.concatenate([own["log_prob"] for own in task.score(items, ours)])}
+    contenders = {"srl-interp": lambda: np.concatenate([own["log_prob"] for own in scorer.score(items, ours)])}
     for way in ("plain", "expert"):
-        contenders[way] = lambda way=way: lens.run(way, items, task.readout, task.layer, theirs)
+        contenders[way] = lambda way=way: lens.run(way, items, scorer.probe, scorer.layer, theirs)
     return {"questions": len(items), "edits": len(sets), **race(contenders | others, args.rounds)}
 
 
 def one_pass(name):
     """Neurons of every block are ablated, so there is nothing to resume from."""
-    (model, module, _), (task, items) = setting(name), scoring(name, "pass", "final")
+    (model, module, _), (scorer, items) = setting(name), scoring(name, "pass", "final")
     neurons, others = dict.fromkeys(range(model.n_layers), (1, 20, 300)), matrix_products(model, sum(map(len, items)))
     if find_spec("nnsight"):
         traced = Traced(model, copy.deepcopy(module).base_model)
-        others["nnsight"] = lambda: traced.run(items, task.readout, neurons)[None]
-    return compare(name, task, items, "neurons", [neurons], **others)
+        others["nnsight"] = lambda: traced.run(items, scorer.probe, neurons)[None]
+    return compare(name, scorer, items, "neurons", [neurons], **others)
 
 
 def study(name):
@@ -98,9 +99,9 @@ def study(name):
     The neurons lie in every block below that layer, which leaves the least to skip.
     """
     model = setting(name)[0]
-    task, items = scoring(name, "study", model.n_layers // 2)
-    target = NeuronTarget().holding([(number % task.layer, 7 * number) for number in range(20)])
-    return compare(name, task, items, "neurons", [{}, *(own.chosen for own in (target, *target.controls(task)))])
+    scorer, items = scoring(name, "study", model.n_layers // 2)
+    target = NeuronTarget().holding([(number % scorer.layer, 7 * number) for number in range(20)])
+    return compare(name, scorer, items, "neurons", [{}, *(own.chosen for own in (target, *target.controls(scorer)))])
 
 
 def heads(name):
@@ -141,12 +142,12 @@ def mechanism(name):
     (model, _, lens), start = setting(name), time.perf_counter()
     result = si.patch(model, data="who-did-what", target="heads", cache=False)
     ours = time.perf_counter() - start
-    study = open_study(
-        Options(si.patch, {**DEFAULTS, "model": model, "data": "who-did-what"}), si.Protocol(), selects=True
-    )
-    items = study.task.twinned("Agent", training=True)
+    study = open_study(model, "Agent", data="who-did-what", protocol="crossed", selects=True)
+    items = Counterfactuals(study.scorer.items).training("Agent")
     rows = [item.inputs[0] for item in whole_units(items, 4 * args.events, "bench")]
-    tokens, twins = (pad([getattr(row, part) for row in rows], 0, model.device)[0] for part in ("ids", "twin"))
+    tokens, counterfactuals = (
+        pad([getattr(row, part) for row in rows], 0, model.device)[0] for part in ("ids", "counterfactual")
+    )
     last, answers = [len(row) - 1 for row in rows], torch.tensor(np.stack([row.predicts[1] for row in rows]))
 
     def margin(logits):
@@ -154,7 +155,7 @@ def mechanism(name):
 
     start = time.perf_counter()
     with torch.no_grad():
-        stored = lens.bridge.run_with_cache(twins)[1]
+        stored = lens.bridge.run_with_cache(counterfactuals)[1]
         effects = patching.get_act_patch_attn_head_out_all_pos(lens.bridge, tokens, stored, margin)
     theirs = time.perf_counter() - start
     leading = [divmod(int(index), model.n_heads) for index in effects.flatten().argsort()[:5]]

@@ -15,8 +15,8 @@ import transformers
 import srl_interp as si
 from srl_interp.engine.inputs import encode
 from srl_interp.models.plain import load_plain
-from srl_interp.training.pretrain import LanguageTask
-from srl_interp.training.spans import SpanTask
+from srl_interp.training.pretrain import NextTokenObjective
+from srl_interp.training.spans import SpanObjective
 
 PYTHIA, QUESTIONS = "EleutherAI/pythia-70m", 32
 WINDOWS, LENGTH = 16, 512
@@ -85,7 +85,9 @@ def finetune_ours(steps):
     def count_tokens(task, rows):
         return sum(len(task.items[row]) for row in rows)
 
-    return time_task(SpanTask, count_tokens, lambda: si.finetune(PYTHIA, data="qasrl", batch_size=QUESTIONS), steps)
+    return time_task(
+        SpanObjective, count_tokens, lambda: si.finetune(PYTHIA, data="qasrl", batch_size=QUESTIONS), steps
+    )
 
 
 def finetune_trainer(steps):
@@ -108,7 +110,7 @@ def finetune_trainer(steps):
 def pretrain_ours(steps):
     Path("text.txt").write_text("\n".join(example.sentence for example in si.load_data("minimal-pairs").examples))
     options = {"text": "text.txt", "batch_size": WINDOWS, "samples_per_epoch": WINDOWS * (steps + 2), "checkpoints": 0}
-    return time_task(LanguageTask, LanguageTask.terms, lambda: si.pretrain("tiny", **options), steps)
+    return time_task(NextTokenObjective, NextTokenObjective.terms, lambda: si.pretrain("tiny", **options), steps)
 
 
 def pretrain_trainer(steps):

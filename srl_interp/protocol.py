@@ -1,6 +1,7 @@
-"""The words that options choose from. A type checker, a recipe and the command line all read them here.
+"""The protocol of a study: how roles are read, and how targets are chosen, ablated and judged.
 
-The presets of the pipeline. Each of their fields is also an option of its own.
+A protocol is one of three presets, with any changes to its fields. The file begins with the words that options choose
+from, which a type checker, a recipe and the command line all check.
 """
 
 from collections.abc import Mapping
@@ -44,10 +45,6 @@ Subset = Literal["all", "filtered"]
 
 PROBE_NAMES = ["predicate", "per-role", "single", "own"]
 """What `Protocol.readout` may be. Defining a subclass of `Probe` adds its name."""
-
-
-_BEFORE_VERSION_3 = {"question": True, "select_for": "answer"}
-"""What the studies did whose stored settings have every field but these."""
 
 
 _PRESET: Any = None
@@ -101,6 +98,38 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
+class Conventions:
+    """What a preset decides beyond its fields.
+
+    Attributes:
+        crossed: Whether role is set against grammatical function, in selection and in the verdict.
+        selection: How units are selected through a probe, unless `select=` says.
+        corpus: The default corpus.
+        qasrl_labels: Where QA-SRL's roles come from, if not from its questions.
+        debiased_cka: Whether `cka` uses the debiased estimator, unless `debiased=` says.
+        circuit_seeds: The number of probes that `circuit` fits, if that is not the field `seeds`.
+        counts_every_loss: Whether `circuit` counts a loss as importance even if it cannot be told from noise.
+    """
+
+    crossed: bool = False
+    selection: Selection = "pca"
+    corpus: str = "everyday"
+    qasrl_labels: str | None = None
+    debiased_cka: bool = True
+    circuit_seeds: int | None = None
+    counts_every_loss: bool = False
+
+
+_CONVENTIONS = {
+    "crossed": Conventions(crossed=True, selection="attribution"),
+    "standard": Conventions(),
+    "paper": Conventions(
+        corpus="qasrl", qasrl_labels="propbank", debiased_cka=False, circuit_seeds=3, counts_every_loss=True
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Protocol:
     """How roles are read, and how neurons are chosen, ablated and judged: a preset, with any changes to it.
 
@@ -110,12 +139,12 @@ class Protocol:
     Attributes:
         name: The preset that it starts from. "crossed" also sets role against grammatical function, in selection and
             in the verdict. "paper" also sets QA-SRL's labels and CKA's estimator.
-        readout: One that knows the predicate, a linear one for each role, a single linear one, or a fine-tuned
-            model's own.
+        readout: The probe: one that knows the predicate, a linear one for each role, a single linear one, or a
+            fine-tuned model's own.
         question: Whether the question is put before the sentence. Without it, each sentence is run once for all its
-            questions. A linear readout and positions="question" turn it on.
+            questions. A linear probe and positions="question" turn it on.
         layer: The layer read: "best" (chosen on training sentences), "final", or a number of blocks.
-        fit: How a linear readout is fitted: regularised and to convergence, or by the paper's AdamW schedule.
+        fit: How a linear probe is fitted: regularised and to convergence, or by the paper's AdamW schedule.
         metric: F1 in words against the best gold answer, or in subwords against the first.
         pooling: A neuron's activation for a question is its mean over the answer, or over the sequence.
         select_on: The split on which neurons are chosen and AdamW stops early. "scored" is the paper's flaw.
@@ -128,7 +157,7 @@ class Protocol:
         controls: The number of random sets.
         match: Whether they match in block and "count" alone, or in "variance" too, or in how much their ablation
             would "change" the residual stream.
-        seeds: The number of readouts fitted by AdamW, with seeds `seed + 1000 k`.
+        seeds: The number of probes fitted by AdamW, with seeds `seed + 1000 k`.
         uncertainty: A 95% bootstrap interval over sentences, or mean ± sd over seeds.
         others: About how many questions of other roles are scored, to judge specificity.
         margin: An effect within this share of what is intact is negligible. For a log-probability, that is as many
@@ -199,8 +228,6 @@ class Protocol:
         The preset may also be the mapping in a result's `settings["protocol"]`.
         """
         fields_given = given_fields(preset)
-        if fields_given.keys() == {"name", *_STANDARD} - _BEFORE_VERSION_3.keys():
-            fields_given |= _BEFORE_VERSION_3
         for option in (*fields_given, *changes):
             check_choice("protocol option", option, ["name", *_STANDARD])
         changes = {option: value for option, value in changes.items() if value is not None}
@@ -213,9 +240,14 @@ class Protocol:
         return {name: getattr(self, name) for name in ("name", *_STANDARD)}
 
     @property
+    def conventions(self) -> Conventions:
+        """What its preset decides beyond the fields."""
+        return _CONVENTIONS[self.name]
+
+    @property
     def crossed(self) -> bool:
         """Whether role is set against grammatical function."""
-        return self.name == "crossed"
+        return self.conventions.crossed
 
     @property
     def changes(self) -> dict[str, Any]:

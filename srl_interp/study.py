@@ -1,208 +1,409 @@
-"""From any way of naming a target to a `Target`.
+"""Opening a study: from a verb's arguments to its scorers and its target, and at the end to its settings.
 
-What every verb does first and last: resolve its arguments, and record its settings.
+A study selects its target with one scorer and scores it with one. They are the same unless `score_on` is stimuli.
+Every option is used or refused here, before anything costly has happened.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
 
-from srl_interp.data.corpus import Corpus, canonical_role
-from srl_interp.data.splits import among_marks, sentence_marks
+from srl_interp.arguments import CacheOption, Preset
+from srl_interp.data.catalogue import SOURCES
+from srl_interp.data.corpus import Corpus, find_split
+from srl_interp.data.splits import ALL, among_marks, sentence_marks
+from srl_interp.data.stimuli.loading import load_either
+from srl_interp.data.stimuli.prompts import Events, Prompts
+from srl_interp.data.stimuli.sentences import Stimuli
 from srl_interp.engine.cache import Cache
+from srl_interp.engine.edits import Edit
 from srl_interp.engine.runner import Runner
-from srl_interp.errors import OptionError, caveats, check_choice
-from srl_interp.ledger import Options
+from srl_interp.errors import OptionError, caveats, check_choice, check_count
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model, processing_warnings
-from srl_interp.probing.results import NeuronMap
-from srl_interp.protocol import PRESETS, Protocol, TargetName, with_defaults
+from srl_interp.protocol import PRESETS, Protocol, Selection, TargetName, with_defaults
 from srl_interp.results.base import Result
 from srl_interp.results.provenance import describe_protocol, other_model_warning, same_model, versions
 from srl_interp.results.removal import Removal
-from srl_interp.scoring.answers import open_task, questions_from_options, resolve_data, task_kind, with_own_readout
-from srl_interp.scoring.scorer import Task
+from srl_interp.scoring.answers import AnswerScorer, open_choices
+from srl_interp.scoring.edits import check_neurons, check_units
+from srl_interp.scoring.probe import ProbeScorer, with_own_head
+from srl_interp.scoring.questions import open_questions, resolve_corpus
+from srl_interp.scoring.scorer import Scorer
 from srl_interp.targets.base import Target
-from srl_interp.targets.features import Features, FeatureTarget
+from srl_interp.targets.features import Features, FeatureTarget, PlacedDictionary, given_features
 from srl_interp.targets.neurons import HeadTarget, NeuronTarget
 from srl_interp.targets.subspaces import DirectionTarget, SubspaceTarget
+from srl_interp.targets.units import UnitTarget
 
-_KINDS: dict[str, Any] = {
-    "neurons": NeuronTarget,
-    "heads": HeadTarget,
-    "subspace": SubspaceTarget,
-    "features": FeatureTarget,
-}
-
-
-def named_target(options: Options) -> Any:
-    """The option `target`, where a result stands for the target that it holds."""
-    asked = options["target"]
-    if isinstance(asked, Result) and not isinstance(asked := getattr(asked, "target", None), Removal):
-        raise OptionError("That result holds no target. Pass one of ablate, or of patch with a target.")
-    return asked
-
-
-def choose_target(model: Model, role: str, options: Options, task: type[Task], protocol: Protocol) -> Target:
-    """The target that a verb's options ask for. It reads only those that apply, so that the rest are refused.
-
-    Args:
-        task: The kind of task on which it will be selected.
-    """
-    asked, selection = (
-        named_target(options),
-        task.default_selection(protocol) if options.has("select") else "attribution",
-    )
-    if isinstance(asked, Target):
-        return asked
-    if isinstance(asked, Removal):
-        return (DirectionTarget if asked.directions else _KINDS[asked.kind]).from_saved(model, asked)
-    if isinstance(asked, Features):
-        return FeatureTarget.from_options(asked, options, selection)
-    check_choice("target", asked, get_args(TargetName))
-    if asked == "subspace":
-        return (DirectionTarget if task.has_twins else SubspaceTarget).from_options(model, options)
-    kind = "heads" if options.peek("heads") is not None and options.peek("neurons") is None else asked
-    if (given := options[kind]) is None:
-        return _KINDS[kind].to_select(options, selection)
-    return _KINDS[kind].given(model, given.neurons.get(role, {}) if isinstance(given, NeuronMap) else given)
-
-
-def origin_of(options: Options) -> tuple[Any, str]:
-    """The model in which a given target was selected, if that is known, and the sentences that chose it."""
-    given = options.peek("neurons") if isinstance(options.peek("target"), str) else options.peek("target")
-    saved = getattr(given, "features", None) or getattr(given, "target", None) or given
-    model = (
-        saved.model
-        if isinstance(saved, Removal)
-        else saved.settings.get("model")
-        if isinstance(saved, Result)
-        else None
-    )
-    return model, getattr(saved, "chosen_on", "")
-
-
+EVERY_ROLE = "stimuli"
+"""What the items of stimuli have for a role, in a study that is about no single one."""
 SELECTED_ON_SCORED = "Neurons were chosen on the scored split, as in the paper. That can inflate their effect."
+_SELECTIONS = {"neurons": get_args(Selection), "heads": ("attribution",), "features": ("contrast", "attribution")}
+"""The ways in which each kind of unit can be selected. The first stands in for a default that does not apply."""
+
+
+def refuse_options(study: str, **options: object) -> None:
+    """Raise an error for the first of these options that was given. `study` says what is being run."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise OptionError(f"{name}= does not apply to {study}. Leave it out.")
+
+
+@dataclass(frozen=True)
+class TargetRequest:
+    """The options of a verb that say what to edit, as the caller gave them.
+
+    Attributes:
+        usual_selection: How units are selected unless `select` says, if that is not up to the protocol.
+    """
+
+    target: Any = "neurons"
+    select: str | None = None
+    count: int | None = None
+    neurons: Any = None
+    heads: Any = None
+    erase_at: int | None = None
+    usual_selection: str | None = None
+
+    def saved_target(self) -> Removal | None:
+        """The target of an earlier result, if one was given."""
+        if isinstance(self.target, Result):
+            saved = getattr(self.target, "target", None)
+            if not isinstance(saved, Removal):
+                raise OptionError("That result holds no target. Pass one of ablate, or of patch with a target.")
+            return saved
+        return self.target if isinstance(self.target, Removal) else None
+
+    def origin(self) -> tuple[Mapping[str, Any] | None, str]:
+        """The model in which a given target was selected, if that is known, and marks of the sentences it saw."""
+        given = self.neurons if isinstance(self.target, str) else self.target
+        if isinstance(given, Features):
+            given = given.features
+        given = getattr(given, "target", None) or given
+        if isinstance(given, Removal):
+            return given.model, given.chosen_on
+        if isinstance(given, Result):
+            return given.settings.get("model"), getattr(given, "chosen_on", "")
+        return None, ""
+
+
+def _from_saved(model: Model, saved: Removal) -> Target:
+    if saved.kind == "neurons":
+        return NeuronTarget(chosen=check_neurons(saved.places, model))
+    if saved.kind == "heads":
+        return HeadTarget(chosen=check_units(saved.places, "head", model.n_layers, model.n_heads))
+    if saved.kind == "features":
+        if saved.dictionary is None:
+            raise OptionError(
+                "A saved result does not hold its dictionary. Pass Features(dictionary, ..., features=target)."
+            )
+        site: Any = saved.site
+        source = Features(saved.dictionary, site=site, block=next(iter(saved.places)), features=saved)
+        return FeatureTarget(placed=PlacedDictionary(source), chosen=given_features(source))
+
+    for eraser in saved.erasers.values():
+        if eraser.shape[1] != model.d_model:
+            raise OptionError(f"The subspace has width {eraser.shape[1]}, and this model {model.d_model}.")
+    if saved.directions:
+        orientations = dict.fromkeys(saved.directions, saved.orientation)
+        return DirectionTarget(erasers=saved.erasers, directions=saved.directions, orientations=orientations)
+    return SubspaceTarget(erasers=saved.erasers)
+
+
+def _to_select(target: UnitTarget, request: TargetRequest, usual_selection: str) -> UnitTarget:
+    """A target of units that is still to be selected, by the options `select` and `count`."""
+    ways = _SELECTIONS[target.noun]
+    selection = request.select or (usual_selection if usual_selection in ways else ways[0])
+    check_choice(f"way to select {target.noun}", selection, ways)
+    if request.count is not None and selection == "pca":
+        raise OptionError("count= does not apply to select='pca', which decides its own number.")
+    count = None if request.count is None else check_count("count", request.count)
+    return replace(target, selection=selection, count=count, pools_inputs=selection != "attribution")
+
+
+def choose_target(
+    request: TargetRequest, model: Model, role: str, data: Corpus | Stimuli, protocol: Protocol
+) -> Target:
+    """The target that a verb's options ask for. Those that do not apply to it are refused."""
+    asked, neurons, heads, erase_at = request.target, request.neurons, request.heads, request.erase_at
+    target: Target
+    if saved := request.saved_target():
+        target = _from_saved(model, saved)
+    elif isinstance(asked, Target):
+        target = asked
+    elif isinstance(asked, Features):
+        target = FeatureTarget(placed=PlacedDictionary(asked), chosen=given_features(asked))
+    else:
+        check_choice("target", asked, get_args(TargetName))
+        if asked == "subspace":
+            layer = None if erase_at is None else check_count("erase_at", erase_at, 0)
+            target = DirectionTarget(layer=layer) if isinstance(data, Prompts) else SubspaceTarget(layer=layer)
+            erase_at = None
+        elif asked == "heads" or (heads is not None and neurons is None):
+            chosen = {} if heads is None else check_units(heads, "head", model.n_layers, model.n_heads)
+            target, heads = HeadTarget(chosen=chosen), None
+        else:
+            if isinstance(neurons, Result) and neurons.kind == "neuron-map":  # it has a set for each role
+                neurons = getattr(neurons, "neurons", {}).get(role, {})
+            chosen = {} if neurons is None else check_neurons(neurons, model)
+            target, neurons = NeuronTarget(chosen=chosen), None
+
+    study = f"a study of given {target.noun}" if target.places() else f"a study of {target.noun}"
+    refuse_options(study, neurons=neurons, heads=heads, erase_at=erase_at)
+    if isinstance(target, HeadTarget):
+        model.family.require("components")
+    if isinstance(target, UnitTarget) and not target.places() and target is not asked:
+        by_protocol = protocol.conventions.selection if isinstance(data, Corpus) else "attribution"
+        return _to_select(target, request, request.usual_selection or by_protocol)
+    refuse_options(study, select=request.select, count=request.count)
+    return target
+
+
+def describe_target(target: Target) -> dict[str, Any]:
+    """What a result's settings say of the target as it was asked for."""
+    if isinstance(target, SubspaceTarget):
+        return {"target": "subspace", "select": None, "erase_at": target.layer}
+    if not isinstance(target, UnitTarget):
+        return {"target": target.noun, "select": None}
+    about = {"target": target.noun, "select": None if target.chosen else target.selection, "count": target.count}
+    return about if isinstance(target, FeatureTarget) else about | {target.noun: target.chosen or None}
+
+
+def describe_scorer(scorer: Scorer) -> dict[str, Any]:
+    """What a result's settings say of the scorer, under the key "readout"."""
+    return {"name": scorer.name, "shown": asdict(scorer.shown), "judged": asdict(scorer.judged)}
+
+
+def resolve_data(data: Any, protocol: Protocol) -> Any:
+    """The `Corpus` or the `Stimuli` that `data` stands for."""
+    if isinstance(data, str) and data in ("auto", *SOURCES):
+        return resolve_corpus(data, protocol)
+    return load_either(data)
+
+
+def _find_role(data: Corpus | Stimuli, role: str | None) -> str:
+    """The data's name for the role. By default that is the Agent, or of events the first of their two roles."""
+    if isinstance(data, Corpus):
+        return data.find_role("Agent" if role is None else role)
+    return data.find_role(role)
 
 
 @dataclass(frozen=True)
 class Study:
-    """A role, the task on which a target is selected for it, and the task on which that is scored. They may be one.
+    """A role, the scorer with which a target is selected for it, and the scorer with which that is scored.
 
     Attributes:
+        target: The target as it was asked for, if the study has one. It may still have to be selected.
         origin: The model in which a given target was selected, and `chosen_on` marks the sentences that chose it.
         usual_method: Its default method of ablation, if that is not the preset's.
     """
 
-    selector: Task
-    task: Task
+    selector: Scorer
+    scorer: Scorer
     role: str = ""
+    target: Target | None = None
     origin: Mapping[str, Any] | None = None
     chosen_on: str = ""
     usual_method: str | None = None
 
-    def conclude(self, warnings: Iterable[str] = (), *, selects: bool = False, **options: Any) -> dict[str, Any]:
-        """The `settings` and `warnings` of its result. Each warning is also raised as a Python warning."""
-        selector, task, about = self.selector, self.task, self.task.describe()
-        notes = [*warnings, *selector.warnings(), *task.warnings(), *processing_warnings(task.model)]
-        notes += [SELECTED_ON_SCORED] * (selects and selector.protocol.select_on == "scored")
-        if self.origin and not same_model(self.origin, task.runner.identity):
-            notes.append(other_model_warning(self.origin))
-        if selector is not task:
-            about = (
-                selector.describe()
-                | {"score_on": about["data"]}
-                | {k: about[k] for k in ("split", "skipped", "readout")}
-            )
-        about |= {"chat": True} if task.model.chat else {}
-        protocol = describe_protocol(task.protocol, self.usual_method)
-        settings = {"model": task.runner.identity, **about, **protocol, **options}
-        return {"settings": settings | {"versions": versions()}, "warnings": caveats(notes)}
+    @property
+    def wanted(self) -> Target:
+        """`target`, in a study that has one."""
+        assert self.target is not None
+        return self.target
 
-    def hold_out(self, marks: str) -> None:
-        """Leave the sentences that chose the target unscored, unless the caller asked to score what selection sees."""
-        task, was_seen = self.task, among_marks(marks)
-        if task.protocol.select_on == "scored" or task.split == "train":
-            task.notes += [SELECTED_ON_SCORED] * any(was_seen(text.sentence) for text in task.scorable_texts())
-        elif lost := task.leave_out(was_seen):
-            task.notes.append(f"{lost} {task.noun} were left out, since their sentences helped to choose the target.")
+    @property
+    def target_was_given(self) -> bool:
+        return bool(self.target and self.target.places())
 
+    def edits(self, targets: Sequence[Target], positions: str | None = None) -> list[Edit]:
+        """Each target's edit, with the selector's means, at these positions or else at the protocol's."""
+        return [target.edit(self.selector, positions or self.scorer.protocol.positions) for target in targets]
 
-def protocol_of(options: Options, **defaults: Any) -> Protocol:
-    """The protocol with the options that stand for its fields. A result's target brings its way of being removed."""
-    if isinstance(target := named_target(options), Removal):
-        defaults |= {"method": target.method, "positions": target.positions}
-    changes = {name: options.peek(name) for name in ("method", "layer", "positions", "controls")}
-    return Protocol.named(Protocol.named(options["protocol"], **defaults), **changes)
+    def with_origin(self, saved: Removal, seen: Iterable[str] | None = None) -> Removal:
+        """A target's saved form, with the model and the sentences that chose it: `seen`, or else the selector's."""
+        if self.target_was_given:
+            marks = self.chosen_on
+        else:
+            marks = sentence_marks(self.selector.items.seen_sentences() if seen is None else seen)
+        model = self.origin or saved.model
+        return replace(saved, chosen_on=marks, model={key: model[key] for key in saved.model})
 
+    def settings(self, **options: Any) -> dict[str, Any]:
+        """The `settings` of its result, with the verb's own options."""
+        scorer, about = self.scorer, self.selector.items.describe()
+        if self.selector is not scorer:
+            scored = scorer.items.describe()
+            about |= {"score_on": scored["data"], "split": scored["split"], "skipped": scored["skipped"]}
+        about["readout"] = describe_scorer(scorer)
+        if scorer.model.chat:
+            about["chat"] = True
+        protocol = describe_protocol(scorer.protocol, self.usual_method)
+        return {"model": scorer.runner.identity, **about, **protocol, **options, "versions": versions()}
 
-def _suits_word_mean(data: Any, target: Target | None) -> bool:
-    """Whether the study is of neurons or features through a probe, where word detectors would pass for the role."""
-    return task_kind(data).has_probe and target is not None and target.kind in ("neurons", "features")
+    def warnings(self, found: Iterable[str] = (), *, selected: bool = False) -> tuple[str, ...]:
+        """The `warnings` of its result, after those that the verb `found`. Each is also raised as a Python warning.
 
-
-def _open(options: Options, protocol: Protocol, *, selects: bool, own_head: bool, targeted: bool) -> tuple[Study, Any]:
-    data = resolve_data(options["data"], protocol)
-    score_on = None if options["score_on"] is None else resolve_data(options["score_on"], protocol)
-    asked = options.peek("role")
-    role = (
-        "stimuli"
-        if asked is None
-        else data.find_role(asked)
-        if isinstance(data, Corpus)
-        else canonical_role(str(asked))
-    )
-    options.use(*["role"] * task_kind(data).takes_role(role))
-    model, target = load_model(options["model"], tokenizer=options["tokenizer"]), None
-    if targeted:
-        target = choose_target(model, role, options, task_kind(data), protocol)
-        model, selects = target.suited(model), not target.places()
-        options.use(*target.uses)
-    usual_method = None
-    if PRESETS[protocol.name]["method"] == "word-mean" and not _suits_word_mean(data, target):
-        usual_method = "mean"
-        protocol = with_defaults(protocol, method=usual_method)
-    model = model.in_chat() if options.peek("chat") else model
-    runner, apart = Runner(model, Cache.open(options["cache"])), not isinstance(score_on, Corpus | None)
-    if score_on is not None and (options.peek("folds") or not (apart or isinstance(data, Corpus))):
-        raise OptionError("Stimuli as data= are scored on stimuli, and folds= divides data= alone.")
-    # A task that only selects has no scored split, and no use for the options that concern one.
-    selecting = options.without("split", "refit") if apart else options
-    if isinstance(data, Corpus):
-        fitted = with_own_readout(runner, protocol) if own_head else protocol
-        selector: Task = questions_from_options(runner, fitted, data, None if apart else score_on, selecting)
-    else:
-        selector = open_task(runner, protocol, data, role, selecting, selects=selects)
-    task = open_task(runner, protocol, score_on, role, options, selects=False) if apart else selector
-    study = Study(selector, task, role, *origin_of(options), usual_method)
-    if marks := study.chosen_on or (sentence_marks(selector.seen()) if apart and selects else ""):
-        study.hold_out(marks)
-    return study, target
+        Args:
+            selected: Whether the verb selected a target.
+        """
+        warnings = [*found, *self.selector.items.warnings(), *self.scorer.items.warnings()]
+        warnings += processing_warnings(self.scorer.model)
+        if selected and self.selector.protocol.select_on == "scored":
+            warnings.append(SELECTED_ON_SCORED)
+        if self.origin and not same_model(self.origin, self.scorer.runner.identity):
+            warnings.append(other_model_warning(self.origin))
+        return caveats(warnings)
 
 
-def _refuse_unused(options: Options, study: Study, target: Target | None) -> None:
-    edited = f"{'given ' * bool(target.places())}{target.noun} and " if target else ""
-    options.refuse_unused(f"a study of {edited}{study.task.noun}{' in folds' * bool(options.peek('folds'))}")
-
-
-def open_study(options: Options, protocol: Protocol, uses: Sequence[str] = (), *, selects: bool = False) -> Study:
-    """Resolve the model and the data of a verb that has no target. Nothing costly has happened when it returns.
+def open_study(
+    model: Any,
+    role: str | None,
+    *,
+    data: Any,
+    protocol: Preset,
+    target: TargetRequest | None = None,
+    method: str | None = None,
+    layer: int | str | None = None,
+    positions: str | None = None,
+    controls: int | None = None,
+    split: str = "dev",
+    score_on: Any = None,
+    folds: int | None = None,
+    chat: bool = False,
+    limit: int | None = None,
+    seed: int = 42,
+    cache: CacheOption = True,
+    tokenizer: Any = None,
+    every_role: bool = False,
+    selects: bool = False,
+    own_head: bool = True,
+) -> Study:
+    """Resolve the model, the data and the target. Most arguments are those of `ablate`.
 
     Args:
-        uses: The options that the verb itself applies. Any other that nothing here reads is refused.
-        selects: Whether the verb chooses anything on the data, which then needs a training part.
+        every_role: Whether the verb studies every role, so that `role` does not count.
+        selects: For a study without a target, whether it chooses anything, so that it needs a training split.
+        own_head: Whether a fine-tuned model is read by its own head.
     """
-    study, _ = _open(options, protocol, selects=selects, own_head=True, targeted=False)
-    options.use(*uses)
-    _refuse_unused(options, study, None)
-    return study
+    if target and (saved := target.saved_target()):  # a result's target brings its way of being ablated
+        protocol = Protocol.named(protocol, method=saved.method, positions=saved.positions)
+    protocol = Protocol.named(protocol, method=method, layer=layer, positions=positions, controls=controls)
+
+    data = resolve_data(data, protocol)
+    score_on = None if score_on is None else resolve_data(score_on, protocol)
+    role = EVERY_ROLE if every_role else _find_role(data, role)
+    if isinstance(score_on, Events) and not every_role:
+        score_on.find_role(role)  # refuses a role that the events do not ask for
+    split = _check_splitting(data, score_on, split, folds)
+    if not isinstance(data, Corpus):
+        refuse_options("stimuli, which the model's own answer scores", layer=layer)
+    elif not isinstance(score_on, Stimuli):
+        refuse_options("a study of questions", chat=chat)
+
+    loaded, wanted = load_model(model, tokenizer=tokenizer), None
+    if target is not None:
+        wanted = choose_target(target, loaded, role, data, protocol)
+        selects = not wanted.places()
+    if isinstance(wanted, SubspaceTarget):
+        refuse_options("a subspace, which is held at its mean", method=method)
+    if isinstance(wanted, FeatureTarget):
+        loaded = wanted.placed.prepare(loaded)
+    runner = Runner(loaded.in_chat() if chat else loaded, Cache.open(cache))
+
+    # Word detectors would pass for the role only among neurons and features that are found through a probe.
+    usual_method = None
+    suits_word_mean = isinstance(data, Corpus) and isinstance(wanted, NeuronTarget | FeatureTarget)
+    if PRESETS[protocol.name]["method"] == "word-mean" and not suits_word_mean:
+        usual_method = "mean"
+        protocol = with_defaults(protocol, method=usual_method)
+
+    origin, marks = target.origin() if target else (None, "")
+    opener = _ScorerOpener(runner, protocol, role, limit=limit, seed=seed, own_head=own_head)
+    if isinstance(score_on, Stimuli):
+        selector = opener.open(data, "dev", use="select" if selects else "score")
+        seen = marks or (sentence_marks(selector.items.seen_sentences()) if selects else "")
+        scorer = opener.open(score_on, split, use="score", seen=seen)
+    else:
+        use = "select and score" if selects else "score"
+        selector = scorer = opener.open(data, split, use=use, score_on=score_on, seen=marks)
+    return Study(selector, scorer, role, wanted, origin, marks, usual_method)
 
 
-def open_removal(
-    options: Options, protocol: Protocol, uses: Sequence[str] = (), *, own_head: bool = True
-) -> tuple[Study, Target]:
-    """The same, with the target as it was asked for. With `own_head`, a fine-tuned model is read by its own head."""
-    study, target = _open(options, protocol, selects=True, own_head=own_head, targeted=True)
-    options.use("controls", *uses)
-    _refuse_unused(options, study, target)
-    return study, target
+def _check_splitting(data: Any, score_on: Any, split: str, folds: int | None) -> str:
+    """The scored split, which is "all" in folds, once it is clear that these options go together."""
+    if isinstance(data, Stimuli) and isinstance(score_on, Corpus):
+        raise OptionError("A target from stimuli cannot be scored on a corpus in the same call. Pass it as target=.")
+    split = find_split(split)
+    if folds is None:
+        return split
+    check_count("folds", folds, 2)
+    if score_on is not None:
+        raise OptionError("folds= fits and scores within one set of data. Pass that as data=, without score_on=.")
+    if split != "dev":
+        refuse_options("a study in folds, which scores every item", split=split)
+    return ALL
+
+
+@dataclass(frozen=True)
+class _ScorerOpener:
+    """What the selector and the scorer of one study have in common."""
+
+    runner: Runner
+    protocol: Protocol
+    role: str
+    limit: int | None
+    seed: int
+    own_head: bool
+
+    def open(
+        self, data: Corpus | Stimuli, split: str, *, use: str, score_on: Corpus | None = None, seen: str = ""
+    ) -> Scorer:
+        """A probe for a corpus, and the model's own answer for stimuli.
+
+        Args:
+            use: What is done with the data: "score", "select", or "select and score".
+            seen: The marks of the sentences that chose the target. They are not scored, unless the caller asked to
+                score what selection sees.
+        """
+        model, protocol = self.runner.model, self.protocol
+        may_score_seen = protocol.select_on == "scored" or split == "train"
+        was_seen: Callable[[str], bool] | None = among_marks(seen) if seen and not may_score_seen else None
+
+        scorer: Scorer
+        if isinstance(data, Corpus):
+            protocol = with_own_head(model, protocol) if self.own_head else protocol
+            questions = open_questions(
+                model,
+                protocol,
+                data,
+                split=split,
+                score_on=score_on,
+                limit=self.limit,
+                seed=self.seed,
+                was_seen=was_seen,
+            )
+            if questions.split == ALL and split not in ("dev", ALL):
+                refuse_options(f"{questions.name}, whose questions are all scored", split=split)
+            scorer = ProbeScorer(self.runner, protocol, questions)
+        else:
+            asked = None if split == "dev" else split
+            choices = open_choices(
+                model,
+                protocol,
+                data,
+                self.role,
+                split=asked,
+                use=use,
+                limit=self.limit,
+                seed=self.seed,
+                was_seen=was_seen,
+            )
+            scorer = AnswerScorer(self.runner, protocol, choices)
+
+        if seen and may_score_seen:
+            is_seen = among_marks(seen)
+            if any(is_seen(text.sentence) for text in scorer.items.plain_texts()):
+                scorer.items.notes.append(SELECTED_ON_SCORED)
+        return scorer

@@ -20,7 +20,7 @@ SHORT_FITS = {
     "srl_interp.probes.predicate.STEPS": (10, 10),
     "srl_interp.probes.predicate.EVALUATIONS": 2,
     "srl_interp.patching.subspaces.STEPS": 3,
-    "srl_interp.scoring.outcome.REFITS": 2,
+    "srl_interp.targets.subspaces.REFITS": 2,
 }
 """Most tests ask nothing of how good a fit is. Those that do are marked `full_fit`."""
 FULL_FITS = {name: pkgutil.resolve_name(name) for name in SHORT_FITS}

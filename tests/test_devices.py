@@ -1,4 +1,4 @@
-"""Every verb and each kind of target and task, on a pretend GPU."""
+"""Every verb and each kind of target and scorer, on a pretend GPU."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import srl_interp as si
 from tests import planted_answers as planted
 from tests import ratings, tiny
 from tests.fake_device import fake_device
-from tests.targets.seams import Channels, LastWord
+from tests.targets.seams import Channels
 
 SMALL = {"data": "minimal-pairs", "limit": 12, "cache": False}
 FEW = {**SMALL, "layer": 1, "controls": 2}
@@ -25,7 +25,7 @@ CASES = {
     "features": lambda m: si.ablate(
         m, data="role-reversals", **STIMULI, controls=2, count=1, target=si.Features(tiny.Dictionary(), block=0)
     ),
-    "seams": lambda m: si.ablate(m, data=LastWord, target=Channels(), controls=2),
+    "seams": lambda m: si.ablate(m, data="role-reversals", limit=10, target=Channels(), controls=2),
     "readout": lambda m: si.ablate(
         m, **FEW, protocol=si.Protocol(name="standard", readout="mean-difference"), neurons={0: [1]}
     ),
@@ -53,7 +53,7 @@ CASES = {
 def _few_steps(monkeypatch):
     monkeypatch.setattr("srl_interp.probes.predicate.STEPS", (2, 2))
     monkeypatch.setattr("srl_interp.probes.predicate.EVALUATIONS", 1)
-    monkeypatch.setattr("srl_interp.probes.linear.MOST_STEPS", 2)
+    monkeypatch.setattr("srl_interp.probes.spans.MOST_STEPS", 2)
     tiny.load("gpt2", layers=2)  # transformers and TransformerLens probe for CUDA as they are imported
 
 

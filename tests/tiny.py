@@ -12,9 +12,10 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 import srl_interp as si
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
-from srl_interp.ledger import Options
 from srl_interp.models.loading import has_hooked_transformer
-from srl_interp.scoring.answers import open_questions, open_task
+from srl_interp.scoring.answers import AnswerScorer, open_choices
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.questions import open_questions
 
 FAMILIES = ("gpt2", "pythia", "roberta", "custom")
 NEWER = ("llama", "qwen2", "qwen3", "gemma2", "gemma3", "bert", "xlm-roberta")
@@ -248,18 +249,20 @@ def crossed_rows(marks, count=400):
     return rows
 
 
-def fitted_task(model, corpus, protocol, cache, **options):
-    """The task behind a study of questions, with its layer chosen and its readout fitted."""
-    task = open_questions(Runner(model, Cache.open(cache)), protocol, corpus, **options)
-    task.choose_layer()
-    task.fit()
-    return task
+def fitted_scorer(model, corpus, protocol, cache, **options):
+    """The scorer behind a study of questions, with its layer chosen and its probe fitted."""
+    questions = open_questions(model, protocol, corpus, **options)
+    scorer = ProbeScorer(Runner(model, Cache.open(cache)), protocol, questions)
+    scorer.choose_layer()
+    scorer.fit()
+    return scorer
 
 
-def stimulus_task(model, rows):
-    """The task behind a study of some stimuli, with every default."""
-    options = Options(lambda split="dev", seed=42: None, {"split": "dev", "seed": 42})
-    return open_task(Runner(model, Cache(None)), si.Protocol(), si.load_stimuli(rows), "Agent", options, selects=True)
+def answer_scorer(model, rows):
+    """The scorer behind a study of some stimuli, with every default."""
+    protocol = si.Protocol(method="mean")
+    choices = open_choices(model, protocol, si.load_stimuli(rows), use="select and score")
+    return AnswerScorer(Runner(model, Cache(None)), protocol, choices)
 
 
 class Dictionary(torch.nn.Module):

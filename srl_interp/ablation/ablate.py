@@ -1,24 +1,34 @@
-"""`ablate`: which neurons carry a role, what removing them costs, and whether that is more than chance."""
+"""`ablate`: which neurons carry a role, what ablating them costs, and whether that is more than chance."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from srl_interp.ablation.folds import run_folds
+from srl_interp.ablation.design import design_warnings, plan_design
 from srl_interp.ablation.results import Ablation
-from srl_interp.ablation.retraining import ablate_with_training
-from srl_interp.ablation.steps import judge, plan, run_steps
+from srl_interp.ablation.steps import Retraining, Run, run_in_folds, run_once, search_wider
+from srl_interp.ablation.verdict import reach_verdict
 from srl_interp.arguments import CacheOption, DataSource, HeadSet, ModelSource, NeuronSet, Preset, TargetOption
-from srl_interp.ledger import Options
+from srl_interp.errors import OptionError
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.protocol import Layer, Method, Positions, Selection, Split
-from srl_interp.study import open_removal, protocol_of
-from srl_interp.support.progress import one_bar
+from srl_interp.results.tables import tabulate
+from srl_interp.scoring.outcome import check_baselines, language_loss_effect
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.scorer import role_mask
+from srl_interp.study import Study, TargetRequest, describe_target, open_study, refuse_options
+from srl_interp.support.progress import one_bar, step
+from srl_interp.targets.neurons import NeuronTarget
+from srl_interp.targets.units import kind_of_controls
+
+_ALWAYS_STORED = ("main", "controls", "seeds", "readout", "examples")
+"""The tables that a result has even if they are empty."""
 
 
 @plain_torch()
 def ablate(
     model: ModelSource,
-    role: str = "Agent",
+    role: str | None = None,
     *,
     data: DataSource = "auto",
     protocol: Preset = "crossed",
@@ -47,17 +57,18 @@ def ablate(
     cache: CacheOption = True,
     tokenizer: Any = None,
 ) -> Ablation:
-    """Find the neurons, heads or directions that carry a role, remove them, and judge the loss against chance.
+    """Find the neurons, heads or directions that carry a role, ablate them, and judge the loss against chance.
 
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory. A fine-tuned one keeps its own
             head.
-        role: A role of the data, in any letter case. PropBank names work.
+        role: A role of the data, in any letter case. PropBank names work. By default it is the Agent, or of events the
+            first of their two roles.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
             By default it is the bundled `everyday`. Stimuli work too: half of their items then select, and the rest are
             scored.
-        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
-        target: What to remove: "neurons", "heads", "subspace", a dictionary's `Features`, or a result's `target`.
+        protocol: How roles are read, ablated and judged: a preset's name, or a `Protocol`.
+        target: What to ablate: "neurons", "heads", "subspace", a dictionary's `Features`, or a result's `target`.
         method: What replaces an activation, in place of the protocol's choice.
         select: How units are found: by their effect (attribution), by their contrast with rival roles, or by
             components that separate the roles. By default attribution under `crossed`, else pca.
@@ -86,18 +97,119 @@ def ablate(
         tokenizer: A tokenizer, or its name or folder, for a model that names none.
 
     Returns:
-        An `Ablation`: the scores before and after, the floors, and the verdict.
+        An `Ablation`: the scores before and after, the baselines, and the verdict.
 
     Examples:
         >>> result = si.ablate("pythia-70m", data="minimal-pairs", limit=40, select="attribution", count=5)
         >>> result.role, list(result.to_frame()["group"])[:2]
         ('Agent', ['Agent', 'other roles'])
     """
-    options = Options(ablate, locals())
+    request = TargetRequest(target, select=select, count=count, neurons=neurons, heads=heads, erase_at=erase_at)
+    retraining = None
     if retrain or train_embeddings:
-        return ablate_with_training(options)
-    study, wanted = open_removal(options, protocol_of(options), ["by", "lm_loss"])
-    design = plan(study, options)
+        if retrain and train_embeddings:
+            raise OptionError("retrain= and train_embeddings= are two ways to train the model. Choose one.")
+        refuse_options("an ablation that trains the model", heads=heads, folds=folds, refit=refit, lm_loss=lm_loss)
+        retraining = Retraining(model, tokenizer, training or {}, silence_first=retrain)
+        protocol = retraining.protocol(protocol, target=target, method=method, layer=layer, positions=positions)
+    else:
+        refuse_options("an ablation without retrain= or train_embeddings=", training=training)
+
+    study = open_study(
+        model,
+        role,
+        data=data,
+        protocol=protocol,
+        target=request,
+        method=method,
+        layer=layer,
+        positions=positions,
+        controls=controls,
+        split=split,
+        score_on=score_on,
+        folds=folds,
+        chat=chat,
+        limit=limit,
+        seed=seed,
+        cache=cache,
+        tokenizer=tokenizer,
+        own_head=retraining is None,
+    )
+    if not isinstance(study.scorer, ProbeScorer):
+        refuse_options("stimuli, which need no probe", refit=refit, retrain=retrain, train_embeddings=train_embeddings)
+    design = plan_design(study.scorer, study.role, by)
+
+    if retraining is not None:
+        run = retraining.run(study, design)  # each training run shows its own progress
     with one_bar():
-        run = (run_folds if folds else run_steps)(study, design, wanted, refit)
-        return judge(study, design, wanted, run, options)
+        if retraining is None:
+            run = run_in_folds(study, design, folds, refit) if folds else run_once(study, design, refit)
+        step("Judging", 0.02)
+        options = {
+            "by": by,
+            "folds": folds,
+            "refit": refit,
+            "lm_loss": lm_loss,
+            "retrain": retrain,
+            "train_embeddings": train_embeddings,
+            "training": training,
+        }
+        return _conclude(study, run, options, lm_loss=lm_loss)
+
+
+def _conclude(study: Study, run: Run, options: Mapping[str, Any], *, lm_loss: bool) -> Ablation:
+    """The result of a run. `options` are those that its settings record."""
+    role, scorer, typical = study.role, study.scorer, run.typical
+    target, controls, selector = typical.target, typical.controls, typical.study.selector
+    main = run.outcome.only(run.design.main)
+    own = role_mask(main.items, role)
+
+    verdict, tables = reach_verdict(run.design, run.outcome, target.noun)
+    tables["readout"], warnings = check_baselines(main, [role])
+    tables["folds"] = list(run.fold_rows)
+    tables |= target.tables(selector, role)
+    warnings += design_warnings(run.design, scorer) + target.warnings(selector, controls)
+
+    is_in_doubt = verdict.matter.answer != "harms" and not verdict.matter.reason
+    if is_in_doubt and scorer.protocol.crossed and not study.target_was_given:
+        tables["wider"] = search_wider(study, run)
+
+    language_loss = None
+    if lm_loss:
+        positions = "all" if scorer.protocol.positions == "all" else "after-first"
+        edits = typical.study.edits([target, *controls], positions)
+        language_loss = language_loss_effect(typical.study.scorer, edits)
+    refit = None
+    if main.refitted:
+        refit = replace(main, ablated=main.refitted, controls=[]).effect(scorer.shown.name, own)
+
+    about_target = dict.fromkeys(("neurons", "heads", "erase_at", "count")) | describe_target(study.wanted)
+    about_target["control_sets"] = kind_of_controls(controls)
+    if study.target_was_given and not (about_target["neurons"] or about_target["heads"]):
+        about_target["target_given"] = True
+
+    shown = main.effect(scorer.shown.name, own)
+    is_neurons = isinstance(target, NeuronTarget)
+    return Ablation(
+        role=role,
+        neurons=run.removed if is_neurons else {},
+        removed=None if is_neurons else run.removed,
+        target=run.saved,
+        controls=tuple(control.places() for control in controls),
+        layer=typical.study.scorer.layer,
+        baseline=shown.baseline,
+        ablated=shown.ablated,
+        delta=shown.delta,
+        interval=shown.interval,
+        control_delta=shown.control_delta,
+        log_prob=main.effect(scorer.judged.name, own),
+        floors={rule: float(values[own].mean()) for rule, values in main.no_model.items()},
+        twin=main.baseline_row(own)["twin"],
+        refit=refit,
+        lm_loss=language_loss,
+        stability=run.stability,
+        verdict=verdict,
+        tables={name: tabulate(rows) for name, rows in tables.items() if rows or name in _ALWAYS_STORED},
+        settings=study.settings(role=role, **options, **about_target),
+        warnings=study.warnings(warnings, selected=not study.target_was_given),
+    )

@@ -2,35 +2,53 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
+from srl_interp.ablation.design import other_items
 from srl_interp.ablation.effect_results import Circuit
 from srl_interp.arguments import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.errors import check_choice
-from srl_interp.hooks.editing import head_coordinates
-from srl_interp.ledger import Options
+from srl_interp.hooks.activations import head_coordinates
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.patching.edges import trace_edges
 from srl_interp.patching.results import EdgeCircuit
-from srl_interp.protocol import Component, Layer, Method, Positions, Protocol, Split, is_preset_value
+from srl_interp.protocol import Component, Layer, Method, Positions, Protocol, Split, with_defaults
 from srl_interp.results.tables import tabulate
+from srl_interp.scoring.edits import intervention
 from srl_interp.scoring.outcome import Outcome, measure_baselines
 from srl_interp.scoring.scorer import role_mask
-from srl_interp.stats.bootstrap import percentile_interval
+from srl_interp.stats.bootstrap import Interval, percentile_interval
 from srl_interp.stats.structure import count_for_share
 from srl_interp.stats.verdicts import MIN_ITEMS
-from srl_interp.study import open_study, protocol_of
+from srl_interp.study import Study, open_study, refuse_options
 
-UNITS = {"layer": ("attention", "mlp"), "attention": ("attention",), "mlp": ("mlp",), "head": ("heads",)}
-PAPER_SEEDS = 3
+SITES = {"layer": ("attention", "mlp"), "attention": ("attention",), "mlp": ("mlp",), "head": ("heads",)}
+"""The sites that are ablated for each `unit`."""
+
+
+class _Part(NamedTuple):
+    """One component that is ablated."""
+
+    site: str
+    block: int
+    head: int | None
+
+    @property
+    def kind(self) -> str:
+        return "head" if self.site == "heads" else self.site
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.block}" if self.head is None else f"{self.kind} {self.block}.{self.head}"
 
 
 @plain_torch()
 def circuit(
     model: ModelSource,
-    role: str = "Agent",
+    role: str | None = None,
     *,
     unit: Component = "layer",
     data: DataSource = "auto",
@@ -45,16 +63,17 @@ def circuit(
     seed: int = 42,
     cache: CacheOption = True,
 ) -> Circuit | EdgeCircuit:
-    """Remove each attention layer and MLP, or each head, in turn, and score the role; or trace the edges.
+    """Ablate each attention layer and MLP, or each head, in turn, and score the role; or trace the edges.
 
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
-        role: A role of the data, in any letter case. PropBank names work.
+        role: A role of the data, in any letter case. PropBank names work. By default it is the Agent, or of events the
+            first of their two roles.
         unit: The components. A layer is each block's attention and its MLP. An edge runs from one to a later one's
-            input, and is not removed but given its twin's value, so it needs prompts, events or pairs.
+            input, and is not ablated but given its counterfactual's value, so it needs prompts, events or pairs.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
             Stimuli work too, and are all scored.
-        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`. The name paper means 3 seeds
+        protocol: How roles are read, ablated and judged: a preset's name, or a `Protocol`. The name paper means 3 seeds
             here, as in the paper.
         method: What replaces an activation, in place of the protocol's choice.
         layer: The layer read. It is the final one by default, since components above it can have no effect.
@@ -74,70 +93,105 @@ def circuit(
         >>> list(si.circuit("pythia-70m", data="minimal-pairs", limit=40).to_frame()["component"])[:3]
         ['attention 0', 'mlp 0', 'attention 1']
     """
-    options = Options(circuit, locals())
-    check_choice("unit", unit, [*UNITS, "edge"])
-    preset = Protocol.named(protocol)
-    seeds = PAPER_SEEDS if preset.name == "paper" and is_preset_value(protocol, "seeds") else None
-    protocol = protocol_of(options, seeds=seeds, layer="final" if preset.layer == "best" else None)
+    check_choice("unit", unit, [*SITES, "edge"])
     if unit == "edge":
-        return trace_edges(open_study(options, protocol, ["unit"], selects=True))
-    study = open_study(options, protocol, ["unit", "method", "positions"])
-    task, role, items = study.task, study.role, study.task.scored(study.role)
-    task.model.family.require("components")
-    task.choose_layer()
-    task.fit(UNITS[unit] if protocol.method != "zero" and study.selector is task else ())
-    heads = range(task.model.n_heads) if unit == "head" else [None]
-    parts = [(site, block, head) for block in range(task.layer) for site in UNITS[unit] for head in heads]
-    for site in UNITS[unit] if protocol.method != "zero" else ():  # all blocks' means, from one pass
-        study.selector.profiles.of(site, "train", range(task.layer))
-    edits = [
-        study.selector.intervention({block: None if head is None else head_coordinates(task.model, [head])}, site)
-        for site, block, head in parts
-    ]
-    baseline, *scores = task.score(items, [None, *edits], "Ablating components")
-    outcomes, rows, examples = [Outcome(task, items, baseline, part, comparisons=len(parts)) for part in scores], [], []
-    for (site, block, head), outcome in zip(parts, outcomes, strict=True):
-        kind = "head" if site == "heads" else site
-        name = f"{kind} {block}" + ("" if head is None else f".{head}")
-        row = {key: value for key, value in outcome.row(role_mask(items, role)).items() if "control" not in key}
+        refuse_options("a study of edges", method=method, positions=positions)
+    protocol = with_defaults(protocol, seeds=Protocol.named(protocol).conventions.circuit_seeds)
+    if protocol.layer == "best":
+        protocol = Protocol.named(protocol, layer="final")
+
+    study = open_study(
+        model,
+        role,
+        data=data,
+        protocol=protocol,
+        method=method,
+        layer=layer,
+        positions=positions,
+        split=split,
+        score_on=score_on,
+        chat=chat,
+        limit=limit,
+        seed=seed,
+        cache=cache,
+        selects=unit == "edge",
+    )
+    return trace_edges(study) if unit == "edge" else _ablate_components(study, unit)
+
+
+def _ablate_components(study: Study, unit: str) -> Circuit:
+    scorer, selector, role = study.scorer, study.selector, study.role
+    items, model = scorer.items.scored(role), scorer.model
+    model.family.require("components")
+
+    # The means come from the selector's training items, all blocks' from one pass.
+    sites_with_means = () if scorer.protocol.method == "zero" else SITES[unit]
+    scorer.choose_layer()
+    scorer.fit(sites_with_means if selector is scorer else ())
+    for site in sites_with_means:
+        selector.profiles.of(site, "train", range(scorer.layer))
+
+    heads = range(model.n_heads) if unit == "head" else [None]
+    parts = [_Part(site, block, head) for block in range(scorer.layer) for site in SITES[unit] for head in heads]
+    edits = []
+    for part in parts:
+        coordinates = None if part.head is None else head_coordinates(model, [part.head])
+        edits.append(intervention(selector, part.site, {part.block: coordinates}))
+    intact, *ablated = scorer.score(items, [None, *edits], "Ablating components")
+    outcomes = [Outcome(scorer, items, intact, scores, comparisons=len(parts)) for scores in ablated]
+
+    rows, examples, losses = [], [], []
+    for part, outcome in zip(parts, outcomes, strict=True):
+        effect = {key: value for key, value in outcome.row(role_mask(items, role)).items() if "control" not in key}
         # The paper counts every loss. Noise alone then gives about a quarter of the components 80% of the importance.
-        counts = protocol.name == "paper" or (row["high"] is not None and row["high"] < 0)
-        rows.append({"component": name, "unit": kind, "layer": block, "head": head, **row})
-        rows[-1]["importance"] = max(0.0, -row["delta"]) * counts
-        examples += outcome.example_rows(component=name)
-    losses = np.stack([-outcome.changes(task.shown.name)[0] for outcome in outcomes])
-    losses *= np.array([protocol.name == "paper" or row["importance"] > 0 for row in rows])[:, None, None]
-    by_seed = count_for_share(losses.mean(2))
-    needed = float(np.nanmean(by_seed)) if np.isfinite(by_seed).any() else None
-    draws = np.stack([count_for_share(outcomes[0].bootstrap.means(loss)) for loss in losses.swapaxes(0, 1)])
+        is_clear = effect["high"] is not None and effect["high"] < 0
+        counts = is_clear or scorer.protocol.conventions.counts_every_loss
+        place = {"component": part.name, "unit": part.kind, "layer": part.block, "head": part.head}
+        rows.append({**place, **effect, "importance": max(0.0, -effect["delta"]) if counts else 0.0})
+        examples += outcome.example_rows(component=part.name)
+        loss = -outcome.changes(scorer.shown.name)[0]
+        losses.append(loss if counts else np.zeros_like(loss))
+    needed, interval = _concentration(np.stack(losses), outcomes[0])
+
     critical = []
-    if mlps := [index for index, edit in enumerate(edits) if edit.site == "mlp"]:
+    if mlps := [index for index, part in enumerate(parts) if part.site == "mlp"]:
         critical = _critical_layers([outcomes[index] for index in mlps])
-        if others := task.others(role):
-            intact, *ablated = task.score(others, [None, *(edits[index] for index in mlps)], "Other roles")
-            critical += _critical_layers([Outcome(task, others, intact, part) for part in ablated])
-    checked, weak = measure_baselines(task, items, baseline, [role])
-    tables = {"main": rows, "critical": critical, "readout": checked, "examples": examples}
+        if others := other_items(scorer, role):
+            others_intact, *others_ablated = scorer.score(others, [None, *(edits[i] for i in mlps)], "Other roles")
+            critical += _critical_layers([Outcome(scorer, others, others_intact, one) for one in others_ablated])
+    baselines, weak_probe = measure_baselines(scorer, items, intact, [role])
+
+    tables = {"main": rows, "critical": critical, "readout": baselines, "examples": examples}
     return Circuit(
         role=role,
-        layer=task.layer,
-        baseline=float(baseline[task.shown.name].mean()),
+        layer=scorer.layer,
+        baseline=float(intact[scorer.shown.name].mean()),
         components_for_80=needed,
-        concentration=needed and needed / len(parts),
-        interval=percentile_interval(np.ma.masked_invalid(draws).mean(0).filled(np.nan) / len(parts)),
+        concentration=None if needed is None else needed / len(parts),
+        interval=interval,
         critical_layers={row["role"]: row["layer"] for row in critical},
         tables={name: tabulate(table) for name, table in tables.items()},
-        **study.conclude(weak, role=role, unit=unit),
+        settings=study.settings(role=role, unit=unit),
+        warnings=study.warnings(weak_probe),
     )
+
+
+def _concentration(losses: Float[np.ndarray, "part seed item"], outcome: Outcome) -> tuple[float | None, Interval]:
+    """How many components have 80% of the importance, and the interval of their share of all components."""
+    by_seed = count_for_share(losses.mean(2))
+    needed = float(np.nanmean(by_seed)) if np.isfinite(by_seed).any() else None
+    draws = np.stack([count_for_share(outcome.bootstrap.means(loss)) for loss in losses.swapaxes(0, 1)])
+    return needed, percentile_interval(np.ma.masked_invalid(draws).mean(0).filled(np.nan) / len(losses))
 
 
 def _critical_layers(by_block: Sequence[Outcome]) -> list[dict[str, Any]]:
     """For each role with enough items and any loss, the block whose MLP costs it most."""
     first, rows = by_block[0], []
-    changes = np.stack([outcome.changes(first.task.shown.name)[0].mean(0) for outcome in by_block])
+    changes = np.stack([outcome.changes(first.scorer.shown.name)[0].mean(0) for outcome in by_block])
     for role, count in Counter(sorted(item.role for item in first.items)).most_common():
         among = role_mask(first.items, role)
-        if count >= MIN_ITEMS and (effects := changes[:, among].mean(1)).min() < 0:
+        effects = changes[:, among].mean(1)
+        if count >= MIN_ITEMS and effects.min() < 0:
             block = int(effects.argmin())
             stability = np.mean(first.bootstrap.means(changes, among).argmin(0) == block)
             rows.append({"role": role, "n": count, "layer": block, "delta": effects[block], "stability": stability})

@@ -1,231 +1,447 @@
-"""The steps of an ablation, by name and in order: choose the layer, fit, select, draw controls, score, judge."""
+"""The steps of an ablation: choose the layer, fit, select the target, draw its controls, and score them all.
 
-from collections.abc import Sequence
+They run once (`run_once`), within each fold (`run_in_folds`), or with a model that is trained anew (`Retraining`).
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
-from typing import Any
+from itertools import combinations
+from typing import Any, cast
 
 import numpy as np
+from jaxtyping import Int
 
-from srl_interp.ablation.results import Ablation
-from srl_interp.ablation.verdict import group_by, summarise
-from srl_interp.data.splits import sentence_marks, shuffled_groups, units_of, whole_units
+from srl_interp.ablation.design import Design
+from srl_interp.arguments import Preset
+from srl_interp.data.splits import deal_units, items_where, text_key, units_of, whole_units
 from srl_interp.engine.edits import Edit
-from srl_interp.ledger import Options
+from srl_interp.engine.runner import Runner
+from srl_interp.errors import DataError, OptionError, check_choice, skip_warnings
+from srl_interp.models.loading import load_model
+from srl_interp.models.plain import refuse_wrapped
 from srl_interp.probes.base import Scores
+from srl_interp.probes.baselines import score_baselines
+from srl_interp.protocol import Protocol, Regime, Split, is_preset_value, seed_series, with_defaults
 from srl_interp.results.removal import Removal
-from srl_interp.results.tables import tabulate
-from srl_interp.scoring.edits import Intervention, list_neurons
-from srl_interp.scoring.outcome import Outcome, language_loss_effect
-from srl_interp.scoring.scorer import Design, Task, role_mask
+from srl_interp.scoring.answers import AnswerScorer
+from srl_interp.scoring.edits import Intervention, group_neurons, list_neurons
+from srl_interp.scoring.outcome import Outcome, margin_groups
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.questions import Questions
+from srl_interp.scoring.scorer import ItemValues, Scorer, join_seeds, role_mask
 from srl_interp.stats.verdicts import RANK_CONTROLS
-from srl_interp.study import Study
+from srl_interp.study import Study, describe_target
 from srl_interp.support.progress import step
-from srl_interp.targets.base import Target
+from srl_interp.support.values import digest
+from srl_interp.targets.base import Places, Target, Unit
+from srl_interp.targets.units import UnitTarget, pool_of, shared_controls
+from srl_interp.training.finetune import finetune
+from srl_interp.training.runs import seed_folder
 
-WIDER_CONTROLS, WIDER_ITEMS = 4, 250
 SENTENCES_A_CONTROL = 75
+"""Where a margin is judged, each control is scored on at least this many sentences."""
+WIDER = 5
+"""How many times as much is ablated to show how strong a search was, when what it found does not matter."""
+WIDER_CONTROLS = 4
+WIDER_ITEMS = 250
 
 
 @dataclass(frozen=True)
-class Run:
-    """What was removed, and the outcomes that together cover a design's items.
-
-    Attributes:
-        study: The study whose selector chose the target. Over folds it is the most typical fold's.
-        parts: Each study that selected a target, with that target and what it scored. There is one for each fold.
-        fields: Further fields of the result, and `tables` further tables.
-    """
+class Selection:
+    """A target with its controls, the study that selected it, and the design on which it was scored."""
 
     study: Study
     target: Target
     controls: Sequence[Target]
-    outcomes: Sequence[Outcome]
-    parts: Sequence[tuple[Study, Target, Design]] = ()
-    fields: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, Any] = field(default_factory=dict)
+    design: Design
 
 
-def plan(study: Study, options: Options) -> Design:
-    """The items to score. A column that they lack is refused here, before any work."""
-    design = study.task.plan(study.role)
-    if options["by"] is not None:
-        group_by(study.task, design, options["by"])
-        return replace(design, by_group=True)
-    return design
+@dataclass(frozen=True)
+class Run:
+    """What an ablation selected and measured.
+
+    Attributes:
+        outcome: The scores of the design's items.
+        selections: One for each fold, or just one. `typical` is the one whose target is most like the others'.
+        removed: What was ablated. In folds, it is what most of them selected.
+        saved: That as a value for the result.
+        stability: How much two folds' selections overlap, and `fold_rows` what each did.
+    """
+
+    design: Design
+    outcome: Outcome
+    selections: Sequence[Selection]
+    typical: Selection
+    removed: Places
+    saved: Removal | None = None
+    stability: float | None = None
+    fold_rows: Sequence[dict[str, Any]] = field(default=())
 
 
-def run_steps(study: Study, design: Design, wanted: Target, refit: bool) -> Run:
-    """Remove a target from the model as it is."""
+def run_once(study: Study, design: Design, refit: bool) -> Run:
+    """Select the target on the training split, and score it on the design."""
+    wanted, selector = study.wanted, study.selector
     step("Choosing the layer", 0.1)
-    study.selector.choose_layer(wanted.lowest_layer)
+    selector.choose_layer(wanted.lowest_layer())
+
     step("Reading an untrained model", 0.2)
-    twin = twin_by_item(study, design)  # before the fit, while little else is in memory
+    untrained = study.scorer.untrained_baseline(design.items)  # before the fit, while little else is in memory
+
     step("Fitting", 0.2)
-    if study.selector is study.task or not wanted.places():
-        study.selector.fit(wanted.sites, pooled=wanted.compares_inputs)
+    if selector is study.scorer or not study.target_was_given:
+        selector.fit(wanted.sites, pooled=wanted.pools_inputs)
+
     step(f"Selecting {wanted.noun}", 0.1)
-    target = wanted.select(study.selector, study.role)
-    controls = target.controls(study.selector)
-    step(f"Removing {wanted.noun}", 0.38)
-    outcomes = score_design(study, design, target, controls, twin, refit)
-    return Run(study, target, controls, outcomes, [(study, target, design)])
+    target = wanted.select(selector, study.role)
+    selection = Selection(study, target, target.controls(selector), design)
+
+    step(f"Ablating {wanted.noun}", 0.38)
+    outcome = _score_design(selection, untrained, refit)
+    saved = target.saved(selector)
+    return Run(design, outcome, [selection], selection, target.places(), saved and study.with_origin(saved))
 
 
-def twin_by_item(study: Study, design: Design) -> dict[int, float]:
-    """Each item's score in the untrained twin, by its `id`. It is empty if the task needs no twin."""
-    scores = study.task.twin_scores(design.everything)
-    return {} if scores is None else dict(zip(map(id, design.everything), scores, strict=True))
-
-
-def edits_of(study: Study, targets: Sequence[Target], positions: str | None = None) -> list[Edit]:
-    """Each target's edit, with the selector's means, at the protocol's positions."""
-    return [target.edit(study.selector, positions or study.task.protocol.positions) for target in targets]
-
-
-def score(
+def score_target(
     study: Study,
     items: Sequence[Any],
     target: Target,
     controls: Sequence[Target],
     label: str,
-    comparisons: int = 1,
     *,
+    comparisons: int = 1,
     plain_mean: bool = False,
     parts: int = 1,
 ) -> Outcome:
     """Score some items intact, without the target, and without each of its controls.
 
     Args:
+        comparisons: The number of effects that are shown together.
         plain_mean: If the target is replaced by its word's mean, also score it with its plain mean instead.
         parts: Divide the sentences into this many parts, and score each control on only one of them.
     """
-    own, *random = edits_of(study, [target, *controls])
-    on_all: list[Edit | None] = [None, own]
-    if plain_mean and isinstance(own, Intervention) and own.method == "word-mean":
-        on_all.append(replace(own, method="mean"))
+    own_edit, *control_edits = study.edits([target, *controls])
+    on_all: list[Edit | None] = [None, own_edit]
+    if plain_mean and isinstance(own_edit, Intervention) and own_edit.method == "word-mean":
+        on_all.append(replace(own_edit, method="mean"))
 
     if parts == 1:
-        scores = study.task.score(items, [*on_all, *random], label)
+        scores = study.scorer.score(items, [*on_all, *control_edits], label)
     else:
-        scores = _score_in_parts(study.task, items, on_all, random, parts, label)
+        scores = _score_in_parts(study.scorer, items, on_all, control_edits, parts, label)
     return Outcome(
-        study.task,
+        study.scorer,
         items,
-        baseline=scores[0],
+        intact=scores[0],
         ablated=scores[1],
         controls=scores[len(on_all) :],
         comparisons=comparisons,
-        pool=target.pool(controls),
+        pool=pool_of(target, controls),
         plain_mean=scores[2] if len(on_all) > 2 else None,
     )
 
 
 def _score_in_parts(
-    task: Task, items: Sequence[Any], on_all: Sequence[Edit | None], random: Sequence[Edit], parts: int, label: str
+    scorer: Scorer,
+    items: Sequence[Any],
+    on_all: Sequence[Edit | None],
+    controls: Sequence[Edit],
+    parts: int,
+    label: str,
 ) -> list[Scores]:
-    """The scores under the edits `on_all`, and then under each `random` one, which has NaN outside its own part."""
-    rows = {id(item): row for row, item in enumerate(items)}
-    groups = shuffled_groups(items, "parts", task.seed)
-    edits = [*on_all, *random]
+    """The scores under the edits `on_all`, and then under each control, which has NaN outside its own part."""
+    edits = [*on_all, *controls]
     scores: list[Scores] = [{} for _ in edits]
+    part_of = deal_units(items, parts, "parts", scorer.seed)
     for part in range(parts):
-        members = [item for group in groups[part::parts] for item in group]
+        in_part = part_of == part
         numbers = [*range(len(on_all)), *range(len(on_all) + part, len(edits), parts)]
-        for number, found in zip(numbers, task.score(members, [edits[n] for n in numbers], label), strict=True):
-            for name, values in found.items():
+        found = scorer.score(items_where(items, in_part), [edits[number] for number in numbers], label)
+        for number, part_scores in zip(numbers, found, strict=True):
+            blank = 0 if number < len(on_all) else np.nan
+            for name, values in part_scores.items():
                 if name not in scores[number]:
-                    blank = 0 if number < len(on_all) else np.nan
                     scores[number][name] = np.full((len(values), len(items)), blank, np.result_type(values, blank))
-                scores[number][name][:, [rows[id(item)] for item in members]] = values
+                scores[number][name][:, in_part] = values
     return scores
 
 
-def count_parts(task: Task, design: Design) -> int:
+def count_parts(scorer: Scorer, design: Design) -> int:
     """Into how many parts the sentences are divided among the controls.
 
-    A margin is measured so precisely that a control needs only some of them. An exact rank p needs them all.
+    A margin is measured so precisely that a control needs only some of them. An exact rank p needs them all, and so
+    does a verdict for each value of a column.
     """
-    among = role_mask(design.items, design.role)
-    if design.by_group or task.protocol.controls >= RANK_CONTROLS or not task.margin_groups(design.items, among):
+    main = design.items_in(design.main)
+    among = role_mask(main, design.role)
+    if design.by is not None or scorer.protocol.controls >= RANK_CONTROLS or not margin_groups(scorer, main, among):
         return 1
-    sentences = len(set(units_of(compress(design.items, among))))
-    return max(1, min(sentences // SENTENCES_A_CONTROL, task.protocol.controls // 2))
+    sentences = len(set(units_of(item for item in main if item.role == design.role)))
+    return max(1, min(sentences // SENTENCES_A_CONTROL, scorer.protocol.controls // 2))
 
 
-def score_design(
-    study: Study, design: Design, target: Target, controls: Sequence[Target], twin: dict[int, float], refit: bool
-) -> list[Outcome]:
-    """An outcome for the design's items, and one for the further items that cross role with function."""
-    task, outcomes = study.task, list[Outcome]()
-    whole = score(
-        study,
-        design.everything,
-        target,
-        controls,
-        f"Ablating the {target.noun}",
-        plain_mean=True,
-        parts=count_parts(task, design),
+def _score_design(selection: Selection, untrained: ItemValues | None, refit: bool) -> Outcome:
+    """The outcome of a selection on its design, with the baselines."""
+    study, target, items = selection.study, selection.target, selection.design.items
+    scorer, parts = study.scorer, count_parts(study.scorer, selection.design)
+    label = f"Ablating the {target.noun}"
+    outcome = score_target(study, items, target, selection.controls, label, plain_mean=True, parts=parts)
+
+    refitted = None
+    if refit:
+        assert isinstance(scorer, ProbeScorer)
+        if scorer.kind.traits.trained:
+            raise OptionError("refit= needs a probe, not a model's own head. Give layer= as a number to fit one.")
+        (edit,) = study.edits([target])
+        refitted = scorer.score_layers(items, scorer.fit_layers([scorer.layer], edit=edit), edit)[scorer.layer]
+    return replace(outcome, no_model=scorer.no_model_baselines(items), untrained=untrained, refitted=refitted)
+
+
+def fold_scorers(whole: Scorer, count: int) -> list[tuple[Scorer, set[str]]]:
+    """For each fold, a scorer that selects on the other folds' items, and the fold's own sentences."""
+    folds: list[tuple[Scorer, set[str]]] = []
+    if isinstance(whole, ProbeScorer):
+        own = whole.items
+        for splits in own.splits.in_folds(count, whole.seed):
+            questions = Questions(
+                whole.model, own.protocol, own.corpus, splits, limit=own.limit, seed=own.seed, companion=own.companion
+            )
+            folds.append((ProbeScorer(whole.runner, whole.protocol, questions), {e.sentence for e in splits.scored}))
+    elif isinstance(whole, AnswerScorer):
+        for parts in whole.items.splits.in_folds(count, whole.seed):
+            choices = replace(whole.items, splits=parts, scored_sample=parts.scored)
+            folds.append((AnswerScorer(whole.runner, whole.protocol, choices), {c.sentence for c in parts.scored}))
+    return folds
+
+
+def _assign_to_folds(
+    whole: Scorer, design: Design, folds: Sequence[tuple[Scorer, set[str]]]
+) -> Int[np.ndarray, " item"]:
+    """The fold that scores each item, or -1 if some fold's probe cannot.
+
+    Items that came from elsewhere, such as a companion's, are dealt out among the folds.
+    """
+    probes = [scorer.items for scorer, _ in folds if isinstance(scorer, ProbeScorer)]
+    scorable = np.array([all(questions.can_score(item) for questions in probes) for item in design.items])
+    if not (scorable & role_mask(design.items, design.role)).any():
+        raise DataError(f"Some fold leaves too few {design.role} questions to fit on. Use more folds, or add items.")
+    whole.items.notes += skip_warnings(int((~scorable).sum()), "questions", "role is too rare to fit in every fold")
+
+    fold_of = np.full(len(design.items), -1)
+    for number, (_, sentences) in enumerate(folds):
+        fold_of[scorable & np.array([item.sentence in sentences for item in design.items])] = number
+    foreign = scorable & (fold_of < 0)
+    fold_of[foreign] = deal_units(design.items_in(foreign), len(folds), "folds", whole.seed)
+    return fold_of
+
+
+def run_in_folds(study: Study, design: Design, count: int, refit: bool) -> Run:
+    """Fit and select within each fold, so that every item is scored once and held out."""
+    wanted, folds = study.wanted, fold_scorers(study.scorer, count)
+    fold_of, scorers = _assign_to_folds(study.scorer, design, folds), [scorer for scorer, _ in folds]
+
+    targets: list[Any] = []
+    for number, scorer in enumerate(scorers, 1):
+        step(f"Selecting in fold {number}", 0.5 / count)
+        scorer.choose_layer(wanted.lowest_layer())
+        scorer.fit(wanted.sites, pooled=wanted.pools_inputs)
+        targets.append(wanted.select(scorer, study.role))
+    if isinstance(wanted, UnitTarget):
+        controls = shared_controls(scorers, targets)
+    else:
+        controls = [target.controls(scorer) for scorer, target in zip(scorers, targets, strict=True)]
+
+    selections, outcomes, fold_rows = [], [], []
+    for number, scorer in enumerate(scorers):
+        step(f"Scoring fold {number + 1}", 0.48 / count)
+        share = design.only(np.flatnonzero(fold_of == number))
+        selection = Selection(replace(study, selector=scorer, scorer=scorer), targets[number], controls[number], share)
+        outcome = _score_design(selection, scorer.untrained_baseline(share.items), refit) if share.items else None
+        selections.append(selection)
+        outcomes += [outcome] if outcome else []
+        fold_rows.append(_fold_row(number, selection, outcome))
+
+    # The outcomes lie fold after fold. This puts their items back in the design's order.
+    scored_rows = np.concatenate([np.flatnonzero(fold_of == number) for number in range(count)])
+    outcome = replace(Outcome.joined(outcomes, np.argsort(scored_rows)), scorer=study.scorer)
+
+    typical, agreed, overlap = _agreement([set(list_neurons(target.places())) for target in targets])
+    is_selected_units = isinstance(wanted, UnitTarget) and not study.target_was_given
+    agreed_target = targets[typical].holding(agreed) if is_selected_units else targets[typical]
+    saved = agreed_target.saved(scorers[typical])
+    seen = [sentence for scorer in scorers for sentence in scorer.items.seen_sentences()]
+    return Run(
+        design=design.only(np.sort(scored_rows)),
+        outcome=outcome,
+        selections=selections,
+        typical=selections[typical],
+        removed=group_neurons(agreed),
+        saved=saved and study.with_origin(saved, seen),
+        stability=overlap if is_selected_units else None,  # given units, and a direction's number, always recur
+        fold_rows=fold_rows,
     )
-    for items in filter(None, (design.items, design.everything[len(design.items) :])):
-        outcome = whole.of(items)
-        refitted = task.refitted_scores(items, *edits_of(study, [target])) if refit and not outcomes else None
-        untrained = np.array([twin[id(item)] for item in items]) if twin else None
-        outcomes.append(replace(outcome, floors=task.floors(items), twin=untrained, refitted=refitted))
-    return outcomes
+
+
+def _fold_row(number: int, selection: Selection, outcome: Outcome | None) -> dict[str, Any]:
+    units = sorted(list_neurons(selection.target.places()))
+    names = " ".join(f"{block}.{unit}" for block, unit in units)
+    row = {"fold": number, "layer": selection.study.scorer.layer, "removed": len(units), "units": names, "n": 0}
+    design = selection.design
+    own = design.main & role_mask(design.items, design.role)
+    if outcome and own.any():
+        main = outcome.only(design.main)
+        row |= main.row(role_mask(main.items, design.role))
+    return row
+
+
+def _agreement(chosen: Sequence[set[Unit]]) -> tuple[int, list[Unit], float]:
+    """The selection that is most like the others, the units that most have, and two selections' mean overlap."""
+    overlaps = np.array([[len(one & other) / len(one | other) for other in chosen] for one in chosen])
+    typical = int(overlaps.mean(1).argmax())
+    votes = Counter(unit for units in chosen for unit in units)
+    agreed = [unit for unit, count in votes.items() if 2 * count > len(chosen)] or list(chosen[typical])
+    return typical, agreed, float(np.mean([overlaps[pair] for pair in combinations(range(len(chosen)), 2)]))
+
+
+def _wider(selection: Selection) -> Target | None:
+    """`WIDER` times as much by the same ranking, if there is more."""
+    target, study = selection.target, selection.study
+    if not target.doses:
+        return None
+    if not target.ranking:
+        target = target.ranked(study.selector, study.role)
+    size = len(list_neurons(target.places())) if isinstance(target, UnitTarget) else 1
+    if len(target.ranking) <= size:
+        return None
+    asked = target.count if isinstance(target, UnitTarget) else None
+    return target.holding(target.ranking[: WIDER * max(size, asked or 0)])
 
 
 def search_wider(study: Study, run: Run) -> list[dict[str, Any]]:
     """The effect on the role of five times as much, which shows how strong the search behind a "no" was."""
     outcomes, count = [], 0
-    for part, target, design in run.parts:
-        if (wider := target.wider(part.selector, study.role)) is None:
+    for selection in run.selections:
+        wider, design = _wider(selection), selection.design
+        if wider is None:
             return []
-        if items := whole_units([item for item in design.items if item.role == study.role], WIDER_ITEMS, "wider"):
-            controls, count = wider.controls(part.selector)[:WIDER_CONTROLS], len(list_neurons(wider.places()))
-            outcomes.append(replace(score(part, items, wider, controls, "Searching wider"), task=study.task))
-    outcome = Outcome.joined(outcomes, [item for part in outcomes for item in part.items])
+        own = design.items_in(design.main & role_mask(design.items, study.role))
+        if items := whole_units(own, WIDER_ITEMS, "wider"):
+            controls = wider.controls(selection.study.selector)[:WIDER_CONTROLS]
+            outcomes.append(score_target(selection.study, items, wider, controls, "Searching wider"))
+            count = len(list_neurons(wider.places()))
+
+    rows = np.arange(sum(len(outcome.items) for outcome in outcomes))
+    outcome = replace(Outcome.joined(outcomes, rows), scorer=study.scorer)
     return [{"count": count, **outcome.judged_row(role_mask(outcome.items, study.role))}]
 
 
-def with_origin(saved: Removal | None, study: Study, wanted: Target) -> Removal | None:
-    """A target's saved form, with the model and the sentences that chose it."""
-    marks = study.chosen_on if wanted.places() else sentence_marks(study.selector.seen())
-    return saved and replace(
-        saved, chosen_on=marks, model={key: (study.origin or saved.model)[key] for key in saved.model}
-    )
+TRAINING_OPTIONS = "out epochs patience batch_size learning_rate max_steps accumulation precision device".split()
+TRAINED_CONTROLS = 5
+"""The default number of random sets where each can cost a training run."""
 
 
-def judge(study: Study, design: Design, wanted: Target, run: Run, options: Options) -> Ablation:
-    """The result of a run."""
-    step("Judging", 0.02)
-    target, selector = run.target, run.study.selector
-    outcomes = [replace(outcome, task=study.task) for outcome in run.outcomes]
-    outcome = Outcome.joined(outcomes, design.items)
-    crossed = Outcome.joined(outcomes, design.crossed) if design.crossed else None
-    fields, warnings = summarise(design, outcome, crossed, target.noun, options["by"])
-    fields["tables"] |= {
-        name: tabulate(rows) for name, rows in (run.tables | target.tables(selector, study.role)).items()
-    }
-    matter = fields["verdict"].matter
-    doubted = matter.answer != "harms" and not matter.reason and study.task.protocol.crossed and not wanted.places()
-    if doubted and (wider := search_wider(study, run)):
-        fields["tables"]["wider"] = tabulate(wider)
-    if options["lm_loss"]:
-        where = "all" if study.task.protocol.positions == "all" else "after-first"
-        fields["lm_loss"] = language_loss_effect(run.study.task, edits_of(run.study, [target, *run.controls], where))
-    warnings += [*study.task.advice(design), *target.warnings(selector, run.controls)]
-    fields |= {"removed": target.places(), "target": with_origin(target.saved(selector), study, wanted)} | run.fields
-    fields |= {"neurons": fields["removed"], "removed": None} if target.kind == "neurons" else {"neurons": {}}
-    settings = {
-        name: options[name] for name in ("by", "folds", "refit", "lm_loss", "retrain", "train_embeddings", "training")
-    }
-    settings |= dict.fromkeys(("neurons", "heads", "erase_at", "count")) | wanted.settings()
-    settings |= {"control_sets": target.kind_of_controls(run.controls)}
-    settings |= {"target_given": True} if wanted.places() and not (settings["neurons"] or settings["heads"]) else {}
-    return Ablation(
-        **fields,
-        layer=run.study.task.layer,
-        controls=tuple(control.places() for control in run.controls),
-        **study.conclude(warnings, selects=not wanted.places(), role=study.role, **settings),
-    )
+@dataclass(frozen=True)
+class Retraining:
+    """An ablation of neurons that compares trained models, one for each seed.
+
+    Attributes:
+        model: The model as the caller gave it, and `tokenizer` likewise.
+        options: Options of `finetune`.
+        silence_first: Zero the neurons, and then fine-tune the whole model. Otherwise the embeddings and the head are
+            trained first, and the first seed's model selects the neurons.
+    """
+
+    model: Any
+    tokenizer: Any
+    options: Mapping[str, Any]
+    silence_first: bool
+
+    def __post_init__(self) -> None:
+        refuse_wrapped(self.model)
+        for name in self.options:
+            check_choice("training option", name, TRAINING_OPTIONS)
+
+    def protocol(
+        self, asked: Preset, *, target: Any, method: str | None, layer: int | str | None, positions: str | None
+    ) -> Protocol:
+        """The protocol that reads a trained head, once it is clear that these options of `ablate` allow one."""
+        if target != "neurons":
+            raise OptionError("retrain= and train_embeddings= ablate neurons. Leave out target=.")
+        if layer not in (None, "final"):
+            raise OptionError("retrain= and train_embeddings= read the final layer. Leave out layer=.")
+        if self.silence_first and (method not in (None, "zero") or positions not in (None, "all")):
+            raise OptionError("retrain= zeroes the neurons everywhere. Leave out method= and positions=.")
+
+        protocol = with_defaults(asked, controls=TRAINED_CONTROLS)
+        changes: dict[str, Any] = {"layer": "final", "readout": "single", "fit": "adamw"}
+        if protocol.crossed:  # a trained head is fitted on the corpus alone
+            changes["name"] = "standard"
+            if is_preset_value(protocol, "method"):
+                changes["method"] = "mean"
+        if protocol.match == "change":  # a silenced set has to be one of real neurons
+            changes["match"] = "variance"
+        if self.silence_first:
+            changes |= {"method": "zero", "positions": "all"}
+        return Protocol.named(protocol.to_dict(), **changes)
+
+    def _trained(self, base: ProbeScorer, regime: Regime, seed: int, silence: Places | None = None) -> ProbeScorer:
+        """The scorer of the model that this regime and seed give, with that model's own head.
+
+        Runs have the folders that `emergence` gives them, so that its `out` can be given here to use its runs again.
+        """
+        questions = base.items
+        corpus, split = questions.corpus, cast("Split", questions.split)
+        if questions.scored_corpus is not corpus:
+            scored = {text_key(example.sentence) for example in questions.splits.scored}
+            unscored = tuple(example for example in corpus.train if text_key(example.sentence) not in scored)
+            corpus, split = replace(corpus, train=unscored), "dev"
+
+        options = dict(self.options)
+        if options.get("out"):
+            name = f"{regime}-without-{digest(silence)[:8]}" if silence else regime
+            options["out"] = seed_folder(options["out"], name, seed)
+        run = finetune(
+            self.model,
+            regime,
+            data=corpus,
+            protocol=base.protocol,
+            silence=silence,
+            split=split,
+            limit=questions.limit,
+            seed=seed,
+            sample_seed=questions.seed,
+            tokenizer=self.tokenizer,
+            **options,
+        )
+
+        runner = Runner(load_model(run, device=base.model.device), base.runner.cache)
+        scorer = ProbeScorer(runner, Protocol.named(base.protocol, readout="own", layer="final"), questions)
+        scorer.fit()
+        return scorer
+
+    def run(self, study: Study, design: Design) -> Run:
+        """Select the neurons, and score each seed's trained model with and without them."""
+        selector, seeds = study.scorer, seed_series(study.scorer.seed, study.scorer.protocol.seeds)
+        assert isinstance(selector, ProbeScorer)
+        if not self.silence_first:
+            selector = self._trained(selector, "frozen", seeds[0])
+        elif describe_target(study.wanted)["select"] == "attribution":
+            selector.fit()
+        target = study.wanted.select(selector, study.role)
+        controls = target.controls(selector)
+
+        by_seed = []
+        for seed in seeds:
+            if self.silence_first:
+                silenced = (None, *(part.places() for part in (target, *controls)))
+                scorers = (self._trained(selector, "full", seed, places) for places in silenced)
+                by_seed.append([scorer.score(design.items, [None])[0] for scorer in scorers])
+            else:
+                scorer = selector if seed == seeds[0] else self._trained(selector, "frozen", seed)
+                by_seed.append(scorer.score(design.items, [None, *Study(scorer, scorer).edits([target, *controls])]))
+
+        intact, ablated, *without_controls = (join_seeds(scores) for scores in zip(*by_seed, strict=True))
+        no_model = score_baselines(selector.items.train, design.items, selector.protocol.metric)
+        outcome = Outcome(study.scorer, design.items, intact, ablated, without_controls, no_model=no_model)
+        selection = Selection(Study(selector, selector), target, controls, design)
+        return Run(design, outcome, [selection], selection, target.places())

@@ -1,61 +1,187 @@
-"""The effect in the four cells of role × function.
+"""An ablation's verdict, and the tables behind it.
 
-The role score and the position score: what they are in a model, and what a removal does to them.
+The verdict answers three questions, each by an effect beyond that of the controls (`Outcome.judge`):
 
-role score     = (margin with the role as subject + margin with it elsewhere) / 2
-position score = (margin with the role as subject − margin with it elsewhere) / 2
-
-An ablation's verdict and tables, from its outcome.
+1. Does the target matter? `Outcome.finding`, on the role's items.
+2. Is it specific? `judge_specificity`: the role's loss, less that of the other roles.
+3. Role or position? `read_role`: the loss of the margin with the role as subject and elsewhere, beside that of a
+   contrast that needs no roles.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import compress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from srl_interp.ablation.design import Cell, Design, cell_of, group_items
 from srl_interp.ablation.text import Verdict
-from srl_interp.data.crossing import FUNCTIONS, Crossing
-from srl_interp.errors import OptionError, suggest
+from srl_interp.data.crossing import ELSEWHERE, FUNCTIONS, SUBJECT, Crossing
+from srl_interp.data.splits import items_where
+from srl_interp.data.stimuli.prompts import Prompts
+from srl_interp.engine.inputs import Question
+from srl_interp.probes.spans import SpanProbe
 from srl_interp.protocol import seed_series
-from srl_interp.results.tables import tabulate
-from srl_interp.results.wording import MARGIN, bracket, signed
-from srl_interp.scoring.outcome import Outcome, check_baselines, doubts_about
-from srl_interp.scoring.scorer import Among, Design, Sides, Task, role_mask
+from srl_interp.results.wording import MARGIN, UNRELATED, bracket, signed
+from srl_interp.scoring.answers import AnswerScorer
+from srl_interp.scoring.outcome import (
+    SCORE_SIGNS,
+    Outcome,
+    Term,
+    baseline_warnings,
+    by_construction,
+    margin_groups,
+    others_name,
+    role_name,
+)
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.scorer import ItemMask, column_texts, role_mask
 from srl_interp.stats.verdicts import MIN_ITEMS, SMALL_GROUP, Finding, Reading, judge_reading
 
+SMALLER = 0.8
+"""For `role`, the unrelated contrast has to lose clearly less than this part of the share that the margin loses.
 
-def cell_rows(outcome: Outcome, crossing: Crossing) -> list[dict[str, Any]]:
-    """A row for each cell that has items. Their answers are corrected for their number."""
-    homes = [outcome.task.cell_of(item, crossing) for item in outcome.items]
-    masks = {cell: np.array([home == cell for home in homes]) for cell in crossing.cells if cell in homes}
-    corpus, outcome = outcome.task.corpus_name(outcome.items[0]), replace(outcome, comparisons=max(1, len(masks)))
-    return [
-        {
-            "role": role,
-            "function": function,
-            **outcome.judged_row(mask, outcome.own_finding(mask)),
-            **outcome.baseline_row(mask),
-            "corpus": corpus,
-        }
-        for (role, function), mask in masks.items()
-    ]
+For `general` it has to lose clearly more. With enough items, any two shares differ clearly, even 99% and 100%.
+"""
+LOPSIDED = 0.25
+"""A function whose margin loses clearly less than this part of the other's share counts as unharmed."""
+
+Rows = list[dict[str, Any]]
 
 
-def follows_function(outcome: Outcome, crossing: Crossing) -> bool:
-    """Whether both roles are harmed in the same function, and each clearly loses under half as much in the other."""
-    homes = [outcome.task.cell_of(item, crossing) for item in outcome.items]
-    masks = {cell: np.array([home == cell for home in homes]) for cell in crossing.cells}
-    if not all(mask.any() for mask in masks.values()):
+# Is it specific?
+
+
+def _has_margin(outcome: Outcome) -> ItemMask:
+    """The questions whose verb has another phrase, over which their answer has a margin."""
+    return np.array([isinstance(item, Question) and bool(item.foils) for item in outcome.items])
+
+
+def _compare_margins(outcome: Outcome, groups: Sequence[ItemMask], others: ItemMask) -> Finding:
+    """The share of their margin that the role's groups lose, less that of the others, in the role's nats."""
+    margins = outcome.intact[MARGIN.name].mean(0)
+    lowest_margin, _ = outcome.bootstrap.interval(margins, others)
+    if not lowest_margin > 0:
+        return outcome.inconclusive("the intact probe has no clear margin for the other roles")
+    weight = np.mean([margins[group].mean() for group in groups]) / margins[others].mean()
+    own = [Term(1 / len(groups), MARGIN.name, group) for group in groups]
+    return outcome.judge([*own, Term(-float(weight), MARGIN.name, others)])
+
+
+def _compare_answers(outcome: Outcome, own: ItemMask, others: ItemMask) -> Finding:
+    """The loss on the role's own answers, less that on the others'."""
+    scorer, judged = outcome.scorer, outcome.scorer.judged.name
+    if reason := outcome.missing_preference(own):
+        return outcome.inconclusive(reason)
+    if not others.any():
+        return outcome.inconclusive(f"no {scorer.items.noun} of {others_name(scorer)} were scored")
+    if reason := outcome.missing_preference(others):
+        return outcome.inconclusive(f"on the comparison set, {reason}")
+
+    weight = 1.0
+    if isinstance(scorer, AnswerScorer):  # general damage shrinks every preference by a share of itself
+        preferences = outcome.intact[judged].mean(0)
+        weight = float(preferences[own].mean() / preferences[others].mean())
+    return outcome.judge([Term(1.0, judged, own), Term(-weight, judged, others)])
+
+
+def judge_specificity(outcome: Outcome, own: ItemMask, others: ItemMask, matter: Finding, rival: str | None) -> Finding:
+    """Whether the role loses more than the other roles. It gives no answer that `matter` would seem to contradict."""
+    groups = margin_groups(outcome.scorer, outcome.items, own)
+    comparable = others & _has_margin(outcome)
+    by_margin = bool(groups) and comparable.sum() >= MIN_ITEMS
+    if groups and by_margin:
+        specific = matter if matter.interval is None else _compare_margins(outcome, groups, comparable)
+    else:
+        specific = _compare_answers(outcome, own, others)
+
+    if rival and not others.any() and not own.all():
+        reason = f"no role was scored but its rival, the {rival}, which suffers with it"
+    elif specific.answer == "harms" and matter.answer != "harms":
+        reason = "there is no clear harm to be specific about"
+    elif specific.answer == "negligible" and not by_margin and _only_the_margin_suffers(outcome, own, matter):
+        reason = "the probe stays too sure of every role for their losses to be compared, so ablate more"
+    else:
+        return specific
+    return replace(specific, answer="inconclusive", reason=reason)
+
+
+def _only_the_margin_suffers(outcome: Outcome, own: ItemMask, matter: Finding) -> bool:
+    return matter.answer == "harms" and outcome.answer_finding(own).answer != "harms"
+
+
+# Role or position?
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """The three contrasts that tell role from position, on the crossed items.
+
+    Attributes:
+        subject: The margin with the role as subject, and `elsewhere` that with it elsewhere.
+        unrelated: A contrast that has nothing to do with the two roles, and `unrelated_name` what results call it.
+    """
+
+    subject: Term
+    elsewhere: Term
+    unrelated: Term
+    unrelated_name: str
+
+
+def _cell_masks(outcome: Outcome, crossing: Crossing) -> dict[Cell, ItemMask]:
+    own_cells = [cell_of(item, crossing) for item in outcome.items]
+    return {cell: np.array([own == cell for own in own_cells]) for cell in crossing.cells}
+
+
+def find_contrasts(outcome: Outcome, crossing: Crossing) -> Contrasts | str:
+    """The contrasts that some crossed items have, or why they have none."""
+    scorer, role = outcome.scorer, crossing.role
+    if isinstance(scorer, ProbeScorer):
+        if not issubclass(scorer.kind, SpanProbe):
+            return "this probe gives no margin over a rival phrase"
+        has_rival = np.array([bool(question.rival) for question in outcome.items])
+        cells = {cell: mask & has_rival for cell, mask in _cell_masks(outcome, crossing).items()}
+        subject, elsewhere = cells[role, SUBJECT], cells[role, ELSEWHERE]
+        if min(subject.sum(), elsewhere.sum()) < MIN_ITEMS:
+            return f"too few sentences have questions on both the {role} and the {crossing.rival} of one verb"
+        # The rival's questions took no part in the selection, and do not need whatever marks this role alone.
+        unrelated = Term(1.0, UNRELATED, cells[crossing.rival, SUBJECT] | cells[crossing.rival, ELSEWHERE])
+        name = "finding either phrase at all"
+    else:
+        functions = np.array([choice.function_of(role) for choice in outcome.items])
+        subject, elsewhere = functions == SUBJECT, functions == ELSEWHERE
+        unrelated = Term(1.0, MARGIN.name, ~role_mask(outcome.items, role))
+        name = others_name(scorer)
+    return Contrasts(Term(1.0, MARGIN.name, subject), Term(1.0, MARGIN.name, elsewhere), unrelated, name)
+
+
+def _clear_level(outcome: Outcome, contrast: Term) -> float:
+    """A contrast's intact value, or 0 unless that is clearly positive. A loss is a share only of a clear one."""
+    values = outcome.intact[contrast.measure].mean(0)
+    lowest, _ = outcome.bootstrap.interval(values, contrast.among)
+    return float(values[contrast.among].mean()) if lowest > 0 else 0.0
+
+
+def _margin_keeps_to(outcome: Outcome, harmed: Term, spared: Term) -> bool:
+    """Whether one function's margin is harmed, and the other's loses a clearly much smaller share."""
+    harmed_level, spared_level = _clear_level(outcome, harmed), _clear_level(outcome, spared)
+    if not (harmed_level and spared_level) or outcome.judge([harmed]).answer != "harms":
         return False
-    measure = outcome.task.judged.name
+    gap = outcome.judge([spared._replace(weight=harmed_level), harmed._replace(weight=-LOPSIDED * spared_level)])
+    return gap.interval is not None and gap.interval[0] > 0
+
+
+def _both_roles_keep_to_a_function(outcome: Outcome, crossing: Crossing) -> bool:
+    """Whether both roles are harmed in the same function, and each clearly loses under half as much in the other."""
+    cells, measure = _cell_masks(outcome, crossing), outcome.scorer.judged.name
+    if not all(mask.any() for mask in cells.values()):
+        return False
 
     def keeps_to(role: str, function: str, other: str) -> bool:
-        harmed = outcome.own_finding(masks[role, function]).answer == "harms"
-        gap = outcome.judge([(1.0, measure, masks[role, other]), (-0.5, measure, masks[role, function])])
-        return harmed and gap.interval is not None and gap.interval[0] > 0
+        is_harmed = outcome.answer_finding(cells[role, function]).answer == "harms"
+        gap = outcome.judge([Term(1.0, measure, cells[role, other]), Term(-0.5, measure, cells[role, function])])
+        return is_harmed and gap.interval is not None and gap.interval[0] > 0
 
     return any(
         keeps_to(crossing.role, function, other) and keeps_to(crossing.rival, function, other)
@@ -63,146 +189,114 @@ def follows_function(outcome: Outcome, crossing: Crossing) -> bool:
     )
 
 
-SIGNS = {"role": 1, "position": -1}
-SMALLER = 0.8
-"""For `role`, the unrelated contrast has to lose clearly less than this part of the share that the margin loses.
-
-For `general` it has to lose clearly more. With enough items, any two shares differ clearly, even 99% and 100%.
-"""
-LOPSIDED = 0.25
-"""A function that loses clearly less than this part of the other's share counts as unharmed."""
-MOST_CONSTRUCTIONS = 30
-
-
-def by_construction(task: Task, items: Sequence[Any], sides: Sides) -> Iterator[tuple[str, Among, Among]]:
-    """All the items, and then each construction that has both functions: its name, and its items in each."""
-    yield "all", sides.subject, sides.elsewhere
-    names = np.array([str(task.column(item, "construction") or "") for item in items])
-    for name in known if 1 < len(known := dict.fromkeys(filter(None, names.tolist()))) <= MOST_CONSTRUCTIONS else ():
-        subject, elsewhere = (among & (names == name) for among in (sides.subject, sides.elsewhere))
-        if subject.any() and elsewhere.any():
-            yield name, subject, elsewhere
-
-
-def _change(outcome: Outcome, subject: Among, elsewhere: Among, sign: int = 1) -> Finding:
-    return outcome.judge([(0.5, MARGIN.name, subject), (sign / 2, MARGIN.name, elsewhere)])
-
-
-def role_rows(outcome: Outcome, sides: Sides) -> Iterator[dict[str, Any]]:
-    """The change in both scores beyond the controls', over everything and then by construction."""
-    groups = list(by_construction(outcome.task, outcome.items, sides))
-    for number, (name, subject, elsewhere) in enumerate(groups):
-        part = replace(outcome, comparisons=len(groups) - 1) if number else outcome
-        row: dict[str, Any] = {"construction": name, "n": int((subject | elsewhere).sum())}
-        for score, sign in SIGNS.items():
-            found = _change(part, subject, elsewhere, sign)
-            margins = outcome.baseline[MARGIN.name].mean(0)
-            intact = (margins[subject].mean() + sign * margins[elsewhere].mean()) / 2
-            by_function = [outcome.effect(MARGIN.name, among) for among in (subject, elsewhere)]
-            ablated = (by_function[0].ablated + sign * by_function[1].ablated) / 2
-            low, high = found.interval or (None, None)
-            change = ablated - intact if found.estimate is None else found.estimate
-            row |= {f"{score}_score": change, f"{score}_low": low, f"{score}_high": high}
-            row |= {f"intact_{score}_score": intact, f"ablated_{score}_score": ablated}
-        yield row
-
-
-def _contrasts(role: str, sides: Sides) -> dict[str, tuple[str, Among]]:
-    margins = {f"{role} as subject": sides.subject, f"{role} elsewhere": sides.elsewhere}
-    return {name: (MARGIN.name, among) for name, among in margins.items()} | {sides.unrelated_name: sides.unrelated}
-
-
-def margin_rows(outcome: Outcome, role: str, sides: Sides) -> Iterator[dict[str, Any]]:
-    """The three contrasts that `reads` rests on. `share` is what each loses beyond the controls, of what it had."""
-    for name, (measure, among) in _contrasts(role, sides).items():
-        if among.any():
-            effect, found = outcome.effect_row(measure, among), outcome.judge([(1.0, measure, among)])
-            low, high = found.interval or (None, None)
-            lost = (effect["control_delta"] or 0) - effect["delta"]
-            yield {
-                "contrast": name,
-                "n": int(among.sum()),
-                **effect,
-                "beyond": found.estimate,
-                "beyond_low": low,
-                "beyond_high": high,
-                "share": lost / effect["baseline"] if effect["baseline"] > 0 else None,
-                "answer": found.answer,
-            }
-
-
-def _undecided(subject: Finding, elsewhere: Finding, role: str, unrelated_name: str) -> str:
-    """Which interval fails to show a reading."""
-    harmed = [found.answer == "harms" for found in (subject, elsewhere)]
-    if all(harmed):
+def _why_undecided(subject: Finding, elsewhere: Finding, role: str, unrelated_name: str) -> str:
+    if subject.answer == elsewhere.answer == "harms":
         return f"the margin falls in both functions, but more items must show whether {unrelated_name} suffers as much"
-    if any(harmed):
-        where = "is the subject" if harmed[0] else "is not the subject"
+    if "harms" in (subject.answer, elsewhere.answer):
+        where = "is the subject" if subject.answer == "harms" else "is not the subject"
         return f"the margin falls where the {role} {where}, and more items must show whether it does elsewhere"
     return "the margin does not clearly fall in either function"
 
 
-def read_role(outcome: Outcome, crossing: Crossing, sides: Sides) -> tuple[Reading, str]:
-    """What the harm follows, and the evidence for that in words."""
-    bootstrap, role = outcome.bootstrap, crossing.role
-    contrasts = list(_contrasts(role, sides).values())
-    score, *interval = bootstrap.half_sum(outcome.baseline[MARGIN.name].mean(0), sides.subject, sides.elsewhere)
-    if not interval[0] > 0:
-        figure = f"its role score is {signed(score, 2)} nats {bracket(interval, 2)}"
-        reader = "probe" if outcome.task.has_probe else "model"
-        if interval[1] < 0:
-            return "inconclusive", f"the intact {reader} has the two roles clearly reversed: {figure}"
-        return "inconclusive", f"the intact {reader} does not tell the two roles apart clearly: {figure}"
-    if not sides.unrelated[1].any():
+def read_role(outcome: Outcome, crossing: Crossing, contrasts: Contrasts, corpus: str) -> tuple[Reading, str]:
+    """What the harm follows, and the evidence for that in words. `corpus` names the crossed items' data."""
+    margins = outcome.intact[MARGIN.name].mean(0)
+    role_score, low, high = outcome.bootstrap.half_sum(margins, contrasts.subject.among, contrasts.elsewhere.among)
+    if not low > 0:
+        reader = "probe" if isinstance(outcome.scorer, ProbeScorer) else "model"
+        fault = "has the two roles clearly reversed" if high < 0 else "does not tell the two roles apart clearly"
+        figure = f"{signed(role_score, 2)} nats {bracket((low, high), 2)}"
+        return "inconclusive", f"the intact {reader} {fault}: its role score is {figure}"
+    if not contrasts.unrelated.among.any():
         return "inconclusive", "no unrelated contrast was scored, so general damage cannot be ruled out"
-    subject, elsewhere, unrelated = (outcome.judge([(1.0, *contrast)]) for contrast in contrasts)
+
+    terms = (contrasts.subject, contrasts.elsewhere, contrasts.unrelated)
+    subject, elsewhere, unrelated = findings = [outcome.judge([term]) for term in terms]
     if subject.interval is None or elsewhere.interval is None:
         return "inconclusive", subject.reason or elsewhere.reason or ""
-    # A loss is a share only of a contrast that the intact model clearly shows.
-    intact = [(outcome.baseline[measure].mean(0), among) for measure, among in contrasts]
-    levels = [values[among].mean() * (bootstrap.interval(values, among)[0] > 0) for values, among in intact]
 
-    def spared(weak: int, strong: int) -> bool:
-        gap = outcome.judge([(levels[strong], *contrasts[weak]), (-LOPSIDED * levels[weak], *contrasts[strong])])
-        harmed = (subject, elsewhere)[strong].answer == "harms"
-        return bool(harmed and min(levels[:2]) > 0 and gap.interval and gap.interval[0] > 0)
-
-    lead = Finding("inconclusive", 0.0)
-    if levels[2] > 0:
-        lead = outcome.judge(
-            [*((SMALLER / 2 / score, *side) for side in contrasts[:2]), (-1 / levels[2], *contrasts[2])]
-        )
-    reading = judge_reading(
-        subject, elsewhere, unrelated, lead, spared(0, 1) or spared(1, 0) or follows_function(outcome, crossing)
+    # The share that the role score loses, times SMALLER, against the share that the unrelated contrast loses.
+    shares_gap = outcome.inconclusive("the intact unrelated contrast is not clear")
+    if unrelated_level := _clear_level(outcome, contrasts.unrelated):
+        margin_terms = [term._replace(weight=SMALLER / 2 / role_score) for term in terms[:2]]
+        shares_gap = outcome.judge([*margin_terms, contrasts.unrelated._replace(weight=-1 / unrelated_level)])
+    keeps_to_a_function = (
+        _margin_keeps_to(outcome, contrasts.subject, contrasts.elsewhere)
+        or _margin_keeps_to(outcome, contrasts.elsewhere, contrasts.subject)
+        or _both_roles_keep_to_a_function(outcome, crossing)
     )
+    reading = judge_reading(subject, elsewhere, unrelated, shares_gap, keeps_to_a_function)
     if reading == "inconclusive":
-        return reading, _undecided(subject, elsewhere, role, sides.unrelated_name)
-    changes = [
-        f"{(found.estimate or 0) / level:+.0%}" if level > 0 else f"{signed(found.estimate, 2)} nats"
-        for found, level in zip((subject, elsewhere, unrelated), levels, strict=True)
-    ]
+        return reading, _why_undecided(subject, elsewhere, crossing.role, contrasts.unrelated_name)
+
+    changes = []
+    for finding, term in zip(findings, terms, strict=True):
+        level = _clear_level(outcome, term)
+        changes.append(f"{(finding.estimate or 0) / level:+.0%}" if level else f"{signed(finding.estimate, 2)} nats")
     return reading, (
-        f"on {outcome.task.corpus_name(outcome.items[0])} and beyond random sets, the margin changes "
-        f"by {changes[0]} with the {role} as subject and by {changes[1]} elsewhere, "
-        f"and {sides.unrelated_name} by {changes[2]}"
+        f"on {corpus} and beyond random sets, the margin changes by {changes[0]} with the {crossing.role} as subject "
+        f"and by {changes[1]} elsewhere, and {contrasts.unrelated_name} by {changes[2]}"
     )
 
 
-def _control_rows(outcome: Outcome, groups: dict[str, Among]) -> Iterator[dict[str, Any]]:
-    columns = {"delta": outcome.task.shown.name, "log_prob_delta": outcome.task.judged.name}
-    means = {
-        (name, column): outcome.mean_changes(measure, among).mean(1)
-        for name, among in groups.items()
-        for column, measure in columns.items()
+# The tables.
+
+
+def _cell_rows(outcome: Outcome, crossing: Crossing, corpus: str) -> Iterator[dict[str, Any]]:
+    """The effect on each role in each function."""
+    cells = {cell: mask for cell, mask in _cell_masks(outcome, crossing).items() if mask.any()}
+    outcome = replace(outcome, comparisons=max(1, len(cells)))
+    for (role, function), mask in cells.items():
+        effect = outcome.judged_row(mask, outcome.answer_finding(mask))
+        yield {"role": role, "function": function, **effect, **outcome.baseline_row(mask), "corpus": corpus}
+
+
+def _score_rows(outcome: Outcome, contrasts: Contrasts) -> Iterator[dict[str, Any]]:
+    """The change in the role score and the position score beyond the controls', in all and then by construction."""
+    groups = list(by_construction(outcome.items, contrasts.subject.among, contrasts.elsewhere.among))
+    for name, subject, elsewhere in groups:
+        corrected = outcome if name == "all" else replace(outcome, comparisons=len(groups) - 1)
+        as_subject, as_other = outcome.effect(MARGIN.name, subject), outcome.effect(MARGIN.name, elsewhere)
+        row: dict[str, Any] = {"construction": name, "n": int((subject | elsewhere).sum())}
+        for score, sign in SCORE_SIGNS.items():
+            intact = (as_subject.baseline + sign * as_other.baseline) / 2
+            ablated = (as_subject.ablated + sign * as_other.ablated) / 2
+            finding = corrected.judge([Term(0.5, MARGIN.name, subject), Term(sign / 2, MARGIN.name, elsewhere)])
+            row[f"{score}_score"] = ablated - intact if finding.estimate is None else finding.estimate
+            row[f"{score}_low"], row[f"{score}_high"] = finding.interval or (None, None)
+            row[f"intact_{score}_score"] = intact
+            row[f"ablated_{score}_score"] = ablated
+        yield row
+
+
+def _contrast_rows(outcome: Outcome, role: str, contrasts: Contrasts) -> Iterator[dict[str, Any]]:
+    """The three contrasts. `share` is what each loses beyond the controls, of what it had."""
+    named = {
+        f"{role} as subject": contrasts.subject,
+        f"{role} elsewhere": contrasts.elsewhere,
+        contrasts.unrelated_name: contrasts.unrelated,
     }
-    for index in range(1, len(outcome.controls) + 1):
-        for name in groups:
-            yield {"set": index, "group": name, **{column: means[name, column][index] for column in columns}}
+    for name, term in named.items():
+        if not term.among.any():
+            continue
+        effect, finding = outcome.effect_row(term.measure, term.among), outcome.judge([term])
+        low, high = finding.interval or (None, None)
+        lost = (effect["control_delta"] or 0) - effect["delta"]
+        yield {
+            "contrast": name,
+            "n": int(term.among.sum()),
+            **effect,
+            "beyond": finding.estimate,
+            "beyond_low": low,
+            "beyond_high": high,
+            "share": lost / effect["baseline"] if effect["baseline"] > 0 else None,
+            "answer": finding.answer,
+        }
 
 
-def _margin_columns(outcome: Outcome, among: Among) -> dict[str, Any]:
+def _margin_columns(outcome: Outcome, among: ItemMask) -> dict[str, Any]:
     """The effect on some items' margin. For a role with a rival, its two functions count alike, as in the verdict."""
-    groups = outcome.task.margin_groups(outcome.items, among) or [among & outcome.task.with_margin(outcome.items)]
+    groups = margin_groups(outcome.scorer, outcome.items, among) or [among & _has_margin(outcome)]
     if not groups[0].any():
         return {}
     rows = [outcome.effect_row(MARGIN.name, group) for group in groups]
@@ -213,160 +307,151 @@ def _margin_columns(outcome: Outcome, among: Among) -> dict[str, Any]:
     return {f"margin_{name}": value for name, value in columns.items()}
 
 
-def _seed_rows(outcome: Outcome, among: Among) -> Iterator[dict[str, Any]]:
-    shown = outcome.task.shown.name
-    columns = {shown: ("baseline", "delta"), **{name: (name, f"{name}_delta") for name in outcome.task.also}}
-    for index, number in enumerate(seed_series(outcome.task.seed, len(outcome.baseline[shown]))):
-        row = {"seed": number}
-        for name, (before, change) in columns.items():
-            row[before] = outcome.baseline[name][index, among].mean()
-            row[change] = outcome.changes(name)[0, index, among].mean()
+def _control_rows(outcome: Outcome, groups: dict[str, ItemMask]) -> Iterator[dict[str, Any]]:
+    shown, judged = outcome.scorer.shown.name, outcome.scorer.judged.name
+    shown_changes = {name: outcome.mean_changes(shown, among).mean(1) for name, among in groups.items()}
+    judged_changes = {name: outcome.mean_changes(judged, among).mean(1) for name, among in groups.items()}
+    for number in range(1, len(outcome.controls) + 1):
+        for name in groups:
+            changes = {"delta": shown_changes[name][number], "log_prob_delta": judged_changes[name][number]}
+            yield {"set": number, "group": name, **changes}
+
+
+def _seed_rows(outcome: Outcome, among: ItemMask) -> Iterator[dict[str, Any]]:
+    scorer, shown = outcome.scorer, outcome.scorer.shown.name
+    columns = {shown: ("baseline", "delta")}
+    if isinstance(scorer, ProbeScorer):
+        columns |= {name: (name, f"{name}_delta") for name in scorer.kind.also}
+    for index, seed in enumerate(seed_series(scorer.seed, len(outcome.intact[shown]))):
+        row = {"seed": seed}
+        for measure, (intact_column, change_column) in columns.items():
+            row[intact_column] = outcome.intact[measure][index, among].mean()
+            row[change_column] = outcome.changes(measure)[0, index, among].mean()
         yield row
 
 
-def group_by(task: Task, design: Design, column: str) -> dict[Any, list[Any]]:
-    """The role's items by their value in a column. If only the crossed items have the column, it is those."""
-    candidates = [[item for item in part if item.role == design.role] for part in (design.items, design.crossed)]
-    for items in candidates:
-        groups = defaultdict(list)
-        for item in items:
-            groups[task.column(item, column)].append(item)
-        if groups.keys() - {None}:
-            order = sorted(
-                groups, key=lambda name: (0, name, "") if isinstance(name, int | float) else (1, 0, str(name))
-            )
-            return {name: groups[name] for name in order}
-    known = dict.fromkeys(name for items in candidates for item in items[:1] for name in item.row({}))
-    known = {
-        name: None for name in known if any(task.column(items[0], name) is not None for items in candidates if items)
-    }
-    raise OptionError(f"No scored {design.role} item has a value in the column {column!r}. {suggest(column, known)}")
+def _group_rows(outcome: Outcome, design: Design, column: str) -> Iterator[dict[str, Any]]:
+    """The effect for each value of a column."""
+    part, groups = group_items(design, column)
+    outcome = replace(outcome.only(part), comparisons=len(groups))
+    for value, among in groups.items():
+        yield {column: value, "group": "(blank)" if value is None else value, **outcome.judged_row(among)}
 
 
-def _group_rows(outcome: Outcome, groups: dict[Any, list[Any]], column: str) -> Iterator[dict[str, Any]]:
-    outcome = replace(outcome, comparisons=max(1, len(groups)))
-    for name, items in groups.items():
-        members = set(map(id, items))
-        if (among := np.array([id(item) in members for item in outcome.items])).any():
-            yield {column: name, "group": "(blank)" if name is None else name, **outcome.judged_row(among)}
-
-
-def _other_roles(outcome: Outcome, others: Among) -> dict[str, Among]:
-    """Each of the other roles that has enough questions to be shown, commonest first."""
-    if not outcome.task.has_probe:
-        return {}
-    counts = Counter(sorted(item.role for item in compress(outcome.items, others)))
-    return {role: role_mask(outcome.items, role) for role, count in counts.most_common() if count >= MIN_ITEMS}
-
-
-def _role_rows(outcome: Outcome, roles: dict[str, Among], by_margin: bool) -> Iterator[dict[str, Any]]:
+def _other_role_rows(outcome: Outcome, roles: dict[str, ItemMask], by_margin: bool) -> Iterator[dict[str, Any]]:
     outcome = replace(outcome, comparisons=max(1, len(roles)))
     for role, among in roles.items():
-        finding = outcome.margin_finding(among) if by_margin else outcome.own_finding(among)
+        with_margin = among & _has_margin(outcome)
+        if not by_margin:
+            finding = outcome.answer_finding(among)
+        elif with_margin.any():
+            finding = outcome.judge([Term(1.0, MARGIN.name, with_margin)])
+        else:
+            finding = outcome.inconclusive("none of these questions has another phrase to be told from")
         yield {"role": role, **outcome.judged_row(among, finding)}
 
 
-def _judge_specificity(outcome: Outcome, among: Among, others: Among, matter: Finding, rival: str | None) -> Finding:
-    """Whether the role loses more than the other roles. It gives no answer that `matter` would seem to contradict."""
-    groups = outcome.task.margin_groups(outcome.items, among)
-    comparable = others & outcome.task.with_margin(outcome.items)
-    by_margin = bool(groups) and comparable.sum() >= MIN_ITEMS
-    if groups and by_margin:
-        specific = matter if matter.interval is None else outcome.margin_contrast(groups, comparable)
-    else:
-        specific = outcome.own_finding(among, others)
-
-    if rival and not others.any() and not among.all():
-        reason = f"no role was scored but its rival, the {rival}, which suffers with it"
-    elif specific.answer == "harms" and matter.answer != "harms":
-        reason = "there is no clear harm to be specific about"
-    elif (
-        specific.answer == "negligible"
-        and not by_margin
-        and matter.answer == "harms" != outcome.own_finding(among).answer
-    ):
-        reason = "the probe stays too sure of every role for their losses to be compared, so ablate more"
-    else:
-        return specific
-    return replace(specific, answer="inconclusive", reason=reason)
+def _has_several_candidates(outcome: Outcome, scorer: ProbeScorer) -> ItemMask:
+    """Whether a question's sentence has another answer of the same role, so that the probe has to heed the verb."""
+    answers = defaultdict(set)
+    for example in scorer.items.splits.scored:
+        answers[example.sentence, example.role].add(example.answers[0])
+    return np.array([len(answers[question.sentence, question.role]) > 1 for question in outcome.items])
 
 
-def summarise(
-    design: Design, outcome: Outcome, crossed: Outcome | None, noun: str, by: str | None
-) -> tuple[dict[str, Any], list[str]]:
-    """The measured fields of an `Ablation`, and its warnings.
+def _confounds(outcome: Outcome) -> dict[str, ItemMask]:
+    """Parts of the items that expose a known confound."""
+    scorer, parts = outcome.scorer, {}
+    if isinstance(scorer, AnswerScorer) and isinstance(scorer.items.stimuli, Prompts):
+        return {}
+    if isinstance(scorer, ProbeScorer):
+        several = _has_several_candidates(outcome, scorer)
+        parts = {"several candidates": several, "one candidate": ~several}
+    voices = np.char.lower(column_texts(outcome.items, "voice"))
+    return parts | {voice: voices == voice for voice in ("active", "passive")}
 
-    Args:
-        outcome: What was measured on the design's items, and `crossed` on those that cross role with function.
-        noun: What was removed, such as "neurons".
-        by: A column, each value of which gets a row.
-    """
-    task, items, name = outcome.task, outcome.items, outcome.task.name_of(design.role)
-    among, rival = role_mask(items, design.role), task.rival_of(design.role)
-    rivals = role_mask(items, rival) if rival else np.zeros(len(items), bool)
-    others = ~among & ~rivals
-    compared = {name: among, task.others_name: others} | ({rival: rivals} if rival else {})
-    compared = {group: mask for group, mask in compared.items() if mask.any()}
-    each_other = _other_roles(outcome, others)
 
-    parts = {f"{name}, {part}": among & mask for part, mask in task.subgroups(items).items()}
-    parts = {part: mask for part, mask in parts.items() if 0 < mask.sum() < among.sum()}
-    small = [{"group": part, "n": mask.sum()} for part, mask in parts.items() if mask.sum() < SMALL_GROUP]
-    groups = compared | each_other | {part: mask for part, mask in parts.items() if mask.sum() >= SMALL_GROUP}
+def _example_rows(outcome: Outcome) -> Rows:
+    scorer, columns = outcome.scorer, {}
+    if isinstance(scorer, ProbeScorer):
+        columns["several_candidates"] = _has_several_candidates(outcome, scorer).tolist()
+        for name, scores in (("baseline_answer", outcome.intact), ("ablated_answer", outcome.ablated)):
+            if answers := scorer.kind.answers(outcome.items, scores):
+                columns[name] = answers
+    return outcome.example_rows(**columns)
 
-    by_margin = task.margin_groups(items, among) is not None
-    main = [{"group": group, **outcome.row(mask)} for group, mask in groups.items()]
-    if by_margin:
-        main = [row | _margin_columns(outcome, groups[row["group"]]) for row in main]
 
-    checked, warnings = check_baselines(outcome, [design.role])
-    tables = {
-        "main": tabulate(main),
-        "controls": tabulate(_control_rows(outcome, compared | each_other)),
-        "seeds": tabulate(_seed_rows(outcome, among)),
-        "readout": tabulate(checked),
-        "examples": tabulate(outcome.example_rows(**task.example_columns(items, outcome.baseline, outcome.ablated))),
+def _main_tables(outcome: Outcome, name: str, own: ItemMask, others: ItemMask, rival: str | None) -> dict[str, Rows]:
+    """The tables of the design's main items."""
+    scorer, items = outcome.scorer, outcome.items
+    compared = {name: own, others_name(scorer): others}
+    if rival:
+        compared[rival] = role_mask(items, rival)
+    compared = {group: among for group, among in compared.items() if among.any()}
+
+    each_other = {}
+    if isinstance(scorer, ProbeScorer):
+        counts = Counter(sorted(item.role for item in items_where(items, others)))
+        each_other = {role: role_mask(items, role) for role, count in counts.most_common() if count >= MIN_ITEMS}
+
+    parts = {f"{name}, {part}": own & among for part, among in _confounds(outcome).items()}
+    parts = {part: among for part, among in parts.items() if 0 < among.sum() < own.sum()}
+    large_parts = {part: among for part, among in parts.items() if among.sum() >= SMALL_GROUP}
+
+    by_margin, main = margin_groups(scorer, items, own) is not None, []
+    for group, among in (compared | each_other | large_parts).items():
+        margin = _margin_columns(outcome, among) if by_margin else {}
+        main.append({"group": group, **outcome.row(among), **margin})
+    return {
+        "main": main,
+        "controls": list(_control_rows(outcome, compared | each_other)),
+        "seeds": list(_seed_rows(outcome, own)),
+        "examples": _example_rows(outcome),
+        "too_small": [{"group": part, "n": among.sum()} for part, among in parts.items() if part not in large_parts],
+        "other_roles": list(_other_role_rows(outcome, each_other, by_margin)),
     }
-    further = {"too_small": small, "other_roles": list(_role_rows(outcome, each_other, by_margin))}
+
+
+def reach_verdict(design: Design, outcome: Outcome, noun: str) -> tuple[Verdict, dict[str, Rows]]:
+    """The verdict on the outcome of a design's items, and the tables behind it. `noun` is what was ablated."""
+    scorer, main = outcome.scorer, outcome.only(design.main)
+    has_probe = isinstance(scorer, ProbeScorer)
+    name = role_name(scorer, design.role)
+    rival = scorer.items.rival_of(design.role) if isinstance(scorer, ProbeScorer) else None
+    own = role_mask(main.items, design.role)
+    others = ~own & ~role_mask(main.items, rival) if rival else ~own
+    tables = _main_tables(main, name, own, others, rival)
+
+    matter = main.finding(own)
+    specific = judge_specificity(main, own, others, matter, rival)
 
     reading: Reading = "inconclusive"
-    sides = task.sides(crossed.items, design.crossing) if crossed and design.crossing else design.obstacle
-    evidence = sides if isinstance(sides, str) else ""
-    if crossed and design.crossing:
-        further["cells"] = cell_rows(crossed, design.crossing)
-        if not isinstance(sides, str):
-            reading, evidence = read_role(crossed, design.crossing, sides)
-            further["roles"] = list(role_rows(crossed, sides))
-            further["margins"] = list(margin_rows(crossed, design.role, sides))
+    evidence = design.obstacle
+    if design.crossing and design.crossed.any():
+        crossed = outcome.only(design.crossed)
+        tables["cells"] = list(_cell_rows(crossed, design.crossing, design.crossed_on))
+        contrasts = find_contrasts(crossed, design.crossing)
+        if isinstance(contrasts, str):
+            evidence = contrasts
+        else:
+            reading, evidence = read_role(crossed, design.crossing, contrasts, design.crossed_on)
+            tables["roles"] = list(_score_rows(crossed, contrasts))
+            tables["margins"] = list(_contrast_rows(crossed, design.role, contrasts))
+    if design.by is not None:
+        tables["groups"] = list(_group_rows(outcome, design, design.by))
 
-    by_value = group_by(task, design, by) if by is not None else {}
-    for source in filter(None, (outcome, crossed)):
-        further["groups"] = further.get("groups") or list(_group_rows(source, by_value, by or ""))
-
-    matter = outcome.finding(among)
     verdict = Verdict(
         role=name,
         matter=matter,
-        specific=_judge_specificity(outcome, among, others, matter, rival),
+        specific=specific,
         noun=noun,
-        unit=task.judged.unit,
+        unit=scorer.judged.unit,
         reads=reading,
         evidence=evidence,
-        others=task.others_name,
+        others=others_name(scorer),
         rival=design.crossing.rival if design.crossing else rival,
-        about="probe" if task.has_probe else "model",
-        weak_probe=task.has_probe and bool(doubts_about(outcome, design.role)),
-        also_harmed=tuple(row["role"] for row in further["other_roles"] if row["answer"] == "harms"),
+        about="probe" if has_probe else "model",
+        weak_probe=has_probe and bool(baseline_warnings(main, design.role)),
+        also_harmed=tuple(row["role"] for row in tables["other_roles"] if row["answer"] == "harms"),
     )
-    refitted = outcome.refitted and replace(outcome, ablated=outcome.refitted, controls=[])
-    fields = {
-        "role": design.role,
-        **vars(outcome.effect(task.shown.name, among)),
-        "log_prob": outcome.effect(task.judged.name, among),
-        "floors": {rule: float(values[among].mean()) for rule, values in outcome.floors.items()},
-        "twin": checked[0]["twin"],
-        "refit": refitted.effect(task.shown.name, among) if refitted else None,
-        "verdict": verdict,
-        "tables": tables | {table: tabulate(rows) for table, rows in further.items() if rows},
-    }
-    return fields, warnings
+    return verdict, tables

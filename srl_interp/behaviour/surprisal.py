@@ -1,7 +1,4 @@
-"""`surprisal` on prompts or events: does the model's own answer follow who did what?
-
-`surprisal`: how unexpected each word is to a model, and whether it tells two conditions apart.
-"""
+"""`surprisal`: the model's own probabilities of sentences word by word, or of the answers to prompts and events."""
 
 import math
 import os
@@ -11,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from srl_interp.ablation.verdict import SIGNS, by_construction
 from srl_interp.arguments import DataSource, ModelSource
 from srl_interp.behaviour.results import Answers, Surprisal
 from srl_interp.behaviour.words import SIDES, Scored, SurprisalTables, score_sentences
+from srl_interp.data.crossing import ELSEWHERE, SUBJECT
+from srl_interp.data.splits import items_where, sameness
 from srl_interp.data.stimuli.loading import BUNDLED, load_stimuli
-from srl_interp.data.stimuli.prompts import Prompts
+from srl_interp.data.stimuli.prompts import PROMPTS_PER_EVENT, Events, Prompts
 from srl_interp.data.stimuli.sentences import Stimuli, Stimulus
 from srl_interp.data.stimuli.text import oddity_notes
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
 from srl_interp.engine.texts import UNKNOWN_REGION, as_turn, cut_warnings, has_unknown_region, unknown_warnings
 from srl_interp.errors import DataError, OptionError, caveats, check_choice, skip_warnings
-from srl_interp.ledger import Options
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.torch_state import plain_torch
@@ -31,154 +28,18 @@ from srl_interp.protocol import Protocol, Split, Unit
 from srl_interp.results.provenance import versions
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import MARGIN
-from srl_interp.scoring.answers import Choice, PromptTask, open_task
-from srl_interp.scoring.scorer import Sides, Values
-from srl_interp.scoring.splits import sameness
+from srl_interp.scoring.answers import AnswerScorer, Choice, Choices, open_choices
+from srl_interp.scoring.outcome import SCORE_SIGNS, by_construction
+from srl_interp.scoring.scorer import ItemMask, ItemValues, bootstrap_of, column_texts
 from srl_interp.stats.bootstrap import share_interval
 from srl_interp.stats.verdicts import size_warnings, too_few
+from srl_interp.study import describe_scorer, refuse_options
 
 ROUNDING = 1e-4
 """A score within this of zero is not taken for more, however narrow its interval."""
 MOST_GROUPS = 30
-
-
-def _group_rows(task: PromptTask, items: Sequence[Choice], margins: Values) -> Iterator[dict[str, Any]]:
-    labels = ([item.column(name) for name in ("condition", "construction", "voice")] for item in items)
-    names = np.array([", ".join(str(part) for part in parts if part is not None) for parts in labels])
-    known = [name for name in dict.fromkeys(names.tolist()) if name and 1 < len(set(names)) <= MOST_GROUPS]
-    bootstrap = task.bootstrap(items)
-    for number, (name, among) in enumerate(
-        [("all", np.ones(len(items), bool)), *((name, names == name) for name in known)]
-    ):
-        low, high = bootstrap.interval(margins, among, comparisons=len(known) if number else 1)
-        means = {"margin": margins[among].mean(), "low": low, "high": high}
-        right = margins[among] > 1e-6
-        own = task.bootstrap([item for item, kept in zip(items, among, strict=True) if kept])
-        accuracy_low, accuracy_high = share_interval(right, own)
-        accuracy = {"accuracy": right.mean(), "accuracy_low": accuracy_low, "accuracy_high": accuracy_high}
-        yield {"group": name, "n": int(among.sum()), "items": own.count, **means, **accuracy}
-
-
-def _score_rows(
-    task: PromptTask, items: Sequence[Choice], sides: Sides, margins: Values, twin: Values | None
-) -> Iterator[dict[str, Any]]:
-    bootstrap, groups = task.bootstrap(items), list(by_construction(task, items, sides))
-    orders = np.array([str(item.column("order")) for item in items])
-    for number, (name, subject, elsewhere) in enumerate(groups):
-        scores = {score: (margins, subject, elsewhere, sign) for score, sign in SIGNS.items()}
-        if {"first", "second"} <= set(orders[both := subject | elsewhere]):
-            scores["order"] = margins, both & (orders == "first"), both & (orders == "second"), -1
-        if twin is not None:
-            scores["twin_role"] = twin, subject, elsewhere, 1
-        row: dict[str, Any] = {"construction": name, "n": int(both.sum())}
-        for score, (values, one, other, sign) in scores.items():
-            found = bootstrap.half_sum(values, one, other, sign, len(groups) - 1 if number else 1)
-            row |= dict(zip((f"{score}_score", f"{score}_low", f"{score}_high"), found, strict=True))
-        yield row
-
-
-def _tracks(row: dict[str, Any]) -> str:
-    """What the intervals of the scores over all constructions show."""
-    if row["role_high"] < -ROUNDING:
-        return "reversed"
-    tracks_position = any(
-        row.get(f"{name}_low", 0) > ROUNDING or row.get(f"{name}_high", 0) < -ROUNDING for name in ("position", "order")
-    )
-    if row["role_low"] > ROUNDING:
-        return "both" if tracks_position else "roles"
-    return "position" if tracks_position else "neither"
-
-
-def _size_warnings_answers(task: PromptTask, units: int) -> list[str]:
-    """The warning that few items were scored, with the likely cause if the stimuli have more rows than that."""
-    warnings = size_warnings(units, task.unit_noun)
-    rows = len(task.pool) // task.prompts_per_row
-    if task.limit is not None and len(task.pool) >= task.limit:
-        return [f"{warning} A higher limit= scores more of them." for warning in warnings]
-    if units < rows:
-        return [f"{warning} {sameness(task.row_noun)}" for warning in warnings]
-    return list(warnings)
-
-
-def score_answers(task: PromptTask, scale: float, *, twin: bool, **settings: Any) -> Answers:
-    """Each prompt's margin, in nats over `scale`, and where role is crossed with function, the two scores."""
-    design = task.plan(task.role)
-    if not twin and not design.crossing:
-        raise OptionError(f"twin= does not apply, since {design.obstacle}. Leave it out.")
-
-    def margins_in(one: PromptTask, label: str) -> Values:
-        found: Values = one.score(design.items, [None], label)[0][MARGIN.name][0] / scale
-        return found
-
-    items, tracks, margins = design.items, None, margins_in(task, "Scoring")
-    units = task.bootstrap(items).count
-    rows = [item.row({"margin": margin}) for item, margin in zip(items, margins, strict=True)]
-    tables = {"main": tabulate(_group_rows(task, items, margins)), "examples": tabulate(rows)}
-    if design.crossing:
-        untrained = margins_in(task.untrained(), "Scoring an untrained model") if twin else None
-        scores = list(_score_rows(task, items, task.sides(items, design.crossing), margins, untrained))
-        tables["roles"] = tabulate(scores)
-        tracks = None if too_few(units, task.unit_noun) else _tracks(scores[0])
-    about = {"model": task.runner.identity, **task.describe(), "sentences": None, "versions": versions()}
-    return Answers(
-        unit=settings["unit"],
-        masked=not task.model.causal,
-        tracks=tracks,
-        tables=tables,
-        settings=about | settings | {"twin": twin},
-        warnings=caveats([*task.warnings(), *_size_warnings_answers(task, units)]),
-    )
-
-
 _NATS = {"bits": math.log(2), "nats": 1.0}
 _NAME_OR_PATH = re.compile(r"[-A-Za-z0-9_~./\\:]*[A-Za-z0-9/]|.*\.(?i:csv|tsv|txt|xlsx?|jsonl?|gz|zip)")
-
-
-def _plain_sentences(source: Any) -> list[str] | None:
-    """The texts, if the source is a sentence or a list of them and not a table or a path."""
-    if isinstance(source, str):
-        return None if source in BUNDLED or os.path.exists(source) or _NAME_OR_PATH.fullmatch(source) else [source]
-    if isinstance(source, Stimuli | Mapping) or hasattr(source, "columns") or not hasattr(source, "__len__"):
-        return None
-    return list(source) if len(source) and all(isinstance(text, str) for text in source) else None
-
-
-def _as_stimuli(texts: Sequence[str], reading: Mapping[str, Any]) -> Stimuli:
-    if unused := [name for name, value in reading.items() if value is not None]:
-        raise OptionError(f"{unused[0]}= says how to read a table, and these are plain sentences.")
-    if blank := [number for number, text in enumerate(texts, 1) if not text.strip()]:
-        raise DataError(f"Sentence {blank[0]} is empty.")
-    notes = oddity_notes([(text, number) for number, text in enumerate(texts, 1)], "The sentences")
-    return Stimuli(name="sentences", rows=tuple(Stimulus(sentence=text) for text in texts), notes=tuple(notes))
-
-
-def _word_rows(scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any]]:
-    for number, one in enumerate(scored):
-        region, numbered = one.stimulus.region, one.stimulus.numbered
-        for position, ((start, end), tokens) in enumerate(one.words(), 1):
-            row = {"sentence_number": number, "position": position, "word": one.stimulus.sentence[start:end]}
-            row["part"] = region and SIDES[(end > region[0]) + (start >= region[1])]
-            if numbered:
-                row["region_number"] = max((key for key, span in numbered.items() if span[0] <= start), default=None)
-            value = one.tokens[tokens].sum() / scale if len(tokens) else None
-            yield one.stimulus.row({**row, "tokens": len(tokens), "surprisal": value})
-
-
-def _sentence_rows(model: Model, scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any]]:
-    numbers = sorted({number for one in scored for number in one.stimulus.numbered})
-    for number, one in enumerate(scored):
-        parts = {"surprisal": "sentence", "region_surprisal": "region", **{f"region_{n}": n for n in numbers}}
-        totals = {column: one.total(part) / scale for column, part in parts.items()}  # type: ignore[arg-type]
-        row: dict[str, Any] = {"sentence_number": number, "tokens": one.framed.size, **totals}
-        if model.chat:
-            row["scored_text"] = "".join(as_turn(model.tokenizer, one.stimulus.sentence))
-        yield one.stimulus.row(row)
-
-
-def _size_warnings_surprisal(tables: Mapping[str, Mapping[str, Sequence[Any]]]) -> tuple[str, ...]:
-    """The warning that the comparisons rest on few items. Plain sentences are compared with nothing, and get none."""
-    counts = [tables[name]["items"][0] for name in ("contrasts", "factors", "predictions") if tables.get(name)]
-    return size_warnings(min(counts), "items") if counts else ()
 
 
 @plain_torch()
@@ -225,50 +86,120 @@ def surprisal(
         >>> list(si.surprisal("pythia-70m", ["The cook left early."]).to_frame("words")["word"])
         ['The', 'cook', 'left', 'early.']
     """
-    asked = Options(surprisal, locals())
     check_choice("unit", unit, _NATS)
     texts = _plain_sentences(stimuli)
-    reading: dict[str, Any] = {"columns": columns, "contrast": contrast, "sheet": sheet}
-    loaded = load_stimuli(stimuli, **reading) if texts is None else _as_stimuli(texts, reading)
-    asked.use("model", "stimuli", "unit", "chat", "seed", *reading)
-    runner, scale = Runner(load_model(model).in_chat() if chat else load_model(model), Cache(None)), _NATS[unit]
+    if texts is None:
+        loaded = load_stimuli(stimuli, columns=columns, contrast=contrast, sheet=sheet)
+    else:
+        loaded = _as_stimuli(texts, {"columns": columns, "contrast": contrast, "sheet": sheet})
+
     if isinstance(loaded, Prompts):
-        task = open_task(runner, Protocol.named("crossed", others=0), loaded, "Agent", asked, selects=False)
-        asked.use("twin")
-        asked.refuse_unused("prompts")
-        assert isinstance(task, PromptTask)
-        return score_answers(task, scale, twin=twin, unit=unit, chat=chat)
-    asked.use("correct_spaces", *["bos"] * (not chat))
-    asked.refuse_unused("sentences" + " in a chat template" * chat)
-    if not bos and not runner.model.causal:
+        refuse_options("prompts", correct_spaces=correct_spaces, bos=not bos)
+    else:
+        refuse_options("sentences", twin=not twin, split=split, limit=limit)
+        if chat:
+            refuse_options("sentences in a chat template", bos=not bos)
+    reader = load_model(model)
+    runner = Runner(reader.in_chat() if chat else reader, Cache(None))
+
+    if isinstance(loaded, Prompts):
+        protocol = Protocol(others=0)
+        choices = open_choices(runner.model, protocol, loaded, split=split, limit=limit, seed=seed)
+        return _score_answers(AnswerScorer(runner, protocol, choices), unit, with_untrained=twin)
+    return _score_sentences(runner, loaded, texts, unit, bos=bos, correct_spaces=correct_spaces, seed=seed)
+
+
+# Sentences.
+
+
+def _plain_sentences(source: Any) -> list[str] | None:
+    """The texts, if the source is a sentence or a list of them and not a table or a path."""
+    if isinstance(source, str):
+        return None if source in BUNDLED or os.path.exists(source) or _NAME_OR_PATH.fullmatch(source) else [source]
+    if isinstance(source, Stimuli | Mapping) or hasattr(source, "columns") or not hasattr(source, "__len__"):
+        return None
+    return list(source) if len(source) and all(isinstance(text, str) for text in source) else None
+
+
+def _as_stimuli(texts: Sequence[str], reading: Mapping[str, Any]) -> Stimuli:
+    if unused := [name for name, value in reading.items() if value is not None]:
+        raise OptionError(f"{unused[0]}= says how to read a table, and these are plain sentences.")
+    if blank := [number for number, text in enumerate(texts, 1) if not text.strip()]:
+        raise DataError(f"Sentence {blank[0]} is empty.")
+    notes = oddity_notes([(text, number) for number, text in enumerate(texts, 1)], "The sentences")
+    return Stimuli(name="sentences", rows=tuple(Stimulus(sentence=text) for text in texts), notes=tuple(notes))
+
+
+def _word_rows(scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any]]:
+    for number, one in enumerate(scored):
+        region, numbered = one.stimulus.region, one.stimulus.numbered
+        for position, ((start, end), tokens) in enumerate(one.words(), 1):
+            row = {"sentence_number": number, "position": position, "word": one.stimulus.sentence[start:end]}
+            row["part"] = region and SIDES[(end > region[0]) + (start >= region[1])]
+            if numbered:
+                row["region_number"] = max((key for key, span in numbered.items() if span[0] <= start), default=None)
+            value = one.tokens[tokens].sum() / scale if len(tokens) else None
+            yield one.stimulus.row({**row, "tokens": len(tokens), "surprisal": value})
+
+
+def _sentence_rows(model: Model, scored: Sequence[Scored], scale: float) -> Iterator[dict[str, Any]]:
+    numbers = sorted({number for one in scored for number in one.stimulus.numbered})
+    for number, one in enumerate(scored):
+        parts = {"surprisal": "sentence", "region_surprisal": "region", **{f"region_{n}": n for n in numbers}}
+        totals = {column: one.total(part) / scale for column, part in parts.items()}  # type: ignore[arg-type]
+        row: dict[str, Any] = {"sentence_number": number, "tokens": one.framed.size, **totals}
+        if model.chat:
+            row["scored_text"] = "".join(as_turn(model.tokenizer, one.stimulus.sentence))
+        yield one.stimulus.row(row)
+
+
+def _sentence_size_warnings(tables: Mapping[str, Mapping[str, Sequence[Any]]]) -> tuple[str, ...]:
+    """The warning that the comparisons rest on few items. Plain sentences are compared with nothing, and get none."""
+    counts = [tables[name]["items"][0] for name in ("contrasts", "factors", "predictions") if tables.get(name)]
+    return size_warnings(min(counts), "items") if counts else ()
+
+
+def _score_sentences(
+    runner: Runner, stimuli: Stimuli, texts: list[str] | None, unit: Unit, *, bos: bool, correct_spaces: bool, seed: int
+) -> Surprisal:
+    """Each word's surprisal, and the conditions' contrasts. `texts` are the sentences if they came as strings."""
+    model, scale = runner.model, _NATS[unit]
+    if not bos and not model.causal:
         raise OptionError("bos= applies to decoders. A masked model's input always has its frame.")
-    if not (fitting := score_sentences(runner, loaded.rows, bos=bos, correct_spaces=correct_spaces)):
-        raise DataError(f"No sentence fits the model's context of {runner.model.context} tokens. Use shorter ones.")
-    scored = [one for one in fitting if not has_unknown_region(runner.model, one.framed, one.stimulus.region)]
+    fitting = score_sentences(runner, stimuli.rows, bos=bos, correct_spaces=correct_spaces)
+    if not fitting:
+        raise DataError(f"No sentence fits the model's context of {model.context} tokens. Use shorter ones.")
+    scored = [one for one in fitting if not has_unknown_region(model, one.framed, one.stimulus.region)]
     if not scored:
-        raise DataError(f"{runner.model.name} can score no sentence: in each, {UNKNOWN_REGION}. Use another model.")
-    measured = SurprisalTables(loaded, scored, runner.model.causal, scale, seed)
+        raise DataError(f"{model.name} can score no sentence: in each, {UNKNOWN_REGION}. Use another model.")
+
+    measured = SurprisalTables(stimuli, scored, model.causal, scale, seed)
     tables = {"main": tabulate(measured.means()), "contrasts": tabulate(measured.contrasts())}
     cells, factors = measured.factorial()
     further = {"groups": measured.groups(), "cells": cells, "factors": factors, "predictions": measured.predictions()}
     tables |= {name: table for name, rows in further.items() if (table := tabulate(rows))}
-    tables["sentences"] = tabulate(_sentence_rows(runner.model, scored, scale))
+    tables["sentences"] = tabulate(_sentence_rows(model, scored, scale))
     tables["words"] = tabulate(_word_rows(scored, scale))
+
     warnings = [
-        *loaded.notes,
-        *skip_warnings(len(loaded.rows) - len(fitting), "sentences", "they are longer than the model's context"),
+        *stimuli.notes,
+        *skip_warnings(len(stimuli.rows) - len(fitting), "sentences", "they are longer than the model's context"),
         *skip_warnings(len(fitting) - len(scored), "sentences", UNKNOWN_REGION),
-        *unknown_warnings(runner.model, (one.framed for one in scored)),
-        *_size_warnings_surprisal(tables),
+        *unknown_warnings(model, (one.framed for one in scored)),
+        *_sentence_size_warnings(tables),
         *cut_warnings([(one.framed, one.stimulus.region) for one in scored]),
         *measured.warnings,
-        *["Without a BOS the first word has no value, and a sentence's sum leaves out its first token."] * (not bos),
     ]
-    options = {
+    if not bos:
+        warnings.append("Without a BOS the first word has no value, and a sentence's sum leaves out its first token.")
+    settings = {
+        "model": runner.identity,
+        "data": stimuli.describe(),
+        "sentences": texts,
         "unit": unit,
         "correct_spaces": correct_spaces,
         "bos": bos,
-        "chat": chat,
+        "chat": model.chat,
         "seed": seed,
         "versions": versions(),
     }
@@ -276,8 +207,129 @@ def surprisal(
     return Surprisal(
         interval=None if overall["items"] < 2 else (max(float(overall["low"]), 0.0), float(overall["high"])),
         unit=unit,
-        masked=not runner.model.causal,
+        masked=not model.causal,
         tables=tables,
-        settings={"model": runner.identity, "data": loaded.describe(), "sentences": texts, **options},
+        settings=settings,
         warnings=caveats(warnings),
+    )
+
+
+# Prompts and events.
+
+
+def _group_rows(items: Sequence[Choice], margins: ItemValues, seed: int) -> Iterator[dict[str, Any]]:
+    """The margin and the accuracy of all the prompts, and of each condition, construction and voice."""
+    labels = ([item.column(name) for name in ("condition", "construction", "voice")] for item in items)
+    names = np.array([", ".join(str(part) for part in parts if part is not None) for parts in labels])
+    groups = []
+    if 1 < len(set(names)) <= MOST_GROUPS:
+        groups = [(name, names == name) for name in dict.fromkeys(names.tolist()) if name]
+
+    bootstrap = bootstrap_of(items, seed)
+    for number, (name, among) in enumerate([("all", np.ones(len(items), bool)), *groups]):
+        low, high = bootstrap.interval(margins, among, comparisons=len(groups) if number else 1)
+        is_right = margins[among] > 1e-6
+        own_bootstrap = bootstrap_of(items_where(items, among), seed)
+        accuracy_low, accuracy_high = share_interval(is_right, own_bootstrap)
+        yield {
+            "group": name,
+            "n": int(among.sum()),
+            "items": own_bootstrap.count,
+            "margin": margins[among].mean(),
+            "low": low,
+            "high": high,
+            "accuracy": is_right.mean(),
+            "accuracy_low": accuracy_low,
+            "accuracy_high": accuracy_high,
+        }
+
+
+def _score_rows(
+    items: Sequence[Choice], functions: np.ndarray, margins: ItemValues, untrained: ItemValues | None, seed: int
+) -> Iterator[dict[str, Any]]:
+    """The role, position and order scores, over all the prompts and then by construction."""
+    bootstrap, orders = bootstrap_of(items, seed), column_texts(items, "order")
+    groups = list(by_construction(items, functions == SUBJECT, functions == ELSEWHERE))
+    for number, (name, subject, elsewhere) in enumerate(groups):
+        both = subject | elsewhere
+        halves: dict[str, tuple[ItemValues, ItemMask, ItemMask, int]] = {}
+        for score, sign in SCORE_SIGNS.items():
+            halves[score] = margins, subject, elsewhere, sign
+        if {"first", "second"} <= set(orders[both]):
+            halves["order"] = margins, both & (orders == "first"), both & (orders == "second"), -1
+        if untrained is not None:
+            halves["twin_role"] = untrained, subject, elsewhere, 1
+
+        row: dict[str, Any] = {"construction": name, "n": int(both.sum())}
+        for score, (values, one, other, sign) in halves.items():
+            estimate, low, high = bootstrap.half_sum(values, one, other, sign, len(groups) - 1 if number else 1)
+            row |= {f"{score}_score": estimate, f"{score}_low": low, f"{score}_high": high}
+        yield row
+
+
+def _tracks(row: dict[str, Any]) -> str:
+    """What the intervals of the scores over all constructions show."""
+    if row["role_high"] < -ROUNDING:
+        return "reversed"
+    tracks_position = any(
+        row.get(f"{name}_low", 0) > ROUNDING or row.get(f"{name}_high", 0) < -ROUNDING for name in ("position", "order")
+    )
+    if row["role_low"] > ROUNDING:
+        return "both" if tracks_position else "roles"
+    return "position" if tracks_position else "neither"
+
+
+def _prompt_size_warnings(choices: Choices, units: int) -> list[str]:
+    """The warning that few items were scored, with the likely cause if the stimuli have more rows than that."""
+    warnings, prompts = size_warnings(units, choices.unit_noun), len(choices.splits.scored)
+    rows = prompts // PROMPTS_PER_EVENT if isinstance(choices.stimuli, Events) else prompts
+    if choices.limit is not None and prompts >= choices.limit:
+        return [f"{warning} A higher limit= scores more of them." for warning in warnings]
+    if units < rows:
+        return [f"{warning} {sameness(choices.splits.noun)}" for warning in warnings]
+    return list(warnings)
+
+
+def _score_answers(scorer: AnswerScorer, unit: Unit, *, with_untrained: bool) -> Answers:
+    """Each prompt's margin, and where role is crossed with function, whether the model follows role or position."""
+    choices, seed = scorer.items, scorer.seed
+    items = choices.scored(choices.role)
+    functions = np.array([item.function_of(choices.role) for item in items])
+    is_crossed = {SUBJECT, ELSEWHERE} <= set(functions)
+    if not is_crossed and not with_untrained:
+        raise OptionError(
+            f"twin= does not apply, since {choices.name} has no column function with the Agent as subject and "
+            "elsewhere. Leave it out."
+        )
+
+    def margins_of(one: AnswerScorer, label: str) -> ItemValues:
+        return np.asarray(one.score(items, [None], label)[0][MARGIN.name][0] / _NATS[unit])
+
+    margins, units = margins_of(scorer, "Scoring"), bootstrap_of(items, seed).count
+    examples = [item.row({"margin": margin}) for item, margin in zip(items, margins, strict=True)]
+    tables = {"main": tabulate(_group_rows(items, margins, seed)), "examples": tabulate(examples)}
+    tracks = None
+    if is_crossed:
+        untrained = margins_of(scorer.untrained(), "Scoring an untrained model") if with_untrained else None
+        scores = list(_score_rows(items, functions, margins, untrained, seed))
+        tables["roles"] = tabulate(scores)
+        tracks = None if too_few(units, choices.unit_noun) else _tracks(scores[0])
+
+    settings = {
+        "model": scorer.runner.identity,
+        **choices.describe(),
+        "readout": describe_scorer(scorer),
+        "sentences": None,
+        "unit": unit,
+        "chat": scorer.model.chat,
+        "twin": with_untrained,
+        "versions": versions(),
+    }
+    return Answers(
+        unit=unit,
+        masked=not scorer.model.causal,
+        tracks=tracks,
+        tables=tables,
+        settings=settings,
+        warnings=caveats([*choices.warnings(), *_prompt_size_warnings(choices, units)]),
     )

@@ -21,8 +21,7 @@ from srl_interp.engine.edits import Edit, TokenEdit
 from srl_interp.engine.fused import FusedPass, fused_parts
 from srl_interp.engine.inputs import Input, hash_items
 from srl_interp.errors import ModelError
-from srl_interp.hooks.editing import overwrite_site
-from srl_interp.hooks.reading import keep_activations
+from srl_interp.hooks.activations import keep_activations, overwrite_site
 from srl_interp.models.backend import attention_names, showing_patterns
 from srl_interp.models.families import rotation_switch
 from srl_interp.models.model import Hook, Model, States

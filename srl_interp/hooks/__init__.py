@@ -13,9 +13,8 @@ of its prompt. -1, and a slice that is open at the end, go on through generated 
 alone and in a batch, whichever side is padded, with or without the KV cache.
 """
 
+from srl_interp.hooks.activations import ablate_heads, ablate_neurons, ablate_site, collect, steer, track_gradients
 from srl_interp.hooks.decomposition import decompose_states, linearise
-from srl_interp.hooks.editing import ablate_heads, ablate_neurons, ablate_site, steer
-from srl_interp.hooks.reading import collect, track_gradients
 from srl_interp.hooks.targets import ablate_target
 
 __all__ = [

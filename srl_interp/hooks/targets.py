@@ -15,7 +15,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from srl_interp.errors import OptionError, first_line
-from srl_interp.hooks.editing import Replacement, erase_subspace, head_coordinates, overwrite_site
+from srl_interp.hooks.activations import Replacement, erase_subspace, head_coordinates, overwrite_site
 from srl_interp.hooks.sites import (
     Pass,
     Tracker,

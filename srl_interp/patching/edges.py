@@ -1,9 +1,8 @@
-"""A decoder as a graph of edges: from what writes into the residual stream to what reads it later.
+"""`circuit(unit="edge")`: a decoder as a graph of edges, from what writes into the stream to what reads it later.
 
 The writers are the embeddings, each head and each MLP. The readers are each head's query, key and value, each MLP and
-the output. An edge covers all positions. To *cut* one is to give its reader the writer's output in the twin.
-
-`circuit(unit="edge")`: estimate every edge, confirm the strongest, and test the circuits that they make.
+the output. An edge covers all positions. To *cut* one is to give its reader the writer's output in the counterfactual.
+Every edge is estimated by its gradient, the strongest are confirmed, and the circuits that they make are tested.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -22,12 +21,12 @@ from srl_interp.engine.runner import Evidence, gather, map_batches
 from srl_interp.errors import ModelError, OptionError
 from srl_interp.models.fused import Function, rotate
 from srl_interp.models.model import States
-from srl_interp.patching.counterfactuals import ExchangeTask, FullShift
 from srl_interp.patching.results import EdgeCircuit
-from srl_interp.patching.units import only_construction
+from srl_interp.patching.units import FullShift, only_construction
 from srl_interp.results.tables import Table, tabulate
 from srl_interp.results.wording import MARGIN
-from srl_interp.scoring.scorer import Twinned, Values
+from srl_interp.scoring.counterfactuals import Paired, PatchScorer
+from srl_interp.scoring.scorer import ItemValues, bootstrap_of, inputs_of, sum_by_item
 from srl_interp.stats.bootstrap import Shares
 from srl_interp.study import Study
 from srl_interp.support.progress import one_bar, step
@@ -52,35 +51,42 @@ def _plain(readers: slice, writers: int, stream: States) -> tuple[Tensor, Sequen
 
 
 class Graph:
-    """The edges below a task's layer.
+    """The edges below the layer that is read.
 
     Attributes:
         writers: Their names, and `readers` each one's name and input.
         exists: Which writers come before each reader.
     """
 
-    def __init__(self, task: ExchangeTask) -> None:
-        self.task, self.model = task, (model := task.model)
+    def __init__(self, patcher: PatchScorer) -> None:
+        self.patcher = patcher
+        self.model = model = patcher.model
         model.family.require("edges")
         if (parts := fused_parts(model)) is None:
             raise ModelError(
                 f"{model.name} lacks the capability 'edges' as it is loaded. That needs TransformerLens 4, unprocessed "
                 "weights and no hooks of your own."
             )
-        self.parts, self.heads, self.d_head = parts, model.n_heads, int(model.hooked.cfg.d_head)
-        self.writers, self.readers, before = ["embeddings"], list[tuple[str, str]](), list[int]()
-        for block in range(task.layer):
+        self.parts = parts
+        self.heads = model.n_heads
+        self.d_head = int(model.hooked.cfg.d_head)
+
+        self.writers = ["embeddings"]
+        self.readers: list[tuple[str, str]] = []
+        before: list[int] = []  # for each reader, how many writers come before it
+        for block in range(patcher.layer):
             heads = [f"head {block}.{head}" for head in range(self.heads)]
             self.readers += [
                 *((name, kind) for kind in ("query", "key", "value") for name in heads),
                 (f"mlp {block}", "input"),
             ]
-            before += [len(self.writers)] * 3 * self.heads + [len(self.writers) + self.heads * (not parts.parallel)]
+            before += [len(self.writers)] * 3 * self.heads
+            before.append(len(self.writers) if parts.parallel else len(self.writers) + self.heads)
             self.writers += [*heads, f"mlp {block}"]
         self.readers.append(("output", "input"))
         self.before = [*before, len(self.writers)]
         self.exists: Cut = np.arange(len(self.writers)) < np.array(self.before)[:, None]
-        self._maps = [[self._by_head(f) for f in (b.queries, b.keys, b.values)] for b in parts.blocks[: task.layer]]
+        self._maps = [[self._by_head(f) for f in (b.queries, b.keys, b.values)] for b in parts.blocks[: patcher.layer]]
 
     @torch.no_grad()
     def _by_head(self, project: Function) -> tuple[Float[Tensor, "head width part"], Float[Tensor, "head 1 part"]]:
@@ -98,7 +104,7 @@ class Graph:
     def _run(
         self, batch: Batch, read: Callable[[Outputs], Read], resume: tuple[int, _Pass] | None = None
     ) -> tuple[States, _Pass]:
-        """The state that the task reads, when `read` says what each reader gets from the outputs so far."""
+        """The state that the scorer reads, when `read` says what each reader gets from the outputs so far."""
         model, shape, count = self.model, batch.tokens.shape, 3 * self.heads
         positions = torch.arange(shape[1], device=model.device).expand(shape).flatten()
         embedded = self.parts.embed(batch.tokens.flatten(), positions, None)
@@ -106,7 +112,7 @@ class Graph:
         outputs = resume[1].outputs.clone() if resume else embedded.new_zeros(len(self.writers), *shape, model.d_model)
         streams = resume[1].streams[: start + 1] if resume else [embedded.unflatten(0, shape)]
         outputs[0], get = streams[0].detach(), read(outputs)
-        for index, block in list(enumerate(self.parts.blocks))[start : self.task.layer]:
+        for index, block in list(enumerate(self.parts.blocks))[start : self.patcher.layer]:
             reader, writer, stream = index * (count + 1), 1 + index * (self.heads + 1), streams[-1]
             inputs, owners = get(slice(reader, reader + count), writer, stream)
             normed, projected = block.attention_norm(inputs).flatten(1, 2), []
@@ -130,17 +136,17 @@ class Graph:
             outputs[writer + self.heads] = mlp.detach()
             streams.append(middle + mlp)
         last = get(slice(len(self.readers) - 1, len(self.readers)), len(self.writers), streams[-1])[0][0]
-        last = self.parts.final_norm(last) if self.task.layer == model.n_layers else last
-        return batch.watched(last, self.task.layer), _Pass(outputs, streams)
+        last = self.parts.final_norm(last) if self.patcher.layer == model.n_layers else last
+        return batch.watched(last, self.patcher.layer), _Pass(outputs, streams)
 
-    def _twins_outputs(self, batch: Batch) -> Outputs:
+    def _counterfactual_outputs(self, batch: Batch) -> Outputs:
         return self._run(batch.counterfactuals(self.model.tokenizer.padding), lambda _: _plain)[1].outputs
 
-    def estimate(self, items: Sequence[Twinned]) -> Float[np.ndarray, "reader writer"]:
-        """To first order, how far cutting each edge lowers the mean margin: gradient × (output − the twin's)."""
+    def estimate(self, items: Sequence[Paired]) -> Float[np.ndarray, "reader writer"]:
+        """To first order, how far cutting each edge lowers the mean margin: gradient × change in output."""
 
         def work(batch: Batch) -> Tensor:
-            theirs, handles = self._twins_outputs(batch), list[Tensor]()
+            theirs, handles = self._counterfactual_outputs(batch), list[Tensor]()
 
             def tracked(readers: slice, writers: int, stream: States) -> tuple[Tensor, Sequence[int]]:
                 handles.append(stream.new_zeros(readers.stop - readers.start, *stream.shape, requires_grad=True))
@@ -148,22 +154,20 @@ class Graph:
 
             with torch.enable_grad():
                 state, ours = self._run(batch, lambda _: tracked)
-                gradients = torch.autograd.grad(self.task.evidence(state, batch)[MARGIN.name].sum(), handles)
+                gradients = torch.autograd.grad(self.patcher.evidence(state, batch)[MARGIN.name].sum(), handles)
             gaps = (ours.outputs - theirs).flatten(1).float().T
             return torch.cat([gradient.flatten(1).float() @ gaps for gradient in gradients])
 
-        rows = [row for item in items for row in item.inputs]
-        total = sum(
-            part.cpu().double() for _, part in map_batches(self.model, rows, work, "Estimating edges", weight=4)
-        )
+        batches = map_batches(self.model, inputs_of(items), work, "Estimating edges", weight=4)
+        total = sum(part.cpu().double() for _, part in batches)
         return np.asarray(total) * self.exists / len(items)
 
-    def margins(self, items: Sequence[Twinned], cuts: Sequence[Cut]) -> Float[np.ndarray, "cut item"]:
+    def margins(self, items: Sequence[Paired], cuts: Sequence[Cut]) -> Float[np.ndarray, "cut item"]:
         """Each item's margin with each set of edges cut."""
         size = 3 * self.heads + 1
 
         def work(batch: Batch) -> list[Evidence]:
-            theirs, (_, intact) = self._twins_outputs(batch), self._run(batch, lambda _: _plain)
+            theirs, (_, intact) = self._counterfactual_outputs(batch), self._run(batch, lambda _: _plain)
 
             def evidence(cut: Cut) -> Evidence:
                 def reading(outputs: Outputs) -> Read:
@@ -181,19 +185,20 @@ class Graph:
 
                     return read
 
-                start = int(cut.any(1).argmax()) // size if cut.any() else self.task.layer
-                return self.task.evidence(self._run(batch, reading, (start, intact))[0], batch)
+                start = int(cut.any(1).argmax()) // size if cut.any() else self.patcher.layer
+                return self.patcher.evidence(self._run(batch, reading, (start, intact))[0], batch)
 
             return [evidence(cut & self.exists) for cut in cuts]
 
-        found = gather(
-            map_batches(self.model, [row for item in items for row in item.inputs], work, "Cutting edges", weight=4)
-        )
-        starts = np.cumsum([0, *(len(item.inputs) for item in items)])[:-1]
-        return np.add.reduceat(np.concatenate([part[MARGIN.name] for part in found]), starts, 1)
+        by_cut = gather(map_batches(self.model, inputs_of(items), work, "Cutting edges", weight=4))
+        return sum_by_item(np.concatenate([evidence[MARGIN.name] for evidence in by_cut]), items)
 
 
-ESTIMATE_ON, CONFIRMED, RANDOM = 200, 20, 2
+ESTIMATE_ON = 200
+CONFIRMED = 20
+"""The number of edges that are really cut, one at a time."""
+RANDOM = 2
+"""The number of random circuits of each size."""
 SIZES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 """The circuits' shares of all edges, as in Mueller et al. (2025)."""
 TOLERANCE = 0.05
@@ -209,14 +214,14 @@ def _marking(graph: Graph, edges: np.ndarray) -> np.ndarray:
 
 
 def _curve_rows(sizes: Sequence[int], total: int, kept: np.ndarray, shares: Shares) -> Iterator[dict[str, Any]]:
-    """`kept` has each size's circuit and then its random ones, as margins above the twins'."""
+    """`kept` has each size's circuit and then its random ones, as margins above the counterfactuals'."""
     for size, (circuit, *random) in zip(sizes, kept.reshape(len(sizes), 1 + RANDOM, -1), strict=True):
         found, chance = shares.of(circuit), shares.of(np.mean(random, 0))["share"]
         interval = {"low": found["low"], "high": found["high"]}
         yield {"edges": size, "fraction": size / total, "faithfulness": found["share"], **interval, "random": chance}
 
 
-def _rounding_warnings(graph: Graph, rebuilt: Values, own: Values, full: FullShift) -> list[str]:
+def _rounding_warnings(graph: Graph, rebuilt: ItemValues, own: ItemValues, full: FullShift) -> list[str]:
     """A warning if the graph, with no edge cut, does not give the model's own margins."""
     error, typical = np.abs(rebuilt - own).mean(), np.abs(full.whole).mean()
     if error <= TOLERANCE * typical:
@@ -229,20 +234,22 @@ def _rounding_warnings(graph: Graph, rebuilt: Values, own: Values, full: FullShi
     ]
 
 
-def _cut_edges(graph: Graph, role: str, items: Sequence[Twinned], twins: Values) -> tuple[dict[str, Table], Values]:
+def _cut_edges(
+    graph: Graph, role: str, items: Sequence[Paired], swapped: ItemValues
+) -> tuple[dict[str, Table], ItemValues]:
     """The tables of edges and of circuits, and the graph's margins with no edge cut."""
-    task, edges = graph.task, np.flatnonzero(graph.exists)
+    patcher, edges = graph.patcher, np.flatnonzero(graph.exists)
     step("Estimating edges", 0.2)
-    estimates = graph.estimate(task.confirming(role, ESTIMATE_ON))
+    estimates = graph.estimate(patcher.items.training_units(role, ESTIMATE_ON))
     ranked = edges[np.argsort(-np.abs(estimates.flat[edges]), kind="stable")]
     sizes = sorted({max(1, round(share * len(edges))) for share in SIZES})
-    orders = [ranked, *(generator("edges", task.seed, number).permutation(edges) for number in range(RANDOM))]
+    orders = [ranked, *(generator("edges", patcher.seed, number).permutation(edges) for number in range(RANDOM))]
     cuts = [_marking(graph, ranked[[place]]) for place in range(min(CONFIRMED, len(edges)))]
     circuits = [~_marking(graph, order[:size]) for size in sizes for order in orders]
 
     step("Cutting edges", 0.75)
     intact, *found = graph.margins(items, [_marking(graph, edges[:0]), *cuts, *circuits])
-    shares, rows = Shares(intact - twins, task.bootstrap(items)), []
+    shares, rows = Shares(intact - swapped, bootstrap_of(items, patcher.seed)), []
     for place, (reader, writer) in enumerate(zip(*np.unravel_index(ranked, estimates.shape), strict=True)):
         exact = shares.of(intact - found[place], comparisons=len(cuts)) if place < len(cuts) else {}
         destination, kind = graph.readers[reader]
@@ -256,39 +263,42 @@ def _cut_edges(graph: Graph, role: str, items: Sequence[Twinned], twins: Values)
                 **{name: exact.get(name) for name in ("share", "low", "high")},
             }
         )
-    curve = tabulate(_curve_rows(sizes, len(edges), np.array(found[len(cuts) :]) - twins, shares))
+    curve = tabulate(_curve_rows(sizes, len(edges), np.array(found[len(cuts) :]) - swapped, shares))
     return {"main": curve, "faithfulness": curve, "edges": tabulate(rows)}, intact
 
 
 @one_bar()
 def trace_edges(study: Study) -> EdgeCircuit:
     """Edges are ranked on training items by the size of their estimates, and everything is tested on held-out ones."""
-    if study.selector is not study.task:
-        raise OptionError("unit='edge' ranks and tests edges on one task. Pass the prompts as data=, not as score_on=.")
-    study.task.choose_layer()
-    task, role = ExchangeTask(study.task), study.role
-    graph, items = Graph(task), task.familiar(role)
+    if study.selector is not study.scorer:
+        raise OptionError(
+            "unit='edge' ranks and tests edges on one set of prompts. Pass the prompts as data=, not as score_on=."
+        )
+    study.scorer.choose_layer()
+    patcher, role = PatchScorer(study.scorer), study.role
+    graph, items = Graph(patcher), patcher.items.familiar(role)
 
-    step("Scoring the twins", 0.05)
-    study.task.fit()
-    (intact,) = task.margins(items, [None], "Scoring")
-    twins = task.twins_margins(items)
-    full = FullShift.of_items(task, items, intact - twins)
+    step("Scoring the counterfactuals", 0.05)
+    study.scorer.fit()
+    intact = patcher.intact_margins(items)
+    swapped = patcher.counterfactual_margins(items)
+    full = FullShift.of_items(patcher, items, intact - swapped)
     warnings = full.warnings()
     if full.ends_study:
         curve: Table = dict.fromkeys(_CURVE_COLUMNS, ())
         tables = {"main": curve, "faithfulness": curve, "edges": dict.fromkeys(_EDGE_COLUMNS, ())}
     else:
-        tables, rebuilt = _cut_edges(graph, role, items, twins)
+        tables, rebuilt = _cut_edges(graph, role, items, swapped)
         warnings += _rounding_warnings(graph, rebuilt, intact, full)
 
-    examples = (item.row({"margin": a, "twin_margin": b}) for item, a, b in zip(items, intact, twins, strict=True))
+    examples = (item.row({"margin": a, "twin_margin": b}) for item, a, b in zip(items, intact, swapped, strict=True))
     return EdgeCircuit(
         role=role,
-        layer=task.layer,
+        layer=patcher.layer,
         full_shift=full.mean,
         full_interval=full.interval,
         obstacle=full.obstacle,
         tables={**tables, "examples": tabulate(examples)},
-        **study.conclude(warnings, role=role, unit="edge", **only_construction(task, items)),
+        settings=study.settings(role=role, unit="edge", **only_construction(items, patcher.items.scored(role))),
+        warnings=study.warnings(warnings),
     )

@@ -6,23 +6,25 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
 
-from srl_interp.ablation.steps import with_origin
+from srl_interp.data.splits import items_where
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.errors import DataError, OptionError
 from srl_interp.hooks.sites import add_at, bind
 from srl_interp.models.model import Hook, Model
-from srl_interp.patching.counterfactuals import ExchangeTask, FullShift
 from srl_interp.patching.results import SteeringCurve
-from srl_interp.patching.units import constructions_of, exchanging
+from srl_interp.patching.units import FullShift, constructions_of, with_patching
 from srl_interp.results.tables import tabulate
+from srl_interp.scoring.counterfactuals import Paired, PatchScorer
 from srl_interp.scoring.outcome import language_loss_effect
+from srl_interp.scoring.scorer import ItemMask, ItemValues, bootstrap_of
 from srl_interp.stats.bootstrap import share_interval
 from srl_interp.stats.verdicts import size_warnings
-from srl_interp.study import Study
+from srl_interp.study import Study, describe_target
 from srl_interp.support.values import digest
-from srl_interp.targets.subspaces import DirectionTarget, pivot_of, sides_of, twin_differences
+from srl_interp.targets.subspaces import DirectionTarget, pivot_of, sides_of
 
 STRENGTHS = (0.5, 1, 2, 4, 8)
 LOSS_SENTENCES = 40
@@ -50,60 +52,83 @@ class _Push(TokenEdit):
         return [bind(model, "input", block, lambda value: add_at(value, push, lay(batch.positions(self.positions))))]
 
 
-def steering_curve(plain: Study, wanted: DirectionTarget, strengths: Sequence[float] | None) -> SteeringCurve:
-    """Push each prompt's second name toward the other role, along the direction and along random ones."""
+def _check_strengths(strengths: Sequence[float] | None) -> list[float]:
     asked = list(STRENGTHS if strengths is None else strengths)
     if not asked or not all(isinstance(strength, int | float) and 0 < strength < np.inf for strength in asked):
         raise OptionError(f"strengths are positive multiples of the difference of means, such as [1, 2]; not {asked}.")
-    study, role, doses = exchanging(plain, wanted), plain.role, sorted(set(map(float, asked)))
-    task = study.task
-    assert isinstance(task, ExchangeTask)
-    items = task.scored(role)
-    (intact,) = task.margins(items, [None], "Scoring")
-    if not (right := intact > 0).any():
-        raise DataError(f"{task.model.name} answers none of these prompts rightly, so no answer can flip.")
-    full = FullShift.of_items(task, items, intact - task.twins_margins(items))
+    return sorted({float(strength) for strength in asked})
 
-    target = wanted.select(study.selector, role)
-    directions = {layer: target.directions[layer] for layer in target.places()}
-    random = [target.at_random(task.seed, number).directions for number in range(task.protocol.controls)]
-    pushes = [[_Push(part, strength, pivot_of(items)) for part in (directions, *random)] for strength in doses]
-    sides = sides_of(task, items, twin_differences(task, items, [top := max(directions)])[0], directions[top])
-    margins = np.zeros((1 + len(doses) * (1 + len(random)), len(items)))
+
+def _steered_margins(
+    patcher: PatchScorer, items: Sequence[Paired], sides: np.ndarray, pushes: Sequence[_Push]
+) -> Float[np.ndarray, "push item"]:
+    """Each item's margin when it is pushed away from its own side."""
+    margins = np.zeros((len(pushes), len(items)))
     for side in set(sides.tolist()):
-        edits = [replace(push, strength=-side * push.strength) for group in pushes for push in group]
-        margins[:, sides == side] = task.margins(
-            [items[n] for n in np.flatnonzero(sides == side)], [None, *edits], "Steering"
-        )
-    bootstrap, rows, by_construction, examples = task.bootstrap([items[n] for n in np.flatnonzero(right)]), [], [], []
-    for strength, group, steered in zip(doses, pushes, np.split(margins[1:], len(doses)), strict=True):
-        everywhere = [replace(push, positions="after-first") for push in group]
-        loss, flips = language_loss_effect(plain.task, everywhere, LOSS_SENTENCES), steered < 0
-        for name, among in constructions_of(task, items).items():
-            flipped = flips[:, right & among].mean(1) if right[among].any() else np.full(len(flips), np.nan)
-            row = {"strength": strength, "n": int(right[among].sum())}
-            for column, values in (("flipped", flipped), ("shift", (margins[0] - steered)[:, among].mean(1))):
-                row |= {column: values[0], f"random_{column}": values[1:].mean() if random else np.nan}
-            by_construction.append({"construction": name, **row})
-            if name == "all":
-                low, high = share_interval(flips[0, right], bootstrap)
-                shift_low, shift_high = full.bootstrap.interval(margins[0] - steered[0])
-                intervals = {"low": low, "high": high, "shift_low": shift_low, "shift_high": shift_high}
-                rows.append({**row, **intervals, "lm_loss": loss.delta, "random_lm_loss": loss.control_delta})
-        examples += [
-            item.row({"strength": strength, "margin": a, "steered_margin": b})
-            for item, a, b in zip(items, margins[0], steered[0], strict=True)
-        ]
-    warnings = list(size_warnings(bootstrap.count, full.noun))
-    if full.obstacle and not full.shortage:
+        edits = [replace(push, strength=-side * push.strength) for push in pushes]
+        margins[:, sides == side] = patcher.margins(items_where(items, sides == side), edits, "Steering")
+    return margins
+
+
+def _flip_row(intact: ItemValues, steered: Float[np.ndarray, "set item"], among: ItemMask) -> dict[str, Any]:
+    """The share of some items' right answers that flip, and their mean shift, by the direction and by random ones."""
+    was_right = among & (intact > 0)
+    flipped = (steered[:, was_right] < 0).mean(1) if was_right.any() else np.full(len(steered), np.nan)
+    shifts = (intact - steered)[:, among].mean(1)
+    has_random = len(steered) > 1
+    return {
+        "n": int(was_right.sum()),
+        "flipped": flipped[0],
+        "random_flipped": flipped[1:].mean() if has_random else np.nan,
+        "shift": shifts[0],
+        "random_shift": shifts[1:].mean() if has_random else np.nan,
+    }
+
+
+def steering_curve(study: Study, strengths: Sequence[float] | None) -> SteeringCurve:
+    """Push each prompt's second name toward the other role, along the direction and along random ones."""
+    role, doses = study.role, _check_strengths(strengths)
+    patching, patcher = with_patching(study)
+    items = patcher.items.scored(role)
+    intact = patcher.intact_margins(items)
+    was_right = intact > 0
+    if not was_right.any():
+        raise DataError(f"{patcher.model.name} answers none of these prompts rightly, so no answer can flip.")
+    full = FullShift.of_items(patcher, items, intact - patcher.counterfactual_margins(items))
+
+    target = study.wanted.select(patching.selector, role)
+    assert isinstance(target, DirectionTarget)
+    directions = {layer: target.directions[layer] for layer in target.places()}
+    random = [target.at_random(patcher.seed, number).directions for number in range(patcher.protocol.controls)]
+    by_dose = [[_Push(part, dose, pivot_of(items)) for part in (directions, *random)] for dose in doses]
+    sides = sides_of(patcher.model, items, max(directions), directions[max(directions)])
+    margins = _steered_margins(patcher, items, sides, [push for pushes in by_dose for push in pushes])
+
+    rows, by_construction, examples = [], [], []
+    right_answers = bootstrap_of(items_where(items, was_right), patcher.seed)
+    for dose, pushes, steered in zip(doses, by_dose, np.split(margins, len(doses)), strict=True):
+        flips = {name: _flip_row(intact, steered, among) for name, among in constructions_of(items).items()}
+        by_construction += [{"construction": name, "strength": dose, **row} for name, row in flips.items()]
+
+        low, high = share_interval(steered[0, was_right] < 0, right_answers)
+        shift_low, shift_high = full.bootstrap.interval(intact - steered[0])
+        everywhere = [replace(push, positions="after-first") for push in pushes]
+        loss = language_loss_effect(study.scorer, everywhere, LOSS_SENTENCES)
+        intervals = {"low": low, "high": high, "shift_low": shift_low, "shift_high": shift_high}
+        losses = {"lm_loss": loss.delta, "random_lm_loss": loss.control_delta}
+        rows.append({"strength": dose, **flips["all"], **intervals, **losses})
+        for item, before, after in zip(items, intact, steered[0], strict=True):
+            examples.append(item.row({"strength": dose, "margin": before, "steered_margin": after}))
+
+    warnings = list(size_warnings(right_answers.count, full.noun))
+    if full.ends_study:
         warnings.append(f"{full.obstacle} Answers that flip may be right only by chance.")
-    settings = wanted.settings() | {"role": role, "strengths": doses}
-    saved = with_origin(target.saved(plain.selector), plain, wanted)
-    assert saved
+    was_given = study.target_was_given
     return SteeringCurve(
         role=role,
-        layer=task.layer,
-        target=saved,
+        layer=patcher.layer,
+        target=study.with_origin(target.saved(study.selector)),
         tables={"main": tabulate(rows), "constructions": tabulate(by_construction), "examples": tabulate(examples)},
-        **plain.conclude(warnings, selects=not wanted.places(), target_given=bool(wanted.places()), **settings),
+        settings=study.settings(target_given=was_given, **describe_target(study.wanted), role=role, strengths=doses),
+        warnings=study.warnings(warnings, selected=not was_given),
     )

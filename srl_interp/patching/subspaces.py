@@ -1,15 +1,11 @@
-"""Distributed alignment search (Geiger et al. 2024): the subspace whose exchange between two sentences swaps a role.
+"""Learning the subspace whose patch swaps a role: distributed alignment search (Geiger et al. 2024).
 
-What a difference of means is set beside: a subspace that is learned, in earnest and for labels that mean nothing.
-
-A search can swap an answer where the model represents nothing of the kind, so it is also run in an untrained model, and
-toward two arbitrary tokens (Arora et al. 2024).
-
-`patch(target="subspace")`: learn the subspace that swaps the roles, and test it on what it has not seen.
+A search can swap an answer where the model represents nothing of the kind, so it is always run in an untrained model
+too. On prompts it is also run toward two arbitrary tokens (Arora et al. 2024).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -18,199 +14,97 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from srl_interp.ablation.steps import with_origin
-from srl_interp.data.corpus import Example, Span, example_row
-from srl_interp.data.crossing import column_value
-from srl_interp.data.splits import shuffled_groups
+from srl_interp.data.corpus import Example, Span
+from srl_interp.data.splits import shuffled_units
 from srl_interp.engine.batching import Batch
-from srl_interp.engine.edits import Lay, TokenEdit
-from srl_interp.engine.inputs import encode
-from srl_interp.engine.runner import Evidence, gather, map_batches, read_layers, run_edits
-from srl_interp.errors import OptionError, check_count
-from srl_interp.hooks.editing import erase_subspace
-from srl_interp.hooks.sites import bind
-from srl_interp.models.model import Hook, Model, States
-from srl_interp.patching.counterfactuals import ExchangeTask
+from srl_interp.engine.inputs import Question, encode
+from srl_interp.engine.runner import read_layers
+from srl_interp.hooks.activations import erase_subspace
+from srl_interp.models.model import Model
 from srl_interp.patching.results import Interchange
+from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import MARGIN
-from srl_interp.scoring.counterfactuals import Pair, find_pairs
+from srl_interp.scoring.counterfactuals import Counterfactuals, Paired, PatchScorer, pair_questions
 from srl_interp.scoring.outcome import measure_baselines
-from srl_interp.scoring.probe import QuestionTask
-from srl_interp.scoring.scorer import Task, Twinned
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.scorer import bootstrap_of, inputs_of
 from srl_interp.stats.bootstrap import Shares, share_interval
 from srl_interp.stats.verdicts import size_warnings
 from srl_interp.study import Study
 from srl_interp.support.progress import progress
 from srl_interp.support.values import FrozenDict, generator
-from srl_interp.targets.subspaces import SubspaceTarget, eraser_along, sides_of, twin_differences
+from srl_interp.targets.subspaces import SubspaceTarget, eraser_along, sides_of
 
-STEPS, BATCH, LEARNING_RATE = 60, 16, 0.05
-Basis = Float[Tensor, "width rank"]
+STEPS = 60
+BATCH = 16
+LEARNING_RATE = 0.05
+LEARN_ON = 200
+"""The number of training items on which a subspace is learned."""
 _OPENINGS = {"cleft": "It was ", "relative": "Everyone remembered "}
 
-
-@dataclass(frozen=True, eq=False)
-class _Exchange(TokenEdit):
-    """The sentence's tokens take the source's coordinates in a subspace. With no basis, they take its whole state."""
-
-    site, positions = "input", "sentence"
-
-    layer: int
-    basis: Basis | None
-    source: States
-
-    @property
-    def blocks(self) -> list[int]:
-        return [self.layer]
-
-    def block_hooks(self, model: Model, batch: Batch, block: int, lay: Lay) -> list[Hook]:
-        def exchange(value: Tensor) -> Tensor:
-            gap = (lay(self.source) - value) * lay(batch.sentence)[..., None]
-            return value + (gap if self.basis is None else gap @ self.basis.to(gap) @ self.basis.to(gap).T).to(
-                value.dtype
-            )
-
-        return [bind(model, "input", block, exchange)]
-
-
-def _retold(example: Example, opening: str, first: Span, end: int) -> Example:
-    """The sentence from its first phrase up to `end`, after an opening and with "who" after that phrase."""
-    phrase, rest = example.sentence[slice(*first)], example.sentence[first[1] : end]
-
-    def moved(span: Span) -> Span:
-        shift = len(opening) - first[0] + len(" who") * (span[0] > first[1])
-        return span[0] + shift, span[1] + shift
-
-    sentence, verb = f"{opening}{phrase[0].lower()}{phrase[1:]} who{rest}.", example.verb_span
-    return replace(
-        example, sentence=sentence, answers=(moved(example.answers[0]),), predicate_span=verb and moved(verb)
-    )
-
-
-def in_other_constructions(model: Model, pairs: Sequence[Pair], question: bool) -> list[Pair]:
-    """English pairs told again with a relative clause, and as a cleft such as "It was the cook who praised Ann"."""
-    examples = {}
-    for pair in pairs:
-        for item, (name, opening) in product((pair.base, pair.source), _OPENINGS.items()):
-            first, second = (item.characters(*span) for span in sorted((pair.base.gold, pair.source.gold)))
-            told = _retold(item.example, opening, first, second[1])
-            examples[told.sentence, told.question] = replace(told, extra=FrozenDict(construction=name))
-    return find_pairs(encode(model, list(examples.values()), question)[0])
-
-
-def _batches(model: Model, pairs: Sequence[Pair]) -> tuple[Batch, Batch, Batch]:
-    """The bases with their own answers, the bases with the sources' answers, and the sources."""
-    bases, sources = [pair.base for pair in pairs], [pair.source for pair in pairs]
-    swapped = [replace(pair.base, gold=pair.source.gold) for pair in pairs]
-    base, flipped, source = (
-        Batch.of(part, model.tokenizer.padding, model.device) for part in (bases, swapped, sources)
-    )
-    return base, flipped, source
+Basis = Float[np.ndarray, "rank width"]
 
 
 def random_basis(model: Model, rank: int, *seed: object) -> Basis:
     """An orthonormal basis of a random subspace."""
     noise = generator("basis", *seed).normal(size=(model.d_model, rank))
-    return torch.tensor(np.linalg.qr(noise)[0], dtype=torch.float32, device=model.device)
+    return np.linalg.qr(noise)[0].T.astype(np.float32)
 
 
-def orthonormal(matrix: Basis) -> Basis:
-    """Gram and Schmidt's basis of the columns, which unlike QR has a gradient on every device."""
-    columns: list[Tensor] = []
-    for column in matrix.T:
-        if columns:
-            done = torch.stack(columns)
-            column = column - done @ column @ done
-        columns.append(column / column.norm())
-    return torch.stack(columns, 1)
+def _orthonormal(matrix: Float[Tensor, "rank width"]) -> Float[Tensor, "rank width"]:
+    """Gram and Schmidt's basis of the rows, which unlike QR has a gradient on every device."""
+    rows: list[Tensor] = []
+    for row in matrix:
+        if rows:
+            done = torch.stack(rows)
+            row = row - done @ row @ done
+        rows.append(row / row.norm())
+    return torch.stack(rows)
 
 
-def learn_bases(task: Task, pairs: Sequence[Pair], ranks: Sequence[int]) -> dict[tuple[int, int], Basis]:
-    """For each layer below the readout and each rank, the subspace that makes the base give the source's answer."""
-    model, top = task.model, task.layer
-    free = {
-        (layer, rank): random_basis(model, rank, task.seed, layer).requires_grad_()
-        for layer in range(top)
-        for rank in ranks
-    }
-    optimizer, random = torch.optim.Adam(free.values()), generator("interchange", task.seed)
-    with progress("Learning subspaces", total=STEPS) as bar:
-        for step in range(STEPS):
-            base, flipped, source = _batches(model, [pairs[index] for index in random.permutation(len(pairs))[:BATCH]])
-            with torch.no_grad():
-                before, theirs = (read_layers(model, batch, range(top)) for batch in (base, source))
-            with torch.enable_grad():
-                for (layer, _), matrix in free.items():
-                    hooks = _Exchange(layer, orthonormal(matrix), theirs[layer]).hooks(model, base)
-                    resume = layer, before[layer].to(model.dtype)
-                    state = model.run(base.tokens, base.mask, hooks=hooks, layer=top, resume=resume).to(
-                        before[layer].dtype
-                    )
-                    (matrix.grad,) = torch.autograd.grad(
-                        -task.evidence(state, flipped)[task.judged.name].mean(), matrix
-                    )
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
-            optimizer.step()
-            bar.update()
-    return {place: orthonormal(matrix.detach()) for place, matrix in free.items()}
-
-
-def follows_source(
-    task: Task, pairs: Sequence[Pair], bases: Sequence[tuple[int, Basis | None]]
-) -> Bool[np.ndarray, "exchange pair"]:
-    """Whether the readout prefers the source's answer to the base's: with no exchange, then with each of these."""
-    model, top = task.model, task.layer
-    by_base = {replace(pair.base): pair for pair in pairs}  # a base can have several sources
-
-    def work(batch: Batch) -> list[Evidence]:
-        _, flipped, source = _batches(model, [by_base[item] for item in batch.items])
-        theirs = read_layers(model, source, range(top))
-        edits = [_Exchange(layer, basis, theirs[layer]) for layer, basis in bases]
-        scores = (
-            [task.evidence(state, asked)[task.judged.name].mean(0) for asked in (flipped, batch)]
-            for state in run_edits(model, batch, top, [None, *edits], task.reads)
-        )
-        return [{"follows": swapped > kept} for swapped, kept in scores]
-
-    return np.stack([part["follows"] for part in gather(map_batches(model, list(by_base), work, "Exchanging"))])
-
-
-LEARN_ON = 200
-
-
-def learn_basis(task: ExchangeTask, items: Sequence[Twinned], layer: int, rank: int) -> np.ndarray:
-    """The orthonormal directions, [rank, width], whose exchange at a layer lowers these items' margins most."""
-    model, padding, batches = task.model, task.model.tokenizer.padding, []
-    shuffled = [item for group in shuffled_groups(items, "search", task.seed) for item in group]
+def learn_basis(patcher: PatchScorer, items: Sequence[Paired], layer: int, rank: int) -> Basis:
+    """The orthonormal directions whose patch at a layer lowers these items' margins most."""
+    model, padding = patcher.model, patcher.model.tokenizer.padding
+    shuffled = [items[row] for rows in shuffled_units(items, "search", patcher.seed) for row in rows]
+    batches = []
     with torch.no_grad():
-        for low in range(0, len(shuffled), BATCH):
-            batch = Batch.of(
-                [row for item in shuffled[low : low + BATCH] for row in item.inputs], padding, model.device
-            )
-            ours, theirs = (read_layers(model, one, [layer])[layer] for one in (batch, batch.counterfactuals(padding)))
-            batches.append((batch, ours, theirs))
-    matrix = random_basis(model, rank, task.seed, layer).requires_grad_()
+        for start in range(0, len(shuffled), BATCH):
+            batch = Batch.of(inputs_of(shuffled[start : start + BATCH]), padding, model.device)
+            own_states = read_layers(model, batch, [layer])[layer]
+            batches.append((batch, own_states, read_layers(model, batch.counterfactuals(padding), [layer])[layer]))
+
+    matrix = torch.tensor(random_basis(model, rank, patcher.seed, layer), device=model.device).requires_grad_()
     optimizer = torch.optim.Adam([matrix])
     for step in range(STEPS):
-        batch, ours, theirs = batches[step % len(batches)]
+        batch, own_states, swapped_states = batches[step % len(batches)]
         with torch.enable_grad():
-            basis = orthonormal(matrix).T
-            hooks = erase_subspace(model, layer, torch.cat([basis[:1], basis, basis]), toward=theirs)
-            state = model.run(
-                batch.tokens, batch.mask, hooks=hooks, layer=task.layer, resume=(layer, ours.to(model.dtype))
-            )
-            (matrix.grad,) = torch.autograd.grad(task.evidence(state.to(ours.dtype), batch)[MARGIN.name].mean(), matrix)
+            basis = _orthonormal(matrix)
+            eraser = torch.cat([basis[:1], basis, basis])  # a patch has no use for the centre, which is the first row
+            hooks = erase_subspace(model, layer, eraser, toward=swapped_states)
+            resume = layer, own_states.to(model.dtype)
+            state = model.run(batch.tokens, batch.mask, hooks=hooks, layer=patcher.layer, resume=resume)
+            margin = patcher.evidence(state.to(own_states.dtype), batch)[MARGIN.name].mean()
+            (matrix.grad,) = torch.autograd.grad(margin, matrix)
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
         optimizer.step()
-    return orthonormal(matrix.detach()).T.cpu().numpy()
+    return _orthonormal(matrix.detach()).cpu().numpy()
 
 
-def _relabelled(task: ExchangeTask, items: Sequence[Twinned], layer: int, direction: np.ndarray) -> list[Twinned]:
-    """The items with one arbitrary token as the answer where the second name is the Agent, and another where not."""
-    tokens = generator("labels", task.seed).choice(len(task.model.tokenizer), 2, replace=False)
-    sides, relabelled = sides_of(task, items, twin_differences(task, items, [layer])[0], direction), []
-    for item, side in zip(items, sides, strict=True):
+def _subspace(patcher: PatchScorer, layer: int, basis: Basis) -> SubspaceTarget:
+    centre = patcher.profiles.of("input", "train", [layer])[layer].mean
+    return SubspaceTarget(erasers={layer: eraser_along(basis, centre)})
+
+
+# On prompts: beside the difference of means.
+
+
+def _with_arbitrary_answers(patcher: PatchScorer, items: Sequence[Paired], saved: Removal) -> list[Paired]:
+    """The items with one arbitrary token as the answer on one side of the direction, and another on the other."""
+    ((layer, direction),) = saved.directions.items()
+    tokens = generator("labels", patcher.seed).choice(len(patcher.model.tokenizer), 2, replace=False)
+    relabelled = []
+    for item, side in zip(items, sides_of(patcher.model, items, layer, direction), strict=True):
         row = item.inputs[0]
         assert row.predicts
         asked = replace(row, predicts=(row.predicts[0][[0, 0]], tokens), signs=np.array([side, -side], np.float32))
@@ -218,110 +112,142 @@ def _relabelled(task: ExchangeTask, items: Sequence[Twinned], layer: int, direct
     return relabelled
 
 
-def run_searches(
-    task: ExchangeTask,
-    twin: ExchangeTask,
-    role: str,
-    directions: dict[int, np.ndarray],
-    ranks: Sequence[int],
-    shares: Shares,
-) -> tuple[list[dict[str, Any]], dict[int, np.ndarray]]:
-    """What each search moves on the familiar scored items, as a share of the trained model's full shift.
+def compare_searches(
+    patcher: PatchScorer, untrained: PatchScorer, role: str, saved: Removal, ranks: Sequence[int], full: Shares
+) -> tuple[list[dict[str, Any]], Removal]:
+    """What learned subspaces move at a saved direction's layer, as shares of the familiar items' `full` shift.
 
-    With those rows comes the last subspace that was learned in earnest, as an eraser by its layer.
+    With those rows comes the last subspace that was learned in earnest.
     """
-    ((layer, direction),), real = directions.items(), (task.confirming(role, LEARN_ON), task.familiar(role))
-    arbitrary = [_relabelled(task, items, layer, direction) for items in real]
+    (layer,) = saved.directions
+    train, scored = patcher.items.training_units(role, LEARN_ON), patcher.items.familiar(role)
+    arbitrary = _with_arbitrary_answers(patcher, train, saved), _with_arbitrary_answers(patcher, scored, saved)
     searches = {
-        "learned": (task, real),
-        "learned, untrained model": (twin, real),
-        "learned, arbitrary labels": (task, arbitrary),
+        "learned": (patcher, train, scored),
+        "learned, untrained model": (untrained, train, scored),
+        "learned, arbitrary labels": (patcher, *arbitrary),
     }
-    learned: dict[int, np.ndarray] = {}
-    rows, centre = [], task.profiles.of("input", "train", [layer])[layer].mean
+
+    rows = []
     for rank in ranks:
-        for name, (learner, (train, scored)) in searches.items():
-            eraser = eraser_along(learn_basis(learner, train, layer, rank), centre)
-            before, after = learner.margins(
-                scored, [None, SubspaceTarget(erasers={layer: eraser}).edit(learner, "all")]
-            )
-            rows.append({"search": name, "rank": rank, **shares.of(before - after)})
-            learned |= {layer: eraser} if name == "learned" else {}
+        for name, (learner, learned_on, scored_on) in searches.items():
+            target = _subspace(patcher, layer, learn_basis(learner, learned_on, layer, rank))
+            intact, patched = learner.margins(scored_on, [None, target.edit(learner, "all")])
+            rows.append({"search": name, "rank": rank, **full.of(intact - patched)})
+            if name == "learned":
+                learned = replace(saved, erasers=target.erasers, places=target.places(), directions={}, orientation="")
     return rows, learned
 
 
-CHOOSE_ON = 200
+# Through a probe: at every layer, on held-out words and constructions.
 
 
-def check_ranks(rank: int | Sequence[int] | None, default: Sequence[int], model: Model) -> list[int]:
-    """The sizes of the subspaces to learn."""
-    asked = default if rank is None else rank if isinstance(rank, Sequence) else [rank]
-    if not (ranks := sorted({check_count("rank", size) for size in asked})) or ranks[-1] > model.d_model:
-        raise OptionError(f"rank must be from 1 to the model's width, {model.d_model}.")
-    return ranks
+def _retold(example: Example, opening: str, first: Span, end: int) -> Example:
+    """The sentence from its first phrase up to `end`, after an opening and with "who" after that phrase."""
+    phrase, rest = example.sentence[slice(*first)], example.sentence[first[1] : end]
 
+    def moved(span: Span) -> Span:
+        shift = len(opening) - first[0] + (len(" who") if span[0] > first[1] else 0)
+        return span[0] + shift, span[1] + shift
 
-def _held_out(task: QuestionTask, train: Sequence[Pair], scored: Sequence[Pair]) -> dict[str, Sequence[Pair]]:
-    """The scored pairs in constructions that training had, and in others."""
-    corpus = task.samples.target
-    if corpus.published and corpus.name == "minimal-pairs":
-        return {"words": scored, "constructions": in_other_constructions(task.model, scored, task.protocol.question)}
-    seen = {column_value(pair.base.example, "construction") for pair in train}
-    parts: dict[str, list[Pair]] = {"words": [], "constructions": []}
-    for pair in scored:
-        parts["words" if column_value(pair.base.example, "construction") in seen else "constructions"].append(pair)
-    return dict(parts)
-
-
-def swap_roles(study: Study, task: QuestionTask, ranks: Sequence[int]) -> Interchange:
-    """Search at each layer and rank, in the model and in its untrained twin."""
-    model, samples, role = task.model, task.samples, study.role
-    scored, train = (task.pairs(role, training=training) for training in (False, True))
-    task.choose_layer()
-    task.fit()
-    sets = {name: pairs for name, pairs in _held_out(task, train, scored).items() if pairs}
-    twin = task.untrained()
-    twin.fit()
-    learned, in_twin = (learn_bases(one, train, ranks) for one in (task, twin))
-    random = [(layer, random_basis(model, size, task.seed, "control", layer)) for layer, size in learned]
-    rows: list[dict[str, Any]] = []
-    examples = []
-    for name, pairs in sets.items():
-        exchanges = [*((layer, basis) for (layer, _), basis in learned.items()), *random]
-        intact, *found = follows_source(task, pairs, exchanges)
-        twin_intact, *untrained = follows_source(twin, pairs, [(layer, basis) for (layer, _), basis in in_twin.items()])
-        bootstrap = task.bootstrap([pair.base for pair in pairs])
-        for index, (layer, size) in enumerate(learned):
-            place, (low, high) = (
-                {"held_out": name, "layer": layer, "rank": size},
-                share_interval(found[index], bootstrap),
-            )
-            against = {"random": found[len(learned) + index].mean(), "intact": intact.mean()}
-            against |= {"twin": untrained[index].mean(), "twin_intact": twin_intact.mean()}
-            rows.append(
-                {**place, "n": len(pairs), "accuracy": found[index].mean(), "low": low, "high": high, **against}
-            )
-            examples += [
-                example_row(pair.base.example, {"source": pair.source.example.sentence, **place, "swapped": swapped})
-                for pair, swapped in zip(pairs, found[index], strict=True)
-            ]
-    swaps = follows_source(task, train[:: 1 + len(train) // CHOOSE_ON], exchanges[: len(learned)])[1:].mean(1)
-    (layer, _), basis = list(learned.items())[int(swaps.argmax())]
-    best = SubspaceTarget(
-        erasers={layer: eraser_along(basis.T.cpu().numpy(), task.profiles.of("input", "train", [layer])[layer].mean)}
+    return replace(
+        example,
+        sentence=f"{opening}{phrase[0].lower()}{phrase[1:]} who{rest}.",
+        answers=(moved(example.answers[0]),),
+        predicate_span=moved(example.verb_span) if example.verb_span else None,
     )
-    items = samples.of_role(role)
-    checked, warnings = measure_baselines(task, items, task.score(items, [None])[0], [role])
-    fewest = min(task.bootstrap([pair.base for pair in pairs]).count for pairs in sets.values())
+
+
+def _in_other_constructions(scorer: ProbeScorer, pairs: Sequence[Paired]) -> list[Paired]:
+    """English pairs told again with a relative clause, and as a cleft such as "It was the cook who praised Ann"."""
+    examples = {}
+    for pair in pairs:
+        sentences = pair.inputs[0], pair.counterfactual_inputs[0]
+        for question, (name, opening) in product(sentences, _OPENINGS.items()):
+            assert isinstance(question, Question) and question.rival
+            first, second = (question.characters(*tokens) for tokens in sorted((question.gold, question.rival)))
+            told = _retold(question.example, opening, first, second[1])
+            examples[told.sentence, told.question] = replace(told, extra=FrozenDict(construction=name))
+    questions, _ = encode(scorer.model, list(examples.values()), scorer.protocol.question)
+    return pair_questions(questions)
+
+
+def _held_out(scorer: ProbeScorer, train: Sequence[Paired], scored: Sequence[Paired]) -> dict[str, Sequence[Paired]]:
+    """The scored pairs with new "words" in constructions that training had, and those in other "constructions"."""
+    corpus = scorer.items.scored_corpus
+    if corpus.published and corpus.name == "minimal-pairs":
+        sets = {"words": list(scored), "constructions": _in_other_constructions(scorer, scored)}
+    else:
+        seen = {pair.column("construction") for pair in train}
+        sets = {
+            "words": [pair for pair in scored if pair.column("construction") in seen],
+            "constructions": [pair for pair in scored if pair.column("construction") not in seen],
+        }
+    return {name: pairs for name, pairs in sets.items() if pairs}
+
+
+def swaps(
+    patcher: PatchScorer, pairs: Sequence[Paired], targets: Sequence[SubspaceTarget]
+) -> Bool[np.ndarray, "edit pair"]:
+    """Whether the probe prefers the counterfactual's answer: with no patch, and then with each of these."""
+    return patcher.margins(pairs, [None, *(target.edit(patcher, "all") for target in targets)]) < 0
+
+
+def search_subspaces(study: Study, ranks: Sequence[int]) -> Interchange:
+    """Search at each layer and rank, in the model and in an untrained one."""
+    scorer, role = study.scorer, study.role
+    assert isinstance(scorer, ProbeScorer)
+    pairs = Counterfactuals(scorer.items)
+    scored, train = pairs.scored(role), pairs.training_units(role, LEARN_ON)
+    held_out = _held_out(scorer, pairs.training(role), scored)
+    scorer.choose_layer()
+    scorer.fit(["input"], pooled=False)
+    patcher = PatchScorer(scorer, pairs)
+    untrained = patcher.untrained()
+
+    places = list(product(range(scorer.layer), ranks))
+    learned, learned_untrained, random = [], [], []
+    for layer, rank in progress("Learning subspaces", places):
+        learned.append(_subspace(patcher, layer, learn_basis(patcher, train, layer, rank)))
+        learned_untrained.append(_subspace(patcher, layer, learn_basis(untrained, train, layer, rank)))
+        random.append(_subspace(patcher, layer, random_basis(scorer.model, rank, scorer.seed, "control", layer)))
+
+    rows, examples = [], []
+    for name, own in held_out.items():
+        intact, *swapped = swaps(patcher, own, [*learned, *random])
+        untrained_intact, *untrained_swapped = swaps(untrained, own, learned_untrained)
+        for index, (layer, rank) in enumerate(places):
+            place = {"held_out": name, "layer": layer, "rank": rank}
+            low, high = share_interval(swapped[index], bootstrap_of(own, scorer.seed))
+            figures = {
+                "n": len(own),
+                "accuracy": swapped[index].mean(),
+                "low": low,
+                "high": high,
+                "random": swapped[len(places) + index].mean(),
+                "intact": intact.mean(),
+                "twin": untrained_swapped[index].mean(),
+                "twin_intact": untrained_intact.mean(),
+            }
+            rows.append(place | figures)
+            for pair, is_swapped in zip(own, swapped[index], strict=True):
+                source = pair.counterfactual_inputs[0].sentence
+                examples.append(pair.row({"source": source, **place, "swapped": is_swapped}))
+    best = learned[int(swaps(patcher, train, learned)[1:].mean(1).argmax())]
+
+    questions = scorer.items.scored(role)
+    baselines, warnings = measure_baselines(scorer, questions, scorer.score(questions, [None])[0], [role])
+    fewest = min(bootstrap_of(own, scorer.seed).count for own in held_out.values())
     warnings += size_warnings(fewest, "items with a reversed sentence")
-    if "constructions" not in sets:
+    if "constructions" not in held_out:
         warnings.append(
             "No scored pair has a value of the column construction that training lacked, so only words are held out."
         )
     return Interchange(
         role=role,
-        layer=task.layer,
-        target=with_origin(best.saved(task), study, SubspaceTarget()),
-        tables={"main": tabulate(rows), "readout": tabulate(checked), "examples": tabulate(examples)},
-        **study.conclude(warnings, role=role, target="subspace", rank=ranks),
+        layer=scorer.layer,
+        target=study.with_origin(best.saved(scorer)),
+        tables={"main": tabulate(rows), "readout": tabulate(baselines), "examples": tabulate(examples)},
+        settings=study.settings(role=role, target="subspace", rank=ranks),
+        warnings=study.warnings(warnings),
     )

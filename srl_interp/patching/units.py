@@ -1,216 +1,283 @@
-"""`patch` of heads, neurons or a direction: select on training items, and exchange with the twin's on held-out ones."""
+"""`patch` of heads, neurons or a direction: select them on training items, and patch them on held-out ones.
+
+How far the margin falls from a prompt to its counterfactual is the *full shift*. It is measured first, since what a
+target moves is given as a share of it.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Float
 
-from srl_interp.ablation.steps import edits_of, with_origin
 from srl_interp.errors import NoNeuronsError, OptionError
-from srl_interp.patching.counterfactuals import ExchangeTask, FullShift
-from srl_interp.patching.flow import flow_rows, head_rows, word_rows
+from srl_interp.patching.flow import trace_heads
 from srl_interp.patching.results import Mechanism
-from srl_interp.patching.subspaces import run_searches
-from srl_interp.results.removal import Removal
+from srl_interp.patching.subspaces import compare_searches
 from srl_interp.results.tables import tabulate
-from srl_interp.results.wording import MARGIN
+from srl_interp.results.wording import MARGIN, nothing_to_trace
+from srl_interp.scoring.counterfactuals import Counterfactuals, Paired, PatchScorer
 from srl_interp.scoring.edits import list_neurons
 from srl_interp.scoring.outcome import Outcome
-from srl_interp.scoring.scorer import Task, Twinned, Values
-from srl_interp.stats.bootstrap import Shares
-from srl_interp.stats.verdicts import Finding, Pool, classify
-from srl_interp.study import Study
+from srl_interp.scoring.scorer import Item, ItemMask, ItemValues, Scorer, bootstrap_of, column_texts
+from srl_interp.stats.bootstrap import Interval, Shares
+from srl_interp.stats.verdicts import Finding, Pool, classify, size_warnings, too_few
+from srl_interp.study import Study, describe_target
 from srl_interp.support.progress import one_bar, step
 from srl_interp.targets.base import Target
-from srl_interp.targets.subspaces import SubspaceTarget
+from srl_interp.targets.units import best_first, pool_of
 
-CURVE_CONTROLS, MOST_TRACED = 2, 12
+CURVE_CONTROLS = 2
+"""The number of random sets beside each count of units in the table "counts"."""
+FAILED_BELOW = 0.2
+"""A model fails the task if the mean shift is clearly below this share of a typical item's, in either direction."""
+
+Shifts = Float[np.ndarray, "set item"]
+"""How far each item's margin falls under the target's patch, and then under each control's."""
 
 
-def exchanging(study: Study, wanted: Target) -> Study:
-    """The study with interchanges for edits, once its layer is chosen and its readout fitted."""
-    study.task.twinned(study.role, training=False)  # refuses data without twins before any work
-    study.selector.choose_layer(wanted.lowest_layer)
-    if study.selector is study.task or not wanted.places():
+@dataclass(frozen=True)
+class FullShift(Shares):
+    """The full shift of some items, and what it allows a study to say.
+
+    Attributes:
+        noun: What messages call the units that are resampled, such as "events".
+    """
+
+    noun: str
+
+    @classmethod
+    def of_items(cls, scorer: Scorer, items: Sequence[Paired], shifts: ItemValues) -> Self:
+        return cls(shifts, bootstrap_of(items, scorer.seed), scorer.items.unit_noun)
+
+    @property
+    def mean(self) -> float:
+        return float(self.whole.mean())
+
+    @cached_property
+    def interval(self) -> Interval:
+        return self.bootstrap.interval(self.whole)
+
+    @property
+    def shortage(self) -> str | None:
+        """Why there are too few items for a verdict, as a clause, if there are."""
+        return too_few(self.bootstrap.count, self.noun)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no share can be given, as a sentence, unless the margin clearly falls in the counterfactual."""
+        low, high = self.interval
+        if low > 0:
+            return None
+        if self.shortage:
+            return (
+                f"There are too few {self.noun} to tell whether the answer changes in the counterfactual: "
+                f"{self.shortage}."
+            )
+        if 0 <= high <= FAILED_BELOW * np.abs(self.whole).mean():
+            return (
+                "The model fails the task: the counterfactual moves its answer in no steady way, so there is nothing "
+                "to trace."
+            )
+        return nothing_to_trace(self.interval, self.noun)
+
+    @property
+    def ends_study(self) -> bool:
+        """Whether enough items were scored, and show no shift, so that a search would be in vain."""
+        return self.obstacle is not None and self.shortage is None
+
+    def warnings(self) -> list[str]:
+        return list(size_warnings(self.bootstrap.count, self.noun))
+
+
+def with_patching(study: Study) -> tuple[Study, PatchScorer]:
+    """The study with patches for edits, once its layer is chosen and its probe is fitted; and its scorer."""
+    pairs = Counterfactuals(study.scorer.items)
+    pairs.scored(study.role)  # refuses data without counterfactuals before any work
+    study.selector.choose_layer(study.wanted.lowest_layer())
+    if study.selector is study.scorer or not study.target_was_given:
         study.selector.fit()
-    task = ExchangeTask(study.task)
-    return replace(study, selector=task if study.selector is study.task else ExchangeTask(study.selector), task=task)
+    patcher = PatchScorer(study.scorer, pairs)
+    selector = patcher if study.selector is study.scorer else PatchScorer(study.selector)
+    return replace(study, selector=selector, scorer=patcher), patcher
 
 
-def constructions_of(task: ExchangeTask, items: Sequence[Twinned]) -> dict[str, np.ndarray]:
+def constructions_of(items: Sequence[Item]) -> dict[str, ItemMask]:
     """All the items, and then those of each construction if there are several."""
-    names = np.array([str(task.column(item, "construction") or "") for item in items])
-    each = {name: names == name for name in dict.fromkeys(names.tolist()) if name and len(set(names)) > 1}
-    return {"all": np.ones(len(items), bool)} | each
+    groups, constructions = {"all": np.ones(len(items), bool)}, column_texts(items, "construction")
+    if len(set(constructions)) > 1:
+        groups |= {name: constructions == name for name in dict.fromkeys(constructions.tolist()) if name}
+    return groups
 
 
-def only_construction(task: Task, items: Sequence[Any]) -> dict[str, Any]:
-    """For a result's settings: the construction of these items, if the task has others too."""
-    ours, every = ({task.column(item, "construction") for item in some} for some in (items, task.scored(items[0].role)))
-    return {"construction": ours.pop()} if len(ours) == 1 < len(every) else {}
+def only_construction(items: Sequence[Item], scored: Sequence[Item]) -> dict[str, Any]:
+    """For a result's settings: the one construction of some items, if the scored ones have others too."""
+    own = {item.column("construction") for item in items}
+    every = {item.column("construction") for item in scored}
+    return {"construction": own.pop()} if len(own) == 1 and len(every) > 1 else {}
 
 
-def _share_row(
-    shares: Shares, shifts: np.ndarray, among: np.ndarray | None = None, comparisons: int = 1
-) -> dict[str, Any]:
-    """`shifts` has the target's first, and then its controls'."""
-    controls = shares.of(shifts[1:].mean(0), among) if len(shifts) > 1 else {}
-    random = {"control_shift": controls.get("shift"), "control_share": controls.get("share")}
-    return {**shares.of(shifts[0], among, comparisons), **random}
+def _share_row(full: Shares, shifts: Shifts, among: ItemMask | None = None, comparisons: int = 1) -> dict[str, Any]:
+    random = full.of(shifts[1:].mean(0), among) if len(shifts) > 1 else {}
+    own = full.of(shifts[0], among, comparisons)
+    return {**own, "control_shift": random.get("shift"), "control_share": random.get("share")}
 
 
-def _construction_rows(
-    task: ExchangeTask, role: str, shares: Shares, shifts: np.ndarray, apart: bool
-) -> Iterator[dict[str, Any]]:
-    items, familiar = task.scored(role), set(task.familiar(role))
-    known, groups = np.array([item in familiar for item in items]), constructions_of(task, items)
-    for number, (name, among) in enumerate(groups.items()):
-        about = {
+def _construction_rows(study: Study, patcher: PatchScorer, full: Shares, shifts: Shifts) -> Iterator[dict[str, Any]]:
+    """The share that is moved in all items and in each construction, with what was held out of the selection."""
+    items, is_familiar = patcher.items.scored(study.role), _familiar_mask(patcher, study.role)
+    groups = constructions_of(items)
+    for name, among in groups.items():
+        held_out = "items" if is_familiar[among].any() else "construction"
+        yield {
             "construction": name,
-            "held_out": "data" if apart else "items" if known[among].any() else "construction",
+            "held_out": held_out if study.selector is study.scorer else "data",
             "n": int(among.sum()),
+            "full_shift": full.whole[among].mean(),
+            **_share_row(full, shifts, among, comparisons=1 if name == "all" else len(groups) - 1),
         }
-        found = _share_row(shares, shifts, among, len(groups) - 1 if number else 1)
-        yield {**about, "full_shift": shares.whole[among].mean(), **found}
 
 
-def _in_untrained(study: Study, twin: ExchangeTask, wanted: Target) -> tuple[float | None, float]:
-    """What the same selection and exchange move in an untrained model, and that model's full shift."""
-    selector, edits = twin if study.selector is study.task or wanted.places() else study.selector.untrained(), []
-    with suppress(NoNeuronsError):
-        edits = edits_of(replace(study, selector=selector, task=twin), [wanted.select(selector, study.role)])
-    intact, *exchanged = twin.margins(items := twin.scored(study.role), [None, *edits])
-    shift = float((intact - exchanged[0]).mean()) if exchanged else None
-    return shift, float((intact - twin.twins_margins(items)).mean())
+def _familiar_mask(patcher: PatchScorer, role: str) -> ItemMask:
+    familiar = set(patcher.items.familiar(role))
+    return np.array([item in familiar for item in patcher.items.scored(role)])
 
 
-def _head_tables(task: ExchangeTask, role: str, heads: Sequence[tuple[int, int]], shares: Shares) -> dict[str, Any]:
-    items, wholes = task.familiar(role), dict(zip(task.scored(role), shares.whole, strict=True))
-    if len(heads) > MOST_TRACED:
-        task.inner.notes.append(f"Words were traced for the first {MOST_TRACED} of the {len(heads)} heads.")
-    flow = list(flow_rows(task, items, heads[:MOST_TRACED], np.array([wholes[item] for item in items])))
-    return {"heads": head_rows(flow), "flow": flow, "words": word_rows(task, items)}
-
-
-def _search_tables(
-    task: ExchangeTask,
-    twin: ExchangeTask,
-    role: str,
-    saved: Removal,
-    ranks: Sequence[int],
-    shifts: Values,
-    full: Shares,
-) -> tuple[list[dict[str, Any]], Removal]:
-    """The table that sets a direction beside learned subspaces, and the last of those. `shifts` are the direction's."""
-    familiar = task.familiar(role)
-    known = np.isin(list(map(id, task.scored(role))), list(map(id, familiar)))
-    shares = Shares(full.whole[known], task.bootstrap(familiar))
-    means = {"search": "difference of means", "rank": 1, **shares.of(shifts[known])}
-    searches, erasers = run_searches(task, twin, role, dict(saved.directions), ranks, shares)
-    places = SubspaceTarget(erasers=erasers).places()
-    return [means, *searches], replace(saved, erasers=erasers, places=places, directions={}, orientation="")
-
-
-def _judge(task: ExchangeTask, role: str, margins: np.ndarray, pool: Pool | None, full: FullShift) -> Finding:
-    """The target's exchange against its controls'. `margins` has the intact model's, the target's, and then theirs."""
-    negligible = task.protocol.margin * abs(full.mean)
+def _judge(patcher: PatchScorer, role: str, margins: np.ndarray, pool: Pool | None, full: FullShift) -> Finding:
+    """The target's patch against its controls'. `margins` has the intact model's, the target's, and then theirs."""
+    negligible = patcher.protocol.margin * abs(full.mean)
     if full.shortage or full.obstacle:
         return Finding("inconclusive", negligible, reason=full.shortage or "there is nothing to trace")
-    items = task.scored(role)
-    intact, exchanged, *controls = ({MARGIN.name: row[None]} for row in margins)
-    finding = Outcome(task, items, intact, exchanged, controls, pool=pool).finding(np.ones(len(items), bool))
+
+    items = patcher.items.scored(role)
+    intact, patched, *controls = ({MARGIN.name: row[None]} for row in margins)
+    finding = Outcome(patcher, items, intact, patched, controls, pool=pool).finding(np.ones(len(items), bool))
     if finding.interval is None:
         return finding
-    # An interchange can move the full shift, so that is what an effect is negligible beside.
+    # A patch can move the full shift, so that is what an effect is negligible beside.
     return replace(finding, answer=classify(finding.interval, negligible), margin=negligible, reason=None)
 
 
-def _without_search(plain: Study, task: ExchangeTask, wanted: Target, intact: Values, full: FullShift) -> Mechanism:
-    """The result for a model whose answer does not follow the twin: the full shift, and no target."""
-    role = plain.role
-    rows = _construction_rows(task, role, full, np.zeros((1, len(intact))), plain.selector is not plain.task)
+def _in_untrained_model(study: Study, untrained: PatchScorer) -> tuple[float | None, float]:
+    """What the same selection and patch move in an untrained model, and that model's full shift."""
+    selects_elsewhere = study.selector is not study.scorer and not study.target_was_given
+    selector = study.selector.untrained() if selects_elsewhere else untrained
+    edits = []
+    with suppress(NoNeuronsError):
+        target = study.wanted.select(selector, study.role)
+        edits = replace(study, selector=selector, scorer=untrained).edits([target])
+
+    items = untrained.items.scored(study.role)
+    intact, *patched = untrained.margins(items, [None, *edits])
+    shift = float((intact - patched[0]).mean()) if patched else None
+    return shift, float((intact - untrained.counterfactual_margins(items)).mean())
+
+
+def _sets_by_count(study: Study, target: Target) -> dict[int, list[Target]]:
+    """For each count that is shown, that many of the best units, and then their controls."""
+    ranking, sets = best_first(target), {}
+    for count in target.counts_shown:
+        if count <= len(ranking):
+            part = target.holding(ranking[:count])
+            sets[count] = [part, *part.controls(study.selector)[:CURVE_CONTROLS]]
+    return sets
+
+
+def _without_search(study: Study, patcher: PatchScorer, intact: ItemValues, full: FullShift) -> Mechanism:
+    """The result for a model whose answer does not follow the counterfactual: the full shift, and no target."""
+    role = study.role
     unmeasured = dict.fromkeys(("shift", "share", "low", "high"))
-    by_item = zip(task.scored(role), intact, intact - full.whole, strict=True)
-    examples = [item.row({"margin": margin, "twin_margin": twins}) for item, margin, twins in by_item]
+    main = [row | unmeasured for row in _construction_rows(study, patcher, full, np.zeros((1, len(intact))))]
+    examples = [
+        item.row({"margin": margin, "twin_margin": margin - shift})
+        for item, margin, shift in zip(patcher.items.scored(role), intact, full.whole, strict=True)
+    ]
     return Mechanism(
         role=role,
-        layer=task.layer,
-        noun=wanted.noun,
+        layer=patcher.layer,
+        noun=study.wanted.noun,
         full_shift=full.mean,
         full_interval=full.interval,
         obstacle=full.obstacle,
         share=None,
         interval=(None, None),
         control_share=None,
-        finding=_judge(task, role, intact[None], None, full),
+        finding=_judge(patcher, role, intact[None], None, full),
         twin_shift=None,
         twin_full_shift=None,
         target=None,
-        tables={"main": tabulate(row | unmeasured for row in rows), "examples": tabulate(examples)},
-        **plain.conclude(full.warnings(), role=role, **wanted.settings()),
+        tables={"main": tabulate(main), "examples": tabulate(examples)},
+        settings=study.settings(role=role, **describe_target(study.wanted)),
+        warnings=study.warnings(full.warnings()),
     )
 
 
 @one_bar()
-def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int], brief: bool) -> Mechanism:
-    """The steps of an interchange. `ranks` are those of the subspaces that are learned beside a direction."""
-    step("Scoring the twins", 0.05)
-    study, role = exchanging(plain, wanted), plain.role
-    selector, task = study.selector, study.task
-    assert isinstance(task, ExchangeTask)
-    items, given = task.scored(role), bool(wanted.places())
-    (intact,) = task.margins(items, [None], "Scoring")
-    full = FullShift.of_items(task, items, intact - task.twins_margins(items))
-    if full.ends_study and not given:
-        return _without_search(plain, task, wanted, intact, full)
-    thorough = not brief and not full.ends_study
+def patch_target(study: Study, ranks: Sequence[int], brief: bool) -> Mechanism:
+    """Patch a target beside its controls. `ranks` are those of the subspaces that are learned beside a direction."""
+    role, was_given = study.role, study.target_was_given
+    step("Scoring the counterfactuals", 0.05)
+    patching, patcher = with_patching(study)
+    items = patcher.items.scored(role)
+    intact = patcher.intact_margins(items)
+    full = FullShift.of_items(patcher, items, intact - patcher.counterfactual_margins(items))
+    if full.ends_study and not was_given:
+        return _without_search(study, patcher, intact, full)
+    is_thorough = not brief and not full.ends_study
 
-    step(f"Selecting {wanted.noun}", 0.15)
-    target = wanted.select(selector, role)
-    if (saved := with_origin(target.saved(plain.selector), plain, wanted)) is None:
+    step(f"Selecting {study.wanted.noun}", 0.15)
+    target = study.wanted.select(patching.selector, role)
+    saved = target.saved(study.selector)
+    if saved is None:
         raise OptionError(f"These {target.noun} have no saved form, which patch needs. Define the target's `saved`.")
-    controls = [] if full.ends_study else target.controls(selector)
-    ranking, curve = target.in_order(), {}
-    if thorough and not given:
-        for count in sorted({count for count in target.counts_shown if count <= len(ranking)}):
-            part = target.holding(ranking[:count])
-            curve[count] = [part, *part.controls(selector)[:CURVE_CONTROLS]]
+    saved = study.with_origin(saved)
+    controls = [] if full.ends_study else target.controls(patching.selector)
+    by_count = _sets_by_count(patching, target) if is_thorough and not was_given else {}
 
-    step(f"Exchanging {wanted.noun}", 0.45)
-    sets = [[target, *controls], *curve.values()]
-    margins = task.margins(items, [None, *edits_of(study, [part for group in sets for part in group])])
-    shifts, *by_count = np.split(margins[0] - margins[1:], np.cumsum([len(group) for group in sets])[:-1])
-    main = list(_construction_rows(task, role, full, shifts, selector is not task))
+    step(f"Patching {target.noun}", 0.45)
+    groups = [[target, *controls], *by_count.values()]
+    margins = patcher.margins(items, [None, *patching.edits([part for group in groups for part in group])])
+    shifts, *shifts_by_count = np.split(margins[0] - margins[1:], np.cumsum([len(group) for group in groups])[:-1])
+
+    main = list(_construction_rows(study, patcher, full, shifts))
     if full.obstacle:
         main = [row | dict.fromkeys(("share", "low", "high", "control_share")) for row in main]
-    by_item = zip(items, margins[0], margins[1], margins[0] - full.whole, strict=True)
     tables: dict[str, Any] = {
         "main": main,
-        "counts": [{"count": count, **_share_row(full, found)} for count, found in zip(curve, by_count, strict=True)],
-        "examples": [item.row({"margin": a, "exchanged_margin": b, "twin_margin": c}) for item, a, b, c in by_item],
+        "counts": [{"count": n, **_share_row(full, own)} for n, own in zip(by_count, shifts_by_count, strict=True)],
+        "examples": [
+            item.row({"margin": margin, "exchanged_margin": patched, "twin_margin": margin - shift})
+            for item, margin, patched, shift in zip(items, margins[0], margins[1], full.whole, strict=True)
+        ],
     }
-
-    twin_shift = twin_whole = learned = None
-    if thorough:
-        step("Reading an untrained model", 0.2)
-        twin = task.untrained()
-        twin_shift, twin_whole = _in_untrained(study, twin, wanted.afresh())
-        step("Tracing", 0.15)
-        if saved.kind == "heads" and not full.obstacle:
-            tables |= _head_tables(task, role, ranking[: len(list_neurons(saved.places))], full)
-        elif saved.directions and not (given or full.obstacle) and plain.selector is plain.task:
-            tables["searches"], learned = _search_tables(task, twin, role, saved, ranks, shifts[0], full)
-
-    settings = wanted.settings() | {"role": role, "brief": brief}
-    if "searches" in tables:
-        settings["rank"] = ranks
-    if given:
+    settings = describe_target(study.wanted) | {"role": role, "brief": brief}
+    if was_given:
         settings["target_given"] = True
+
+    untrained_shift = untrained_full_shift = learned = None
+    if is_thorough:
+        step("Reading an untrained model", 0.2)
+        untrained = patcher.untrained()
+        untrained_shift, untrained_full_shift = _in_untrained_model(patching, untrained)
+
+        step("Tracing", 0.15)
+        is_familiar = _familiar_mask(patcher, role)
+        familiar_full = Shares(full.whole[is_familiar], bootstrap_of(patcher.items.familiar(role), patcher.seed))
+        if saved.kind == "heads" and not full.obstacle:
+            heads = best_first(target)[: len(list_neurons(saved.places))]
+            tables |= trace_heads(patcher, role, heads, familiar_full)
+        elif saved.directions and not full.obstacle and not was_given and study.selector is study.scorer:
+            means = {"search": "difference of means", "rank": 1, **familiar_full.of(shifts[0, is_familiar])}
+            searches, learned = compare_searches(patcher, untrained, role, saved, ranks, familiar_full)
+            tables["searches"] = [means, *searches]
+            settings["rank"] = ranks
+
     return Mechanism(
         role=role,
-        layer=task.layer,
+        layer=patcher.layer,
         noun=target.noun,
         full_shift=full.mean,
         full_interval=full.interval,
@@ -218,11 +285,14 @@ def exchange_target(plain: Study, wanted: Target, ranks: Sequence[int], brief: b
         share=main[0]["share"],
         interval=(main[0]["low"], main[0]["high"]),
         control_share=main[0]["control_share"],
-        finding=_judge(task, role, margins[: 1 + len(shifts)], target.pool(controls), full),
-        twin_shift=twin_shift,
-        twin_full_shift=twin_whole,
+        finding=_judge(patcher, role, margins[: 1 + len(shifts)], pool_of(target, controls), full),
+        twin_shift=untrained_shift,
+        twin_full_shift=untrained_full_shift,
         target=saved,
         learned=learned,
         tables={name: table for name, rows in tables.items() if (table := tabulate(rows))},
-        **plain.conclude([*full.warnings(), *target.warnings(selector, controls)], selects=not given, **settings),
+        settings=study.settings(**settings),
+        warnings=study.warnings(
+            [*full.warnings(), *target.warnings(patching.selector, controls)], selected=not was_given
+        ),
     )

@@ -169,7 +169,7 @@ def _fit_window(items: Sequence[Question], anchors: Sequence[str]) -> Window:
     return window
 
 
-def score_floors(
+def score_baselines(
     train: Sequence[Question], scored: Sequence[Question], metric: str
 ) -> dict[str, Float[np.ndarray, " question"]]:
     """Each rule's F1 on each scored question. Like a per-role probe, the rules are told the role.

@@ -11,21 +11,20 @@ from jaxtyping import Float
 from torch import Tensor
 
 from srl_interp.arguments import DataSource, ModelSource
-from srl_interp.data.corpus import SPLITS, Corpus
-from srl_interp.data.splits import sample
+from srl_interp.data.corpus import SPLITS, Corpus, find_split
+from srl_interp.data.splits import ALL, sample
 from srl_interp.data.stimuli.prompts import Prompts
 from srl_interp.engine.batching import Batch
-from srl_interp.engine.cache import Cache
 from srl_interp.engine.inputs import Input, Question, encode
-from srl_interp.engine.runner import Runner, map_batches, read_attention, read_layers
+from srl_interp.engine.runner import map_batches, read_attention, read_layers
 from srl_interp.engine.texts import without_answer
 from srl_interp.errors import DataError, OptionError, caveats, check_choice, check_count, skip_warnings
-from srl_interp.ledger import Options
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.protocol import Protocol, Site, Split
-from srl_interp.scoring.answers import open_task, resolve_data
+from srl_interp.scoring.answers import open_choices
+from srl_interp.study import resolve_data
 
 Pooled = Literal["answer", "predicate", "sentence", "sequence", "tokens"]
 
@@ -47,24 +46,90 @@ class Activations(NamedTuple):
     rows: pd.DataFrame
 
 
+RowMaker = Callable[[dict[str, Any]], dict[str, Any]]
+"""Makes an input's row of the table from further columns."""
+
+
 def _questions(
     model: Model, corpus: Corpus, split: str | None, limit: int | None, seed: int, question: bool, needs_verb: bool
-) -> tuple[Sequence[Input], list[Callable[[dict[str, Any]], dict[str, Any]]]]:
-    """The questions that can be read, and for each what makes its row from further columns."""
-    splits = {id(example): name for name in SPLITS for example in corpus.split(name)}
+) -> tuple[Sequence[Input], list[RowMaker]]:
+    """The questions of a corpus that can be read."""
+    split_of = {example.id: name for name in SPLITS for example in corpus.split(name)}
     examples = sample(corpus.filled_split(split) if split else corpus.examples, limit, "activations", seed)
     items, skipped = encode(model, examples, question and any(example.question for example in examples))
     if needs_verb:
-        skipped += ["no predicate"] * sum(not item.verb for item in items)
+        skipped += ["no predicate" for item in items if not item.verb]
         items = [item for item in items if item.verb]
     if not items:
         raise DataError(f"No question of {corpus.name} can be read: {', '.join(set(skipped))}.")
     caveats(skip_warnings(len(skipped), "questions", ", ".join(sorted(set(skipped)))))
 
     def row(item: Question, columns: dict[str, Any]) -> dict[str, Any]:
-        return item.row({"split": splits[id(item.example)], **columns})
+        own_split = find_split(split) if split else item.example.split or split_of[item.example.id]
+        return item.row({"split": own_split, **columns})
 
     return items, [partial(row, item) for item in items]
+
+
+def _check_layers(layers: int | Sequence[int] | None, model: Model, site: str) -> list[int]:
+    count = model.n_layers + 1 if site == "residual" else model.n_layers
+    if layers is None:
+        return list(range(count))
+    places = sorted(
+        {check_count("layers", place, 0) for place in (layers if isinstance(layers, Iterable) else [layers])}
+    )
+    if not places or places[-1] >= count:
+        raise OptionError(f"layers must be from 0 to {count - 1} for the site {site!r}.")
+    return places
+
+
+def _read(
+    model: Model, items: Sequence[Input], site: str, places: Sequence[int], pooling: str
+) -> Float[np.ndarray, "place row coordinate"]:
+    """A site's values in some layers or blocks: a row for each input, or for each token of its sentence."""
+    longest = max(map(len, items))
+
+    def read_batch(batch: Batch) -> Float[Tensor, "place row coordinate"]:
+        by_place: dict[int, Tensor] = {}
+        if site == "residual":
+            by_place = read_layers(model, batch, places)
+        elif site == "pattern":
+            for block, (pattern, _) in read_attention(model, batch, places).items():
+                by_place[block] = torch.nn.functional.pad(pattern, (0, longest - pattern.shape[-1])).transpose(1, 2)
+        else:
+            model.backend.site_name(site, places[-1])  # refuses a site that the family lacks
+            read_layers(model, batch, [places[-1] + 1], watch=[(site, places, by_place)])
+
+        values = torch.stack([by_place[place].flatten(2).float() for place in places])
+        if pooling == "tokens":
+            return values[:, batch.sentence].cpu()
+        where = batch.positions("all" if pooling == "sequence" else pooling)
+        weights = where / where.sum(1, keepdim=True)
+        return (weights[:, None] @ values)[:, :, 0].cpu()
+
+    edges = np.cumsum([0, *(item.size if pooling == "tokens" else 1 for item in items)])
+    arrays = np.empty(0, np.float32)
+    for numbers, values in map_batches(model, items, read_batch, "Reading activations"):
+        if not arrays.size:
+            arrays = np.empty((len(places), edges[-1], values.shape[2]), np.float32)
+        rows = np.concatenate([np.arange(edges[number], edges[number + 1]) for number in numbers])
+        arrays[:, rows] = values.numpy()
+    return arrays
+
+
+def _table(items: Sequence[Input], row_makers: Sequence[RowMaker], site: str, pooling: str) -> pd.DataFrame:
+    rows = []
+    for item, make_row in zip(items, row_makers, strict=True):
+        start = {"start": item.start} if site == "pattern" else {}
+        if pooling != "tokens":
+            rows.append(make_row(dict(start)))
+            continue
+        for position, (first, last) in enumerate(item.offsets):
+            in_answer = item.gold[0] <= position <= item.gold[1]
+            rows.append(
+                make_row({**start, "position": position, "token": item.sentence[first:last], "in_answer": in_answer})
+            )
+    return pd.DataFrame(rows)
 
 
 @plain_torch()
@@ -106,56 +171,23 @@ def activations(
         >>> list(found.arrays), set(found.rows["split"])
         ([0], {'dev'})
     """
-    check_choice("pooling", pooling := pooling or "tokens", get_args(Pooled))
+    pooling = pooling or "tokens"
+    check_choice("pooling", pooling, get_args(Pooled))
     check_choice("site", site, [*get_args(Site), "pattern"])
     source, loaded = resolve_data(data, Protocol()), load_model(model)
-    count = loaded.n_layers + (site == "residual")
-    asked = range(count) if layers is None else layers if isinstance(layers, Iterable) else [layers]
-    if not (places := sorted({check_count("layers", place, 0) for place in asked})) or places[-1] >= count:
-        raise OptionError(f"layers must be from 0 to {count - 1} for the site {site!r}.")
+    places = _check_layers(layers, loaded, site)
+
     if isinstance(source, Corpus) and not chat:
-        items, about = _questions(loaded, source, split, limit, seed, question, pooling == "predicate")
+        items, row_makers = _questions(loaded, source, split, limit, seed, question, pooling == "predicate")
     elif isinstance(source, Prompts) and pooling != "predicate" and question:
-        options = Options(activations, locals()).having(split=split or "all")
         loaded = loaded.in_chat() if chat else loaded
-        choices = open_task(Runner(loaded, Cache(None)), Protocol(), source, "Agent", options, selects=False).scored(
-            "Agent"
-        )
+        choices = open_choices(loaded, Protocol(), source, split=split or ALL, limit=limit, seed=seed).scored("Agent")
         items = [without_answer(loaded, choice.texts[0]) for choice in choices]
-        about = [choice.row for choice in choices]
+        row_makers = [choice.row for choice in choices]
     else:
         raise OptionError("activations reads questions without chat=, or prompts without question= and a predicate.")
-    longest = max(map(len, items))
 
-    def work(batch: Batch) -> Float[Tensor, "layer row coordinate"]:
-        store: dict[int, Tensor] = {}
-        if site == "residual":
-            store = read_layers(loaded, batch, places)
-        elif site == "pattern":
-            for block, (pattern, _) in read_attention(loaded, batch, places).items():
-                store[block] = torch.nn.functional.pad(pattern, (0, longest - pattern.shape[-1])).transpose(1, 2)
-        else:
-            loaded.backend.site_name(site, places[-1])
-            read_layers(loaded, batch, [places[-1] + 1], watch=[(site, places, store)])
-        values = torch.stack([store[place].flatten(2).float() for place in places])
-        where = batch.positions({"tokens": "sentence", "sequence": "all"}.get(pooling, pooling))
-        return (
-            values[:, where]
-            if pooling == "tokens"
-            else ((where / where.sum(1, keepdim=True))[:, None] @ values)[:, :, 0]
-        ).cpu()
-
-    edges, arrays = np.cumsum([0, *(item.size if pooling == "tokens" else 1 for item in items)]), None
-    for numbers, part in map_batches(loaded, items, work, "Reading activations"):
-        arrays = np.empty((len(places), edges[-1], part.shape[2]), np.float32) if arrays is None else arrays
-        arrays[:, np.concatenate([np.arange(edges[number], edges[number + 1]) for number in numbers])] = part.numpy()
-    assert arrays is not None
-    rows = []
-    for item, row in zip(items, about, strict=True):
-        tokens = [
-            {"position": n, "token": item.sentence[slice(*span)], "in_answer": item.gold[0] <= n <= item.gold[1]}
-            for n, span in enumerate(item.offsets if pooling == "tokens" else ())
-        ]
-        rows += [row(({"start": item.start} if site == "pattern" else {}) | token) for token in tokens or [{}]]
-    by_place = arrays.reshape(*arrays.shape[:2], loaded.n_heads, longest) if site == "pattern" else arrays
-    return Activations(dict(zip(places, by_place, strict=True)), pd.DataFrame(rows))
+    arrays = _read(loaded, items, site, places, pooling)
+    if site == "pattern":
+        arrays = arrays.reshape(*arrays.shape[:2], loaded.n_heads, -1)
+    return Activations(dict(zip(places, arrays, strict=True)), _table(items, row_makers, site, pooling))

@@ -1,7 +1,4 @@
-"""Linear centred kernel alignment.
-
-`cka`: how alike two models' layers are, or how far a training run moves them.
-"""
+"""`cka`: how alike two models' layers are, or how far a training run moves them, by linear centred kernel alignment."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +10,7 @@ from jaxtyping import Float, Int
 
 from srl_interp.arguments import DataSource, Preset
 from srl_interp.data.corpus import Example, find_split
-from srl_interp.data.splits import content_order, drop_repeats, sample, unit_noun, units_of
+from srl_interp.data.splits import REPEATED, content_order, drop_repeats, sample, unit_noun, units_of
 from srl_interp.engine.inputs import TOO_LONG, encode
 from srl_interp.errors import DataError, OptionError, caveats, check_count, skip_warnings
 from srl_interp.models.loading import load_model
@@ -24,9 +21,8 @@ from srl_interp.probing.results import Similarity
 from srl_interp.protocol import Protocol, Split
 from srl_interp.results.provenance import describe_protocol, versions
 from srl_interp.results.tables import tabulate
-from srl_interp.scoring.answers import resolve_corpus
 from srl_interp.scoring.profiles import pool_layers
-from srl_interp.scoring.questions import REPEATED
+from srl_interp.scoring.questions import resolve_corpus
 from srl_interp.stats.bootstrap import Interval
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.training.runs import list_checkpoints
@@ -99,14 +95,17 @@ def cka_interval(x: Matrix, y: Matrix, units: Int[np.ndarray, " example"], *, de
     return float(estimate - half), float(min(1, estimate + half))
 
 
-def _fitting(model: Model, examples: Sequence[Example], protocol: Protocol) -> list[Example]:
-    return [item.example for item in encode(model, examples, protocol.question)[0]]
+def _readable(model: Model, examples: Sequence[Example], protocol: Protocol) -> list[Example]:
+    """The examples that fit the model."""
+    questions, _ = encode(model, examples, protocol.question)
+    return [question.example for question in questions]
 
 
-def _pooled(model: Model, examples: Sequence[Example], protocol: Protocol) -> np.ndarray:
-    return pool_layers(
-        model, encode(model, examples, protocol.question)[0], "all" if protocol.positions == "all" else "after-first"
-    )
+def _mean_states(
+    model: Model, examples: Sequence[Example], protocol: Protocol
+) -> Float[np.ndarray, "layer example width"]:
+    questions, _ = encode(model, examples, protocol.question)
+    return pool_layers(model, questions, "all" if protocol.positions == "all" else "after-first")
 
 
 @plain_torch()
@@ -130,7 +129,7 @@ def cka(
         a: A model. Without `b`, a training run that kept checkpoints, each of which meets the run's start.
         b: A second model, every layer of which meets every layer of `a`. Or a run, each checkpoint of which meets `a`.
         data: The corpus whose questions are read.
-        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        protocol: How roles are read, ablated and judged: a preset's name, or a `Protocol`.
         debiased: Whether to use the debiased estimator. By default, yes except under `paper`.
         split: The split that is read.
         limit: Sample about this many examples for each job, such as fitting or scoring.
@@ -145,73 +144,81 @@ def cka(
         1.0
     """
     protocol = Protocol.named(protocol)
-    debiased = protocol.name != "paper" if debiased is None else debiased
+    if debiased is None:
+        debiased = protocol.conventions.debiased_cka
+    limit = None if limit is None else check_count("limit", limit)
     run = a if b is None else b
-    along = b is None or (is_folder(run) and Path(run, "checkpoints").expanduser().is_dir())
-    steps = list_checkpoints(run) if along else {}
+    along_run = b is None or (is_folder(run) and Path(run, "checkpoints").expanduser().is_dir())
+    checkpoints = list_checkpoints(run) if along_run else {}
+
     corpus = resolve_corpus(data, protocol)
-    distinct = drop_repeats(given := corpus.filled_split(split))
-    asked = sample(
-        sorted(distinct, key=content_order),
-        limit and check_count("limit", limit),
-        "cka",
-        seed,
-    )
-    first, second = load_model(steps[min(steps)] if b is None else a), load_model(steps[max(steps)] if along else b)
-    examples = _fitting(second, _fitting(first, asked, protocol), protocol)
-    skipped = len(asked) - len(examples)
+    given = corpus.filled_split(split)
+    distinct = drop_repeats(given)
+    sampled = sample(sorted(distinct, key=content_order), limit, "cka", seed)
+    first = load_model(checkpoints[min(checkpoints)] if b is None else a)
+    second = load_model(checkpoints[max(checkpoints)] if along_run else b)
+    if along_run and first.n_layers != second.n_layers:
+        raise OptionError(f"{first.name} and the run differ in depth. Pass the run's `model` folder as b for a matrix.")
+
+    examples = _readable(second, _readable(first, sampled, protocol), protocol)
+    too_long = len(sampled) - len(examples)
     if not protocol.question:  # a sentence's questions are then one input, and repeats would inflate the estimate
         examples = list({example.sentence: example for example in examples}.values())
     if len(examples) < 4:
         raise DataError(
             f"CKA needs at least 4 different inputs that fit both models; {corpus.name} gives {len(examples)}."
         )
-    if along and first.n_layers != second.n_layers:
-        raise OptionError(f"{first.name} and the run differ in depth. Pass the run's `model` folder as b for a matrix.")
-    reference = _pooled(first, examples, protocol)
-    if along:
-        rows = []
-        for step in sorted(steps):
-            other = _pooled(load_model(steps[step]), examples, protocol)
-            latest = [
-                {"checkpoint": step, "layer": layer, "cka": linear_cka(reference[layer], states, debiased=debiased)}
-                for layer, states in enumerate(other)
-            ]
-            rows += latest
+
+    # Along a run, each layer meets itself in each checkpoint. Otherwise each layer meets all the other model's.
+    reference, rows = _mean_states(first, examples, protocol), list[dict[str, Any]]()
+    if along_run:
+        for step in sorted(checkpoints):
+            other = _mean_states(load_model(checkpoints[step]), examples, protocol)
+            for layer, states in enumerate(other):
+                value = linear_cka(reference[layer], states, debiased=debiased)
+                rows.append({"checkpoint": step, "layer": layer, "cka": value})
     else:
-        other = _pooled(second, examples, protocol)
-        rows = latest = [
-            {"layer": i, "other_layer": j, "cka": linear_cka(x, y, debiased=debiased)}
-            for i, x in enumerate(reference)
-            for j, y in enumerate(other)
-        ]
-    names, units = np.unique(units_of(examples), return_inverse=True)
-    inconclusive = too_few(len(names), unit_noun(examples))
-    ranked = sorted(latest, key=lambda row: row["cka"])
+        other = _mean_states(second, examples, protocol)
+        for layer, other_layer in np.ndindex(len(reference), len(other)):
+            value = linear_cka(reference[layer], other[other_layer], debiased=debiased)
+            rows.append({"layer": layer, "other_layer": other_layer, "cka": value})
+
+    unit_names, units = np.unique(units_of(examples), return_inverse=True)
+    inconclusive = too_few(len(unit_names), unit_noun(examples))
+    ranked = sorted(rows[-len(other) :] if along_run else rows, key=lambda row: row["cka"])
     extremes = [dict(ranked[0]), dict(ranked[-1])]
     if not inconclusive:
         for row in extremes:
-            x, y = reference[int(row["layer"])], other[int(row.get("other_layer", row["layer"]))]
+            x, y = reference[row["layer"]], other[row.get("other_layer", row["layer"])]
             row["low"], row["high"] = cka_interval(x, y, units, debiased=debiased)
-    warnings = [*size_warnings(len(names), unit_noun(examples)), *skip_warnings(skipped, "questions", TOO_LONG)]
-    warnings += [*corpus.notes, *skip_warnings(len(given) - len(distinct), "questions", REPEATED)]
-    warnings += [note for model in (first, second) for note in processing_warnings(model)]
+
+    warnings = [
+        *size_warnings(len(unit_names), unit_noun(examples)),
+        *skip_warnings(too_long, "questions", TOO_LONG),
+        *corpus.notes,
+        *skip_warnings(len(given) - len(distinct), "questions", REPEATED),
+        *processing_warnings(first),
+        *processing_warnings(second),
+    ]
     if not debiased and len(examples) < 2 * max(first.d_model, second.d_model):
         warnings.append("Biased CKA is inflated when the examples are as few as this for the width.")
-    models = {"model": first.describe(), "other_model": second.describe()}
-    options: dict[str, Any] = {
+    settings = {
+        "model": first.describe(),
+        "other_model": second.describe(),
         "data": corpus.describe(),
         "split": find_split(split),
         "limit": limit,
         "seed": seed,
         "debiased": debiased,
+        "along_run": along_run,
+        **describe_protocol(protocol),
+        "versions": versions(),
     }
-    options["along_run"] = along
     return Similarity(
         debiased=debiased,
-        along_run=along,
+        along_run=along_run,
         inconclusive=inconclusive,
-        settings={**models, **options, **describe_protocol(protocol), "versions": versions()},
+        settings=settings,
         warnings=caveats(warnings),
         tables={"main": tabulate(rows), "extremes": tabulate(extremes)},
     )

@@ -1,18 +1,14 @@
-"""Transfer: fit without one value of a column, such as a construction, and score on that value.
+"""`probe_layers`: where in the model's depth each role can be read, and whether that transfers to new wordings."""
 
-`probe_layers`: where in the model's depth each role can be read.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from srl_interp.arguments import CacheOption, DataSource, ModelSource, Preset
-from srl_interp.data.corpus import example_row
 from srl_interp.data.crossing import column_value, filled_columns
 from srl_interp.data.splits import unit_noun
 from srl_interp.engine.cache import Arrays, Cache
@@ -22,114 +18,32 @@ from srl_interp.errors import DataError, OptionError, suggest
 from srl_interp.models.loading import load_model
 from srl_interp.models.names import is_folder
 from srl_interp.models.torch_state import plain_torch
-from srl_interp.probes.base import Probe, SentenceStates
+from srl_interp.probes.base import Probe, Scores, SentenceStates
 from srl_interp.probing.results import TWIN, LayerProbes
 from srl_interp.protocol import Protocol, Split
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import Measure
-from srl_interp.scoring.answers import open_questions, resolve_corpus
-from srl_interp.scoring.probe import QuestionTask
+from srl_interp.scoring.probe import ProbeScorer
 from srl_interp.scoring.profiles import read_states
-from srl_interp.scoring.questions import Samples
-from srl_interp.scoring.scorer import role_mask
+from srl_interp.scoring.questions import Questions, open_questions, resolve_corpus
+from srl_interp.scoring.scorer import bootstrap_of, role_mask
 from srl_interp.stats.verdicts import MIN_ITEMS, size_warnings, too_few
 from srl_interp.study import Study
 from srl_interp.support.progress import progress
 from srl_interp.training.runs import list_checkpoints
 
 MOST_VALUES = 50
+"""The most values that a held-out column may have, since each takes a fit."""
+
+Rows = list[dict[str, Any]]
 
 
-def samples_with(samples: Samples, column: str) -> Samples:
-    """The samples whose scored questions have the column: the corpus's own, else its companion's."""
-    candidates = [source for source in (samples, samples.companion) if source]
-    for source in candidates:
-        values = {column_value(example, column) for example in source.pool} - {None}
-        if len(values) > MOST_VALUES:
-            raise OptionError(f"hold_out={column!r} has {len(values)} values, each a fit. The most is {MOST_VALUES}.")
-        if values:
-            return source
-    known = filled_columns(example for source in candidates for example in source.pool)
-    raise OptionError(f"No scored question has a value in the column {column!r}. {suggest(column, known)}")
+class _Stage(NamedTuple):
+    """One of the models that are probed: its name in the tables, its place along training, and where it comes from."""
 
-
-def _some_of(states: SentenceStates, items: Sequence[Question]) -> SentenceStates:
-    rows = {id(item): row for row, item in enumerate(states.items)}
-    tokens = np.concatenate([np.arange(*states.edges[rows[id(item)] :][:2]) for item in items])
-    return SentenceStates(items, states.values[torch.from_numpy(tokens).to(states.values.device)])
-
-
-def transfer_rows(task: QuestionTask, column: str) -> Iterator[dict[str, Any]]:
-    """A row for each held-out value, layer and role.
-
-    Only the corpus that has the column is fitted on, since another could hold the same constructions unlabelled.
-    """
-    samples, shown = samples_with(task.samples, column), task.kind.shown.name
-    layers = range(task.model.n_layers + 1)
-    stored = cache(lambda: read_states(task.model, samples.train, layers))
-    values = list(dict.fromkeys(column_value(item.example, column) for item in samples.scorable))
-    for value in progress("Holding out", sorted((value for value in values if value is not None), key=str)):
-        train = [item for item in samples.train if column_value(item.example, column) != value]
-        roles = task.fitter.roles_of(train)
-        scored = [item for item in samples.scorable if column_value(item.example, column) == value]
-        scored = [item for item in scored if item.role in roles or not task.kind.traits.by_role]
-        if not train or not scored:
-            raise DataError(
-                f"Without {column} = {value!r}, too few training questions of its roles are left to fit on."
-            )
-        scored = samples.pick(scored, samples.limit, "transfer")
-
-        def compute(train: list[Question] = train, scored: list[Question] = scored, roles: Any = roles) -> Arrays:
-            readouts: dict[int, Probe] = {}
-            for layer in layers:  # one at a time, since each needs a copy of the states
-
-                def read(items: Sequence[Question], label: str, layer: int = layer) -> dict[int, SentenceStates]:
-                    return {layer: _some_of(stored()[layer], items)}
-
-                readouts |= task.kind.fit(replace(task.fitter.fitting(train, [], roles, [layer]), read=read))
-            scores = np.array([part[shown].mean(0) for part in task.fitter.score_layers(scored, readouts).values()])
-            return {
-                "scores": scores,
-                "floors": np.array([*readouts[0].floors(train, scored).values()]).reshape(-1, len(scored)),
-            }
-
-        key = task.runner.key(scored, hash_items(train), task.protocol.to_dict(), task.seed)
-        found, bootstrap = task.runner.cache.fetch("transfer", key, compute), task.bootstrap(scored)
-        unseen_voice = not {item.example.voice for item in scored} <= {item.example.voice for item in train}
-        for role in ("all", *sorted({item.role for item in scored})):
-            if (among := role_mask(scored, role)).sum() < MIN_ITEMS and role != "all":
-                continue
-            floor = max(found["floors"][:, among].mean(1), default=None)
-            for layer, scores in zip(layers, found["scores"], strict=True):
-                low, high = task.kind.shown.within(bootstrap.interval(scores, among))
-                row = {"held_out": value, "layer": layer, "role": role, "n": among.sum(), shown: scores[among].mean()}
-                row |= {"low": low, "high": high, "floor": floor, "unseen_voice": unseen_voice}
-                yield {column: value, **row, "corpus": samples.target.name}
-
-
-def _series(model: Any, checkpoints: bool, revisions: Sequence[str] | None, after: Any) -> list[tuple[str, Any, Any]]:
-    """Each model's label, its place along training if it has one, and its source."""
-    if sum((checkpoints, revisions is not None, after is not None)) > 1:
-        raise OptionError("Give only one of checkpoints=, revisions= and after=.")
-    if checkpoints:
-        return [(f"step {step}", step, folder) for step, folder in list_checkpoints(model).items()]
-    if revisions is not None:
-        if not isinstance(model, str) or isinstance(revisions, str) or not revisions or is_folder(model):
-            raise OptionError("revisions= is a list of a hub model's branches, such as ['step1000', 'step143000'].")
-        return [(revision, revision, f"{model}@{revision}") for revision in revisions]
-    return [("model", None, model)] if after is None else [("before", None, model), ("after", None, after)]
-
-
-def _floor_warnings(rows: Sequence[dict[str, Any]], floors: Sequence[dict[str, Any]], shown: Measure) -> list[str]:
-    """A warning for all roles together, and one that lists the single roles, if no layer beats the highest floor."""
-    highest = {row["role"]: row[shown.name] for row in sorted(floors, key=lambda row: row[shown.name])}
-    weak = [role for role in highest if not any(row["role"] == role and row["low"] > highest[role] for row in rows)]
-    warnings = []
-    if "all" in weak:
-        warnings.append(f"No layer's readout clearly beats the no-model floor of {highest['all']:.1f} {shown.label}.")
-    if roles := sorted(set(weak) - {"all"}):
-        warnings.append(f"No layer's readout clearly beats the no-model floor for: {', '.join(roles)}.")
-    return warnings
+    name: str
+    checkpoint: int | str | None
+    source: Any
 
 
 @plain_torch()
@@ -151,14 +65,14 @@ def probe_layers(
     device: str | None = None,
     dtype: str | None = None,
 ) -> LayerProbes:
-    """Fit and score a readout at every layer, from one pass over each question.
+    """Fit and score a probe at every layer, from one pass over each question.
 
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
-        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        protocol: How roles are read, ablated and judged: a preset's name, or a `Protocol`.
         twin: Also probe an untrained model of the same architecture.
-        hold_out: A column, such as construction. The table "transfer" then has each of its values scored by a readout
+        hold_out: A column, such as construction. The table "transfer" then has each of its values scored by a probe
             that was fitted without it.
         checkpoints: `model` is a training run's folder: probe each of its checkpoints.
         revisions: `model` is a hub id: probe each of these branches.
@@ -179,78 +93,221 @@ def probe_layers(
         ['model', 'untrained twin']
     """
     protocol = Protocol.named(protocol)
+    stages = _stages(model, checkpoints, revisions, after)
     corpus = resolve_corpus(data, protocol)
-    scored_on = None if score_on is None else resolve_corpus(score_on, protocol)
+    scored_corpus = None if score_on is None else resolve_corpus(score_on, protocol)
 
-    def tasks() -> Iterator[tuple[str, Any, QuestionTask]]:
-        for name, place, source in _series(model, checkpoints, revisions, after):
-            runner = Runner(load_model(source, device=device, dtype=dtype), Cache.open(cache))
-            last = open_questions(runner, protocol, corpus, split=split, score_on=scored_on, limit=limit, seed=seed)
-            yield name, place, last
-        if twin:
-            yield TWIN, None, last.untrained()
+    tables: dict[str, Rows] = {"main": [], "examples": [], "transfer": []}
+    probed = {}
+    for stage in stages:
+        runner = Runner(load_model(stage.source, device=device, dtype=dtype), Cache.open(cache))
+        questions = open_questions(
+            runner.model, protocol, corpus, split=split, score_on=scored_corpus, limit=limit, seed=seed
+        )
+        scorer = ProbeScorer(runner, protocol, questions)
+        probes = _probe_model(scorer, stage, hold_out, tables)
+        probed[stage.name] = runner.identity
+    if twin:
+        _probe_model(scorer.untrained(), _Stage(TWIN, None, None), hold_out, tables)
 
-    rows, examples, transfer, probed = [], [], [], {}
-    for name, place, task in tasks():
-        samples = task.samples
-        items = samples.of_all_roles()
-        if hold_out is not None:
-            transfer += [{"model": name, **row} for row in transfer_rows(task, hold_out)]
-        readouts = task.fitter.fit(range(task.model.n_layers + 1))
-        scores, bootstrap = task.fitter.score_layers(items, readouts), task.bootstrap(items)
-        shown, judged = task.kind.shown, task.kind.judged
-        for role in ("all", *samples.roles):
-            among = role_mask(items, role)
-            for layer, scored in scores.items():
-                values = scored[shown.name].mean(0)
-                low, high = task.kind.shown.within(bootstrap.interval(values, among))
-                row = {"model": name, "checkpoint": place, "layer": layer, "role": role, "n": among.sum()}
-                row |= {shown.name: values[among].mean(), "low": low, "high": high}
-                rows.append(row | {judged.name: scored[judged.name][:, among].mean()})
-        for index, item in enumerate(items):
-            by_layer = {
-                f"{shown.name}_layer_{layer}": scored[shown.name][:, index].mean() for layer, scored in scores.items()
-            }
-            examples.append(example_row(item.example, {"model": name, **by_layer}))
-        if name != TWIN:
-            main, probed[name] = task, task.runner.identity
-    floors = readouts[0].floors(samples.train, items)
-    floor_rows = [
-        {"role": role, "floor": name, shown.name: values[role_mask(items, role)].mean()}
-        for role in ("all", *samples.roles)
-        for name, values in floors.items()
+    shown, scored = scorer.shown, questions.scored_in_all_roles()
+    baselines = probes[0].floors(questions.train, scored)
+    baseline_rows = [
+        {"role": role, "floor": rule, shown.name: values[role_mask(scored, role)].mean()}
+        for role in ("all", *questions.roles)
+        for rule, values in baselines.items()
     ]
-    best = max(
-        (row for row in rows if row["role"] == "all" and row["model"] == list(probed)[-1]), key=lambda r: r[shown.name]
-    )
-    noun = unit_noun(items)
-    warnings = list(size_warnings(bootstrap.count, noun))
-    rare = [role for role in samples.roles if too_few(bootstrap.count_among(role_mask(items, role)), noun)]
-    if rare and bootstrap.count >= MIN_ITEMS:
-        warnings.append(f"Fewer than {MIN_ITEMS} {noun} were scored for {', '.join(rare)}, too few to judge by.")
-    warnings += _floor_warnings([row for row in rows if row["model"] == best["model"]], floor_rows, shown)
-    if alone := list(dict.fromkeys(str(row["held_out"]) for row in transfer if row["unseen_voice"])):
+    last_rows = [row for row in tables["main"] if row["model"] == stages[-1].name]
+    best = max((row for row in last_rows if row["role"] == "all"), key=lambda row: row[shown.name])
+
+    warnings = _size_warnings(questions, scored) + _baseline_warnings(last_rows, baseline_rows, shown)
+    if lone_voices := dict.fromkeys(str(row["held_out"]) for row in tables["transfer"] if row["unseen_voice"]):
         warnings.append(
-            f"Holding out {', '.join(alone)} removes a whole voice from the fit. A readout that has seen one voice "
+            f"Holding out {', '.join(lone_voices)} removes a whole voice from the fit. A probe that has seen one voice "
             "says nothing of the other, so a failure there is no evidence about the model."
         )
-    options: dict[str, Any] = {
-        "twin": twin,
-        "hold_out": hold_out,
-        "checkpoints": checkpoints,
-        "revisions": revisions,
-        "models": probed,
-    }
+
+    stored = {name: tabulate(rows) for name, rows in tables.items() if rows}
+    stored["floors"] = tabulate(baseline_rows) or dict.fromkeys(("role", "floor", shown.name), ())
+    study = Study(scorer, scorer)
     return LayerProbes(
         best_layer=best["layer"],
         best_f1=best[shown.name],
-        depth=best["layer"] / main.model.n_layers,
-        inconclusive=too_few(bootstrap.count, noun),
-        tables={
-            "main": tabulate(rows),
-            "floors": tabulate(floor_rows) or dict.fromkeys(("role", "floor", shown.name), ()),
-            "examples": tabulate(examples),
-            **({"transfer": tabulate(transfer)} if transfer else {}),
-        },
-        **Study(main, main).conclude(warnings, **options),
+        depth=best["layer"] / scorer.model.n_layers,
+        inconclusive=too_few(bootstrap_of(scored, seed).count, unit_noun(scored)),
+        tables=stored,
+        settings=study.settings(
+            twin=twin, hold_out=hold_out, checkpoints=checkpoints, revisions=revisions, models=probed
+        ),
+        warnings=study.warnings(warnings),
     )
+
+
+def _stages(model: Any, checkpoints: bool, revisions: Sequence[str] | None, after: Any) -> list[_Stage]:
+    if sum((checkpoints, revisions is not None, after is not None)) > 1:
+        raise OptionError("Give only one of checkpoints=, revisions= and after=.")
+    if checkpoints:
+        return [_Stage(f"step {step}", step, folder) for step, folder in list_checkpoints(model).items()]
+    if revisions is not None:
+        if not isinstance(model, str) or isinstance(revisions, str) or not revisions or is_folder(model):
+            raise OptionError("revisions= is a list of a hub model's branches, such as ['step1000', 'step143000'].")
+        return [_Stage(revision, revision, f"{model}@{revision}") for revision in revisions]
+    if after is not None:
+        return [_Stage("before", None, model), _Stage("after", None, after)]
+    return [_Stage("model", None, model)]
+
+
+def _probe_model(scorer: ProbeScorer, stage: _Stage, hold_out: str | None, tables: dict[str, Rows]) -> dict[int, Probe]:
+    """Fit and score a probe at each layer of one model, and add its rows to the tables."""
+    scored = scorer.items.scored_in_all_roles()
+    if hold_out is not None:
+        tables["transfer"] += [{"model": stage.name, **row} for row in transfer_rows(scorer, hold_out)]
+    probes = scorer.fit_layers(range(scorer.model.n_layers + 1))
+    by_layer = scorer.score_layers(scored, probes)
+
+    about = {"model": stage.name, "checkpoint": stage.checkpoint}
+    tables["main"] += [about | row for row in _layer_rows(scorer, scored, by_layer)]
+    shown = scorer.shown.name
+    for index, question in enumerate(scored):
+        own = {f"{shown}_layer_{layer}": scores[shown][:, index].mean() for layer, scores in by_layer.items()}
+        tables["examples"].append(question.row({"model": stage.name, **own}))
+    return probes
+
+
+def _layer_rows(
+    scorer: ProbeScorer, scored: Sequence[Question], by_layer: dict[int, Scores]
+) -> Iterator[dict[str, Any]]:
+    shown, judged, bootstrap = scorer.shown, scorer.judged, bootstrap_of(scored, scorer.seed)
+    for role in ("all", *scorer.items.roles):
+        among = role_mask(scored, role)
+        for layer, scores in by_layer.items():
+            values = scores[shown.name].mean(0)
+            low, high = shown.within(bootstrap.interval(values, among))
+            yield {
+                "layer": layer,
+                "role": role,
+                "n": among.sum(),
+                shown.name: values[among].mean(),
+                "low": low,
+                "high": high,
+                judged.name: scores[judged.name][:, among].mean(),
+            }
+
+
+def _size_warnings(questions: Questions, scored: Sequence[Question]) -> list[str]:
+    bootstrap, noun = bootstrap_of(scored, questions.seed), unit_noun(scored)
+    warnings = list(size_warnings(bootstrap.count, noun))
+    rare = [role for role in questions.roles if bootstrap.count_among(role_mask(scored, role)) < MIN_ITEMS]
+    if rare and bootstrap.count >= MIN_ITEMS:
+        warnings.append(f"Fewer than {MIN_ITEMS} {noun} were scored for {', '.join(rare)}, too few to judge by.")
+    return warnings
+
+
+def _baseline_warnings(rows: Rows, baseline_rows: Rows, shown: Measure) -> list[str]:
+    """A warning for all roles together, and one that lists the single roles, if no layer beats the best rule."""
+    best_rule: dict[str, float] = {}
+    for row in baseline_rows:
+        best_rule[row["role"]] = max(row[shown.name], best_rule.get(row["role"], -np.inf))
+    beaten = {row["role"] for row in rows if row["low"] > best_rule.get(row["role"], -np.inf)}
+
+    warnings = []
+    if "all" in best_rule and "all" not in beaten:
+        warnings.append(
+            f"No layer's probe clearly beats the no-model baseline of {best_rule['all']:.1f} {shown.label}."
+        )
+    if weak := sorted(best_rule.keys() - beaten - {"all"}):
+        warnings.append(f"No layer's probe clearly beats the no-model baseline for: {', '.join(weak)}.")
+    return warnings
+
+
+def _questions_with(questions: Questions, column: str) -> Questions:
+    """The questions whose scored split has the column: the corpus's own, or else its companion's."""
+    sources = [source for source in (questions, questions.companion) if source]
+    for source in sources:
+        values = {column_value(example, column) for example in source.splits.scored} - {None}
+        if len(values) > MOST_VALUES:
+            raise OptionError(f"hold_out={column!r} has {len(values)} values, each a fit. The most is {MOST_VALUES}.")
+        if values:
+            return source
+    known = filled_columns(example for source in sources for example in source.splits.scored)
+    raise OptionError(f"No scored question has a value in the column {column!r}. {suggest(column, known)}")
+
+
+def _states_of(states: SentenceStates, questions: Sequence[Question]) -> SentenceStates:
+    """A copy of some questions' states."""
+    row_of = {question: row for row, question in enumerate(states.items)}
+    rows = [row_of[question] for question in questions]
+    tokens = np.concatenate([np.arange(states.edges[row], states.edges[row + 1]) for row in rows])
+    return SentenceStates(questions, states.values[torch.from_numpy(tokens).to(states.values.device)])
+
+
+def _fit_and_score(
+    scorer: ProbeScorer,
+    training_states: Callable[[], dict[int, SentenceStates]],
+    train: Sequence[Question],
+    scored: Sequence[Question],
+) -> Arrays:
+    """Each layer's "scores" on some questions, and the "floors", with probes that are fitted on `train`."""
+
+    def read(layer: int, questions: Sequence[Question], label: str) -> dict[int, SentenceStates]:
+        return {layer: _states_of(training_states()[layer], questions)}
+
+    probes: dict[int, Probe] = {}
+    for layer in range(scorer.model.n_layers + 1):  # one at a time, since each needs a copy of the states
+        fitting = scorer.fitting(train, [], scorer.roles_with_weights(train), [layer])
+        probes |= scorer.kind.fit(replace(fitting, read=partial(read, layer)))
+    by_layer = scorer.score_layers(scored, probes)
+    return {
+        "scores": np.array([scores[scorer.shown.name].mean(0) for scores in by_layer.values()]),
+        "floors": np.array(list(probes[0].floors(train, scored).values())).reshape(-1, len(scored)),
+    }
+
+
+def transfer_rows(scorer: ProbeScorer, column: str) -> Iterator[dict[str, Any]]:
+    """Fit without each value of a column in turn, and score on that value: a row for each value, layer and role.
+
+    Only the corpus that has the column is fitted on, since another could hold the same constructions unlabelled.
+    """
+    questions, shown = _questions_with(scorer.items, column), scorer.shown
+    layers = range(scorer.model.n_layers + 1)
+    training_states = cache(lambda: read_states(scorer.model, questions.train, layers))
+
+    values = {question.column(column) for question in questions.scorable} - {None}
+    for value in progress("Holding out", sorted(values, key=str)):
+        train = [question for question in questions.train if question.column(column) != value]
+        scored = [question for question in questions.scorable if question.column(column) == value]
+        if scorer.kind.traits.by_role:
+            roles = scorer.roles_with_weights(train)
+            scored = [question for question in scored if question.role in roles]
+        if not train or not scored:
+            raise DataError(
+                f"Without {column} = {value!r}, too few training questions of its roles are left to fit on."
+            )
+        scored = questions.pick(scored, questions.limit, "transfer")
+
+        key = scorer.runner.key(scored, hash_items(train), scorer.protocol.to_dict(), scorer.seed)
+        found = scorer.runner.cache.fetch(
+            "transfer", key, partial(_fit_and_score, scorer, training_states, train, scored)
+        )
+        bootstrap = bootstrap_of(scored, scorer.seed)
+        unseen_voice = not {one.example.voice for one in scored} <= {one.example.voice for one in train}
+
+        for role in ("all", *sorted({question.role for question in scored})):
+            among = role_mask(scored, role)
+            if role != "all" and among.sum() < MIN_ITEMS:
+                continue
+            for layer, scores in zip(layers, found["scores"], strict=True):
+                low, high = shown.within(bootstrap.interval(scores, among))
+                yield {
+                    column: value,
+                    "held_out": value,
+                    "layer": layer,
+                    "role": role,
+                    "n": among.sum(),
+                    shown.name: scores[among].mean(),
+                    "low": low,
+                    "high": high,
+                    "floor": max(found["floors"][:, among].mean(1), default=None),
+                    "unseen_voice": unseen_voice,
+                    "corpus": questions.name,
+                }

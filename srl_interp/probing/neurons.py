@@ -1,5 +1,7 @@
 """`find_neurons`: the neurons that separate roles, and how they are arranged."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,28 +20,59 @@ from srl_interp.models.torch_state import plain_torch
 from srl_interp.probing.results import NeuronMap
 from srl_interp.protocol import Protocol, Split
 from srl_interp.results.tables import Table, tabulate
-from srl_interp.scoring.answers import open_questions, resolve_corpus
 from srl_interp.scoring.edits import group_neurons
-from srl_interp.scoring.probe import QuestionTask
-from srl_interp.stats.bootstrap import Bootstrap, Interval, percentile_interval
-from srl_interp.stats.structure import Among, coactivation, coactivation_draws, effect_size_half_width, fit_power_law
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.questions import open_questions, resolve_corpus
+from srl_interp.scoring.scorer import bootstrap_of
+from srl_interp.stats.bootstrap import Interval, percentile_interval
+from srl_interp.stats.structure import coactivation, coactivation_draws, effect_size_half_width, fit_power_law
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.study import Study
 from srl_interp.support.values import generator
-from srl_interp.targets.contrast import (
-    Margins,
+from srl_interp.targets.base import Unit
+from srl_interp.targets.selection import (
+    Contrasts,
     Pooled,
     assign_by_pca,
     cohens_d,
+    compared_rows,
+    contrast_neurons,
     effect_sizes,
-    labelled_rows,
-    measure_margins,
     pooled_activations,
     unclear_warning,
 )
 
 PER_ROLE = 5
 """The most neurons that contrast selects for one role in one block."""
+_COLUMNS = ("layer", "neuron", "role", "mean", "selectivity", "effect_size")
+
+
+@dataclass(frozen=True)
+class _Found:
+    """The selected neurons, and the questions on which they are described.
+
+    Attributes:
+        owners: (block, neuron) → its role.
+        contrasts: If they were selected by contrast, each role's contrasts.
+        rows: The questions' rows in the profiles.
+    """
+
+    scorer: ProbeScorer
+    owners: dict[Unit, str]
+    contrasts: dict[str, Contrasts]
+    rows: list[int]
+    questions: list[Question]
+
+    @property
+    def roles(self) -> list[str]:
+        """Each question's role."""
+        return [question.role for question in self.questions]
+
+    def in_block(self, block: int) -> tuple[dict[int, str], Pooled]:
+        """A block's selected neurons with their roles, and their activations on the questions."""
+        roles = set(self.roles)
+        selected = {neuron: role for (own, neuron), role in self.owners.items() if own == block and role in roles}
+        return selected, pooled_activations(self.scorer, block, self.rows)[:, list(selected)].astype(float)
 
 
 @plain_torch()
@@ -64,7 +97,7 @@ def find_neurons(
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory.
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
-        protocol: How roles are read, removed and judged: a preset's name, or a `Protocol`.
+        protocol: How roles are read, ablated and judged: a preset's name, or a `Protocol`.
         layer: The block whose activations PCA and t-SNE show; the last by default.
         top: How many top-activating examples to keep for each neuron.
         points: The most questions in the PCA and t-SNE plots.
@@ -80,130 +113,167 @@ def find_neurons(
         >>> list(si.find_neurons("pythia-70m", data="minimal-pairs", limit=40, points=10).figures())[:2]
         ['counts', 'geometry']
     """
-    protocol, top, points = Protocol.named(protocol), check_count("top", top, 0), check_count("points", points, 10)
+    protocol = Protocol.named(protocol)
+    top = check_count("top", top, 0)
+    points = check_count("points", points, 10)
     corpus = resolve_corpus(data, protocol)
     if find_split(split) != "dev" and protocol.select_on != "scored":
         raise OptionError("split= does not apply: these neurons are selected and described on the training split.")
-    task = open_questions(
-        Runner(load_model(model), Cache.open(cache)), protocol, corpus, split=split, limit=limit, seed=seed
-    )
-    depth = task.model.n_layers
-    shown = depth - 1 if layer is None else check_count("layer", layer, 0)
-    if shown >= depth:
+
+    runner = Runner(load_model(model), Cache.open(cache))
+    questions = open_questions(runner.model, protocol, corpus, split=split, limit=limit, seed=seed)
+    scorer, depth = ProbeScorer(runner, protocol, questions), runner.model.n_layers
+    drawn_block = depth - 1 if layer is None else check_count("layer", layer, 0)
+    if drawn_block >= depth:
         raise OptionError(f"layer names a block, from 0 to {depth - 1}, not {layer}.")
-    assigned, margins = (
-        _assign_by_contrast(task) if protocol.crossed else (assign_by_pca(task, "all", range(depth)), {})
-    )
-    rows, roles = labelled_rows(task, "all")
-    profiled = task.selected_on
-    if companion := task.samples.companion:  # it helps to select, but the corpus that was asked for is described
-        added = set(map(id, companion.train))
-        kept = [pair for pair in zip(rows, roles, strict=True) if id(profiled[pair[0]]) not in added]
-        rows, roles = [row for row, _ in kept], [role for _, role in kept]
-    items = [profiled[row] for row in rows]
-    bootstrap = task.bootstrap(items)
-    neurons: list[dict[str, Any]] = []
-    tops, pairs, draws = [], [], []
-    for block in range(depth):
-        selected = {neuron: role for (where, neuron), role in assigned.items() if where == block and role in roles}
-        pooled = pooled_activations(task, block, rows)[:, list(selected)].astype(float)
-        for values, (neuron, role) in zip(pooled.T, selected.items(), strict=True):
-            name, mean = {"layer": block, "neuron": neuron}, values[np.array(roles) == role].mean()
-            selectivity = mean / values.mean() if values.mean() else None
-            size = margins[role].sizes[block, neuron] if margins else effect_sizes(values[:, None], roles, role)[0]
-            neurons.append({**name, "role": role, "mean": mean, "selectivity": selectivity, "effect_size": size})
-            for rank, index in enumerate(np.argsort(-values, kind="stable")[:top], 1):
-                about = {**name, "neuron_role": role, "rank": rank, "activation": values[index]}
-                tops.append({**about, **example_row(items[index].example, about)})
-        within, across = coactivation(pooled, list(selected.values()))
-        draws.append(coactivation_draws(pooled, list(selected.values()), bootstrap))
-        low, high = percentile_interval(draws[-1])
-        correlations = {"within": within, "across": across, "delta": within - across, "low": low, "high": high}
-        pairs.append({"layer": block, "depth": (block + 1) / depth, **correlations})
-    measured = [own for own in draws if np.isfinite(own).any()]
-    size_interval = None
-    if neurons:
-        clearest = max(neurons, key=lambda row: row["effect_size"])
-        block, neuron, role = clearest["layer"], clearest["neuron"], clearest["role"]
-        searched = depth * task.model.d_mlp * len(set(roles))
-        if margins:
-            size_interval = _size_interval(margins[role].contrasts(block, neuron), task.bootstrap(profiled), searched)
-        else:
-            values, own = pooled_activations(task, block, rows)[:, neuron], np.array(roles) == role
-            size_interval = _size_interval([(values, own, ~own)], bootstrap, searched)
-    geometry, examples, variance = _geometry(pooled_activations(task, shown, rows), items, points, seed)
-    by_role = {
-        role: group_neurons(n for n, owner in assigned.items() if owner == role)
-        for role in corpus.roles
-        if role in roles
-    }
-    empty = [role for role, found in by_role.items() if not found]
-    warnings = list(size_warnings(bootstrap.count, unit_noun(items)))
-    if empty:
+
+    found = _select(scorer)
+    neuron_rows, top_rows = _describe_neurons(found, top)
+    coactivation_rows, coactivation_interval = _coactivation(found)
+    geometry, examples, variance = _geometry(found, drawn_block, points)
+
+    by_role = {}
+    for role in corpus.roles:
+        if role in found.roles:
+            by_role[role] = group_neurons(unit for unit, owner in found.owners.items() if owner == role)
+    units, noun = bootstrap_of(found.questions, seed).count, unit_noun(found.questions)
+    warnings = list(size_warnings(units, noun))
+    if empty := [role for role, neurons in by_role.items() if not neurons]:
         warnings.append(f"No neuron was selected for: {', '.join(empty)}.")
-    warnings += [
-        unclear_warning(role) for role, margin in margins.items() if role not in empty and not margin.clear.any()
-    ]
+    for role, contrasts in found.contrasts.items():
+        if role not in empty and not contrasts.clear.any():
+            warnings.append(unclear_warning(role))
+
+    depths, gaps = (np.array([row[column] for row in coactivation_rows]) for column in ("depth", "delta"))
+    study = Study(scorer, scorer)
     return NeuronMap(
         neurons=by_role,
-        layer=shown,
+        layer=drawn_block,
         variance=variance,
-        size_interval=size_interval,
-        coactivation_interval=percentile_interval(np.mean(measured, 0)) if measured else None,
-        inconclusive=too_few(bootstrap.count, unit_noun(items)),
-        power_law=fit_power_law(*(np.array([row[key] for row in pairs]) for key in ("depth", "delta"))),
+        size_interval=_size_interval(found, neuron_rows) if neuron_rows else None,
+        coactivation_interval=coactivation_interval,
+        inconclusive=too_few(units, noun),
+        power_law=fit_power_law(depths, gaps),
+        chosen_on=sentence_marks(questions.seen_sentences()),
         tables={
-            "main": tabulate(neurons)
-            or dict.fromkeys(("layer", "neuron", "role", "mean", "selectivity", "effect_size"), ()),
-            "top_examples": tabulate(tops),
-            "coactivation": tabulate(pairs),
+            "main": tabulate(neuron_rows) or dict.fromkeys(_COLUMNS, ()),
+            "top_examples": tabulate(top_rows),
+            "coactivation": tabulate(coactivation_rows),
             "geometry": geometry,
             "examples": examples,
         },
-        chosen_on=sentence_marks(task.seen()),
-        **Study(task, task).conclude(warnings, layer=shown, top=top, points=points),
+        settings=study.settings(layer=drawn_block, top=top, points=points),
+        warnings=study.warnings(warnings),
     )
 
 
-def _size_interval(contrasts: list[tuple[np.ndarray, Among, Among]], bootstrap: Bootstrap, searched: int) -> Interval:
-    """For the least d of these contrasts. It is corrected for the neurons `searched`, since this one was their best."""
+def _select(scorer: ProbeScorer) -> _Found:
+    questions, blocks = scorer.items, range(scorer.model.n_layers)
+    rows, roles = compared_rows(scorer, "all")
+    contrasts = {}
+    if scorer.protocol.crossed:
+        contrasts = {role: contrast_neurons(scorer, role, blocks) for role in questions.corpus.roles if role in roles}
+        owners = _assign_by_contrast(contrasts, blocks)
+    else:
+        owners = assign_by_pca(scorer, "all", blocks)
+
+    # A companion helps to select, but the corpus that was asked for is the one that is described.
+    borrowed = set(questions.companion.train) if questions.companion else set()
+    rows = [row for row in rows if questions.selected_on[row] not in borrowed]
+    return _Found(scorer, owners, contrasts, rows, [questions.selected_on[row] for row in rows])
+
+
+def _assign_by_contrast(contrasts: dict[str, Contrasts], blocks: Sequence[int]) -> dict[Unit, str]:
+    """Each role's clearest neurons in each block, or its nearest few if it has none."""
+    owners: dict[Unit, str] = {}
+    for role, own in contrasts.items():
+        ranking = own.ranking()
+        clear, best = ranking[: own.clear.sum()], []
+        for block in blocks:
+            best += [unit for unit in clear if unit[0] == block][:PER_ROLE]
+        for unit in best or ranking[:PER_ROLE]:
+            owners.setdefault(unit, role)
+    return owners
+
+
+def _describe_neurons(found: _Found, top: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """A row for each neuron, and rows for the `top` questions on which each is highest."""
+    neuron_rows: list[dict[str, Any]] = []
+    top_rows: list[dict[str, Any]] = []
+    roles = found.roles
+    for block in range(found.scorer.model.n_layers):
+        selected, pooled = found.in_block(block)
+        for values, (neuron, role) in zip(pooled.T, selected.items(), strict=True):
+            mean = values[np.array(roles) == role].mean()
+            if found.contrasts:
+                size = found.contrasts[role].sizes[block, neuron]
+            else:
+                size = effect_sizes(values[:, None], roles, role)[0]
+            selectivity = mean / values.mean() if values.mean() else None
+            neuron_rows.append(dict(zip(_COLUMNS, (block, neuron, role, mean, selectivity, size), strict=True)))
+            top_rows += _top_rows(found.questions, values, top, {"layer": block, "neuron": neuron, "neuron_role": role})
+    return neuron_rows, top_rows
+
+
+def _top_rows(
+    questions: Sequence[Question], values: np.ndarray, top: int, neuron: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    for rank, index in enumerate(np.argsort(-values, kind="stable")[:top], 1):
+        about = {**neuron, "rank": rank, "activation": values[index]}
+        yield {**about, **questions[index].row(about)}
+
+
+def _coactivation(found: _Found) -> tuple[list[dict[str, Any]], Interval | None]:
+    """For each block, how much more the neurons of one role correlate than those of two; and its mean's interval."""
+    bootstrap, depth = bootstrap_of(found.questions, found.scorer.seed), found.scorer.model.n_layers
+    rows, measured_draws = [], []
+    for block in range(depth):
+        selected, pooled = found.in_block(block)
+        within, across = coactivation(pooled, list(selected.values()))
+        draws = coactivation_draws(pooled, list(selected.values()), bootstrap)
+        low, high = percentile_interval(draws)
+        correlations = {"within": within, "across": across, "delta": within - across, "low": low, "high": high}
+        rows.append({"layer": block, "depth": (block + 1) / depth, **correlations})
+        if np.isfinite(draws).any():
+            measured_draws.append(draws)
+    return rows, percentile_interval(np.mean(measured_draws, 0)) if measured_draws else None
+
+
+def _size_interval(found: _Found, neuron_rows: Sequence[dict[str, Any]]) -> Interval:
+    """For the largest effect size. It is corrected for all the neurons that were searched, since it was their best."""
+    scorer, clearest = found.scorer, max(neuron_rows, key=lambda row: row["effect_size"])
+    block, neuron, role = clearest["layer"], clearest["neuron"], clearest["role"]
+    if found.contrasts:
+        comparisons = found.contrasts[role].compared_values(block, neuron)
+        bootstrap = bootstrap_of(scorer.items.selected_on, scorer.seed)
+    else:
+        own = np.array(found.roles) == role
+        comparisons = [(pooled_activations(scorer, block, found.rows)[:, neuron], own, ~own)]
+        bootstrap = bootstrap_of(found.questions, scorer.seed)
+
+    searched = scorer.model.n_layers * scorer.model.d_mlp * len(set(found.roles))
     lows, highs = [], []
-    for values, group, rest in contrasts:
+    for values, group, rest in comparisons:
         size = float(cohens_d(values[group], values[rest]))
-        half = effect_size_half_width(values.astype(float), group, rest, bootstrap, searched)
-        lows.append(size - half)
-        highs.append(size + half)
+        half_width = effect_size_half_width(values.astype(float), group, rest, bootstrap, searched)
+        lows.append(size - half_width)
+        highs.append(size + half_width)
     return float(np.min(lows)), float(np.min(highs))
 
 
-def _assign_by_contrast(task: QuestionTask) -> tuple[dict[tuple[int, int], str], dict[str, Margins]]:
-    """(block, neuron) → role, for each role's clearest neurons in each block, or its nearest few if it has none."""
-    roles, blocks = set(labelled_rows(task, "all")[1]), range(task.model.n_layers)
-    margins = {role: measure_margins(task, role, blocks) for role in task.samples.corpus.roles if role in roles}
-    assigned: dict[tuple[int, int], str] = {}
-    for role, margin in margins.items():
-        ranking = margin.ranking()
-        clear = ranking[: margin.clear.sum()]
-        best = [pair for block in blocks for pair in [pair for pair in clear if pair[0] == block][:PER_ROLE]]
-        for pair in best or ranking[:PER_ROLE]:
-            assigned.setdefault(pair, role)
-    return assigned, margins
-
-
-def _geometry(
-    pooled: Pooled, items: list[Question], points: int, seed: int
-) -> tuple[Table, Table, tuple[float, float]]:
+def _geometry(found: _Found, block: int, points: int) -> tuple[Table, Table, tuple[float, float]]:
+    """Some questions' places by PCA and t-SNE of a block's neurons, their rows, and two components' shares."""
+    pooled, seed = pooled_activations(found.scorer, block, found.rows), found.scorer.seed
     pca = PCA(min(50, len(pooled) - 1, pooled.shape[1]), random_state=0)
-    picks = np.sort(generator("points", seed).permutation(len(items))[:points])
+    picks = np.sort(generator("points", seed).permutation(len(pooled))[:points])
     components = pca.fit_transform(pooled)[picks]
     embedded = TSNE(perplexity=min(30, (len(picks) - 1) / 3), random_state=seed % 2**32).fit_transform(components)
-    examples = [items[index].example for index in picks]
-    geometry = tabulate(
-        {"role": example.role, "raw_role": example.raw_role}
-        | dict(
-            zip(("pc1", "pc2", "tsne1", "tsne2"), np.round([*map(float, pc[:2]), *map(float, tsne)], 3), strict=True)
-        )
-        for example, pc, tsne in zip(examples, components, embedded, strict=True)
-    )
+
+    examples = [found.questions[index].example for index in picks]
+    places = np.round(np.hstack([components[:, :2], embedded]).astype(float), 3)
+    rows = [
+        {"role": example.role, "raw_role": example.raw_role, "pc1": pc1, "pc2": pc2, "tsne1": tsne1, "tsne2": tsne2}
+        for example, (pc1, pc2, tsne1, tsne2) in zip(examples, places, strict=True)
+    ]
     first, second = (100 * float(share) for share in pca.explained_variance_ratio_[:2])
-    return geometry, tabulate(example_row(example, {}) for example in examples), (first, second)
+    return tabulate(rows), tabulate(example_row(example, {}) for example in examples), (first, second)

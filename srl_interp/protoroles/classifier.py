@@ -44,7 +44,7 @@ from srl_interp.protoroles.head import (
     KIND,
     HeadInput,
     Logits,
-    PropertyReadout,
+    PropertyHead,
     Sentence,
     WordMasks,
     collate,
@@ -86,7 +86,7 @@ class Classifier:
     """A model with a head that was trained on it. `name` is the head's path, or "bundled" and its model's name."""
 
     model: Model
-    readout: PropertyReadout
+    readout: PropertyHead
     name: str
 
     @classmethod
@@ -104,7 +104,7 @@ class Classifier:
                 )
 
         if own_head and not (own_head.parent / "config.json").exists():  # A frozen run holds only its head.
-            source = PropertyReadout.load(own_head).backbone["source"]
+            source = PropertyHead.load(own_head).backbone["source"]
             if source is None:
                 raise ModelError("This head was trained on a model in memory. Pass that model, and this run as head=.")
         if rule == "shapley":
@@ -115,7 +115,7 @@ class Classifier:
         if head_file is None:
             readout, name = _find_bundled_head(model)
         else:
-            readout = PropertyReadout.load(head_file)
+            readout = PropertyHead.load(head_file)
             name = str(head_file)
             if not _was_trained_on(readout, model, saved_together=head_file == own_head):
                 raise ModelError(
@@ -278,7 +278,7 @@ def _as_array(values: Tensor) -> np.ndarray:
     return values.cpu().double().numpy()
 
 
-def ask_items(model: Reader, head: PropertyReadout, items: Sequence[Item]) -> tuple[list[Item], list[HeadInput]]:
+def encode_items(model: Reader, head: PropertyHead, items: Sequence[Item]) -> tuple[list[Item], list[HeadInput]]:
     """The items that fit the model's context, with their inputs."""
     fitting = []
     inputs = []
@@ -324,7 +324,7 @@ def signature(model: Model, layer: int) -> list[float]:
     return values
 
 
-def _was_trained_on(head: PropertyReadout, model: Model, *, saved_together: bool) -> bool:
+def _was_trained_on(head: PropertyHead, model: Model, *, saved_together: bool) -> bool:
     if head.width != model.d_model or head.layer > model.n_layers:
         return False
     if head.markers:  # Its model was fine-tuned with it, and lies in the same folder.
@@ -350,9 +350,9 @@ def _find_head_file(source: Any) -> Path | None:
     return next((candidate for candidate in candidates if os.path.isfile(candidate)), None)
 
 
-def _find_bundled_head(model: Model) -> tuple[PropertyReadout, str]:
+def _find_bundled_head(model: Model) -> tuple[PropertyHead, str]:
     for path in sorted(BUNDLED.glob("*.safetensors")):
-        head = PropertyReadout.load(path)
+        head = PropertyHead.load(path)
         if _was_trained_on(head, model, saved_together=False):
             return head, f"bundled {path.stem}"
     raise ModelError(

@@ -28,8 +28,8 @@ from srl_interp.protoroles.classifier import (
     Donors,
     LogitParts,
     Masks,
-    ask_items,
     donor_kind,
+    encode_items,
     group_masks,
     group_values,
 )
@@ -131,7 +131,7 @@ def contributions(
     ratings = load_ratings(data, treebank=treebank, subset=subset, passives=passives)
     wanted = ratings.split(split, limit, seed)
     classifier = Classifier.open(model, head, rule, device, dtype)
-    items, inputs = ask_items(classifier.model, classifier.readout, wanted)
+    items, inputs = encode_items(classifier.model, classifier.readout, wanted)
     others = other_arguments(ratings.items)
     groups = [
         group_masks(encoded.sentence, item.argument, item.predicate, others[item])

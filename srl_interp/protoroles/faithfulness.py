@@ -23,8 +23,8 @@ from srl_interp.protoroles.classifier import (
     Classifier,
     Donors,
     TokenIds,
-    ask_items,
     donor_kind,
+    encode_items,
     group_masks,
     run_coalitions,
     word_values,
@@ -119,7 +119,7 @@ def faithfulness(
     paper_classifier = classifier
     if "paper" in rule_names and dtype is None:  # That rule has a precision of its own.
         paper_classifier = Classifier.open(model, head, "paper", device)
-    items, inputs = ask_items(classifier.model, classifier.readout, wanted)
+    items, inputs = encode_items(classifier.model, classifier.readout, wanted)
     donors = Donors.rated(classifier.model, ratings, same_animacy=False, seed=seed)
 
     ranker = _Ranker(classifier, paper_classifier, rule_names, properties, donors, seed)

@@ -236,7 +236,7 @@ def high_margin(logits: Float[np.ndarray, "*batch property class"]) -> Float[np.
     return np.asarray(logits[..., HIGH] - logits[..., :HIGH].max(-1))
 
 
-class PropertyReadout(torch.nn.Module):
+class PropertyHead(torch.nn.Module):
     """The head, in one of two designs.
 
     With `markers` (the argument's and the predicate's token) it is the authors': a decoder's last token goes into a
@@ -317,7 +317,7 @@ class PropertyReadout(torch.nn.Module):
         save_tensors(path, KIND, self.state_dict(), {"head": arguments, "properties": PROPERTIES})
 
     @classmethod
-    def load(cls, path: Path) -> "PropertyReadout":
+    def load(cls, path: Path) -> "PropertyHead":
         weights, about = load_tensors(path, KIND)
         # New layers draw their first weights, which must not move the user's random state.
         with torch.random.fork_rng(devices=[]):

@@ -28,7 +28,7 @@ from srl_interp.models.plain import Plain, load_plain
 from srl_interp.models.torch_state import plain_torch, seeded
 from srl_interp.models.weights import blocks_of, final_norm_of, only_blocks, tensor_path
 from srl_interp.protocol import ClassifierMode, Precision, Subset, Thresholds
-from srl_interp.protoroles.classifier import ask_items, pooled_features, signature
+from srl_interp.protoroles.classifier import encode_items, pooled_features, signature
 from srl_interp.protoroles.head import (
     CLASSES,
     HIGH,
@@ -37,7 +37,7 @@ from srl_interp.protoroles.head import (
     MIDDLE,
     HeadInput,
     Logits,
-    PropertyReadout,
+    PropertyHead,
     collate,
     high_margin,
     pool,
@@ -50,10 +50,10 @@ from srl_interp.stats.verdicts import size_warnings
 from srl_interp.support.files import PathLike
 from srl_interp.support.progress import progress
 from srl_interp.training.loop import (
+    Objective,
     Outcome,
     Rows,
     Schedule,
-    Task,
     bucketed_batches,
     check_rate,
     describe_plain,
@@ -240,16 +240,16 @@ def _check_depth(name: str, value: int | None, layers: int) -> None:
         raise OptionError(f"{name} is {value}, but the model has {layers} layers. Choose from 1 to {layers}.")
 
 
-def _add_marked_head(plain: Plain, seed: int) -> PropertyReadout:
+def _add_marked_head(plain: Plain, seed: int) -> PropertyHead:
     """Give the model its two marker tokens, and make the authors' head for its last layer."""
     with seeded(seed):
         markers = add_markers(plain, _MARKERS_START_AS)
-        head = PropertyReadout(plain.module.config.hidden_size, plain.n_layers, plain.causal, markers)
+        head = PropertyHead(plain.module.config.hidden_size, plain.n_layers, plain.causal, markers)
         fuse_activations(plain.module)
     return head
 
 
-def _make_frozen_head(model: Model, given_as: Any, layer: int | None, seed: int) -> PropertyReadout:
+def _make_frozen_head(model: Model, given_as: Any, layer: int | None, seed: int) -> PropertyHead:
     """A head that is saved without its model, and so records how to find that model and how to recognise it."""
     if layer is None:
         layer = max(1, 2 * model.n_layers // 3)
@@ -260,7 +260,7 @@ def _make_frozen_head(model: Model, given_as: Any, layer: int | None, seed: int)
         source = given_as
     with seeded(seed):
         backbone = {"name": model.name, "source": source, "signature": signature(model, layer)}
-        return PropertyReadout(model.d_model, layer, model.causal, backbone=backbone)
+        return PropertyHead(model.d_model, layer, model.causal, backbone=backbone)
 
 
 # What the training loop runs
@@ -285,15 +285,13 @@ class EncodedSplits:
         return range(self.dev_rows.stop, len(self.inputs))
 
 
-def _encode_splits(
-    model: Reader, head: PropertyReadout, ratings: Ratings, limit: int | None, seed: int
-) -> EncodedSplits:
+def _encode_splits(model: Reader, head: PropertyHead, ratings: Ratings, limit: int | None, seed: int) -> EncodedSplits:
     items = {}
     inputs = []
     skipped = 0
     for name in ("train", "dev", "test"):
         wanted = ratings.split(name, limit, seed)
-        items[name], encoded = ask_items(model, head, wanted)
+        items[name], encoded = encode_items(model, head, wanted)
         inputs += encoded
         skipped += len(wanted) - len(encoded)
     return EncodedSplits(items["train"], items["dev"], items["test"], inputs, skipped)
@@ -310,15 +308,13 @@ def class_shares(items: Sequence[Item]) -> Float[Tensor, "item property class"]:
     return torch.tensor(counts / counts.sum(-1, keepdims=True).clip(1), dtype=torch.float32)
 
 
-class ProtoTask(Task):
+class ProtoTask(Objective):
     """The loss and the held-out measures of a head. A subclass says how its `logits` are computed.
 
     `head_pace` is the multiple of the schedule's rate at which the head learns.
     """
 
-    def __init__(
-        self, head: PropertyReadout, splits: EncodedSplits, *, tunes_thresholds: bool, head_pace: float
-    ) -> None:
+    def __init__(self, head: PropertyHead, splits: EncodedSplits, *, tunes_thresholds: bool, head_pace: float) -> None:
         super().__init__()
         self.head = head
         self.splits = splits
@@ -403,7 +399,7 @@ class MarkedTask(ProtoTask):
 
     def __init__(
         self,
-        head: PropertyReadout,
+        head: PropertyHead,
         splits: EncodedSplits,
         plain: Plain,
         upper_layers: int | None,

@@ -23,7 +23,7 @@ from srl_interp.results.plots import Width, write_image
 from srl_interp.results.provenance import DEFAULT_SEED as DEFAULT_SEED
 from srl_interp.results.provenance import describe_source
 from srl_interp.results.tables import Table, as_text, write_csv, write_latex, write_markdown, write_workbook
-from srl_interp.results.wording import F1, LOG_PROB, Measure, baselines_line
+from srl_interp.results.wording import F1, LOG_PROB, Measure
 from srl_interp.support.files import RESULT_VERSION, PathLike, format_header, is_run, read_json, result_file, write_json
 from srl_interp.support.text import printable
 from srl_interp.support.values import freeze
@@ -126,8 +126,6 @@ class Result:
         if not recorded:
             return F1, LOG_PROB
         return Measure(**recorded["shown"]), Measure(**recorded["judged"])
-
-    floors_line = staticmethod(baselines_line)
 
     def to_frame(self, table: str = "main") -> pd.DataFrame:
         """A table as a new DataFrame. `tables` names the others."""

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
+import srl_interp
 from srl_interp.protocol import Protocol
 
 DEFAULT_SEED = 42
-_RECORDED_PACKAGES = ("srl-interp", "transformer-lens", "transformers", "torch", "numpy", "scikit-learn")
+_RECORDED_PACKAGES = ("transformer-lens", "transformers", "torch", "numpy", "scikit-learn")
 
 Settings = Mapping[str, Any]
 
@@ -22,7 +23,7 @@ Settings = Mapping[str, Any]
 def versions() -> Mapping[str, str]:
     """The versions of Python and of the packages on which a number can depend."""
     packages = {name: version(name) for name in _RECORDED_PACKAGES}
-    return {"python": platform.python_version(), **packages}
+    return {"python": platform.python_version(), "srl-interp": srl_interp.__version__, **packages}
 
 
 def describe_protocol(protocol: Protocol, usual_method: str | None = None) -> dict[str, Any]:

@@ -1,30 +1,33 @@
-"""What the tasks share whose evidence is the model's own log-probability of one text, less that of another.
+"""Scoring stimuli by the model's own answer: its log-probability of the right text, less that of a wrong one.
 
-The task of preferring one sentence of a pair to the other.
-
-The task of going on with a prompt: the model's own margin for the right answer over a foil.
-
-From a verb's `data` and options to a task.
+Stimuli are pairs of sentences, prompts with an answer and a foil, or events, each of which gives counterbalanced
+prompts. Each pair or prompt becomes a `Choice`. Nothing is fitted.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
 from itertools import islice
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from srl_interp.data.bundled import constructions
-from srl_interp.data.catalogue import SOURCES
-from srl_interp.data.corpus import Corpus, Skip, with_user_columns
-from srl_interp.data.crossing import ELSEWHERE, SUBJECT, Crossing, check_functions, find_rival_roles, named_function
-from srl_interp.data.loading import load_data
-from srl_interp.data.splits import FEWEST_UNITS, never_seen, sample, shuffled_groups, text_key, units_of, whole_units
-from srl_interp.data.stimuli.loading import load_either, load_stimuli
-from srl_interp.data.stimuli.prompts import CONSTRUCTIONS, PROMPTS_PER_EVENT, Event, Events, Prompt, Prompts, cross
+from srl_interp.data.corpus import SPLIT_NAMES, SPLITS, Skip, find_split, with_user_columns
+from srl_interp.data.crossing import ELSEWHERE, SUBJECT, named_function
+from srl_interp.data.splits import (
+    ALL,
+    FEWEST_UNITS,
+    REPEATED,
+    Splits,
+    partition,
+    sameness,
+    sample,
+    shuffled_units,
+    text_key,
+    units_of,
+    whole_units,
+)
+from srl_interp.data.stimuli.prompts import CONSTRUCTIONS, Event, Events, Prompt, Prompts, cross
 from srl_interp.data.stimuli.sentences import Stimuli, describe_skips
 from srl_interp.data.stimuli.text import fill
 from srl_interp.data.tables import column_key
@@ -45,26 +48,19 @@ from srl_interp.engine.texts import (
     summed_log_probs,
     unknown_warnings,
 )
-from srl_interp.errors import DataError, ModelError, OptionError, skip_warnings
-from srl_interp.ledger import Options
-from srl_interp.models.model import States
-from srl_interp.probes import find_probe
+from srl_interp.errors import DataError, ModelError, OptionError, check_count, skip_warnings
+from srl_interp.models.loading import untrained_model
+from srl_interp.models.model import Model, States
 from srl_interp.probes.base import Scores
-from srl_interp.probes.linear import has_own_head
 from srl_interp.protocol import Protocol
-from srl_interp.results.wording import ACCURACY, MARGIN, PREFERENCE, bracket, signed
-from srl_interp.scoring.counterfactuals import lines_up, name_parts, parts_around_names
-from srl_interp.scoring.probe import QuestionTask
-from srl_interp.scoring.profiles import Profiles
-from srl_interp.scoring.questions import REPEATED, Samples
-from srl_interp.scoring.scorer import ALL_SEEN, Among, Cell, Design, Labelled, Sides, Task, Twinned, Values, role_mask
-from srl_interp.scoring.splits import Row, Splits, divide_rows
-from srl_interp.stats.verdicts import MIN_ITEMS, too_few
+from srl_interp.results.wording import ACCURACY, MARGIN, PREFERENCE
+from srl_interp.scoring.scorer import Items, ItemValues, Scorer, TrainingSample
+from srl_interp.stats.verdicts import MIN_ITEMS
 from srl_interp.support.values import digest, generator
 
-R = TypeVar("R", bound=Row)
 PROFILE_SAMPLE = 2000
-"""The most choices whose activations are kept for means and selection."""
+"""The most choices whose activations give means and select units."""
+RIVALS = {"Agent": "Theme", "Theme": "Agent"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,6 +72,7 @@ class Choice:
         texts: The same texts with nothing masked, the right one first.
         known_by: The texts by which it is known again, in its own table or in another.
         columns: What its row in a result begins with, and `extra` what the user's table added.
+        prompt: The prompt that it came from, unless it is a pair of sentences.
     """
 
     item: str | None
@@ -86,6 +83,7 @@ class Choice:
     known_by: Sequence[str]
     columns: Mapping[str, Any] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict)
+    prompt: Prompt | None = None
 
     def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
         """Its row in a result's table of examples."""
@@ -97,95 +95,418 @@ class Choice:
         cells = {**self.columns, **self.extra}
         return next((value for key, value in cells.items() if column_key(key) == column_key(name)), None)
 
+    def function_of(self, role: str) -> str | None:
+        """Whether the role that is studied is the subject in this prompt. The column `function` has the Agent's."""
+        named = self.column("function")
+        if self.role != role or self.prompt is None or named is None:
+            return None
+        agent_is_subject = named_function(named) == SUBJECT
+        is_subject = not agent_is_subject if role == "Theme" else agent_is_subject
+        return SUBJECT if is_subject else ELSEWHERE
 
-class ChoiceTask(Task[Choice]):
-    """Scores choices through all the model's blocks. Nothing is fitted.
+
+Row = TypeVar("Row", Choice, Prompt, Event)
+
+
+def _by_split_column(rows: Sequence[Row], name: str) -> dict[str, list[Row]]:
+    """Split → its rows, by the column `split`. It is empty if there is no such column."""
+    values = [next((value for key, value in row.extra.items() if column_key(key) == "split"), None) for row in rows]
+    if not any(values):
+        return {}
+    parts: dict[str, list[Row]] = {}
+    for row, value in zip(rows, values, strict=True):
+        split = SPLIT_NAMES.get(str(value).casefold())
+        if split is None:
+            raise DataError(f"The column split of {name} must say train, dev or test, not {value!r:.40}.")
+        parts.setdefault(split, []).append(row)
+    return parts
+
+
+def split_stimuli(rows: Sequence[Row], name: str, noun: str, *, split: str | None, use: str) -> Splits[Row]:
+    """Divide stimuli by their column `split`. Without one, half of the items select, if anything is selected.
+
+    Args:
+        noun: What the rows are: "pairs", "prompts" or "events".
+        split: The scored split, "all" for every row, or None if the caller named none.
+        use: What is done with the stimuli: "score", "select", or "select and score".
+    """
+    parts = _by_split_column(rows, name)
+    listed = " and ".join(part for part in SPLITS if part in parts)
+    if split == ALL or (use == "score" and len(parts) < 2):
+        if split is not None and split != ALL and find_split(split) not in parts:
+            raise OptionError(f"split= does not apply to {name}, whose {noun} are all scored. Leave it out.")
+        return Splits(name, noun, ALL, rows, rows)
+    if split is None and use == "score" and "dev" not in parts:
+        raise OptionError(f"{name} has the splits {listed}. Say which to score, as with split='test'.")
+    split = find_split(split or "dev")
+
+    if not parts and use == "select" and len(set(units_of(rows))) == 1:
+        parts = {"train": list(rows)}
+    elif not parts:
+        parts["train"], parts["dev"] = partition(rows, (0.5, 0.5), "split")
+        listed = "train and dev"
+        if not parts["dev"]:
+            raise DataError(
+                f"The {len(rows)} {noun} of {name} are all one item, so they cannot be divided into some that select "
+                f"and some that are scored. {sameness(noun)} Add other items, or pass these as score_on=."
+            )
+
+    if use != "score" and "train" not in parts:
+        raise DataError(f"{name} has no train items, only {listed}. A target is selected on those, so add some.")
+    if use == "select" and split not in parts:
+        return Splits(name, noun, "train", parts["train"], parts["train"])
+    if split not in parts:
+        raise DataError(f"{name} has no {split} items, only {listed}. Say which to score with split=.")
+    if use == "score":  # means may still be taken on the training rows
+        return Splits(name, noun, split, parts.get("train", parts[split]), parts[split])
+    return Splits(name, noun, split, parts["train"], parts[split]).held_apart()
+
+
+def compared_tokens(text: Input, stimuli: Stimuli) -> range:
+    """The tokens of one sentence of a pair on which the two are compared."""
+    return range(text.gold[0], text.gold[1] + 1) if stimuli.compares == "region" else range(text.size)
+
+
+def frame_pairs(model: Model, stimuli: Stimuli, role: str) -> tuple[list[Choice], Counter[str], list[str]]:
+    """The pairs that the model can score, the reasons for which the others were skipped, and warnings."""
+    choices, skipped, regions = [], Counter[str](), []
+    for right, wrong in stimuli.pairs:
+        right_text = frame_sentence(model, right.sentence, right.region, right.item)
+        wrong_text = frame_sentence(model, wrong.sentence, wrong.region, wrong.item)
+        if right_text is None or wrong_text is None:
+            skipped[TOO_LONG] += 1
+            continue
+        if has_unknown_region(model, right_text, right.region) or has_unknown_region(model, wrong_text, wrong.region):
+            skipped[UNKNOWN_REGION] += 1
+            continue
+
+        regions += [(right_text, right.region), (wrong_text, wrong.region)]
+        inputs = scoring_rows(model, right_text, compared_tokens(right_text, stimuli), 1.0)
+        inputs += scoring_rows(model, wrong_text, compared_tokens(wrong_text, stimuli), -1.0)
+        columns = {
+            "condition": right.condition,
+            "region": right.region_text,
+            "id": digest(right.sentence, wrong.sentence, right.region or (0, len(right.sentence)), None)[:12],
+            "other_sentence": wrong.sentence,
+            "other_condition": wrong.condition,
+        }
+        choice = Choice(
+            item=right.item,
+            sentence=right.sentence,
+            role=role,
+            inputs=inputs,
+            texts=(right_text, wrong_text),
+            known_by=(right.sentence, wrong.sentence),
+            columns=columns,
+            extra=right.extra,
+        )
+        choices.append(choice)
+
+    warnings = unknown_warnings(model, (text for text, _ in regions))
+    if stimuli.compares == "region":
+        warnings += cut_warnings(regions)
+    return choices, skipped, warnings
+
+
+def frame_prompt(model: Model, prompt: Prompt, role: str, weights: Mapping[str, float] | None = None) -> Choice | str:
+    """A prompt as a choice, or why it cannot be scored. `weights` has each answer's sign: by default +1 and −1."""
+    weights = weights or {prompt.answer: 1.0, prompt.foil: -1.0}
+    rows = answer_rows(model, prompt.prompt, weights, prompt.item)
+    if isinstance(rows, str):
+        return rows
+
+    first_answer, *_, last_answer = weights
+    columns = {
+        "prompt": prompt.prompt,
+        "answer": prompt.answer,
+        "foil": prompt.foil,
+        "corrupted": prompt.corrupted,
+        "scored_text": scored_text(model, prompt.prompt, first_answer),
+        "scored_foil": scored_text(model, prompt.prompt, last_answer),
+        "id": digest(prompt.content)[:12],
+    }
+    return Choice(
+        item=prompt.item,
+        sentence=prompt.prompt,
+        role=role,
+        inputs=rows,
+        texts=rows[:1],
+        known_by=prompt.known_by,
+        columns=columns,
+        extra=prompt.extra,
+        prompt=prompt,
+    )
+
+
+class _PromptFramer:
+    """Turns prompts or events into choices. Only the rows that are drawn are tokenised, and each of them once."""
+
+    def __init__(self, model: Model, stimuli: Prompts, role: str, seed: int) -> None:
+        self.model = model
+        self.name = stimuli.name
+        self.role = role
+        self.seed = seed
+        self.skips: list[Skip] = []
+        self._ending = "" if model.causal else " [MASK]."
+        self._framed: dict[tuple[object, ...], list[Choice]] = {}
+        self._names: dict[Sequence[str], list[str]] = {}
+
+    def draw(self, rows: Sequence[Any], size: int | None, purpose: str) -> list[Choice]:
+        """About `size` prompts of these rows, by whole items and in the rows' order."""
+        drawn: dict[int, list[Choice]] = {}
+        prompts = units = 0
+        for numbers in shuffled_units(rows, purpose, self.seed):
+            if size is not None and prompts >= size and units >= FEWEST_UNITS:
+                break
+            drawn |= {number: self._frame(rows[number]) for number in numbers}
+            added = sum(len(drawn[number]) for number in numbers)
+            prompts += added
+            units += added > 0
+        if not prompts:
+            raise DataError(f"{self.name} has nothing that {self.model.name} can score: {describe_skips(self.skips)}.")
+        return [choice for number in sorted(drawn) for choice in drawn[number]]
+
+    def _frame(self, row: Prompt | Event) -> list[Choice]:
+        """A row's choices. One that cannot be scored whole is counted in `skips`, and has none."""
+        key = row.content, row.item, row.origin
+        if key not in self._framed:
+            choices = self._choices_or_reason(row)
+            if isinstance(choices, str):
+                self.skips.append(Skip(choices, *row.origin))
+                choices = []
+            self._framed[key] = choices
+        return self._framed[key]
+
+    def _choices_or_reason(self, row: Prompt | Event) -> list[Choice] | str:
+        prompts: Iterable[Prompt]
+        if isinstance(row, Event):
+            shuffled = generator("names", row.content).permutation(self._names_alike(row.name_pool)).tolist()
+            names = list(islice((name for name in shuffled if not row.mentions(name)), 3))
+            if len(names) < 3:
+                return "its cues mention so many names that too few are left for its participants"
+            prompts = cross(row, names, self._ending)
+        else:
+            prompts = [row]
+
+        choices = []
+        for prompt in prompts:
+            choice = frame_prompt(self.model, prompt, self.role)
+            if isinstance(choice, str):
+                return choice
+            choices.append(choice)
+        return choices
+
+    def _names_alike(self, pool: Sequence[str]) -> list[str]:
+        """The names of a pool that have equally few tokens, both in the sentence and as an answer."""
+        if pool not in self._names:
+            tokens = {}
+            for name in pool:
+                as_answer = answer_tokens(self.model, f"It was{self._ending}", name)
+                tokens[name] = as_answer, tuple(self.model.tokenizer.encode_ids([f" {name}"])[0])
+            copies = Counter(tokens.values())
+            sizes = {name: (len(own[0]), len(own[1])) for name, own in tokens.items() if copies[own] == 1}
+            common_sizes = [size for size, count in Counter(sizes.values()).items() if count >= 3]
+            if not common_sizes:
+                raise ModelError(f"The tokenizer of {self.model.name} does not treat three names alike. Write prompts.")
+            self._names[pool] = [name for name, size in sizes.items() if size == min(common_sizes)]
+        return self._names[pool]
+
+
+@dataclass(eq=False, kw_only=True)
+class Choices(Items[Choice]):
+    """Stimuli as one model reads them.
 
     Attributes:
-        pool: The choices that are scored, and `train` those that selection may see.
-        failure: What is said of a model that clearly does not prefer the right text.
+        splits: The choices that selection may see, and those that could be scored.
+        scored_sample: Those of the latter that are scored, under the limit.
+        skipped: Reason → the number of rows that the model cannot score.
     """
 
-    shown, judged, reads = ACCURACY, PREFERENCE, "predicting"
-    failure = "does not show the contrast"
+    model: Model
+    protocol: Protocol
+    stimuli: Stimuli
+    role: str
+    splits: Splits[Choice]
+    scored_sample: Sequence[Choice]
+    skipped: Mapping[str, int]
+    notes: list[str]
+    limit: int | None
+    seed: int
 
-    def __init__(self, runner: Runner, protocol: Protocol, *, seed: int, limit: int | None) -> None:
+    def __post_init__(self) -> None:
+        self.name = self.stimuli.name
+        self.split = self.splits.split
+        self.noun = "prompts" if isinstance(self.stimuli, Prompts) else "pairs"
+        self.unit_noun = "events" if isinstance(self.stimuli, Events) else "items"
+
+    def scored(self, role: str) -> Sequence[Choice]:
+        if len(self.splits.scored) < 2 and self.split != ALL:
+            raise DataError(f"{self.name} has only {len(self.splits.scored)} of its {self.noun} to score. Add items.")
+        return self.scored_sample
+
+    def _sample_of(self, split: str) -> list[Choice]:
+        choices = self.splits.train if split == "train" else self.scored_sample
+        if isinstance(self.stimuli, Events):  # the other constructions are held out
+            simple = [choice for choice in choices if choice.extra["construction"] == next(iter(CONSTRUCTIONS))]
+            return whole_units(sorted(simple, key=lambda choice: choice.sentence), self.limit, "train", self.seed)
+        if split == "train":
+            ordered = sorted(choices, key=lambda choice: [text.sentence for text in choice.texts])
+            choices = sample(ordered, self.limit, "train", self.seed, per_role=3 * MIN_ITEMS)
+        return sample(choices, PROFILE_SAMPLE, "profile", self.seed, per_role=MIN_ITEMS)
+
+    @property
+    def selected_on(self) -> list[Choice]:
+        """The choices that selection may see."""
+        return self._sample_of(self.protocol.select_on)
+
+    def training_sample(self, role: str, size: int) -> TrainingSample:
+        # A prompt's liking for a name or a place is cancelled only by its item's other prompts, so no item is cut.
+        draw = whole_units if isinstance(self.stimuli, Prompts) else sample
+        return TrainingSample([draw(self.selected_on, size, "attribution", self.seed)])
+
+    def profiled(self, split: str) -> list[Input]:
+        return [text for choice in self._sample_of(split) for text in choice.texts]
+
+    def seen_sentences(self) -> list[str]:
+        seen = [text for choice in self.selected_on for text in choice.known_by]
+        if isinstance(self.stimuli, Prompts):
+            return seen
+        # An item's sentences in other conditions tell the same event, so they count as seen too.
+        seen_texts = set(seen)
+        seen_items = {row.item for row in self.stimuli.rows if row.sentence in seen_texts}
+        return [row.sentence for row in self.stimuli.rows if row.item in seen_items]
+
+    def plain_texts(self) -> list[Input]:
+        """A pair's right sentence, or a prompt with its answer and without any chat template."""
+        model, texts = replace(self.model, chat=False), []
+        for choice in self.splits.scored:
+            if choice.prompt is None:
+                texts.append(choice.texts[0])
+            elif text := frame_sentence(model, "".join(fill(choice.sentence, choice.prompt.answer)), None, choice.item):
+                texts.append(text)
+        return texts
+
+    def warnings(self) -> list[str]:
+        return [*self.notes, *self.splits.warnings()]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "data": self.stimuli.describe(),
+            "score_on": None,
+            "split": self.split,
+            "limit": self.limit,
+            "seed": self.seed,
+            "skipped": dict(Counter(self.skipped) + Counter(self.splits.skipped)),
+        }
+
+
+def open_choices(
+    model: Model,
+    protocol: Protocol,
+    stimuli: Stimuli,
+    role: str = "Agent",
+    *,
+    split: str | None = None,
+    use: str = "score",
+    limit: int | None = None,
+    seed: int = 42,
+    was_seen: Callable[[str], bool] | None = None,
+) -> Choices:
+    """The choices of some stimuli.
+
+    Args:
+        split: The scored split, "all" for every row, or None if the caller named none.
+        use: What is done with the stimuli: "score", "select", or "select and score".
+        was_seen: Whether a sentence helped to choose the target. Those are not scored.
+    """
+    seed = check_count("seed", seed, 0)
+    limit = None if limit is None else check_count("limit", limit)
+    notes = list(stimuli.notes)
+
+    if isinstance(stimuli, Prompts):
+        noun = "events" if isinstance(stimuli, Events) else "prompts"
+        if noun == "prompts":
+            refuse_token_ids(model, stimuli)
+        given_rows: Sequence[Any] = stimuli.rows
+        rows = split_stimuli(given_rows, stimuli.name, noun, split=split, use=use)
+        if was_seen:
+            rows = rows.without_seen(was_seen)
+
+        # Selection sees one construction of each event. In folds, every row is needed to select on.
+        in_folds = split == ALL and use != "score"
+        framer = _PromptFramer(model, stimuli, role, seed)
+        scored = framer.draw(rows.scored, None if in_folds else limit, "scored")
+        training_size = None
+        if limit is not None and not in_folds:
+            training_size = limit * len(CONSTRUCTIONS) if noun == "events" else max(limit, 3 * MIN_ITEMS)
+        splits: Splits[Choice] = replace(rows, train=framer.draw(rows.train, training_size, "train"), scored=scored)
+        if was_seen:  # an event's own prompts may have been seen as plain prompts
+            splits = splits.without_seen(was_seen)
+
+        scored_sample = whole_units(splits.scored, limit, "scored", seed) if in_folds else splits.scored
+        skipped = Counter(skip.reason for skip in framer.skips)
+        notes += skip_warnings(len(framer.skips), f"rows of {stimuli.name}", describe_skips(framer.skips))
+    else:
+        pairs, skipped, warnings = _distinct_pairs(model, stimuli, role)
+        splits = split_stimuli(pairs, stimuli.name, "pairs", split=split, use=use)
+        if was_seen:
+            splits = splits.without_seen(was_seen)
+        scored_sample = sample(splits.scored, limit, "scored", seed, per_role=MIN_ITEMS)
+        notes += warnings
+
+    return Choices(
+        model=model,
+        protocol=protocol,
+        stimuli=stimuli,
+        role=role,
+        splits=splits,
+        scored_sample=scored_sample,
+        skipped=skipped,
+        notes=notes,
+        limit=limit,
+        seed=seed,
+    )
+
+
+def _distinct_pairs(model: Model, stimuli: Stimuli, role: str) -> tuple[list[Choice], Counter[str], list[str]]:
+    """`frame_pairs` without repeats, and with a warning for each reason for which pairs were skipped."""
+    if not stimuli.contrast:
+        raise DataError(
+            f"{stimuli.name} leaves open which condition should be likelier. Pass contrast= to load_stimuli."
+        )
+    pairs, skipped, warnings = frame_pairs(model, stimuli, role)
+    if not pairs:
+        raise DataError(f"{stimuli.name} has no pair that {model.name} can score: {'; '.join(skipped)}.")
+
+    distinct = {tuple(text_key(text.sentence) for text in pair.texts): pair for pair in pairs}
+    skipped[REPEATED] = len(pairs) - len(distinct)
+    for reason, count in skipped.items():
+        warnings += skip_warnings(count, "pairs", reason)
+    return list(distinct.values()), +skipped, warnings
+
+
+class AnswerScorer(Scorer):
+    """Scores choices by the model's own probabilities, after all its blocks."""
+
+    items: Choices
+    shown = ACCURACY
+    reads = "predicting"
+
+    def __init__(self, runner: Runner, protocol: Protocol, choices: Choices) -> None:
         if protocol.positions in ("question", "predicate"):
             raise OptionError(f"Stimuli have no {protocol.positions}. Use positions='sentence'.")
         if protocol.positions == "answer" and runner.model.causal:
             raise OptionError(
                 "A decoder predicts a region from what precedes it, so editing it shows nothing. Use 'sentence'."
             )
-        super().__init__(runner, Protocol.named(protocol, seeds=1, uncertainty="bootstrap"), seed=seed, limit=limit)
-        self.name, self.folds = "the stimuli", 0
-        self.pool: Sequence[Choice] = []
-        self.train: Sequence[Choice] = []
-
-    def deal(self, rows: Sequence[R], noun: str, options: Options, *, selects: bool) -> Splits[R]:
-        """Divide the rows of its stimuli into those that select and those that are scored, and note how."""
-        splits = divide_rows(rows, self.name, noun, options, selects=selects)
-        self.split, self.folds = splits.split, splits.folds
-        self.notes += splits.notes
-        return splits
-
-    def _training_sample(self) -> list[Choice]:
-        ordered = sorted(self.train, key=lambda choice: [text.sentence for text in choice.texts])
-        return sample(ordered, self.limit, "train", self.seed, per_role=3 * MIN_ITEMS)
-
-    def _selected_on(self, on: str) -> list[Choice]:
-        choices = self._training_sample() if on == "train" else self.scored("all")
-        return sample(choices, PROFILE_SAMPLE, "profile", self.seed, per_role=MIN_ITEMS)
-
-    def training(self, role: str) -> Sequence[Choice]:
-        return self._selected_on(self.protocol.select_on)
-
-    def scored(self, role: str) -> list[Choice]:
-        if len(self.pool) < 2 and self.split != "all":
-            raise DataError(f"{self.name} has only {len(self.pool)} of its {self.noun} to score. Add items.")
-        return sample(self.pool, self.limit, "scored", self.seed, per_role=MIN_ITEMS)
-
-    def profiled(self, on: str) -> Sequence[Input]:
-        return [text for choice in self._selected_on(on) for text in choice.texts]
-
-    def labelled(self, role: str) -> Labelled:
-        sides = [
-            ("the other text" if side else role) for choice in self.training(role) for side in range(len(choice.texts))
-        ]
-        return Labelled(sides, [None] * len(sides))
-
-    def scorable_texts(self) -> Sequence[Input]:
-        return [choice.texts[0] for choice in self.pool]
-
-    def seen(self) -> list[str]:
-        choices = self.pool if self.folds else self.training("all")
-        return [text for choice in choices for text in choice.known_by]
-
-    def leave_out(self, was_seen: Callable[[str], bool]) -> int:
-        """An item goes whole, so that what is left stays counterbalanced."""
-        kept = never_seen(self.pool, was_seen)
-        lost, self.pool = len(self.pool) - len(kept), kept
-        if not kept:
-            raise DataError(ALL_SEEN.format(self.name))
-        return lost
-
-    def divide(self) -> list[Self]:
-        if len(groups := shuffled_groups(self.pool, "folds", self.seed)) < self.folds:
-            raise DataError(f"{self.name} has {len(groups)} items, too few for {self.folds} folds.")
-        folds = [copy(self) for _ in range(self.folds)]
-        for index, fold in enumerate(folds):
-            held = {id(choice) for group in groups[index :: self.folds] for choice in group}
-            fold.train, fold.pool = ([c for c in self.pool if (id(c) in held) == scored] for scored in (False, True))
-            fold.profiles = Profiles(self.runner, fold.profiled, self.protocol)
-        return folds
-
-    def held(self, items: Sequence[Choice]) -> list[Choice]:
-        return list(filter(set(self.pool).__contains__, items))
-
-    def inputs(self, item: Choice) -> Sequence[Input]:
-        return item.inputs
+        super().__init__(runner, Protocol.named(protocol, seeds=1, uncertainty="bootstrap"), choices)
+        has_prompts = isinstance(choices.stimuli, Prompts)
+        self.name = "answers" if has_prompts else "preference"
+        self.judged = MARGIN if has_prompts else PREFERENCE
 
     def evidence(self, states: States, batch: Batch) -> Evidence:
-        return {self.judged.name: summed_log_probs(self.model, states, batch, self.runner.identity["user_hooks"])[None]}
+        preference = summed_log_probs(self.model, states, batch, self.runner.identity["user_hooks"])
+        return {self.judged.name: preference[None]}
 
     def key(self) -> Any:
         return self.judged.name
@@ -193,534 +514,9 @@ class ChoiceTask(Task[Choice]):
     def measure(self, evidence: Arrays, items: Sequence[Choice]) -> Scores:
         return {**evidence, self.shown.name: 100.0 * (evidence[self.judged.name] > 1e-6)}
 
-    def floors(self, items: Sequence[Choice]) -> dict[str, Values]:
+    def untrained(self) -> Self:
+        runner = Runner(untrained_model(self.model, self.seed), self.runner.cache)
+        return type(self)(runner, self.protocol, self.items)
+
+    def no_model_baselines(self, items: Sequence[Choice]) -> dict[str, ItemValues]:
         return {"chance": np.full(len(items), 50.0)}
-
-    def missing_effect(self, items: Sequence[Choice], intact: Scores, among: Among) -> str | None:
-        units = np.array(units_of(items))[among]
-        if reason := too_few(len(set(units)), self.unit_noun):
-            return reason
-        values = intact[self.judged.name].mean(0)
-        low, high = self.bootstrap(items).interval(values, among)
-        if low > 0:
-            return None
-        lead = (
-            f"its {self.judged.name} is {signed(values[among].mean(), 2)} {self.judged.unit} {bracket((low, high), 2)}"
-        )
-        if high <= 0:
-            return f"the intact model {self.failure}: {lead}"
-        return f"the intact model does not show the contrast clearly: {lead}, and more items would decide it"
-
-    def weight_of_others(self, intact: Scores, among: Among, others: Among) -> float:
-        """General damage shrinks every preference by a share of itself, so losses are compared as shares."""
-        values = intact[self.judged.name].mean(0)
-        return float(values[among].mean() / values[others].mean())
-
-    def column(self, item: Choice, name: str) -> Any:
-        return item.column(name)
-
-
-def _compared(text: Input, stimuli: Stimuli) -> range:
-    return range(text.gold[0], text.gold[1] + 1) if stimuli.compares == "region" else range(text.size)
-
-
-def _frame(task: ChoiceTask, stimuli: Stimuli, role: str, skipped: Counter[str]) -> list[Choice]:
-    """The pairs that the task's model can score. The others are counted in `skipped`, by reason."""
-    model, choices, regions = task.model, [], list[tuple[Input, Any]]()
-    for right, wrong in stimuli.pairs:
-        texts = [text for row in (right, wrong) if (text := frame_sentence(model, row.sentence, row.region, row.item))]
-        if len(texts) < 2:
-            skipped[TOO_LONG] += 1
-            continue
-        if has_unknown_region(model, texts[0], right.region) or has_unknown_region(model, texts[1], wrong.region):
-            skipped[UNKNOWN_REGION] += 1
-            continue
-        regions += zip(texts, (right.region, wrong.region), strict=True)
-        signed = zip(texts, (1.0, -1.0), strict=True)
-        inputs = [row for text, sign in signed for row in scoring_rows(model, text, _compared(text, stimuli), sign)]
-        columns = {"condition": right.condition, "region": right.region_text}
-        columns["id"] = digest(right.sentence, wrong.sentence, right.region or (0, len(right.sentence)), None)[:12]
-        columns |= {"other_sentence": wrong.sentence, "other_condition": wrong.condition}
-        about: dict[str, Any] = {"item": right.item, "sentence": right.sentence, "role": role, "extra": right.extra}
-        known_by = right.sentence, wrong.sentence
-        choices.append(Choice(inputs=inputs, texts=texts, known_by=known_by, columns=columns, **about))
-    task.notes += unknown_warnings(model, (text for text, _ in regions))
-    task.notes += cut_warnings(regions) * (stimuli.compares == "region")
-    return choices
-
-
-def agreement_pairs(task: ChoiceTask) -> list[Choice]:
-    """A sample of `number-agreement`, a contrast that has nothing to do with roles."""
-    pairs = _frame(task, load_stimuli("number-agreement"), task.others_name, Counter())
-    return sample(pairs, task.limit and max(task.limit, MIN_ITEMS), "others", task.seed)
-
-
-class PairTask(ChoiceTask):
-    """The preference is the expected sentence's log-probability less the other's, over the region or over all."""
-
-    noun, others_name = "pairs", "number agreement"
-
-    def __init__(
-        self, runner: Runner, protocol: Protocol, stimuli: Stimuli, role: str, options: Options, *, selects: bool
-    ) -> None:
-        super().__init__(runner, protocol, seed=options["seed"], limit=options["limit"])
-        if not stimuli.contrast:
-            raise DataError(
-                f"{stimuli.name} leaves open which condition should be likelier. Pass contrast= to load_stimuli."
-            )
-        self.stimuli, self.name, self.role = stimuli, stimuli.name, role
-        self.contrast = "{} over {}".format(*stimuli.contrast)
-        self.skipped = Counter[str]()
-        pairs = _frame(self, stimuli, role, self.skipped)
-        if not pairs:
-            raise DataError(f"{self.name} has no pair that {self.model.name} can score: {'; '.join(self.skipped)}.")
-        distinct = list({tuple(text_key(text.sentence) for text in pair.texts): pair for pair in pairs}.values())
-        self.skipped[REPEATED] = len(pairs) - len(distinct)
-        self.notes += stimuli.notes
-        self.notes += [note for reason, count in self.skipped.items() for note in skip_warnings(count, "pairs", reason)]
-        splits = self.deal(distinct, "pairs", options, selects=selects)
-        self.train, self.pool = splits.train, splits.scored
-
-    @staticmethod
-    def takes_role(role: str) -> bool:
-        """Pairs have a contrast and no roles, so only the default passes."""
-        return role == "Agent"
-
-    def seen(self) -> list[str]:
-        """An item's sentences in other conditions tell the same event, so they count as seen too."""
-        seen = set(super().seen())
-        items = {row.item for row in self.stimuli.rows if row.sentence in seen}
-        return [row.sentence for row in self.stimuli.rows if row.item in items]
-
-    def scored_tokens(self, text: Input) -> range:
-        """The tokens of one sentence of a pair on which the two are compared."""
-        return _compared(text, self.stimuli)
-
-    @cached_property
-    def _agreement(self) -> list[Choice]:
-        return agreement_pairs(self)
-
-    def others(self, role: str) -> Sequence[Choice]:
-        """Pairs that differ in something other than roles. General damage shrinks their preference too."""
-        return self._agreement if self.protocol.others else []
-
-    def name_of(self, role: str) -> str:
-        return self.contrast if role == self.role else role
-
-    def subgroups(self, items: Sequence[Choice]) -> dict[str, Among]:
-        voices = np.array([str(item.column("voice")).casefold() for item in items])
-        return {voice: voices == voice for voice in ("active", "passive")}
-
-    def describe(self) -> dict[str, Any]:
-        about = super().describe()
-        skipped = {reason: count for reason, count in self.skipped.items() if count}
-        return about | {
-            "data": self.stimuli.describe(),
-            "skipped": skipped,
-            "readout": about["readout"] | {"name": "preference"},
-        }
-
-
-_RIVALS = {"Agent": "Theme", "Theme": "Agent"}
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Asked(Choice):
-    """A choice between two answers, with the prompt that it came from."""
-
-    prompt: Prompt
-
-
-class PromptTask(ChoiceTask):
-    """Prompts as the user wrote them. A column `function`, which has the Agent's, crosses role with function.
-
-    Attributes:
-        row_noun: What the rows of its stimuli are, and `prompts_per_row` how many prompts each gives.
-    """
-
-    judged, noun, others_name, has_twins = MARGIN, "prompts", "number agreement", True
-    failure = "fails the task"
-    row_noun = "prompts"
-    prompts_per_row = 1
-
-    def __init__(
-        self, runner: Runner, protocol: Protocol, stimuli: Prompts, role: str, options: Options, *, selects: bool
-    ) -> None:
-        super().__init__(runner, protocol, seed=options["seed"], limit=options["limit"])
-        self.stimuli, self.name, self.role, self.skips = stimuli, stimuli.name, role, list[Skip]()
-        self.notes += stimuli.notes
-        self._others = cache(self._unrelated)
-        self._framed: dict[int, list[Asked]] = {}
-        self._check()
-        splits = self.deal(stimuli.rows, self.row_noun, options, selects=selects)
-        self._scored_rows = splits.scored
-        self.pool = self._draw(splits.scored, self.limit, "scored")
-        self.train = self._draw(splits.train, self.limit and self._training_size(self.limit), "train")
-
-    def _check(self) -> None:
-        """Raise an error if these stimuli cannot mean what the model would be asked."""
-        refuse_token_ids(self.model, self.stimuli)
-
-    def _training_size(self, limit: int) -> int:
-        """How many prompts selection draws its sample from, under a limit."""
-        return max(limit, 3 * MIN_ITEMS)
-
-    def _draw(self, rows: Sequence[Any], size: int | None, purpose: str) -> list[Asked]:
-        """About `size` prompts of these rows, by whole items and in the rows' order. No other row is tokenised."""
-        drawn: dict[int, list[Asked]] = {}
-        prompts = units = 0
-        for group in shuffled_groups(rows, purpose, self.seed):
-            if size is not None and not self.folds and prompts >= size and units >= FEWEST_UNITS:
-                break
-            framed = {id(row): self._frame(row) for row in group}
-            drawn |= framed
-            prompts += sum(map(len, framed.values()))
-            units += any(framed.values())
-        if not prompts:
-            raise DataError(f"{self.name} has nothing that {self.model.name} can score: {describe_skips(self.skips)}.")
-        return [asked for row in rows for asked in drawn.get(id(row), ())]
-
-    @staticmethod
-    def takes_role(role: str) -> bool:
-        """Prompts have their own answers, so only the default passes."""
-        return role == "Agent"
-
-    def _prompts_of(self, row: Any) -> Iterable[Prompt] | str:
-        """A row's prompts, which are scored all or not at all; or why it has none."""
-        return [row]
-
-    def _ask(self, prompt: Prompt, weights: dict[str, float], role: str) -> Asked | str:
-        if isinstance(rows := answer_rows(self.model, prompt.prompt, weights, prompt.item), str):
-            return rows
-        first, *_, last = weights
-        columns = {
-            "prompt": prompt.prompt,
-            "answer": prompt.answer,
-            "foil": prompt.foil,
-            "corrupted": prompt.corrupted,
-            "scored_text": scored_text(self.model, prompt.prompt, first),
-            "scored_foil": scored_text(self.model, prompt.prompt, last),
-            "id": digest(prompt.content)[:12],
-        }
-        return Asked(
-            item=prompt.item,
-            sentence=prompt.prompt,
-            role=role,
-            inputs=rows,
-            texts=rows[:1],
-            known_by=prompt.known_by,
-            columns=columns,
-            extra=prompt.extra,
-            prompt=prompt,
-        )
-
-    def _ask_all(self, row: Any) -> list[Asked] | str:
-        """A row's prompts as the model reads them, or why the first that fails cannot be scored."""
-        prompts = self._prompts_of(row)
-        if isinstance(prompts, str):
-            return prompts
-        found = []
-        for prompt in prompts:
-            asked = self._ask(prompt, {prompt.answer: 1.0, prompt.foil: -1.0}, self.role)
-            if isinstance(asked, str):
-                return asked
-            found.append(asked)
-        return found
-
-    def _frame(self, row: Any) -> list[Asked]:
-        """The same, worked out once for each row. One that cannot be scored is counted, and has no prompts."""
-        if id(row) not in self._framed:
-            asked = self._ask_all(row)
-            if isinstance(asked, str):
-                self.skips.append(Skip(asked, *row.origin))
-                asked = []
-            self._framed[id(row)] = asked
-        return self._framed[id(row)]
-
-    def _unrelated(self) -> Sequence[Choice]:
-        return agreement_pairs(self)
-
-    def others(self, role: str) -> Sequence[Choice]:
-        return self._others() if self.protocol.others else []
-
-    def with_twin(self, item: Any) -> Twinned | None:
-        """A prompt beside its twin, if it has one that lines up with it."""
-        prompt: Prompt = item.prompt
-        weights = {prompt.answer: 1.0, prompt.foil: -1.0}
-        twins = answer_rows(self.model, prompt.corrupted, weights, prompt.item) if prompt.corrupted else ""
-        if isinstance(twins, str) or len(twins) != len(item.inputs) or not all(map(lines_up, item.inputs, twins)):
-            return None
-        spans = prompt.parts or parts_around_names(prompt.prompt, prompt.answer, prompt.foil)
-        rows = [
-            replace(row, counterfactual=twin.ids, parts=name_parts(row, twin, spans))
-            for row, twin in zip(item.inputs, twins, strict=True)
-        ]
-        theirs = spans and not prompt.parts and parts_around_names(prompt.corrupted or "", prompt.answer, prompt.foil)
-        moved = theirs and name_parts(twins[0], rows[0], theirs) != rows[0].parts
-        return None if moved else Twinned(item, rows, twins)
-
-    def _for_interchange(self, items: Sequence[Choice]) -> Sequence[Choice]:
-        return items
-
-    def twinned(self, role: str, *, training: bool) -> list[Twinned]:
-        items: Sequence[Any] = self._for_interchange(self.training(role) if training else self.scored(role))
-        found = list(map(self.with_twin, items))
-        reasons = ("it has no corrupted twin", "its twin's tokens do not line up with its own")
-        lost = [item.prompt for item, twinned in zip(items, found, strict=True) if not twinned]
-        skipped = describe_skips([Skip(reasons[bool(prompt.corrupted)], *prompt.origin) for prompt in lost])
-        if len(found) - len(lost) < 2:
-            raise DataError(
-                f"An interchange needs prompts with a column corrupted, and in each a twin of as many tokens. "
-                f"Of the {'training' if training else 'scored'} prompts of {self.name}, "
-                f"these were skipped: {skipped or 'none'}."
-            )
-        self.notes += [f"{self.name}: {len(lost)} prompts were not exchanged: {skipped}."] * bool(lost)
-        return [twinned for twinned in found if twinned]
-
-    def function_of(self, item: Choice) -> str | None:
-        """Whether the role that is studied is the subject in a prompt."""
-        if item.role != self.role or (named := item.column("function")) is None:
-            return None
-        return SUBJECT if (named_function(named) == SUBJECT) != (self.role == "Theme") else ELSEWHERE
-
-    def plan(self, role: str) -> Design[Choice]:
-        design = super().plan(role)
-        if not {SUBJECT, ELSEWHERE} <= set(map(self.function_of, design.items)):
-            return replace(
-                design, obstacle=f"{self.name} has no column function with the Agent as subject and elsewhere"
-            )
-        return replace(design, crossed=design.items, crossing=Crossing(role, _RIVALS.get(role, "Theme")))
-
-    def cell_of(self, item: Choice, crossing: Crossing) -> Cell | None:
-        return (self.role, place) if (place := self.function_of(item)) else None
-
-    def sides(self, items: Sequence[Choice], crossing: Crossing) -> Sides:
-        functions = np.array(list(map(self.function_of, items)))
-        return Sides(
-            functions == SUBJECT, functions == ELSEWHERE, (MARGIN.name, ~role_mask(items, self.role)), self.others_name
-        )
-
-    def scored(self, role: str) -> list[Choice]:
-        """A limit cuts no item, so that what is scored stays counterbalanced."""
-        if not self.folds:
-            return list(self.pool)  # it was drawn under the limit
-        return whole_units(self.pool, self.limit, "scored", self.seed)
-
-    def selection_samples(self, role: str, size: int) -> list[Sequence[Choice]]:
-        """Whole items, since a prompt's liking for a name or a place is cancelled only by its item's other prompts."""
-        return [whole_units(self.training(role), size, "attribution", self.seed)]
-
-    def confirming(self, role: str, size: int) -> Sequence[Choice]:
-        return self.selection_samples(role, size)[0]
-
-    def scorable_texts(self) -> Sequence[Input]:
-        """Each prompt with its answer, as plain text."""
-        model, texts = replace(self.model, chat=False), []
-        for prompt in (item.prompt for item in self.pool if isinstance(item, Asked)):
-            texts.append(frame_sentence(model, "".join(fill(prompt.prompt, prompt.answer)), None, prompt.item))
-        return list(filter(None, texts))
-
-    def leave_out(self, was_seen: Callable[[str], bool]) -> int:
-        """The sample is drawn again from the rows that were not seen, so that a limit is still reached."""
-        rows = never_seen(self._scored_rows, was_seen)
-        if not rows:
-            raise DataError(ALL_SEEN.format(self.name))
-        lost = (len(self._scored_rows) - len(rows)) * self.prompts_per_row
-        self._scored_rows = rows
-        self.pool = self._draw(rows, self.limit, "scored")
-        return lost + super().leave_out(was_seen)  # an event's own prompts may have been seen as plain prompts
-
-    def warnings(self) -> list[str]:
-        skipped = skip_warnings(len(self.skips), f"rows of {self.name}", describe_skips(self.skips))
-        return [*super().warnings(), *skipped]
-
-    def describe(self) -> dict[str, Any]:
-        about, skipped = super().describe(), dict(Counter(skip.reason for skip in self.skips))
-        return about | {
-            "data": self.stimuli.describe(),
-            "skipped": skipped,
-            "readout": about["readout"] | {"name": "answers"},
-        }
-
-
-class EventTask(PromptTask):
-    """The crossed prompts of some events. Targets are selected on the first construction, and scored on all."""
-
-    others_name = "telling a name in the sentence from another"
-    row_noun = unit_noun = "events"
-    prompts_per_row = PROMPTS_PER_EVENT
-
-    @staticmethod
-    def takes_role(role: str) -> bool:
-        return role in _RIVALS
-
-    def _alike(self, pool: Sequence[str], ending: str) -> list[str]:
-        """The names that have equally few tokens, both in the sentence and as an answer."""
-        tokens = {
-            name: (
-                answer_tokens(self.model, f"It was{ending}", name),
-                tuple(self.model.tokenizer.encode_ids([f" {name}"])[0]),
-            )
-            for name in pool
-        }
-        copies = Counter(tokens.values())
-        sizes = {name: tuple(map(len, found)) for name, found in tokens.items() if copies[found] == 1}
-        if not (enough := [size for size, count in Counter(sizes.values()).items() if count >= 3]):
-            raise ModelError(
-                f"The tokenizer of {self.model.name} does not treat three English names alike. Write prompts."
-            )
-        return [name for name, size in sizes.items() if size == min(enough)]
-
-    def _check(self) -> None:
-        if self.role not in (*_RIVALS, "stimuli"):
-            raise OptionError(f"Events ask for the Agent and the Theme, not for {self.role}.")
-
-    def _training_size(self, limit: int) -> int:
-        """Selection sees only one construction of each event."""
-        return limit * len(CONSTRUCTIONS)
-
-    @cached_property
-    def _names_alike(self) -> Callable[[Sequence[str], str], list[str]]:
-        return cache(self._alike)
-
-    def _prompts_of(self, row: Event) -> Iterable[Prompt] | str:
-        ending = "" if self.model.causal else " [MASK]."
-        drawn = generator("names", row.content).permutation(self._names_alike(row.name_pool, ending)).tolist()
-        names = list(islice((name for name in drawn if not row.mentions(name)), 3))
-        if len(names) < 3:
-            return "its cues mention so many names that too few are left for its participants"
-        return cross(row, names, ending)
-
-    def _unrelated(self) -> Sequence[Choice]:
-        """Whether a name was mentioned at all. It is read from the prompts' own passes."""
-        prompts = [item.prompt for item in self._for_interchange(self.scored(self.role)) if isinstance(item, Asked)]
-        asked = (
-            self._ask(
-                replace(p, answer=f"{p.answer} or {p.foil}", foil=p.absent or ""),
-                {p.answer: 0.5, p.foil: 0.5, p.absent or "": -1.0},
-                self.others_name,
-            )
-            for p in prompts
-        )
-        return [one for one in asked if isinstance(one, Asked)]
-
-    def _for_interchange(self, items: Sequence[Choice]) -> Sequence[Choice]:
-        """One order of the names is enough, since a twin has the same names in the same places."""
-        return [item for item in items if item.extra["names"] == "as drawn"]
-
-    def _selected_on(self, on: str) -> list[Choice]:
-        first = [
-            item
-            for item in (self.train if on == "train" else self.scored("all"))
-            if item.extra["construction"] == next(iter(CONSTRUCTIONS))
-        ]
-        return whole_units(sorted(first, key=lambda item: item.sentence), self.limit, "train", self.seed)
-
-    def cell_of(self, item: Choice, crossing: Crossing) -> Cell | None:
-        """The role that the cue asks for, and its function."""
-        as_subject = (item.extra["function"] == SUBJECT) == (item.extra["cue"] == "Agent")
-        return (item.extra["cue"], SUBJECT if as_subject else ELSEWHERE) if item.role == self.role else None
-
-
-MOST_WITHOUT_VERB = 0.25
-"""The share of questions that may lack a predicate before a probe that needs one refuses the corpus."""
-_STIMULUS_TASKS: dict[type, Any] = {Stimuli: PairTask, Prompts: PromptTask, Events: EventTask}
-
-
-def resolve_corpus(data: Any, protocol: Protocol) -> Corpus:
-    """The corpus that `data` stands for. "auto" is `everyday`, but under `paper` QA-SRL with PropBank's labels."""
-    if protocol.name == "paper" and isinstance(data, str) and data in ("qasrl", "auto"):
-        return load_data("qasrl", labels="propbank")
-    return load_data(data)
-
-
-def resolve_data(data: Any, protocol: Protocol) -> Any:
-    """A `Corpus`, `Stimuli`, or a subclass of `Task` that brings its own items."""
-    if isinstance(data, type) and issubclass(data, Task):
-        return data
-    return resolve_corpus(data, protocol) if isinstance(data, str) and data in ("auto", *SOURCES) else load_either(data)
-
-
-def task_kind(data: Any) -> type[Task]:
-    """The class of the task that resolved data makes."""
-    return QuestionTask if isinstance(data, Corpus) else _STIMULUS_TASKS.get(type(data), data)
-
-
-def open_task(runner: Runner, protocol: Protocol, data: Any, role: str, options: Options, *, selects: bool) -> Task:
-    """The task of any data but a corpus. `selects` says whether a target will be selected on it."""
-    if isinstance(data, Stimuli):
-        options.use("chat")
-        return _STIMULUS_TASKS[type(data)](runner, protocol, data, role, options, selects=selects)
-    return data(runner, protocol, seed=options["seed"], limit=options["limit"])
-
-
-def with_own_readout(runner: Runner, protocol: Protocol) -> Protocol:
-    """A fine-tuned model is scored with its own head, unless the caller asked for another readout or layer."""
-    if (
-        not has_own_head(runner.model)
-        or protocol.changes.keys() & {"readout", "fit"}
-        or isinstance(protocol.layer, int)
-    ):
-        return protocol
-    return Protocol.named(protocol, readout="own", layer="final", seeds=1, uncertainty="bootstrap")
-
-
-def _check_predicates(samples: Samples) -> None:
-    """Refuse a corpus in which too few questions have a known verb, and note the verbs that were inferred."""
-    for corpus, items in ((samples.corpus, samples.train), (samples.target, samples.scorable)):
-        unknown = sum(not item.verb for item in items) / len(items)
-        if unknown > MOST_WITHOUT_VERB:
-            raise DataError(
-                f"The probe needs to know which verb is asked about, and {unknown:.0%} of the questions of "
-                f"{corpus.name} have no predicate that stands once in their sentence. Add a column predicate. Or pass "
-                "protocol='standard' for a linear probe, which in a decoder mostly reads position."
-            )
-    everything = [item.example for item in (*samples.train, *samples.scorable)]
-    if implied := sum(example.implied_predicate is not None for example in everything):
-        samples.notes.append(f"The predicates of {implied} questions were taken from their wording.")
-    if missing := sum(example.verb_span is None for example in everything):
-        samples.notes.append(f"{missing} questions have no clear predicate, and were read without one.")
-
-
-def open_questions(
-    runner: Runner,
-    protocol: Protocol,
-    corpus: Corpus,
-    *,
-    split: str = "dev",
-    score_on: Corpus | None = None,
-    limit: int | None = None,
-    seed: int = 42,
-    folds: int | None = None,
-) -> QuestionTask:
-    """The task of a corpus. Under `crossed`, `constructions` joins a named one that does not mark its subjects."""
-    needs_verb = find_probe(protocol.readout).traits.needs_verb
-    samples = Samples(
-        runner.model,
-        corpus,
-        split=split,
-        score_on=score_on,
-        limit=limit,
-        seed=seed,
-        folds=folds,
-        imply_predicates=needs_verb,
-        question=protocol.question,
-    )
-    if protocol.crossed:
-        users = (data for data in (corpus, score_on) if data and not data.published)
-        samples.notes += check_functions(example for data in users for example in data.examples)
-        if corpus.published and not find_rival_roles(corpus.examples):
-            samples.add_companion(load_data(constructions.NAME), split)
-    if needs_verb:
-        _check_predicates(samples)
-    return QuestionTask(runner, samples, protocol)
-
-
-def questions_from_options(
-    runner: Runner, protocol: Protocol, corpus: Corpus, score_on: Corpus | None, options: Options
-) -> QuestionTask:
-    """The same from a verb's options, of which it counts those that it uses."""
-    drawn = {name: options[name] for name in ("limit", "seed", "folds")}
-    task = open_questions(runner, protocol, corpus, split=options.peek("split"), score_on=score_on, **drawn)
-    options.use("layer", "refit", *["split"] * (task.split != "all"))
-    return task

@@ -1,7 +1,4 @@
-"""A set of neurons: block → indices.
-
-An intervention as a value: which coordinates of which site, replaced with what, and where.
-"""
+"""Sets of units, such as neurons, and the edit that overwrites them: at which site, with what, and where."""
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,16 +14,17 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Lay, TokenEdit
 from srl_interp.engine.runner import counterfactual_activations
 from srl_interp.errors import OptionError
-from srl_interp.hooks.editing import overwrite_site
-from srl_interp.hooks.reading import track_gradients
+from srl_interp.hooks.activations import overwrite_site, track_gradients
 from srl_interp.hooks.sites import bind
 from srl_interp.hooks.targets import draw_donors, word_rows
 from srl_interp.models.model import Hook, Model
 from srl_interp.models.plain import Plain
 from srl_interp.scoring.profiles import Profile
+from srl_interp.scoring.scorer import Scorer
 from srl_interp.support.values import digest
 
 Neurons = dict[int, tuple[int, ...]]
+"""Block → the numbers of some units: neurons, heads or features."""
 
 
 def group_neurons(pairs: Iterable[tuple[int, int]]) -> Neurons:
@@ -40,7 +38,7 @@ def list_neurons(neurons: Mapping[int, Iterable[int]]) -> list[tuple[int, int]]:
     return [(block, index) for block, indices in neurons.items() for index in indices]
 
 
-def _whole(value: Any, what: str, count: int, unit: str) -> int:
+def _checked_number(value: Any, what: str, count: int, unit: str) -> int:
     value = int(value) if isinstance(value, str) and value.isdecimal() else value  # JSON keys are strings
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 0 <= int(value) < count:
         raise OptionError(f"{unit}s= names {what} {value!r}, but this model has {what}s 0 to {count - 1}.")
@@ -55,7 +53,8 @@ def check_units(given: Any, unit: str, blocks: int, width: int) -> Neurons:
     for block, indices in given.items():
         indices = indices.tolist() if hasattr(indices, "tolist") else indices
         indices = indices if isinstance(indices, Iterable) and not isinstance(indices, str) else [indices]
-        pairs += [(_whole(block, "block", blocks, unit), _whole(index, unit, width, unit)) for index in indices]
+        for index in indices:
+            pairs.append((_checked_number(block, "block", blocks, unit), _checked_number(index, unit, width, unit)))
     if not pairs:
         raise OptionError(f"{unit}s= is empty. Name at least one {unit}, or leave it out to have them selected.")
     return group_neurons(pairs)
@@ -66,8 +65,8 @@ def check_neurons(neurons: Any, model: Model | Plain) -> Neurons:
     return check_units(getattr(neurons, "neurons", neurons), "neuron", model.n_layers, model.d_mlp)
 
 
-TWIN = "twin"
-"""The method of an interchange: an activation is replaced by that of the input's twin."""
+COUNTERFACTUAL = "counterfactual"
+"""The method of activation patching: an activation is replaced by that of the input's counterfactual."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class Intervention(TokenEdit):
 
     def values(self, block: int) -> np.ndarray:
         """The rows that replacements are drawn from: a zero, the mean, each word's mean, or training tokens."""
-        if self.method in ("zero", TWIN):
+        if self.method in ("zero", COUNTERFACTUAL):
             return np.zeros((1, 1), np.float32)
         profile, indices = self.profiles[block], self.coordinates[block]
         by_method = {"mean": profile.mean[None], "word-mean": profile.word_means, "resample": profile.bank}
@@ -139,15 +138,15 @@ class Intervention(TokenEdit):
 
     def replacement(self, model: Model, block: int, batch: Batch, lay: Lay = lambda same: same) -> Tensor:
         """What the coordinates become: one value each under `zero` and `mean`, and else one for each token."""
-        if self.method == TWIN:
-            theirs, indices = (
-                self.coordinates_of(counterfactual_activations(model, batch, self.site, block)),
-                self.coordinates[block],
-            )
-            return lay(theirs if indices is None else theirs[..., list(indices)])
-        if (place := (block, batch.tokens.device)) not in self._placed:
-            self._placed[place] = torch.from_numpy(self.values(block)).to(place[1])
-        values = self._placed[place]
+        if self.method == COUNTERFACTUAL:
+            copied = self.coordinates_of(counterfactual_activations(model, batch, self.site, block))
+            indices = self.coordinates[block]
+            return lay(copied if indices is None else copied[..., list(indices)])
+
+        device = batch.tokens.device
+        if (block, device) not in self._placed:
+            self._placed[block, device] = torch.from_numpy(self.values(block)).to(device)
+        values = self._placed[block, device]
         if self.method == "word-mean":
             rows = batch.placed(("words", self.words.tobytes()), lambda: word_rows(self.words, batch.host_tokens()))
             return values[lay(rows)]
@@ -189,3 +188,30 @@ class Intervention(TokenEdit):
             where=where,
             in_place=self.in_place,
         )
+
+
+def edited_positions(scorer: Scorer, positions: str | None = None) -> str:
+    """The positions that an edit changes: these, or else the protocol's."""
+    positions = positions or scorer.protocol.positions
+    if scorer.method == COUNTERFACTUAL and positions in ("all", "after-first"):
+        # In a decoder, nothing differs from the counterfactual before the first token that does.
+        return "differing" if scorer.model.causal else "all"
+    return positions
+
+
+def intervention(
+    scorer: Scorer, site: str, coordinates: Mapping[int, Sequence[int] | None], positions: str | None = None
+) -> Intervention:
+    """The edit that overwrites some coordinates by the scorer's method, with means from its training items."""
+    profiles = {}
+    if scorer.method not in ("zero", COUNTERFACTUAL):
+        profiles = scorer.profiles.of(site, "train", list(coordinates))
+    return Intervention(
+        site=site,
+        coordinates=coordinates,
+        method=scorer.method,
+        positions=edited_positions(scorer, positions),
+        profiles=profiles,
+        seed=scorer.seed,
+        in_place=not scorer.runner.identity["user_hooks"],
+    )

@@ -1,10 +1,7 @@
-"""Large arrays that take memory only where they are used.
+"""A site's *profile*: its means, variances and word means over some inputs, which an ablation puts in its place.
 
-The tokens that are common enough to have a mean of their own under `method="word-mean"`.
-
-What one pass over questions can gather: sentence states, pooled activations, and a site's statistics.
-
-The statistics of a model's sites over a task's inputs, each recorded at most once.
+A `Recorder` builds profiles during passes that may also serve a probe's fit. `Profiles` keeps them, so that each is
+recorded at most once.
 """
 
 import math
@@ -119,14 +116,19 @@ class Recorder:
         poolings: Sequence[str],
         transform: Transform | None = None,
     ) -> None:
-        self.site, self.blocks, self.poolings, self.transform = site, list(blocks), poolings, transform
+        self.site = site
+        self.blocks = list(blocks)
+        self.poolings = poolings
+        self.transform = transform
+
+        # Questions about one sentence share their tokens, which count once. Each question has a pooled row of its own.
         distinct = list({item.run_key: item for item in items}.values())
-        self.counted = set(map(id, distinct))
-        self.rows = {id(item): row for row, item in enumerate(items)} if poolings else {}
-        self.waiting = {id(item): item for item in (items if poolings else distinct)}
+        self.counted = set(distinct)
+        self.rows = {item: row for row, item in enumerate(items)} if poolings else {}
+        self.waiting = dict.fromkeys(items if poolings else distinct)
 
         donors = [distinct[row] for row in generator("bank").permutation(len(distinct))[:BANK]]
-        self.donors = {id(item): slot for slot, item in enumerate(donors)}
+        self.donors = {item: slot for slot, item in enumerate(donors)}
         self.bank_tokens = np.array([item.ids[_bank_position(item)] for item in donors], np.int64)
 
         self.words = common_tokens(distinct)
@@ -137,7 +139,7 @@ class Recorder:
     def summarise(self, batch: Batch, store: dict[int, Tensor]) -> Summaries:
         """What a batch adds in each block. This changes nothing, so a batch that ran out of memory can run again."""
         device = batch.tokens.device
-        counted = np.array([id(item) in self.waiting and id(item) in self.counted for item in batch.items])
+        counted = np.array([item in self.waiting and item in self.counted for item in batch.items])
         where = batch.host_positions("after-first") & counted[:, None]
         places = torch.from_numpy(np.flatnonzero(where)).to(device)
         table_rows = torch.from_numpy(word_rows(self.words, batch.host_tokens()[where])).to(device)
@@ -161,14 +163,18 @@ class Recorder:
 
     def add(self, items: Sequence[Input], summaries: Summaries) -> None:
         """Add a batch's summaries to the totals, on the device."""
-        fresh = [(index, item) for index, item in enumerate(items) if self.waiting.pop(id(item), None) is not None]
+        fresh = []
+        for index, item in enumerate(items):
+            if item in self.waiting:
+                del self.waiting[item]
+                fresh.append((index, item))
         device = next(iter(summaries.values()))["bank"].device
-        pools, donors = (
-            torch.tensor([(i, places[id(item)]) for i, item in fresh if id(item) in places], device=device)
-            .view(-1, 2)
-            .long()
-            for places in (self.rows, self.donors)
-        )
+
+        def rows_and_slots(slots: dict[Input, int]) -> Int[Tensor, "item 2"]:
+            pairs = [(index, slots[item]) for index, item in fresh if item in slots]
+            return torch.tensor(pairs, device=device).view(-1, 2).long()
+
+        pools, donors = rows_and_slots(self.rows), rows_and_slots(self.donors)
         for block, summary in summaries.items():
             picked, sums = summary["bank"], summary.keys() - {"bank", "pooled"}
             if block not in self.arrays:
@@ -187,7 +193,7 @@ class Recorder:
     def finish(self, model: Model) -> dict[int, Profile]:
         """Run the questions that no pass has covered, and give the profiles."""
         if self.waiting and self.blocks:
-            read_states(model, list(self.waiting.values()), [], recorders=[self], label="Recording activations")
+            read_states(model, list(self.waiting), [], recorders=[self], label="Recording activations")
         return {block: self._profile(self.arrays.pop(block)) for block in list(self.arrays)}
 
     def _profile(self, totals: dict[str, Tensor]) -> Profile:
@@ -242,19 +248,21 @@ def read_states(
 
     With `compact`, questions that have the same input are stored once.
     """
-    asked, compact = items, compact and (edit is None or edit.ignores_questions)
+    compact = compact and (edit is None or edit.ignores_questions)
     keys = [item.run_key if compact else row for row, item in enumerate(items)]
     sizes = {key: item.size for key, item in zip(keys, items, strict=True)}
-    firsts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
+    first_tokens = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
+    starts = np.array([first_tokens[key] for key in keys])
     values = _allocate(model, len(layers), sum(sizes.values()), dtype)
+
     # A repeat stays in the pass only if a recorder wants it.
-    waiting = {number for recorder in recorders if recorder.blocks for number in recorder.waiting}
-    needed = {key: row for row, key in enumerate(keys)}.values()
-    kept = sorted({*needed, *(row for row, item in enumerate(items) if id(item) in waiting)})
-    items, starts = [items[row] for row in kept], np.array([firsts[key] for key in keys])
+    wanted = {item for recorder in recorders if recorder.blocks for item in recorder.waiting}
+    one_for_each_key = {key: row for row, key in enumerate(keys)}.values()
+    kept = sorted({*one_for_each_key, *(row for row, item in enumerate(items) if item in wanted)})
+    asked, items = items, [items[row] for row in kept]
 
     def work(batch: Batch) -> tuple[list[Tensor], list[tuple[Recorder, Summaries]]]:
-        active = [r for r in recorders if r.blocks and any(id(item) in r.waiting for item in batch.items)]
+        active = [r for r in recorders if r.blocks and any(item in r.waiting for item in batch.items)]
         stores: dict[Recorder, dict[int, Tensor]] = {recorder: {} for recorder in active}
         hooks: list[Hook] = edit.hooks(model, batch) if edit else []
         watch = [(recorder.site, recorder.blocks, store) for recorder, store in stores.items()]
@@ -300,7 +308,9 @@ class Profiles:
     """
 
     def __init__(self, runner: Runner, inputs: Callable[[str], Sequence[Input]], protocol: Protocol) -> None:
-        self.runner, self.inputs, self.select_on = runner, cache(inputs), protocol.select_on
+        self.runner = runner
+        self.inputs = cache(inputs)
+        self.select_on = protocol.select_on
         self.poolings = (protocol.pooling, "sentence") if protocol.crossed else (protocol.pooling,)
         self._known: dict[tuple[str, str, int], Profile] = {}
         self._transformed: dict[tuple[str, str, int, Transform], Profile] = {}

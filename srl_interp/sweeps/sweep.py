@@ -35,7 +35,7 @@ from srl_interp.results.base import Result, load_result
 from srl_interp.results.provenance import named_revision, versions
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import counted
-from srl_interp.scoring.answers import resolve_corpus
+from srl_interp.scoring.questions import resolve_corpus
 from srl_interp.support.files import PathLike, result_file
 from srl_interp.support.values import digest
 from srl_interp.sweeps.calls import read_toml

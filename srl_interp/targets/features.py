@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -15,22 +15,24 @@ from srl_interp.engine.edits import Lay
 from srl_interp.errors import OptionError, check_choice, check_count
 from srl_interp.hooks.sites import add_at, bind
 from srl_interp.hooks.targets import Dictionary, replace_features
-from srl_interp.ledger import Options
 from srl_interp.models.model import Hook, Model
 from srl_interp.models.names import SHORT_NAMES
 from srl_interp.protocol import Site
 from srl_interp.results.removal import Removal
-from srl_interp.scoring.edits import Intervention, Redirect
-from srl_interp.scoring.profiles import Profile
-from srl_interp.scoring.scorer import Task
-from srl_interp.targets.attribution import Scores, attribution_scores, rank_units
-from srl_interp.targets.contrast import Margins, margins_of
-from srl_interp.targets.units import UnitTarget, context_rows, redirect_by_norm
+from srl_interp.scoring.edits import Intervention, Neurons, Redirect, edited_positions
+from srl_interp.scoring.profiles import Profile, Transform
+from srl_interp.scoring.scorer import Scorer
+from srl_interp.targets.base import Unit
+from srl_interp.targets.neurons import context_rows
+from srl_interp.targets.selection import UnitScores, attribution_scores, contrast_units, rank_units
+from srl_interp.targets.units import UnitSizes, UnitTarget, keep_clearest, keep_lowest, redirect_by_norm
 
 DEFAULT_COUNT = 10
 _AS_TRAINED: Any = None
-MISFIT, POOR_FIT = 0.25, 0.5
-"""The shares of a site's variance below which a trained dictionary is refused, and any dictionary is doubted."""
+MISFIT = 0.25
+"""The share of a site's variance below which a trained dictionary is refused."""
+POOR_FIT = 0.5
+"""The share below which any dictionary gets a warning."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,176 +137,169 @@ class FeatureEdit(Intervention):
         return [bind(model, self.site, self.first_block, track)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class FeatureTarget(UnitTarget):
-    """Features of one block's dictionary. Their `traits` are how often they fire and how much they then write."""
-
-    noun, trait, selections, doses = "features", "size", ("contrast", "attribution"), (1, 3, 10, 30, 100, 300)
-
-    counts_shown = (1, 3, 10, 30)
-
-    source: Features
-    shared: dict[str, Any] = field(default_factory=dict, compare=False)
-    """What is worked out once for the dictionary, and handed on to the controls."""
-
-    @classmethod
-    def from_options(cls, source: Features, options: Options, selection: str) -> Self:
-        """The features that were given with a dictionary, or those to be selected from it."""
-        return cls.to_select(options, selection, source=source) if source.features is None else cls._given(source)
-
-    @classmethod
-    def from_saved(cls, model: Model, saved: Removal) -> Self:
-        if saved.dictionary is None:
+def given_features(source: Features) -> Neurons:
+    """Block → the features that were given with a dictionary. It is empty if they are to be selected."""
+    given = source.features
+    if given is None:
+        return {}
+    if isinstance(given, Removal):
+        if (given.kind, given.site, list(given.places)) != ("features", source.site, [source.block]):
             raise OptionError(
-                "A saved result does not hold its dictionary. Pass Features(dictionary, ..., features=target)."
+                f"That target holds {given.kind} of the site {given.site!r} in block {min(given.places)}."
             )
-        site: Any = saved.site
-        return cls._given(Features(saved.dictionary, site=site, block=next(iter(saved.places)), features=saved))
+        given = given.places[source.block]
+    numbers = sorted({check_count("A feature", number, 0) for number in given})
+    if not numbers:
+        raise OptionError("features= is empty. Name at least one, or leave it out to have them selected.")
+    return {source.block: tuple(numbers)}
 
-    @classmethod
-    def _given(cls, source: Features) -> Self:
-        given: Any = source.features
-        if isinstance(given, Removal):
-            if (given.kind, given.site, list(given.places)) != ("features", source.site, [source.block]):
-                raise OptionError(
-                    f"That target holds {given.kind} of the site {given.site!r} in block {min(given.places)}."
-                )
-            given = given.places[source.block]
-        if not (numbers := sorted({check_count("A feature", number, 0) for number in given})):
-            raise OptionError("features= is empty. Name at least one, or leave it out to have them selected.")
-        return cls(source=source, chosen={source.block: tuple(numbers)})
 
-    @property
-    def lowest_layer(self) -> int:
-        return self.source.block + 1
+class PlacedDictionary:
+    """A user's dictionary at its place in a model. A target and its controls share one."""
 
-    @cached_property
-    def dictionary(self) -> Dictionary:
-        """The user's dictionary, ready to run."""
-        return self.shared.setdefault("dictionary", Dictionary(self.source.dictionary))
+    def __init__(self, source: Features) -> None:
+        self.source = source
+        self.block = source.block
+        self.dictionary = Dictionary(source.dictionary)
+        self.encode: Transform = partial(self.dictionary.encode, source.site)
+        self._norms: np.ndarray | None = None
 
-    def suited(self, model: Model) -> Model:
+    def prepare(self, model: Model) -> Model:
         """The model with the BOS that the dictionary was trained with. Another published model's is refused."""
-        model.backend.site_name(self.source.site, self.source.block)
-        if (name := self.dictionary.model_name) and model.revision and _bare_name(name) != _bare_name(model.name):
-            raise OptionError(f"The dictionary was trained on {name}, and this model is {model.name}.")
+        model.backend.site_name(self.source.site, self.block)
+        trained_on = self.dictionary.model_name
+        if trained_on and model.revision and _bare_name(trained_on) != _bare_name(model.name):
+            raise OptionError(f"The dictionary was trained on {trained_on}, and this model is {model.name}.")
         return replace(model, bos_first=True) if self.dictionary.needs_bos else model
 
-    def afresh(self) -> Self:
-        return replace(self, shared={})
+    def site_in(self, model: Model) -> str:
+        return self.dictionary.site_in(model, self.source.site)
 
-    def _site(self, task: Task) -> str:
-        return self.dictionary.site_in(task.model, self.source.site)
+    def profile(self, scorer: Scorer, split: str = "train") -> Profile:
+        """The profile of its features."""
+        return scorer.profiles.of_transformed(self.site_in(scorer.model), split, self.block, self.encode)
 
-    def _profile(self, task: Task, on: str = "train") -> Profile:
-        encode = self.shared.setdefault("encode", partial(self.dictionary.encode, self.source.site))
-        return task.profiles.of_transformed(self._site(task), on, self.source.block, encode)
-
-    def width(self, task: Task) -> int:
-        return len(self._profile(task).mean)
-
-    def _tokens(self, task: Task) -> Tensor:
+    def _tokens(self, scorer: Scorer) -> Tensor:
         """Some training tokens' values at the site, shaped as a hook gets them."""
-        model, site, block = task.model, self._site(task), self.source.block
-        tokens = torch.from_numpy(task.profiles.of(site, "train", [block])[block].bank).to(model.device)[None]
+        model, site = scorer.model, self.site_in(scorer.model)
+        bank = scorer.profiles.of(site, "train", [self.block])[self.block].bank
+        tokens = torch.from_numpy(bank).to(model.device)[None]
         return tokens.unflatten(2, (model.n_heads, -1)) if site == "heads" else tokens
 
     @torch.no_grad()
-    def explained(self, task: Task) -> float:
+    def explained(self, scorer: Scorer) -> float:
         """The share of the site's variance over training tokens that the dictionary reconstructs."""
-        tokens, site = self._tokens(task), self.source.site
-        states, rebuilt = (
-            self.dictionary.as_trained(site, tokens),
-            self.dictionary.decode(self.dictionary.encode(site, tokens)),
-        )
+        tokens = self._tokens(scorer)
+        states = self.dictionary.as_trained(self.source.site, tokens)
+        rebuilt = self.dictionary.decode(self.encode(tokens))
         return float(1 - (states - rebuilt).square().sum() / (states - states.mean(1)).square().sum())
 
-    @torch.no_grad()
-    def _norms(self, task: Task) -> np.ndarray:
-        """The norm of what each feature decodes to."""
-        if "norms" not in self.shared:
-            token, norms = self._tokens(task)[:, :1], []
-            for rows in torch.arange(self.width(task), device=token.device).split(512):
-                codes = torch.zeros_like(
-                    self.dictionary.encode(self.source.site, token.repeat_interleave(len(rows) + 1, 1))
-                )
-                codes[0, torch.arange(len(rows)) + 1, rows] = 1
-                decoded = self.dictionary.decode(codes)[0].float()
-                norms.append((decoded[1:] - decoded[0]).norm(dim=1))
-            self.shared["norms"] = torch.cat(norms).cpu().numpy()
-        return self.shared["norms"]
-
-    def _check_fit(self, task: Task) -> None:
-        if self.dictionary.from_library and (share := self.explained(task)) < MISFIT:
+    def check_fit(self, scorer: Scorer) -> None:
+        if self.dictionary.from_library and (share := self.explained(scorer)) < MISFIT:
             raise OptionError(
                 f"The dictionary explains {share:.0%} of the variance at the site {self.source.site!r} of block "
-                f"{self.source.block}, so it does not fit. Was it trained on this model, at this place?"
+                f"{self.block}, so it does not fit. Was it trained on this model, at this place?"
             )
 
-    def warnings(self, task: Task, controls: Sequence[Self]) -> list[str]:
-        notes, share = super().warnings(task, controls), self.explained(task)
-        notes += _origin_warnings(self.dictionary.model_name, task.model)
-        return notes + [f"The dictionary explains only {share:.0%} of its site's variance."] * (share < POOR_FIT)
+    @torch.no_grad()
+    def norms(self, scorer: Scorer) -> np.ndarray:
+        """The norm of what each feature decodes to."""
+        if self._norms is None:
+            token, norms = self._tokens(scorer)[:, :1], []
+            for features in torch.arange(len(self.profile(scorer).mean), device=token.device).split(512):
+                # The first code is empty, and each of the others has one feature.
+                codes = torch.zeros_like(self.encode(token.repeat_interleave(len(features) + 1, 1)))
+                codes[0, torch.arange(len(features)) + 1, features] = 1
+                decoded = self.dictionary.decode(codes)[0].float()
+                norms.append((decoded[1:] - decoded[0]).norm(dim=1))
+            self._norms = torch.cat(norms).cpu().numpy()
+        return self._norms
 
-    def traits(self, task: Task) -> dict[int, np.ndarray]:
-        profile = self._profile(task)
-        size = np.sqrt((profile.variance + profile.mean**2) / profile.rate.clip(1e-12)) * self._norms(task)
-        return {self.source.block: np.stack([profile.rate, size])}
-
-    def pushes(self, task: Task) -> dict[int, np.ndarray]:
-        return {self.source.block: self._profile(task).change_size(task.protocol.method) * self._norms(task) ** 2}
-
-    def redirect(self, task: Task, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
-        return redirect_by_norm(self._norms(task), self.chosen[block], outlets, random)
-
-    def attribution(self, task: Task, role: str) -> tuple[Scores, Sequence[int]]:
-        return attribution_scores(task, role, self._edit(task, None, task.protocol.positions)), [self.source.block]
-
-    def _margins(self, task: Task, role: str) -> Margins:
-        return margins_of(task, role, [self._profile(task, task.protocol.select_on)], [self._norms(task)])
-
-    def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
-        self._check_fit(task)
-        if self.selection == "attribution":
-            return rank_units(*self.attribution(task, role))
-        return self._in_block(self._margins(task, role))
-
-    def _in_block(self, margins: Margins) -> list[tuple[int, int]]:
-        return [(self.source.block, index) for _, index in margins.ranking()]
-
-    def select(self, task: Task, role: str) -> Self:
-        self._check_fit(task)
-        count, width = self.count or DEFAULT_COUNT, self.width(task)
-        if self.chosen:
-            if (highest := max(self.chosen[self.source.block])) >= width:
-                raise OptionError(f"There is no feature {highest}: the dictionary has features 0 to {width - 1}.")
-            return self
-        if self.selection == "attribution":
-            return self.by_attribution(task, role, count)
-        margins = self._margins(task, role)
-        return self.clearest(role, self._in_block(margins), int(margins.clear.sum()), count)
-
-    def _edit(self, task: Task, indices: Sequence[int] | None, positions: str) -> FeatureEdit:
-        source, (method, positions) = self.source, task.way_of_editing(positions)
-        profiles = {source.block: self._profile(task)}
+    def overwrite(self, scorer: Scorer, features: Sequence[int] | None, positions: str | None = None) -> FeatureEdit:
+        """The edit that overwrites these features, or with None all of them."""
         return FeatureEdit(
-            self._site(task),
-            {source.block: indices},
-            method,
-            positions,
-            profiles,
-            task.seed,
+            site=self.site_in(scorer.model),
+            coordinates={self.block: features},
+            method=scorer.method,
+            positions=edited_positions(scorer, positions),
+            profiles={self.block: self.profile(scorer)},
+            seed=scorer.seed,
             dictionary=self.dictionary,
         )
 
-    def removing(self, task: Task, positions: str) -> FeatureEdit:
-        return self._edit(task, self.chosen[self.source.block], positions)
 
-    def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
-        site = self._site(task)
-        contexts = context_rows(task, role, self.chosen, site, partial(self.dictionary.encode, site))
-        fit = {"site": self._site(task), "block": self.source.block, "variance_explained": self.explained(task)}
+@dataclass(frozen=True, kw_only=True)
+class FeatureTarget(UnitTarget):
+    """Features of one block's dictionary."""
+
+    noun = "features"
+    size_name = "size"
+    doses = (1, 3, 10, 30, 100, 300)
+    counts_shown = (1, 3, 10, 30)
+
+    placed: PlacedDictionary
+
+    def lowest_layer(self) -> int:
+        return self.placed.block + 1
+
+    def _scores(self, scorer: Scorer, role: str) -> UnitScores:
+        return attribution_scores(scorer, role, self.placed.overwrite(scorer, None))
+
+    def _by_contrast(self, scorer: Scorer, role: str) -> tuple[list[Unit], int]:
+        """The ranking, and how many of its features are clear."""
+        profile = self.placed.profile(scorer, scorer.protocol.select_on)
+        contrasts = contrast_units(scorer, role, [profile], [self.placed.norms(scorer)])
+        return [(self.placed.block, feature) for _, feature in contrasts.ranking()], int(contrasts.clear.sum())
+
+    def ranked(self, scorer: Scorer, role: str) -> Self:
+        self.placed.check_fit(scorer)
+        if self.selection == "attribution":
+            return replace(self, ranking=rank_units(self._scores(scorer, role), [self.placed.block]))
+        return replace(self, ranking=self._by_contrast(scorer, role)[0])
+
+    def select(self, scorer: Scorer, role: str) -> Self:
+        self.placed.check_fit(scorer)
+        if self.chosen:
+            highest, width = max(self.chosen[self.placed.block]), self.width(scorer)
+            if highest >= width:
+                raise OptionError(f"There is no feature {highest}: the dictionary has features 0 to {width - 1}.")
+            return self
+        count = self.count or DEFAULT_COUNT
+        if self.selection == "attribution":
+            return keep_lowest(self, scorer, role, self._scores(scorer, role), [self.placed.block], count)
+        ranking, clear = self._by_contrast(scorer, role)
+        return keep_clearest(self, role, ranking, clear, count)
+
+    def width(self, scorer: Scorer) -> int:
+        return len(self.placed.profile(scorer).mean)
+
+    def sizes(self, scorer: Scorer, match: str) -> UnitSizes:
+        """For the match "variance", features match in how often they fire and in how much they then write."""
+        profile, norms = self.placed.profile(scorer), self.placed.norms(scorer)
+        if match == "variance":
+            when_firing = np.sqrt((profile.variance + profile.mean**2) / profile.rate.clip(1e-12)) * norms
+            return UnitSizes({self.placed.block: np.stack([profile.rate, when_firing])})
+        return UnitSizes({self.placed.block: profile.change_size(scorer.protocol.method) * norms**2})
+
+    def redirect(self, scorer: Scorer, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
+        return redirect_by_norm(self.placed.norms(scorer), self.chosen[block], outlets, random)
+
+    def overwrite(self, scorer: Scorer, positions: str) -> FeatureEdit:
+        return self.placed.overwrite(scorer, self.chosen[self.placed.block], positions)
+
+    def warnings(self, scorer: Scorer, controls: Sequence[Self]) -> list[str]:
+        warnings = super().warnings(scorer, controls)
+        warnings += _origin_warnings(self.placed.dictionary.model_name, scorer.model)
+        if (share := self.placed.explained(scorer)) < POOR_FIT:
+            warnings.append(f"The dictionary explains only {share:.0%} of its site's variance.")
+        return warnings
+
+    def tables(self, scorer: Scorer, role: str) -> dict[str, list[dict[str, Any]]]:
+        site = self.placed.site_in(scorer.model)
+        contexts = context_rows(scorer, role, self.chosen, site, partial(self.placed.dictionary.encode, site))
+        fit = {"site": site, "block": self.placed.block, "variance_explained": self.placed.explained(scorer)}
         return {"contexts": list(contexts), "dictionary": [fit]}
 
-    def saved(self, task: Task, **parts: Any) -> Removal:
-        return replace(super().saved(task, dictionary=self.source.dictionary), site=self.source.site)
+    def saved(self, scorer: Scorer) -> Removal:
+        source = self.placed.source
+        return replace(super().saved(scorer), site=source.site, dictionary=source.dictionary)

@@ -1,188 +1,231 @@
-"""MLP neurons as a target.
+"""MLP neurons and attention heads as targets."""
 
-Attention heads as a target.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 from einops import rearrange
 from jaxtyping import Float
 
-from srl_interp.hooks.editing import head_coordinates
+from srl_interp.data.splits import sample
+from srl_interp.engine.cache import Arrays, Cache
+from srl_interp.hooks.activations import head_coordinates
 from srl_interp.models.model import Model
-from srl_interp.protocol import Selection
-from srl_interp.scoring.edits import Intervention, Redirect, check_neurons, check_units, list_neurons
-from srl_interp.scoring.scorer import Task
-from srl_interp.targets.attribution import Scores, attribution_scores, rank_units
-from srl_interp.targets.contrast import choose_by_pca, measure_margins, rank_by_pca
-from srl_interp.targets.units import UnitTarget, centred, context_rows, redirect_by_norm
+from srl_interp.scoring.edits import Intervention, Neurons, Redirect, intervention, list_neurons
+from srl_interp.scoring.profiles import Recorder, Transform
+from srl_interp.scoring.scorer import Scorer
+from srl_interp.targets.base import Unit
+from srl_interp.targets.selection import (
+    UnitScores,
+    attribution_scores,
+    choose_by_pca,
+    contrast_neurons,
+    label_inputs,
+    rank_by_pca,
+    rank_units,
+)
+from srl_interp.targets.units import (
+    UnitSizes,
+    UnitTarget,
+    best_first,
+    centred,
+    effects_alone,
+    keep_clearest,
+    keep_lowest,
+    none_found,
+    norm_ratios,
+    redirect_by_norm,
+)
 
-NEURONS_DEFAULT_COUNT = 20
+DEFAULT_NEURONS = 20
+DEFAULT_HEADS = 3
+CONFIRM_HEADS_ON = 96
+CONTEXT_UNITS = 20
+CONTEXT_GROUPS = 3
+CONTEXT_INPUTS = 400
 
 
-def _output_norms(model: Model, block: int) -> np.ndarray:
-    weights = model.backend.writing_weights("neurons", block).detach().float().cpu().numpy()
-    return np.asarray(np.linalg.norm(centred(weights), axis=1))
+def _output_weights(model: Model, site: str, block: int) -> Float[np.ndarray, "coordinate width"]:
+    return centred(model.backend.writing_weights(site, block).detach().float().cpu().numpy())
+
+
+def _output_norms(model: Model, block: int) -> Float[np.ndarray, " neuron"]:
+    return np.asarray(np.linalg.norm(_output_weights(model, "neurons", block), axis=1))
 
 
 @dataclass(frozen=True, kw_only=True)
 class NeuronTarget(UnitTarget):
     """Coordinates of the MLPs' activations after the nonlinearity."""
 
-    noun, trait, sites, selections = "neurons", "variance", ("neurons",), get_args(Selection)
-    doses, counts_shown = (1, 3, 10, 30, 100, 300), (1, 5, 20, 100)
+    noun = "neurons"
+    size_name = "variance"
+    sites = ("neurons",)
+    doses = (1, 3, 10, 30, 100, 300)
+    counts_shown = (1, 5, 20, 100)
 
-    @classmethod
-    def given(cls, model: Model, places: Any) -> Self:
-        return cls(chosen=check_neurons(places, model))
+    def _scores(self, scorer: Scorer, role: str) -> UnitScores:
+        everything = intervention(scorer, "neurons", dict.fromkeys(range(scorer.layer)))
+        return attribution_scores(scorer, role, everything)
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"neurons": self.chosen or None}
-
-    def width(self, task: Task) -> int:
-        return task.model.d_mlp
-
-    def select(self, task: Task, role: str) -> Self:
+    def select(self, scorer: Scorer, role: str) -> Self:
         if self.chosen:
             return self
-        count = self.count or NEURONS_DEFAULT_COUNT
-        if self.selection == "contrast":
-            margins = measure_margins(task, role, range(task.layer))
-            return self.clearest(role, margins.ranking(), int(margins.clear.sum()), count)
+        count, blocks = self.count or DEFAULT_NEURONS, range(scorer.layer)
         if self.selection == "attribution":
-            return self.by_attribution(task, role, count)
-        if not (pairs := choose_by_pca(task, role)):
-            raise self.none_found(task, role, self.selection, "select='attribution', a larger limit")
-        return self.holding(pairs)
-
-    def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
+            return keep_lowest(self, scorer, role, self._scores(scorer, role), blocks, count)
         if self.selection == "contrast":
-            return measure_margins(task, role, range(task.layer)).ranking()
+            contrasts = contrast_neurons(scorer, role, blocks)
+            return keep_clearest(self, role, contrasts.ranking(), int(contrasts.clear.sum()), count)
+        if units := choose_by_pca(scorer, role):
+            return self.holding(units)
+        raise none_found(self, scorer, role, "select='attribution', a larger limit")
+
+    def ranked(self, scorer: Scorer, role: str) -> Self:
+        blocks = range(scorer.layer)
         if self.selection == "attribution":
-            return rank_units(*self.attribution(task, role))
-        return rank_by_pca(task, role)
+            return replace(self, ranking=rank_units(self._scores(scorer, role), blocks))
+        if self.selection == "contrast":
+            return replace(self, ranking=contrast_neurons(scorer, role, blocks).ranking())
+        return replace(self, ranking=rank_by_pca(scorer, role))
 
-    def attribution(self, task: Task, role: str) -> tuple[Scores, Sequence[int]]:
-        blocks = range(task.layer)
-        return attribution_scores(task, role, task.intervention(dict.fromkeys(blocks))), blocks
+    def width(self, scorer: Scorer) -> int:
+        return scorer.model.d_mlp
 
-    def pushes(self, task: Task) -> dict[int, np.ndarray]:
-        profiles = task.profiles.of("neurons", "train", list(self.chosen))
-        return {
-            block: profile.change_size(task.protocol.method) * _output_norms(task.model, block) ** 2
+    def sizes(self, scorer: Scorer, match: str) -> UnitSizes:
+        profiles = scorer.profiles.of("neurons", "train", list(self.chosen))
+        if match == "variance":
+            return UnitSizes({block: profile.variance for block, profile in profiles.items()})
+        pushes = {
+            block: profile.change_size(scorer.protocol.method) * _output_norms(scorer.model, block) ** 2
             for block, profile in profiles.items()
         }
+        return UnitSizes(pushes)
 
-    def redirect(self, task: Task, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
-        return redirect_by_norm(_output_norms(task.model, block), self.chosen[block], outlets, random)
+    def redirect(self, scorer: Scorer, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
+        return redirect_by_norm(_output_norms(scorer.model, block), self.chosen[block], outlets, random)
 
-    def traits(self, task: Task) -> dict[int, np.ndarray]:
-        return {block: p.variance for block, p in task.profiles.of("neurons", "train", list(self.chosen)).items()}
+    def overwrite(self, scorer: Scorer, positions: str) -> Intervention:
+        return intervention(scorer, "neurons", self.chosen, positions)
 
-    def tables(self, task: Task, role: str) -> dict[str, list[dict[str, Any]]]:
-        profiles = task.profiles.of("neurons", task.protocol.select_on, list(self.chosen))
+    def tables(self, scorer: Scorer, role: str) -> dict[str, list[dict[str, Any]]]:
+        profiles = scorer.profiles.of("neurons", scorer.protocol.select_on, list(self.chosen))
         rows = [
             {"block": block, "neuron": neuron, "word_share": profiles[block].word_share[neuron]}
-            for block, neuron in self.in_order()[: len(list_neurons(self.chosen))]
+            for block, neuron in best_first(self)[: len(list_neurons(self.chosen))]
         ]
-        return {"neurons": rows, "contexts": list(context_rows(task, role, self.chosen, "neurons"))}
-
-    def pool(self, controls: Sequence[Self]) -> None:
-        """A block has so many neurons that the sets hardly overlap."""
-
-    def removing(self, task: Task, positions: str) -> Intervention:
-        return task.intervention(self.chosen, "neurons", positions)
+        return {"neurons": rows, "contexts": list(context_rows(scorer, role, self.chosen, "neurons"))}
 
 
-HEADS_DEFAULT_COUNT = 3
-CONFIRM_ON = 96
-
-
-def _push(
+def _head_pushes(
     changes: Float[np.ndarray, "head token part"], weights: Float[np.ndarray, "head part width"]
 ) -> Float[np.ndarray, " head"]:
     return np.asarray(np.square(changes.astype(np.float32) @ weights).sum(2).mean(1), float)
+
+
+def _head_changes(scorer: Scorer, block: int) -> Float[np.ndarray, "head token part"]:
+    """What the ablation adds to each head's output, at some training tokens."""
+    changes = scorer.profiles.of("heads", "train", [block])[block].bank_changes(scorer.protocol.method)
+    return rearrange(changes, "token (head part) -> head token part", head=scorer.model.n_heads)
+
+
+def _head_weights(model: Model, block: int) -> Float[np.ndarray, "head part width"]:
+    return rearrange(_output_weights(model, "heads", block), "(head part) width -> head part width", head=model.n_heads)
 
 
 @dataclass(frozen=True, kw_only=True)
 class HeadTarget(UnitTarget):
     """Each head's output z, before the output projection. With grouped queries, a head is a query head."""
 
-    noun, trait, sites, selections = "heads", "output norm", ("heads",), ("attribution",)
+    noun = "heads"
+    size_name = "output norm"
+    sites = ("heads",)
+    doses = (1, 2, 4, 8, 16)
     counts_shown = (1, 3, 5, 10)
 
-    @classmethod
-    def given(cls, model: Model, places: Any) -> Self:
-        return cls(chosen=check_units(places, "head", model.n_layers, model.n_heads))
+    def ranked(self, scorer: Scorer, role: str) -> Self:
+        blocks = range(scorer.layer)
+        everything = intervention(scorer, "heads", dict.fromkeys(blocks))
+        scores = attribution_scores(scorer, role, everything, unit_size=scorer.model.hooked.cfg.d_head)
+        return replace(self, ranking=rank_units(scores, blocks))
 
-    def suited(self, model: Model) -> Model:
-        model.family.require("components")
-        return model
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"heads": self.chosen or None}
-
-    def width(self, task: Task) -> int:
-        return task.model.n_heads
-
-    def neighbours(self, task: Task) -> int:
-        return max(3, task.model.n_heads // 2)
-
-    def attribution(self, task: Task, role: str) -> tuple[Scores, Sequence[int]]:
-        blocks = range(task.layer)
-        everything = task.intervention(dict.fromkeys(blocks), "heads")
-        return attribution_scores(task, role, everything, task.model.hooked.cfg.d_head), blocks
-
-    def rank(self, task: Task, role: str) -> list[tuple[int, int]]:
-        return rank_units(*self.attribution(task, role))
-
-    def select(self, task: Task, role: str) -> Self:
-        """Gradients give the candidates, and really removing each one orders them.
+    def select(self, scorer: Scorer, role: str) -> Self:
+        """Gradients give the candidates, and really ablating each one orders them.
 
         No block gives more than a third of its heads, so that the rest make controls that do not all overlap.
         """
         if self.chosen:
             return self
-        count, most = self.count or HEADS_DEFAULT_COUNT, max(1, task.model.n_heads // 3)
-        candidates, kept = (ranking := self.rank(task, role))[: 3 * count], list[tuple[int, int]]()
+        count, ranking = self.count or DEFAULT_HEADS, self.ranked(scorer, role).ranking
         if count >= len(ranking):
             return replace(self.holding(ranking), ranking=ranking)
-        for change, pair in sorted(zip(self.harms(task, role, candidates, size=CONFIRM_ON), candidates, strict=True)):
-            if change < 0 and len(kept) < count and sum(block == pair[0] for block, _ in kept) < most:
-                kept.append(pair)
+
+        candidates = ranking[: 3 * count]
+        effects = effects_alone(self, scorer, role, candidates, CONFIRM_HEADS_ON)
+        most_in_a_block = max(1, scorer.model.n_heads // 3)
+        kept: list[Unit] = []
+        for effect, (block, head) in sorted(zip(effects, candidates, strict=True)):
+            in_this_block = sum(kept_block == block for kept_block, _ in kept)
+            if effect < 0 and len(kept) < count and in_this_block < most_in_a_block:
+                kept.append((block, head))
         if not kept:
-            raise self.none_found(task, role, self.selection, "a larger limit")
+            raise none_found(self, scorer, role)
         return replace(self.holding(kept), ranking=list(dict.fromkeys([*kept, *ranking])))
 
-    def _changes(self, task: Task, block: int) -> Float[np.ndarray, "head token part"]:
-        """What the ablation adds to each head's z, at some training tokens."""
-        changes = task.profiles.of("heads", "train", [block])[block].bank_changes(task.protocol.method)
-        return rearrange(changes, "token (head part) -> head token part", head=task.model.n_heads)
+    def width(self, scorer: Scorer) -> int:
+        return scorer.model.n_heads
 
-    def _weights(self, task: Task, block: int) -> Float[np.ndarray, "head part width"]:
-        weights = task.model.backend.writing_weights("heads", block).detach().float().cpu().numpy()
-        return rearrange(centred(weights), "(head part) width -> head part width", head=task.model.n_heads)
+    def sizes(self, scorer: Scorer, match: str) -> UnitSizes:
+        """For the match "variance", a head's size is the typical norm of what ablating it takes from the stream."""
+        sizes = {}
+        for block in self.chosen:
+            pushes = _head_pushes(_head_changes(scorer, block), _head_weights(scorer.model, block))
+            sizes[block] = np.sqrt(pushes) if match == "variance" else pushes
+        return UnitSizes(sizes, neighbours=max(3, scorer.model.n_heads // 2))
 
-    def pushes(self, task: Task) -> dict[int, np.ndarray]:
-        return {block: _push(self._changes(task, block), self._weights(task, block)) for block in self.chosen}
-
-    def traits(self, task: Task) -> dict[int, np.ndarray]:
-        """The typical norm of what ablating each head takes from attention's output."""
-        return {block: np.sqrt(push) for block, push in self.pushes(task).items()}
-
-    def redirect(self, task: Task, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
+    def redirect(self, scorer: Scorer, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
         """Each coordinate of a head gets a sign of its own, so that even one head has any number of controls."""
-        heads, weights = list(self.chosen[block]), self._weights(task, block)
-        changes = self._changes(task, block)[heads]
-        signs = random.choice([-1.0, 1.0], (len(heads), 1, changes.shape[2]))
-        own, theirs = _push(changes, weights[heads]), _push(changes * signs, weights[list(outlets)])
-        scales = np.sqrt(np.divide(own, theirs, out=np.zeros(len(own)), where=theirs > 1e-8 * own))
-        factors = signs[:, 0] * scales[:, None]
-        return Redirect(tuple(head_coordinates(task.model, outlets)), tuple(factors.ravel().tolist()))
+        weights = _head_weights(scorer.model, block)
+        scales = norm_ratios(np.linalg.norm(weights, axis=(1, 2)), self.chosen[block], outlets)
+        factors = scales[:, None] * random.choice([-1.0, 1.0], (len(scales), weights.shape[1]))
+        return Redirect(tuple(head_coordinates(scorer.model, outlets)), tuple(factors.ravel().tolist()))
 
-    def removing(self, task: Task, positions: str) -> Intervention:
-        coordinates = {block: head_coordinates(task.model, heads) for block, heads in self.chosen.items()}
-        return task.intervention(coordinates, "heads", positions)
+    def overwrite(self, scorer: Scorer, positions: str) -> Intervention:
+        coordinates = {block: head_coordinates(scorer.model, heads) for block, heads in self.chosen.items()}
+        return intervention(scorer, "heads", coordinates, positions)
+
+
+def context_rows(
+    scorer: Scorer, role: str, chosen: Neurons, site: str, transform: Transform | None = None
+) -> Iterator[dict[str, Any]]:
+    """For each unit, the top answer of each of the few roles and functions on which it is highest on average."""
+    profiled, labels = scorer.profiles.inputs(scorer.protocol.select_on), label_inputs(scorer, role)
+    label_of = dict(zip(profiled, zip(labels.roles, labels.functions, strict=True), strict=True))
+    inputs, pooling = sample(profiled, CONTEXT_INPUTS, "contexts", scorer.seed), scorer.protocol.pooling
+
+    def pool() -> Arrays:
+        profiles = Recorder(inputs, site, list(chosen), [pooling], transform).finish(scorer.model)
+        return {str(block): profiles[block].pooled[0][:, list(units)] for block, units in chosen.items()}
+
+    cache = Cache(None) if transform else scorer.runner.cache
+    pooled = cache.fetch("contexts", scorer.runner.key(inputs, site, pooling, list_neurons(chosen)), pool)
+    rows_of: dict[tuple[str, str | None], list[int]] = {}
+    for row, text in enumerate(inputs):
+        rows_of.setdefault(label_of[text], []).append(row)
+
+    for block, number in list_neurons(chosen)[:CONTEXT_UNITS]:
+        values = pooled[str(block)][:, chosen[block].index(number)]
+        means = {label: float(values[rows].mean()) for label, rows in rows_of.items()}
+        for label in sorted(means, key=means.__getitem__, reverse=True)[:CONTEXT_GROUPS]:
+            top = rows_of[label][int(np.argmax(values[rows_of[label]]))]
+            start, end = inputs[top].characters(*inputs[top].gold)
+            yield {
+                "block": block,
+                "number": number,
+                "role": label[0],
+                "function": label[1],
+                "mean": means[label],
+                "activation": values[top],
+                "sentence": inputs[top].sentence,
+                "answer": inputs[top].sentence[start:end],
+            }

@@ -1,88 +1,286 @@
-"""Controls for a set of neurons, heads or features: real units that match it, or its change in other directions.
+"""Targets that are a choice among a site's units, such as neurons, and their controls.
 
-What the targets share that are a choice among a site's units: neurons, heads and features.
-
-The answers that excite a neuron or a feature most, by role and function.
+A control is a set of other units of the same blocks that match the target. Where no real units push as hard, it is the
+target's own change, written through other units' output weights.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
-from srl_interp.data.splits import sample
-from srl_interp.engine.cache import Arrays, Cache
-from srl_interp.errors import NoNeuronsError, OptionError, check_choice, check_count
-from srl_interp.ledger import Options
-from srl_interp.models.model import Model
+from srl_interp.errors import NoNeuronsError
 from srl_interp.results.removal import Removal
 from srl_interp.scoring.edits import Intervention, Neurons, Redirect, group_neurons, list_neurons
-from srl_interp.scoring.profiles import Recorder, Transform
-from srl_interp.scoring.scorer import Task
+from srl_interp.scoring.probe import ProbeScorer
+from srl_interp.scoring.scorer import Scorer
 from srl_interp.stats.verdicts import Pool
 from srl_interp.support.values import generator
-from srl_interp.targets.attribution import Scores, confirm, rank_units
-from srl_interp.targets.base import WIDER, Target
-from srl_interp.targets.contrast import unclear_warning
+from srl_interp.targets.base import Target, Unit, model_of
+from srl_interp.targets.selection import UnitScores, measure_effects, rank_units, unclear_warning
 
 NEIGHBOURS = 20
 """A control unit is drawn from this many of the nearest. Fewer would make the sets nearly the same."""
 CLOSE_ENOUGH = 2.0
 """The factor within which the size of the random sets has to lie, for them to count as a match."""
+NO_EFFECT = 1e-3
+"""A unit whose score is less than this share of the best one's is not selected, even if too few others are."""
+CONFIRM_ON = 48
 
-Partners = dict[tuple[int, int], tuple[int, int]]
-"""The (block, unit) of a target → the one that stands for it in a control."""
+Partners = dict[Unit, Unit]
+"""A target's unit → the one that stands for it in a control."""
 
 
-def can_match(neurons: Neurons, width: int) -> bool:
-    return all(2 * len(indices) <= width for indices in neurons.values())
+@dataclass(frozen=True)
+class UnitSizes:
+    """How large the units of some blocks are, for matching controls.
 
-
-def draw_partners(
-    neurons: Neurons, width: int, traits: Mapping[int, np.ndarray] | None, *seed: object, neighbours: int = NEIGHBOURS
-) -> Partners:
-    """For each (block, unit), another of its block that is no target.
-
-    With `traits`, such as variances, it is one of the `neighbours` nearest in their logarithms. There may be several
-    traits, along the first axis.
+    Attributes:
+        by_block: Block → each unit's size, or [trait, unit] with the size last.
+        neighbours: How many of the nearest units a control is drawn from.
     """
+
+    by_block: Mapping[int, np.ndarray]
+    neighbours: int = NEIGHBOURS
+
+    def total(self, units: Neurons) -> float:
+        sizes = (np.atleast_2d(self.by_block[block])[-1, list(numbers)] for block, numbers in units.items())
+        return float(sum(size.sum() for size in sizes))
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnitTarget(Target):
+    """Some units of a site. A subclass also says how they are selected.
+
+    Attributes:
+        size_name: What a warning calls the size in which `match="variance"` matches controls.
+        chosen: Block → the units' numbers. It is empty until they are selected.
+        selection: How they are selected, and `count` how many, where that does not decide it itself.
+        notes: What limits the selection.
+        redirects: For a control that is the target's own change, where that is written in each block.
+        outlets: For such a control, the units through which it is written.
+    """
+
+    size_name: ClassVar[str]
+
+    chosen: Neurons = field(default_factory=dict)
+    selection: str = "attribution"
+    count: int | None = None
+    pools_inputs: bool = False
+    ranking: Sequence[Unit] = field(default=(), repr=False, compare=False)
+    notes: tuple[str, ...] = ()
+    redirects: Mapping[int, Redirect] = field(default_factory=dict)
+    outlets: Neurons = field(default_factory=dict)
+
+    @abstractmethod
+    def width(self, scorer: Scorer) -> int:
+        """How many units a block has."""
+
+    @abstractmethod
+    def sizes(self, scorer: Scorer, match: str) -> UnitSizes:
+        """The sizes of the units of the chosen blocks.
+
+        For the match "change" that is each unit's *push*: the mean square of what its ablation adds to the stream.
+        """
+
+    @abstractmethod
+    def redirect(self, scorer: Scorer, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
+        """How to write the change in a block's chosen units through other units, as hard and with random signs."""
+
+    @abstractmethod
+    def overwrite(self, scorer: Scorer, positions: str) -> Intervention:
+        """The edit that overwrites the chosen units."""
+
+    def places(self) -> Neurons:
+        return self.outlets or self.chosen
+
+    def holding(self, units: Sequence[Unit]) -> Self:
+        return replace(self, chosen=group_neurons(units))
+
+    def edit(self, scorer: Scorer, positions: str) -> Intervention:
+        return replace(self.overwrite(scorer, positions), redirects=self.redirects)
+
+    def controls(self, scorer: Scorer) -> list[Self]:
+        return shared_controls([scorer], [self])[0]
+
+    def warnings(self, scorer: Scorer, controls: Sequence[Self]) -> list[str]:
+        warnings = list(self.notes)
+        if scorer.protocol.controls and not controls:
+            warnings.append(f"The {self.noun} fill over half of a block, so no matched random set exists.")
+        if controls and scorer.protocol.match == "variance":
+            sizes = self.sizes(scorer, "variance")
+            own = sizes.total(self.chosen)
+            theirs = np.mean([sizes.total(control.chosen) for control in controls])
+            if own and not own / CLOSE_ENOUGH < theirs < own * CLOSE_ENOUGH:
+                warnings.append(
+                    f"The nearest random sets have {theirs / own:.2g} times the {self.noun}' {self.size_name}, so the "
+                    "match is loose."
+                )
+        return warnings
+
+    def saved(self, scorer: Scorer) -> Removal:
+        edit = self.edit(scorer, scorer.protocol.positions)
+        kind: Any = self.noun
+        return Removal(
+            kind=kind,
+            site=edit.site,
+            places=self.places(),
+            method=scorer.protocol.method,
+            positions=scorer.protocol.positions,
+            seed=scorer.seed,
+            model=model_of(scorer),
+            values={block: edit.values(block) for block in self.chosen},
+            words=tuple(edit.words.tolist()) if edit.method == "word-mean" else (),
+        )
+
+
+U = TypeVar("U", bound=UnitTarget)
+
+
+def best_first(target: Target) -> list[Unit]:
+    """The target's units in the order of its ranking, and after them the next best."""
+    rank_of = {unit: rank for rank, unit in enumerate(target.ranking)}
+    own = sorted(list_neurons(target.places()), key=lambda unit: rank_of.get(unit, 0))
+    return list(dict.fromkeys([*own, *target.ranking]))
+
+
+def none_found(target: UnitTarget, scorer: Scorer, role: str, cure: str = "a larger limit") -> NoNeuronsError:
+    """The error of a selection that came out empty."""
+    return NoNeuronsError(
+        f"{role} has no {target.noun}: {target.selection} selection found none for it below layer {scorer.layer} "
+        f"of {scorer.model.name}. Try {cure}, a higher layer=, or your own {target.noun}=."
+    )
+
+
+def effects_alone(target: UnitTarget, scorer: Scorer, role: str, units: Sequence[Unit], size: int) -> np.ndarray:
+    """What ablating each of these units alone really does, on about `size` training items."""
+    edits = [target.holding([unit]).edit(scorer, scorer.protocol.positions) for unit in units]
+    return measure_effects(scorer, role, edits, size)
+
+
+def keep_lowest(target: U, scorer: Scorer, role: str, scores: UnitScores, blocks: Sequence[int], count: int) -> U:
+    """Up to `count` units with the lowest attribution scores.
+
+    For the model's own answer, each candidate is also ablated alone, and kept only if that really does harm.
+    """
+    ranking = rank_units(scores, blocks)
+    if count >= len(ranking):
+        units = ranking
+    elif isinstance(scorer, ProbeScorer):
+        harmful = int((scores < min(0, NO_EFFECT * scores.min())).sum())
+        units = ranking[: min(count, harmful)]
+    else:
+        candidates = ranking[: count + (count + 1) // 2]
+        effects = effects_alone(target, scorer, role, candidates, CONFIRM_ON)
+        units = [unit for unit, effect in zip(candidates, effects, strict=True) if effect < 0][:count]
+    if not units:
+        raise none_found(target, scorer, role)
+    return replace(target.holding(units), ranking=ranking)
+
+
+def keep_clearest(target: U, role: str, ranking: Sequence[Unit], clear: int, count: int) -> U:
+    """Up to `count` of a ranking's first `clear` units. If none is clear, the nearest, with a note that says so."""
+    if clear:
+        return target.holding(ranking[: min(count, clear)])
+    return replace(target.holding(ranking[:count]), notes=(unclear_warning(role, target.noun.removesuffix("s")),))
+
+
+def _can_match(units: Neurons, width: int) -> bool:
+    return all(2 * len(numbers) <= width for numbers in units.values())
+
+
+def draw_partners(units: Neurons, width: int, sizes: UnitSizes | None, *seed: object) -> Partners:
+    """For each unit, another of its block that is no target. With `sizes`, it is one of the nearest in their logs."""
     random, partners = generator("control", *seed), Partners()
-    for block, indices in neurons.items():
-        free = np.setdiff1d(np.arange(width), indices)
-        if traits is None:
-            chosen = dict(zip(indices, random.choice(free, len(indices), replace=False).tolist(), strict=True))
-        else:
-            level, chosen = np.log(np.atleast_2d(traits[block]) + 1e-20), {}
-            for target in random.permutation(indices).tolist():
-                near = np.argsort(np.abs(level[:, free] - level[:, [target]]).sum(0), kind="stable")[:neighbours]
-                pick = random.choice(near)
-                chosen[target] = int(free[pick])
-                free = np.delete(free, pick)
-        partners |= {(block, unit): (block, other) for unit, other in chosen.items()}
+    for block, numbers in units.items():
+        free = np.setdiff1d(np.arange(width), numbers)
+        if sizes is None:
+            for number, other in zip(numbers, random.choice(free, len(numbers), replace=False).tolist(), strict=True):
+                partners[block, number] = block, other
+            continue
+
+        logs = np.log(np.atleast_2d(sizes.by_block[block]) + 1e-20)
+        for number in random.permutation(numbers).tolist():
+            distances = np.abs(logs[:, free] - logs[:, [number]]).sum(0)
+            pick = random.choice(np.argsort(distances, kind="stable")[: sizes.neighbours])
+            partners[block, number] = block, int(free[pick])
+            free = np.delete(free, pick)
     return partners
 
 
-def draw_outlets(neurons: Neurons, width: int, *seed: object) -> Partners:
-    """For each (block, unit), any other of its block, through whose output weights its change is to be written.
-
-    It is no target itself, unless the targets fill over half of a block.
-    """
-    if can_match(neurons, width):
-        return draw_partners(neurons, width, None, "outlets", *seed)
+def _draw_outlets(units: Neurons, width: int, *seed: object) -> Partners:
+    """For each unit, any other of its block. It is no target itself, unless the targets fill over half of a block."""
+    if _can_match(units, width):
+        return draw_partners(units, width, None, "outlets", *seed)
     random, outlets = generator("outlets", *seed), Partners()
-    for block, indices in neurons.items():
+    for block, numbers in units.items():
         shift = int(random.integers(1, max(2, width)))
-        outlets |= {(block, unit): (block, (unit + shift) % width) for unit in indices}
+        outlets |= {(block, number): (block, (number + shift) % width) for number in numbers}
     return outlets
 
 
-def total_size(neurons: Neurons, sizes: Mapping[int, np.ndarray]) -> float:
-    """The sum of some units' sizes, such as their variances."""
-    return float(sum(sizes[block][list(indices)].sum() for block, indices in neurons.items()))
+def _redirected(target: U, scorer: Scorer, outlets: Partners, number: int) -> U:
+    """The control of this number that writes the target's change through these outlets."""
+    by_block, redirects = {}, {}
+    for block, units in target.chosen.items():
+        by_block[block] = tuple(outlets[block, unit][1] for unit in units)
+        signs = generator("signs", scorer.seed, number, block)
+        redirects[block] = target.redirect(scorer, block, by_block[block], signs)
+    return replace(target, redirects=redirects, outlets=by_block)
+
+
+def _push_alike(units: Neurons, pushes: UnitSizes, drawn: Sequence[Partners]) -> bool:
+    """Whether the change that some drawn sets make to the stream is about as large as that of these units."""
+    own = np.sqrt(pushes.total(units))
+    theirs = np.mean([np.sqrt(pushes.total(group_neurons(partners.values()))) for partners in drawn])
+    return bool(own / CLOSE_ENOUGH <= theirs <= own * CLOSE_ENOUGH)
+
+
+def shared_controls(scorers: Sequence[Scorer], targets: Sequence[U]) -> list[list[U]]:
+    """The controls of each fold's target.
+
+    A unit has the same partner in every fold, so that the controls recur across folds as the target does.
+    """
+    first, protocol = scorers[0], scorers[0].protocol
+    if not protocol.controls:
+        return [[] for _ in targets]
+    union = targets[0].holding([unit for target in targets for unit in list_neurons(target.chosen)])
+    width, numbers = union.width(first), range(protocol.controls)
+
+    drawn, sizes = [], None
+    if _can_match(union.chosen, width):
+        sizes = None if protocol.match == "count" else union.sizes(first, protocol.match)
+        drawn = [draw_partners(union.chosen, width, sizes, first.seed, number) for number in numbers]
+    if protocol.match != "change" or (sizes and _push_alike(union.chosen, sizes, drawn)):
+        return [
+            [union.holding([partners[unit] for unit in list_neurons(target.chosen)]) for partners in drawn]
+            for target in targets
+        ]
+
+    outlets = [_draw_outlets(union.chosen, width, first.seed, number) for number in numbers]
+    return [
+        [_redirected(target, scorer, outlets[number], number) for number in numbers]
+        for scorer, target in zip(scorers, targets, strict=True)
+    ]
+
+
+def kind_of_controls(controls: Sequence[Target]) -> str | None:
+    """For units, "matched" if the controls are real ones, or "redirected" if they are the target's own change."""
+    if not controls or not isinstance(controls[0], UnitTarget):
+        return None
+    return "redirected" if controls[0].redirects else "matched"
+
+
+def pool_of(target: Target, controls: Sequence[Target]) -> Pool | None:
+    """What the controls were drawn from, if they overlap. A block has so many neurons that sets of those hardly do."""
+    if not isinstance(target, UnitTarget) or target.noun == "neurons" or kind_of_controls(controls) == "redirected":
+        return None
+    size = len(list_neurons(target.chosen))
+    used = {unit for control in controls for unit in list_neurons(control.places())}
+    return Pool(len(used) / size, size)
 
 
 def centred(weights: Float[np.ndarray, "*unit width"]) -> Float[np.ndarray, "*unit width"]:
@@ -90,261 +288,16 @@ def centred(weights: Float[np.ndarray, "*unit width"]) -> Float[np.ndarray, "*un
     return np.asarray(weights - weights.mean(-1, keepdims=True))
 
 
+def norm_ratios(norms: Float[np.ndarray, " unit"], units: Sequence[int], outlets: Sequence[int]) -> np.ndarray:
+    """The factors that give each outlet's output weights the norm of its unit's."""
+    own, theirs = norms[list(units)], norms[list(outlets)]
+    writes = theirs > 1e-4 * own  # nothing can be written through a unit whose weights are zero
+    return np.asarray(np.divide(own, theirs, out=np.zeros(len(own)), where=writes))
+
+
 def redirect_by_norm(
     norms: Float[np.ndarray, " unit"], units: Sequence[int], outlets: Sequence[int], random: np.random.Generator
 ) -> Redirect:
     """For units that each write one direction, of these norms: keep each unit's norm, and draw its sign."""
-    own, theirs = norms[list(units)], norms[list(outlets)]
-    writes = theirs > 1e-4 * own  # nothing can be written through a unit whose weights are zero
-    factors = np.divide(own, theirs, out=np.zeros(len(own)), where=writes) * random.choice([-1, 1], len(own))
+    factors = norm_ratios(norms, units, outlets) * random.choice([-1, 1], len(units))
     return Redirect(tuple(outlets), tuple(factors.tolist()))
-
-
-NO_EFFECT = 1e-3
-"""A unit whose score is less than this share of the best one's is not selected, even if too few others are."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class UnitTarget(Target):
-    """Some units of a site, whose controls are other units of the same blocks with much the same traits.
-
-    Attributes:
-        chosen: Block → the units' numbers. It is empty until they are selected.
-        selection: How they are selected: one of the kind's `selections`.
-        count: How many are wanted, where the selection does not decide that itself.
-        notes: What limits the selection.
-        ranking: The units in the order in which the selection ranked them, if it did.
-        redirects: For a control that is the target's own change in other directions, where it goes in each block.
-        outlets: For such a control, the units through which that change is written.
-        trait: What a warning calls the size in which controls are matched.
-    """
-
-    trait: ClassVar[str]
-    selections: ClassVar[tuple[str, ...]]
-
-    chosen: Neurons = field(default_factory=dict)
-    selection: str = "attribution"
-    count: int | None = None
-    notes: tuple[str, ...] = ()
-    ranking: Sequence[tuple[int, int]] = field(default=(), repr=False, compare=False)
-    redirects: Mapping[int, Redirect] = field(default_factory=dict)
-    outlets: Neurons = field(default_factory=dict)
-
-    @classmethod
-    def to_select(cls, options: Options, selection: str, **parts: Any) -> Self:
-        """A target that is still to be selected, by the options `select` and `count`."""
-        selection = options["select"] or (selection if selection in cls.selections else cls.selections[0])
-        check_choice(f"way to select {cls.noun}", selection, cls.selections)
-        if (count := options["count"]) is not None and selection == "pca":
-            raise OptionError("count= does not apply to select='pca', which decides its own number.")
-        return cls(selection=selection, count=None if count is None else check_count("count", count), **parts)
-
-    @classmethod
-    def given(cls, model: Model, places: Any) -> Self:
-        """The target that removes a user's block → numbers, which are checked against the model."""
-        raise NotImplementedError
-
-    @classmethod
-    def from_saved(cls, model: Model, saved: Removal) -> Self:
-        """The target of an earlier result."""
-        return cls.given(model, saved.places)
-
-    def settings(self) -> dict[str, Any]:
-        return {"target": self.kind, "select": None if self.chosen else self.selection, "count": self.count}
-
-    @property
-    def compares_inputs(self) -> bool:
-        return not self.chosen and self.selection != "attribution"
-
-    @abstractmethod
-    def width(self, task: Task) -> int:
-        """How many units a block has."""
-
-    @abstractmethod
-    def traits(self, task: Task) -> Mapping[int, np.ndarray]:
-        """For `match="variance"`: the units' size in each chosen block, or [trait, unit] with the size last."""
-
-    @abstractmethod
-    def pushes(self, task: Task) -> Mapping[int, np.ndarray]:
-        """For each chosen block, each unit's *push*: the mean squared norm of what its ablation adds to the stream."""
-
-    @abstractmethod
-    def redirect(self, task: Task, block: int, outlets: Sequence[int], random: np.random.Generator) -> Redirect:
-        """How to write the change in a block's chosen units through other units, as hard and with random signs."""
-
-    @abstractmethod
-    def removing(self, task: Task, positions: str) -> Intervention:
-        """The edit that ablates the chosen units."""
-
-    @abstractmethod
-    def attribution(self, task: Task, role: str) -> tuple[Scores, Sequence[int]]:
-        """The `attribution_scores` of all the units that could be chosen, and the block of each row."""
-
-    def edit(self, task: Task, positions: str) -> Intervention:
-        return replace(self.removing(task, positions), redirects=self.redirects)
-
-    def in_order(self) -> list[tuple[int, int]]:
-        places, chosen = {pair: place for place, pair in enumerate(self.ranking)}, list_neurons(self.chosen)
-        return list(dict.fromkeys([*sorted(chosen, key=lambda pair: places.get(pair, 0)), *self.ranking]))
-
-    def wider(self, task: Task, role: str) -> Self | None:
-        ranking, count = self.ranking or self.rank(task, role), len(list_neurons(self.chosen))
-        return self.holding(ranking[: WIDER * max(count, self.count or 0)]) if len(ranking) > count else None
-
-    def neighbours(self, task: Task) -> int:
-        """How many of the nearest units a control is drawn from."""
-        return NEIGHBOURS
-
-    def places(self) -> Neurons:
-        return self.outlets or self.chosen
-
-    def holding(self, pairs: Sequence[tuple[int, int]]) -> Self:
-        return replace(self, chosen=group_neurons(pairs))
-
-    def agreed(self, pairs: Sequence[tuple[int, int]]) -> Self:
-        return self.holding(pairs)
-
-    def harms(self, task: Task, role: str, candidates: Sequence[tuple[int, int]], **options: int) -> np.ndarray:
-        """What removing each candidate alone really does, on the data of the selection."""
-        edits = [self.holding([pair]).edit(task, task.protocol.positions) for pair in candidates]
-        return confirm(task, role, edits, **options)
-
-    def by_attribution(self, task: Task, role: str, count: int) -> Self:
-        """Up to `count` units with the lowest scores.
-
-        For the model's own answer, each candidate is also ablated alone, and kept only if that really does harm.
-        """
-        scores, blocks = self.attribution(task, role)
-        ranking = rank_units(scores, blocks)
-        if count >= len(ranking):
-            pairs = ranking
-        elif task.has_probe:
-            harmful = int((scores < min(0, NO_EFFECT * scores.min())).sum())
-            pairs = ranking[: min(count, harmful)]
-        else:
-            candidates = ranking[: count + (count + 1) // 2]
-            pairs = list(compress(candidates, self.harms(task, role, candidates) < 0))[:count]
-        if not pairs:
-            raise self.none_found(task, role, self.selection, "a larger limit")
-        return replace(self.holding(pairs), ranking=ranking)
-
-    def clearest(self, role: str, ranking: Sequence[tuple[int, int]], clear: int, count: int) -> Self:
-        """Up to `count` of a ranking's first `clear` units. If none is clear, the nearest, with a note that says so."""
-        found = self.holding(ranking[: min(count, clear) or count])
-        return found if clear else replace(found, notes=(unclear_warning(role, self.noun.removesuffix("s")),))
-
-    def none_found(self, task: Task, role: str, selection: str, cure: str) -> NoNeuronsError:
-        """The error of a selection that came out empty."""
-        return NoNeuronsError(
-            f"{role} has no {self.noun}: {selection} selection found none for it below layer {task.layer} "
-            f"of {task.model.name}. Try {cure}, a higher layer=, or your own {self.noun}=."
-        )
-
-    def controls(self, task: Task) -> list[Self]:
-        return self.shared_controls([task], [self])[0]
-
-    @classmethod
-    def shared_controls(cls, tasks: Sequence[Task], targets: Sequence[Self]) -> list[list[Self]]:
-        """A unit has the same partner in every fold, so that the controls recur across folds as the target does."""
-        first = tasks[0]
-        union = targets[0].holding([pair for target in targets for pair in list_neurons(target.chosen)])
-        drawn = union._matched_partners(first)
-        if first.protocol.match == "change" and not union._push_alike(first, drawn):
-            numbers = range(first.protocol.controls)
-            outlets = [draw_outlets(union.chosen, union.width(first), first.seed, number) for number in numbers]
-            return [
-                [target._redirected(task, outlets[number], number) for number in numbers]
-                for task, target in zip(tasks, targets, strict=True)
-            ]
-        return [
-            [union.holding([partners[pair] for pair in list_neurons(target.chosen)]) for partners in drawn]
-            for target in targets
-        ]
-
-    def _matched_partners(self, task: Task) -> list[Partners]:
-        """For each control, the real unit that stands for each chosen one. There are none if a block has too few."""
-        count, match = task.protocol.controls, task.protocol.match
-        if not count or not can_match(self.chosen, width := self.width(task)):
-            return []
-        traits = self.pushes(task) if match == "change" else self.traits(task) if match == "variance" else None
-        near = self.neighbours(task)
-        return [draw_partners(self.chosen, width, traits, task.seed, n, neighbours=near) for n in range(count)]
-
-    def _push_alike(self, task: Task, drawn: Sequence[Partners]) -> bool:
-        """Whether the change that these sets make to the stream is about as large as that of the chosen units."""
-        if not drawn:
-            return False
-        pushes = self.pushes(task)
-        own = np.sqrt(total_size(self.chosen, pushes))
-        theirs = np.mean([np.sqrt(total_size(group_neurons(partners.values()), pushes)) for partners in drawn])
-        return bool(own / CLOSE_ENOUGH <= theirs <= own * CLOSE_ENOUGH)
-
-    def _redirected(self, task: Task, outlets: Partners, number: int) -> Self:
-        by_block = {block: tuple(outlets[block, unit][1] for unit in units) for block, units in self.chosen.items()}
-        redirects = {
-            block: self.redirect(task, block, units, generator("signs", task.seed, number, block))
-            for block, units in by_block.items()
-        }
-        return replace(self, redirects=redirects, outlets=by_block)
-
-    def kind_of_controls(self, controls: Sequence[Self]) -> str | None:
-        if not controls:
-            return None
-        return "redirected" if controls[0].redirects else "matched"
-
-    def pool(self, controls: Sequence[Self]) -> Pool | None:
-        if self.kind_of_controls(controls) == "redirected":
-            return None
-        size, used = len(list_neurons(self.chosen)), {pair for c in controls for pair in list_neurons(c.chosen)}
-        return Pool(len(used) / size, size)
-
-    def warnings(self, task: Task, controls: Sequence[Self]) -> list[str]:
-        notes = list(self.notes)
-        if task.protocol.controls and not controls:
-            notes.append(f"The {self.noun} fill over half of a block, so no matched random set exists.")
-        if controls and task.protocol.match == "variance":
-            sizes = {block: np.atleast_2d(values)[-1] for block, values in self.traits(task).items()}
-            own = total_size(self.chosen, sizes)
-            theirs = np.mean([total_size(control.chosen, sizes) for control in controls])
-            if own and not own / CLOSE_ENOUGH < theirs < own * CLOSE_ENOUGH:
-                notes.append(
-                    f"The nearest random sets have {theirs / own:.2g} times the {self.noun}' {self.trait}, so the "
-                    "match is loose."
-                )
-        return notes
-
-    def saved(self, task: Task, **parts: Any) -> Removal:
-        edit = self.edit(task, task.protocol.positions)
-        values = {block: edit.values(block) for block in self.chosen}
-        words = tuple(edit.words.tolist()) if edit.method == "word-mean" else ()
-        return self.removal(task, site=edit.site, values=values, words=words, **parts)
-
-
-UNITS, GROUPS, INPUTS = 20, 3, 400
-
-
-def context_rows(
-    task: Task, role: str, chosen: Neurons, site: str, transform: Transform | None = None
-) -> Iterator[dict[str, Any]]:
-    """For each unit, the top answer of each of the few kinds of answer on which it is highest on average."""
-    everything, labelled = task.profiles.inputs(task.protocol.select_on), task.labelled(role)
-    labels = dict(zip(everything, zip(labelled.roles, labelled.functions, strict=True), strict=True))
-    items = sample(everything, INPUTS, "contexts", task.seed)
-
-    def pool() -> Arrays:
-        profiles = Recorder(items, site, list(chosen), [task.protocol.pooling], transform).finish(task.model)
-        return {str(block): profiles[block].pooled[0][:, list(units)] for block, units in chosen.items()}
-
-    cache = Cache(None) if transform else task.runner.cache
-    pooled = cache.fetch("contexts", task.runner.key(items, site, task.protocol.pooling, list_neurons(chosen)), pool)
-    kinds: dict[tuple[str, str | None], list[int]] = {}
-    for row, item in enumerate(items):
-        kinds.setdefault(labels[item], []).append(row)
-    for block, index in list_neurons(chosen)[:UNITS]:
-        values = pooled[str(block)][:, chosen[block].index(index)]
-        means = {kind: float(values[rows].mean()) for kind, rows in kinds.items()}
-        for kind in sorted(means, key=means.__getitem__, reverse=True)[:GROUPS]:
-            top = kinds[kind][int(np.argmax(values[kinds[kind]]))]
-            sentence, span = items[top].sentence, items[top].characters(*items[top].gold)
-            place = {"block": block, "number": index, "role": kind[0], "function": kind[1], "mean": means[kind]}
-            yield place | {"activation": values[top], "sentence": sentence, "answer": sentence[slice(*span)]}

@@ -22,7 +22,7 @@ from srl_interp.protocol import Precision, Regime, Split, seed_series, with_defa
 from srl_interp.results.provenance import describe_protocol, versions
 from srl_interp.results.tables import Table, tabulate
 from srl_interp.results.wording import F1
-from srl_interp.scoring.answers import resolve_data
+from srl_interp.scoring.questions import resolve_corpus
 from srl_interp.stats.bootstrap import Bootstrap, Interval, seed_interval
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.support.files import PathLike
@@ -120,7 +120,7 @@ def emergence(
         device=device,
     )
     protocol = with_defaults(protocol, name="standard")
-    corpus = resolve_data(data, protocol)
+    corpus = resolve_corpus(data, protocol)
     corpus.filled_split(split)
     plain = load_plain(model, tokenizer=tokenizer)
     starting_model = describe_plain(plain)

@@ -17,21 +17,19 @@ from srl_interp.models.plain import load_plain
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.models.weights import reinitialise
 from srl_interp.probes.base import Scores
-from srl_interp.probes.baselines import score_floors
-from srl_interp.probes.linear import OwnReadout
-from srl_interp.probes.spans import span_texts
-from srl_interp.protocol import Checkpoints, Precision, Regime, Split, with_defaults
+from srl_interp.probes.baselines import score_baselines
+from srl_interp.probes.spans import OwnProbe, span_texts
+from srl_interp.protocol import Checkpoints, Precision, Protocol, Regime, Split, with_defaults
 from srl_interp.results.provenance import describe_protocol
 from srl_interp.results.tables import Table, tabulate
-from srl_interp.scoring.answers import resolve_data
 from srl_interp.scoring.edits import check_neurons
-from srl_interp.scoring.questions import Samples
+from srl_interp.scoring.questions import Questions, resolve_corpus, split_corpus
 from srl_interp.scoring.scorer import role_mask
 from srl_interp.support.files import PathLike
 from srl_interp.training.loop import Outcome, Schedule, describe_plain, open_run, train, training_fields
 from srl_interp.training.results import Training
 from srl_interp.training.runs import Run, processes, was_begun_by_earlier_release
-from srl_interp.training.spans import REGIMES, SpanTask, silence_neurons
+from srl_interp.training.spans import REGIMES, SpanObjective, silence_neurons
 
 BASELINE_PREFIX = "floor: "
 """The start of a no-model baseline's column in the table "roles"."""
@@ -127,7 +125,7 @@ def finetune(
         title += ", untrained"
 
     protocol = with_defaults(protocol, name="standard")
-    corpus = resolve_data(data, protocol)
+    corpus = resolve_corpus(data, protocol)
     plain = load_plain(model, tokenizer=tokenizer)
     starting_model = describe_plain(plain)
 
@@ -156,30 +154,31 @@ def finetune(
 
     if sample_seed is None:
         sample_seed = seed
-    samples = Samples(plain, corpus, split=split, score_on=None, limit=limit, seed=sample_seed)
-    fitted, held = samples.stopping(protocol.select_on)
-    scored = samples.scored
+    with_questions = Protocol(name="standard", select_on=protocol.select_on)  # a trained head reads the question
+    questions = Questions(plain, with_questions, corpus, split_corpus(corpus, split), limit=limit, seed=sample_seed)
+    fitted, held = questions.fitted_and_held_out()
+    scored = questions.scored_sample
     if not held:
         raise DataError(f"{corpus.name} has too few training sentences to hold some out. Add more.")
 
     settings = {
         "title": title,
         "model": starting_model,
-        "sample_seed": samples.seed,
+        "sample_seed": questions.seed,
         "regime": regime,
         "untrained": untrained,
         "silence": neurons,
         "metric": protocol.metric,
         "stop_on": protocol.select_on,
-        **samples.describe(),
+        **questions.describe(),
     }
     run = open_run(out, "finetune", settings, schedule)
-    warnings = [*_training_warnings(run, protocol.select_on), *samples.warnings()]
-    objective = SpanTask(plain, regime, fitted, held, metric=protocol.metric, seed=seed)
+    warnings = [*_training_warnings(run, protocol.select_on), *questions.warnings()]
+    objective = SpanObjective(plain, regime, fitted, held, metric=protocol.metric, seed=seed)
 
     def conclude(outcome: Outcome) -> Training:
         scores = objective.score(scored)
-        baselines = score_floors(samples.train, scored, protocol.metric)
+        baselines = score_baselines(questions.train, scored, protocol.metric)
         return Training(
             **training_fields(
                 run,
@@ -289,7 +288,7 @@ def ask(model: ModelSource, sentence: str, question: str) -> str:
         raise DataError("The question is empty. Pass one such as 'Who left?'.")
 
     loaded = load_model(model)
-    head = OwnReadout.load(loaded)
+    head = OwnProbe.load(loaded)
 
     # An example has to have an answer. The head never sees it, so the whole sentence stands in.
     example = Example(sentence=sentence, question=question, answers=((0, len(sentence)),), role="", sentence_id="")

@@ -1,7 +1,7 @@
 """The one training loop, which every verb that trains uses.
 
 A verb makes a `Schedule`, opens its folder with `open_run`, puts its model and data into a subclass of
-`Task`, and calls `train`.
+`Objective`, and calls `train`.
 
 Batches and dropout are seeded by the step's number. A resumed run therefore needs no stored random state, and ends with
 the weights of an unbroken one. A step's batch is the same however many processes share it. No step waits for the
@@ -136,7 +136,7 @@ class Schedule:
         return self.learning_rate
 
 
-class Task(torch.nn.Module):
+class Objective(torch.nn.Module):
     """What the loop optimises: a model with its data and its loss. It trains the parameters that require gradients.
 
     A subclass gives `batches` and `forward` for training, `held_out`, `measure` and `report` for evaluation, and
@@ -259,7 +259,7 @@ def open_run(out: PathLike | None, verb: str, settings: Mapping[str, Any], sched
 
 
 def train(
-    objective: Task,
+    objective: Objective,
     schedule: Schedule,
     run: Run,
     label: str,
@@ -352,7 +352,7 @@ class _Trainer:
     """One process's part in a run, from its last saved state to its end."""
 
     def __init__(
-        self, objective: Task, schedule: Schedule, run: Run, migrate_state: Callable[[State], State] | None
+        self, objective: Objective, schedule: Schedule, run: Run, migrate_state: Callable[[State], State] | None
     ) -> None:
         self.schedule = schedule
         self.run = run

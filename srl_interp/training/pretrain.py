@@ -39,10 +39,10 @@ from srl_interp.support.progress import progress
 from srl_interp.support.values import digest, generator
 from srl_interp.training.loop import (
     EVALUATION_TOKENS,
+    Objective,
     Outcome,
     Rows,
     Schedule,
-    Task,
     describe_plain,
     open_run,
     split_into,
@@ -179,7 +179,7 @@ def pretrain(
         held_tokens = open_tokens(validation_text, plain.tokenizer)
 
     fuse_activations(plain.module)
-    objective = LanguageTask(
+    objective = NextTokenObjective(
         plain, tokens, held_tokens, length=sequence_length, samples=samples_per_epoch, smoothing=label_smoothing
     )
 
@@ -216,7 +216,7 @@ def split_tail(tokens: Tokens) -> tuple[Tokens, Tokens]:
     return tokens[:cut], tokens[cut:]
 
 
-class LanguageTask(Task):
+class NextTokenObjective(Objective):
     """Next-token prediction on windows of `length` tokens. A row is the position at which a window starts.
 
     An epoch's windows tile the text, in a random order. Given a number of `samples`, they start anywhere instead.

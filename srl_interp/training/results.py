@@ -11,7 +11,7 @@ from plotly.subplots import make_subplots
 from srl_interp.data.loading import write_table
 from srl_interp.results.base import Result
 from srl_interp.results.plots import F1, GREY, add_curve, add_heatmap, error_bars, finish, series_colour
-from srl_interp.results.wording import bracket, signed, with_range
+from srl_interp.results.wording import baselines_line, bracket, signed, with_range
 from srl_interp.support.files import PathLike
 from srl_interp.support.text import label
 
@@ -152,7 +152,7 @@ class Emergence(Result):
             test = "" if difference.p is None else f", p = {difference.p:.2g} over seeds"
             lines.append(f"{name}: {_describe_difference(difference)}{test}.")
 
-        lines.append(self.floors_line(self.floors))
+        lines.append(baselines_line(self.floors))
         return lines
 
     def figures(self) -> dict[str, go.Figure]:

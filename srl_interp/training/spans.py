@@ -20,10 +20,17 @@ from srl_interp.models.plain import Plain, quiet_transformers
 from srl_interp.models.torch_state import seeded
 from srl_interp.models.weights import blocks_of, paths_of, save_tensors, tensor_path
 from srl_interp.probes.base import Scores
-from srl_interp.probes.linear import SPAN_HEAD, draw_weights
-from srl_interp.probes.spans import LogProbs, gold_log_prob, sentence_log_probs, span_evidence, span_scores
+from srl_interp.probes.spans import (
+    SPAN_HEAD,
+    LogProbs,
+    draw_weights,
+    gold_log_prob,
+    sentence_log_probs,
+    span_evidence,
+    span_scores,
+)
 from srl_interp.protocol import Regime
-from srl_interp.training.loop import Rows, State, Task, bucketed_batches, evaluation_batches
+from srl_interp.training.loop import Objective, Rows, State, bucketed_batches, evaluation_batches
 
 EmbeddingTable = Float[Tensor, "vocabulary width"]
 
@@ -37,7 +44,7 @@ REGIMES: dict[Regime, str] = {
 """What each regime trains, besides the span head."""
 
 
-class SpanTask(Task):
+class SpanObjective(Objective):
     """Find the first and the last token of each question's answer. A row is an index into `items`, or into `held`.
 
     The backbone's embedding table is never trained itself. The rows that a regime trains are parameters of their own,

@@ -26,10 +26,10 @@ from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.support.files import PathLike
 from srl_interp.support.values import digest, generator
 from srl_interp.training.loop import (
+    Objective,
     Outcome,
     Rows,
     Schedule,
-    Task,
     bucketed_batches,
     describe_plain,
     evaluation_batches,
@@ -240,7 +240,7 @@ def encode_propositions(tagger: Tagger, sentences: Sequence[Framed]) -> Proposit
     return propositions
 
 
-class TaggingObjective(Task):
+class TaggingObjective(Objective):
     """The cross-entropy of each word's tag. A row is the index of a predicate, in `fitted` or in `held`."""
 
     def __init__(self, tagger: Tagger, fitted: Propositions, held: Propositions, *, dropout: bool) -> None:

@@ -11,10 +11,10 @@ pytestmark = pytest.mark.core
 NEURONS = {0: (3, 17, 40), 1: (5,)}
 
 
-def task_of(model, result, corpus):
+def scorer_of(model, result, corpus):
     settings = result.settings
     options = {name: settings[name] for name in ("split", "limit", "seed")}
-    return tiny.fitted_task(model, corpus, si.Protocol.named(settings["protocol"]), cache=True, **options)
+    return tiny.fitted_scorer(model, corpus, si.Protocol.named(settings["protocol"]), cache=True, **options)
 
 
 @pytest.mark.parametrize("method", ["zero", "mean"])
@@ -22,16 +22,16 @@ def test_the_result_equals_the_same_edit_with_torch_hooks(family, model, pairs, 
     result = si.ablate(
         model, data=pairs, neurons=NEURONS, layer=2, method=method, limit=30, controls=0, protocol="standard"
     )
-    task, plain, seen = task_of(model, result, pairs), tiny.module(family), {0: [], 1: []}
+    scorer, plain, seen = scorer_of(model, result, pairs), tiny.module(family), {0: [], 1: []}
     watchers = {block: lambda t, block=block: seen[block].append(t[0, 1:]) or t for block in NEURONS}
     with tiny.torch_edits(plain, "neurons", watchers):
-        for item in task.samples.train:
+        for item in scorer.items.train:
             tiny.hidden_states(plain, item.ids)
     means = {block: torch.cat(values).mean(0) * (method == "mean") for block, values in seen.items()}
     edits = {block: tiny.setter(list(own), means[block][list(own)], start=1) for block, own in NEURONS.items()}
-    weight = task.readout.weights["weight"][0, task.readout.roles.index("Agent")]
+    weight = scorer.probe.weights["weight"][0, scorer.probe.roles.index("Agent")]
     with tiny.torch_edits(plain, "neurons", edits):
-        items = task.samples.of_role("Agent")
+        items = scorer.items.scored("Agent")
         expected = [tiny.gold_log_prob(tiny.hidden_states(plain, item.ids)[2], item, weight) for item in items]
     np.testing.assert_allclose(result.examples().query("role == 'Agent'")["ablated_log_prob"], expected, atol=1e-4)
     assert result.log_prob.ablated == pytest.approx(np.mean(expected), abs=1e-4)

@@ -8,7 +8,7 @@ import sklearn.decomposition
 
 import srl_interp as si
 from srl_interp.engine.inputs import encode
-from srl_interp.scoring.counterfactuals import find_pairs
+from srl_interp.scoring.counterfactuals import pair_questions
 from tests import tiny
 
 _planted = cache(tiny.planted_model)
@@ -45,14 +45,14 @@ def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
 
 def test_neuron_tables_equal_scipys_and_scikit_learns(planted, planted_data):
     result = si.find_neurons(planted, data=planted_data, layer=0, points=30, protocol="standard")
-    task = tiny.fitted_task(
+    scorer = tiny.fitted_scorer(
         planted, planted_data, si.Protocol(name="standard"), split="dev", limit=None, seed=42, cache=True
     )
     pooled, rows = (
-        task.profiles.of("neurons", "train", [0], pooled=True)[0].pooled[0],
+        scorer.profiles.of("neurons", "train", [0], pooled=True)[0].pooled[0],
         result.to_frame().query("layer == 0"),
     )
-    agents = np.array([item.example.role == "Agent" for item in task.profiles.inputs("train")])
+    agents = np.array([item.example.role == "Agent" for item in scorer.profiles.inputs("train")])
     assert all(set(own) <= set(result.neurons[role][0]) for role, own in tiny.PLANTED.items())
     assert rows.set_index("neuron")["selectivity"][5] == pytest.approx(
         pooled[agents, 5].mean() / pooled[:, 5].mean(), rel=1e-4
@@ -143,16 +143,16 @@ def test_the_circuit_is_the_planted_mlp(planted, planted_data):
 )
 def test_a_components_effect_equals_torch_hooks(family, model, pairs, unit, name, site, indices):
     result = si.circuit(model, data=pairs, unit=unit, method="zero", positions="all", limit=12, protocol="standard")
-    task = tiny.fitted_task(
+    scorer = tiny.fitted_scorer(
         model, pairs, si.Protocol(name="standard", layer="final"), split="dev", limit=12, seed=42, cache=True
     )
     plain, weight = (
         tiny.module(family),
-        task.readout.weights["weight"][0, task.readout.roles.index("Agent")],
+        scorer.probe.weights["weight"][0, scorer.probe.roles.index("Agent")],
     )
     with tiny.torch_edits(plain, site, {1: tiny.setter(indices)}):
         expected = [
-            tiny.gold_log_prob(tiny.hidden_states(plain, i.ids)[-1], i, weight) for i in task.samples.of_role("Agent")
+            tiny.gold_log_prob(tiny.hidden_states(plain, i.ids)[-1], i, weight) for i in scorer.items.scored("Agent")
         ]
     assert result.to_frame().set_index("component")["log_prob_ablated"][name] == pytest.approx(
         np.mean(expected), abs=1e-4
@@ -184,9 +184,9 @@ def test_patching_moves_all_at_the_changed_words_and_nothing_before_them(model, 
         and abs(shifts[0].drop("between")).max() < 1e-5
     )
     assert (abs(shifts[1, "first phrase"]) < 1e-7) == model.causal and abs(shifts[1, "second phrase"]) > 1e-7
-    for pair in find_pairs(encode(model, [e for e in pairs.dev if e.role == "Agent"])[0]):
-        assert pair.base.example.voice != pair.source.example.voice
-        assert pair.base.example.answer.lower() != pair.source.example.answer.lower()
+    for pair in pair_questions(encode(model, [e for e in pairs.dev if e.role == "Agent"])[0]):
+        own, other = pair.source.example, pair.counterfactual_inputs[0].example
+        assert own.voice != other.voice and own.answer.lower() != other.answer.lower()
 
 
 def test_cka_equals_the_statistic_on_plain_states(family, model, pairs):

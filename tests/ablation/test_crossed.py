@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.scoring.questions import Samples
+from srl_interp.scoring.questions import split_corpus
 from tests import tiny
 
 pytestmark = pytest.mark.full_fit
@@ -91,15 +91,15 @@ def test_a_corpus_needs_no_questions(planted):
 
 def test_the_readout_is_the_formula_on_the_plain_models_states(pairs):
     protocol, model = si.Protocol.named("crossed", layer=2), tiny.load("gpt2")
-    task = tiny.fitted_task(model, pairs, protocol, split="dev", limit=30, seed=0, cache=False)
-    items, weights = task.samples.of_role("Agent"), {k: v[0] for k, v in task.readout.weights.items()}
-    role, expected, plain = task.readout.roles.index("Agent"), [], tiny.module("gpt2")
+    scorer = tiny.fitted_scorer(model, pairs, protocol, split="dev", limit=30, seed=0, cache=False)
+    items, weights = scorer.items.scored("Agent"), {k: v[0] for k, v in scorer.probe.weights.items()}
+    role, expected, plain = scorer.probe.roles.index("Agent"), [], tiny.module("gpt2")
     for item in items:
         states = (tiny.hidden_states(plain, item.ids)[2, item.start :] - weights["mean"]) / weights["scale"]
         product = (states @ weights["token"].T) * (weights["verb"] @ states[item.verb[1]] + weights["offset"])
         log_probs = (states @ weights["linear"][role].T + product @ weights["gate"][role].T).log_softmax(0)
         expected.append(log_probs[item.gold[0], 0] + log_probs[item.gold[1], 1])
-    np.testing.assert_allclose(task.score(items, [None])[0]["log_prob"][0], torch.stack(expected), atol=1e-4)
+    np.testing.assert_allclose(scorer.score(items, [None])[0]["log_prob"][0], torch.stack(expected), atol=1e-4)
 
 
 def test_qasrl_keeps_the_headline_and_constructions_gives_the_cells(gpt2, data_folder):
@@ -163,13 +163,12 @@ def test_folds_score_every_item_once_and_a_small_split_suggests_them(planted):
     assert np.average(folds["delta"], weights=folds["n"]) == pytest.approx(result.delta) and result.refit.delta < 0
 
 
-def test_no_fold_is_fitted_on_what_it_scores(gpt2, pairs):
-    samples = Samples(gpt2, si.load_data(pairs.dev), split="dev", score_on=None, limit=None, seed=0, folds=3)
-    fitted, scored = (
-        [{i.example.item for i in getattr(f, part)} for f in samples.divide()] for part in ("fitted", "scored")
-    )
-    for own, seen in zip(scored, fitted, strict=True):
-        assert own and seen == set.union(*scored) - own
+def test_no_fold_is_fitted_on_what_it_scores(pairs):
+    folds = split_corpus(si.load_data(pairs.dev), "all").in_folds(3, seed=0)
+    every_item = {example.item for example in pairs.dev}
+    for fold in folds:
+        scored = {example.item for example in fold.scored}
+        assert scored and {example.item for example in fold.train} == every_item - scored
 
 
 def test_transfer_fails_only_where_the_held_out_value_marks_roles_otherwise(planted):

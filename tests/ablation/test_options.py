@@ -55,6 +55,8 @@ VALUES = {
 """What each option is set to. Of several, one may happen to be what the study would have chosen."""
 ALWAYS = {"model", "data", "protocol", "target", "cache", "tokenizer", "retrain", "train_embeddings"}
 """What the cases themselves vary, what changes no figure by design, and what tests/training covers."""
+CALLED = {}
+"""What else a refusal may call an option."""
 VERBS = (si.ablate, si.dose_curve, si.ablation_matrix, si.circuit, si.patch)
 
 
@@ -73,21 +75,29 @@ def targets(verb):
 
 
 def outcome(verb, data, target, **options):
-    """All that the study measured, or None if it was refused."""
+    """All that the study measured, or the message with which it was refused."""
     try:
         content = verb(model(), **DATA[data] | targets(verb)[target] | options).to_dict()
-    except si.SrlInterpError:
-        return None
+    except si.SrlInterpError as error:
+        return str(error)
     return {key: value for key, value in content.items() if key not in ("settings", "warnings")}
 
 
 default = cache(outcome)
 
 
+def took_effect(option, found, without_it):
+    """Whether an option changed the study, or was refused in a message that speaks of it."""
+    if isinstance(found, str):
+        print(option, "was refused:", found)
+        return any(word in found for word in (option, *CALLED.get(option, ())))
+    return found != without_it
+
+
 @pytest.fixture(autouse=True)
 def _shared_cache(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("SRL_INTERP_CACHE", str(tmp_path_factory.getbasetemp() / "options"))
-    monkeypatch.setattr("srl_interp.targets.subspaces.recovery_rows", lambda *_: [])
+    monkeypatch.setattr("srl_interp.targets.subspaces._recovery_rows", lambda *_: [])
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -99,8 +109,10 @@ def test_an_option_changes_the_study_or_is_refused(verb, data):
         every = verb is si.ablate and option in ("method", "select", "neurons", "heads", "erase_at", "count")
         for kind in kinds if every else [random.Random(f"{verb.__name__} {data} {option}").choice(kinds)]:
             values = VALUES[option] if isinstance(VALUES[option], tuple) else [VALUES[option]]
+            if isinstance(default(verb, data, kind), str):  # the verb does not take such data, whatever the option
+                continue
             changed = (outcome(verb, data, kind, **{option: value}) for value in values)
-            assert any(found is None or found != default(verb, data, kind) for found in changed), (option, kind)
+            assert any(took_effect(option, found, default(verb, data, kind)) for found in changed), (option, kind)
 
 
 @pytest.mark.parametrize(

@@ -84,9 +84,9 @@ def test_rows_that_a_study_could_not_use_are_counted(gpt2):
 
 def test_an_item_in_two_splits_is_only_scored(gpt2):
     rows = [{**row, "item": n // 4} for n, row in enumerate(tiny.crossed_rows("role", 100))]
-    task = tiny.fitted_task(gpt2, si.load_data(rows), si.Protocol(layer=1), cache=False)
-    fitted, scored = ({own.example.item for own in part} for part in (task.samples.fitted, task.samples.scorable))
-    assert fitted and not fitted & scored and task.samples.skipped["training item is also scored"] == 50
+    scorer = tiny.fitted_scorer(gpt2, si.load_data(rows), si.Protocol(layer=1), cache=False)
+    fitted, scored = ({own.example.item for own in part} for part in (scorer.items.fitted, scorer.items.scorable))
+    assert fitted and not fitted & scored and scorer.items.splits.skipped["training item is also scored"] == 50
 
 
 def test_everyday_is_the_default_and_does_not_give_the_agent_away():

@@ -7,7 +7,7 @@ import srl_interp as si
 from srl_interp.data.bundled.constructions import CHANGES, COLLISIONS, GIVING
 from srl_interp.data.bundled.minimal_pairs import VERBS, verb_forms
 from srl_interp.data.stimuli.loading import BUNDLED
-from srl_interp.scoring.questions import Samples
+from srl_interp.scoring.questions import open_questions
 
 
 def test_every_generated_verb_form_is_in_the_dictionary():
@@ -21,9 +21,9 @@ def test_every_generated_verb_form_is_in_the_dictionary():
 @pytest.mark.parametrize("split", ["dev", "test"])
 def test_a_bundled_corpus_raises_no_warning(gpt2, name, split):
     corpus = si.load_data(name)
-    samples = Samples(gpt2, corpus, split=split, score_on=None, limit=None, seed=0)
-    assert len(samples.unseen) == len(corpus.train)
-    assert samples.warnings() == []
+    questions = open_questions(gpt2, si.Protocol.named("standard"), corpus, split=split)
+    assert len(questions.splits.train) == len(corpus.train)
+    assert questions.warnings() == []
 
 
 @pytest.mark.parametrize("name", BUNDLED)

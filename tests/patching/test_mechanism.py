@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import srl_interp as si
+from srl_interp.scoring.counterfactuals import Counterfactuals
 from tests import planted_answers as planted
 from tests import tiny
 
@@ -212,11 +213,11 @@ def test_heads_are_exchanged_through_a_readout(gpt2):
 
 
 def graph_of(model):
-    from srl_interp.patching.counterfactuals import ExchangeTask
     from srl_interp.patching.edges import Graph
+    from srl_interp.scoring.counterfactuals import PatchScorer
 
-    task = ExchangeTask(tiny.stimulus_task(model, TWINS))
-    return Graph(task), task.scored("Agent")
+    scorer = PatchScorer(tiny.answer_scorer(model, TWINS))
+    return Graph(scorer), scorer.items.scored("Agent")
 
 
 @tiny.needs_bridge
@@ -236,7 +237,7 @@ def test_an_edges_estimate_is_its_exact_patch_where_the_model_is_linear(family):
     np.testing.assert_allclose(
         intact - np.array(cut), estimates.flat[strongest], rtol=0.05, atol=0.02 * np.abs(estimates).max()
     )
-    assert empty == pytest.approx(graph.task.twins_margins(items).mean(), abs=1e-5)
+    assert empty == pytest.approx(graph.patcher.counterfactual_margins(items).mean(), abs=1e-5)
 
 
 @tiny.needs_bridge
@@ -306,7 +307,7 @@ def test_the_names_after_an_encoders_mask_are_found():
     rows = [row | {key: f"[MASK] won, as {row[key]}" for key in ("prompt", "corrupted")} for row in TWINS]
     rows = [row | {"answer": first, "foil": second} for row, (first, second) in zip(rows, NOUNS, strict=True)]
     model = tiny.load("roberta")
-    item = tiny.stimulus_task(model, rows).twinned("Agent", training=True)[0]
+    item = Counterfactuals(tiny.answer_scorer(model, rows).items).training("Agent")[0]
     words = {
         part: model.tokenizer.source.decode(item.inputs[0].ids[np.array(item.inputs[0].parts) == part])
         for part in ("first name", "second name")

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.patching.counterfactuals import FullShift
+from srl_interp.patching.units import FullShift
 from srl_interp.stats.bootstrap import Bootstrap
 from tests import planted_answers as planted
 from tests import tiny
@@ -136,7 +136,7 @@ def test_edges_in_bfloat16_run_the_models_own_weights():
         module.gpt_neox.layers[0].input_layernorm.weight.mul_(8)
     graph, items = graph_of(si.load_model(module, tokenizer=tiny.tokenizer("pythia"), dtype="bfloat16"))
     rebuilt = graph.margins(items, [np.zeros_like(graph.exists)])
-    np.testing.assert_allclose(rebuilt, graph.task.margins(items, [None]), atol=0.02)
+    np.testing.assert_allclose(rebuilt, graph.patcher.margins(items, [None]), atol=0.02)
 
 
 @tiny.needs_bridge

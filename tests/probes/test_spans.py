@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 import srl_interp as si
 from srl_interp.engine.inputs import encode
 from srl_interp.probes.base import SentenceStates
-from srl_interp.probes.baselines import score_floors, score_span, score_spans
-from srl_interp.probes.linear import PRIOR, fit_adamw, fit_converged
-from srl_interp.probes.spans import best_spans, span_texts
+from srl_interp.probes.baselines import score_baselines, score_span, score_spans
+from srl_interp.probes.spans import PRIOR, best_spans, fit_adamw, fit_converged, span_texts
 from srl_interp.scoring.profiles import read_states
 from srl_interp.support.values import derive_seed
 
@@ -116,7 +115,7 @@ def test_floors_find_an_answer_that_position_gives_away(gpt2):
         for n in range(30)
     ]
     items, _ = encode(gpt2, si.load_data(rows).examples)
-    floors = score_floors(items[:20], items[20:], "words")
+    floors = score_baselines(items[:20], items[20:], "words")
     lengths = np.array([len(item.example.sentence.split()) for item in items[20:]])
     np.testing.assert_allclose(floors["whole sentence"], 200 / (lengths + 1))
     np.testing.assert_allclose(floors["verb window"], 200 / (lengths - 2))
@@ -126,5 +125,5 @@ def test_floors_find_an_answer_that_position_gives_away(gpt2):
 def test_position_does_not_solve_minimal_pairs(gpt2, pairs):
     train, dev = (encode(gpt2, split)[0] for split in (pairs.train, pairs.dev))
     for role in ("Agent", "Theme"):
-        floors = score_floors(train, [item for item in dev if item.example.role == role], "words")
+        floors = score_baselines(train, [item for item in dev if item.example.role == role], "words")
         assert max(values.mean() for values in floors.values()) < 50

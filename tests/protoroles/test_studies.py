@@ -17,14 +17,14 @@ from srl_interp.models.plain import load_plain
 from srl_interp.protoroles.classifier import (
     Classifier,
     all_coalitions,
-    ask_items,
+    encode_items,
     exact_values,
     growing_coalitions,
     sampled_values,
 )
 from srl_interp.protoroles.contributions import judge_claims
 from srl_interp.protoroles.decompose import Health
-from srl_interp.protoroles.head import PropertyReadout, collate, contrast, pool
+from srl_interp.protoroles.head import PropertyHead, collate, contrast, pool
 from srl_interp.protoroles.ratings import PROPERTIES, PROTO_PATIENT
 from srl_interp.protoroles.train import EncodedSplits, FrozenTask, choose_thresholds, class_shares
 from srl_interp.stats.bootstrap import Bootstrap
@@ -178,7 +178,7 @@ def test_kept_lower_states_give_the_whole_models_predictions(family, data):
     base, options = tiny.save(family, Path("base")), {"upper_layers": 1, "epochs": 1, "learning_rate": 0.01}
     run = si.train_proto_roles(base, data=data, limit=40, warmup_steps=0, **options)
     classifier, dev = Classifier.open(run, None, "stable"), data.split("dev", 40)
-    tokens, mask, pooling = collate(ask_items(classifier.model, classifier.readout, dev)[1], 0, "cpu")
+    tokens, mask, pooling = collate(encode_items(classifier.model, classifier.readout, dev)[1], 0, "cpu")
     logits = classifier.readout(pool(load_plain(run).module.base_model(tokens, attention_mask=mask)[0], pooling))
     loss = -(logits.log_softmax(-1) * class_shares(dev)).sum(-1).mean()
     assert run.to_frame()["loss"][0] == pytest.approx(loss.item(), abs=1e-5)
@@ -287,7 +287,7 @@ def test_class_weights_leave_the_probabilities_calibrated(data):
     """With nothing to go by, the best probability is the share of positives, however the classes are weighted."""
     items = data.split("train")
     splits = EncodedSplits(train=items, dev=(), test=(), inputs=())
-    task = FrozenTask(PropertyReadout(1, 1, True), splits, tunes_thresholds=False, head_pace=1)
+    task = FrozenTask(PropertyHead(1, 1, True), splits, tunes_thresholds=False, head_pace=1)
     task.set_features(torch.zeros(len(items), 2))
     task.weight_classes()
     index, rows = INSTIGATION, np.arange(len(items))

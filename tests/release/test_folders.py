@@ -8,7 +8,7 @@ import pytest
 
 import srl_interp as si
 from srl_interp.training.runs import Run, migrate_settings
-from srl_interp.training.spans import SpanTask
+from srl_interp.training.spans import SpanObjective
 from tests import tiny
 
 # The calls that made the stored folders.
@@ -29,13 +29,13 @@ def _stored(_own_folder):
 def steps(monkeypatch):
     """The rows of each step that was trained on."""
     taken = []
-    forward = SpanTask.forward
+    forward = SpanObjective.forward
 
     def record(objective, rows):
         taken.append(rows)
         return forward(objective, rows)
 
-    monkeypatch.setattr(SpanTask, "forward", record)
+    monkeypatch.setattr(SpanObjective, "forward", record)
     return taken
 
 
@@ -128,11 +128,3 @@ def test_runs_that_scored_other_rows_are_paired_by_question():
     untrained = si.load_result(STUDY / "random" / "seed-42").examples()["f1"]
     assert result.pretraining.estimate == pytest.approx((examples["f1"] - untrained)[1:].mean())
     assert f"on the {len(untrained) - 1} questions that all runs share" in str(result.warnings)
-
-
-def test_a_half_done_sweep_runs_only_its_other_cell_and_runs_it_alike():
-    (done,) = Path("runs/sweep/cells").glob("*/result.json")
-    before = done.read_bytes()
-    assert list(si.sweep("sweep.toml").to_frame()["status"]) == ["done", "done"] and done.read_bytes() == before
-    first, second = (si.load_result(path).settings for path in Path("runs/sweep/cells").glob("*/result.json"))
-    assert si.Protocol.named(first["protocol"]) == si.Protocol.named(second["protocol"])

@@ -10,7 +10,7 @@ import torch
 
 import srl_interp as si
 from srl_interp.models.weights import load_tensors
-from srl_interp.protoroles.head import PropertyReadout
+from srl_interp.protoroles.head import PropertyHead
 from srl_interp.sweeps.calls import read_recipe
 from srl_interp.training.runs import Run
 from tests import tiny
@@ -45,14 +45,14 @@ def test_a_span_head_gives_the_answer_that_its_weights_imply(tmp_path):
 
 
 def test_heads_open():
-    assert PropertyReadout.load(STORED / "proto-role-head.safetensors").out.weight.shape == (30, 8)
-    assert len(PropertyReadout.load(STORED.parent / "v2" / "proto-role-head.safetensors").thresholds) == 10
+    assert PropertyHead.load(STORED / "proto-role-head.safetensors").out.weight.shape == (30, 8)
+    assert len(PropertyHead.load(STORED.parent / "v2" / "proto-role-head.safetensors").thresholds) == 10
     weights, about = load_tensors(STORED / "tagger-head.safetensors", "tagger-head")
     assert about["tags"] == ["O", "B-ARG0", "I-ARG0"] and weights["out.bias"].tolist() == [0, 1, 2]
 
 
 def test_weights_are_as_readable_as_any_other_file():
-    PropertyReadout.load(STORED / "proto-role-head.safetensors").save(Path("head.safetensors"))
+    PropertyHead.load(STORED / "proto-role-head.safetensors").save(Path("head.safetensors"))
     Path("other").touch()
     assert len({path.stat().st_mode for path in Path().iterdir()}) == 1
 

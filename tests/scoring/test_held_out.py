@@ -3,18 +3,17 @@
 Every text here has a verb of its own event, such as "v7ed". That is the judge of which items are the same.
 """
 
-import inspect
 import random
 import re
 
 import pytest
 
 import srl_interp as si
-from srl_interp.ledger import Options
+from srl_interp.ablation.steps import fold_scorers
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.study import open_removal, protocol_of
+from srl_interp.study import TargetRequest, open_study
 
-KINDS = ["events", "prompts", "chained prompts", "pairs"]
+KINDS = ["events", "prompts", "chained prompts", "pairs", "corpus"]
 
 
 def rows_of(kind, number):
@@ -54,13 +53,11 @@ def events_in(items):
 
 def opened(model, **options):
     """The study that `ablate` would run, before anything costly."""
-    defaults = {name: parameter.default for name, parameter in inspect.signature(si.ablate).parameters.items()}
-    asked = Options(si.ablate, defaults | {"model": model} | options)
-    return open_removal(asked, protocol_of(asked))[0]
+    return open_study(model, "Agent", protocol="crossed", target=TargetRequest(), **options)
 
 
-def assert_held_out(selector, task):
-    seen, scored = events_in(selector.training("Agent")), events_in(task.scored("Agent"))
+def assert_held_out(selector, scorer):
+    seen, scored = events_in(selector.items.selected_on), events_in(scorer.items.scored("Agent"))
     assert seen and scored and seen.isdisjoint(scored)
 
 
@@ -80,17 +77,17 @@ def test_no_scored_item_is_one_that_selection_saw(gpt2, kind, way, seed):
         options["score_on"] = table(kind, again, draw, splits=splits[::-1], share=0.7)
 
     study = opened(gpt2, **options)
-    for fold in study.task.divide() if way == "folds" else ():
+    for fold, _ in fold_scorers(study.scorer, 3) if way == "folds" else ():
         assert_held_out(fold, fold)
     if way != "folds":
-        assert_held_out(study.selector, study.task)
+        assert_held_out(study.selector, study.scorer)
 
 
 @pytest.mark.parametrize(("selects", "scores"), [("corpus", "pairs"), ("pairs", "pairs"), ("prompts", "prompts")])
 def test_a_saved_target_is_not_scored_on_what_chose_it(gpt2, selects, scores):
     draw = random.Random(0)
     options = {"data": table(selects, range(60), draw), "layer": 1 if selects == "corpus" else None}
-    seen = events_in(opened(gpt2, **options).selector.training("Agent"))
+    seen = events_in(opened(gpt2, **options).selector.items.selected_on)
     first = si.ablate(gpt2, count=2, controls=0, **options)
     again = si.ablate(gpt2, data=table(scores, range(80), draw, share=0.7), target=first.target, controls=0)
     examples = again.examples().query("role != 'number agreement'")
@@ -102,8 +99,8 @@ def test_training_events_under_other_names_are_left_out(gpt2):
     columns = ("verb", "participle", "agent_cue", "theme_cue")
     events = [dict(zip(columns, event.content, strict=True)) for event in (*bundled[:10], *bundled[-3:])]
     study = opened(gpt2, data="who-did-what", score_on=events)
-    assert {item.item for item in study.task.scored("Agent")} == {event.verb for event in bundled[-3:]}
-    assert "320 prompts were left out" in " ".join(study.task.warnings())
+    assert {item.item for item in study.scorer.items.scored("Agent")} == {event.verb for event in bundled[-3:]}
+    assert "10 events were left out" in " ".join(study.scorer.items.warnings())
 
 
 def test_an_items_other_conditions_are_not_held_out(gpt2):
@@ -114,7 +111,7 @@ def test_an_items_other_conditions_are_not_held_out(gpt2):
     ]
     first, second = (si.load_stimuli(rows, contrast=pair) for pair in (("w", "x"), ("y", "z")))
     study = opened(gpt2, data=first, score_on=second)
-    assert_held_out(study.selector, study.task)
+    assert_held_out(study.selector, study.scorer)
 
 
 @pytest.mark.parametrize("kind", ["prompts", "chained prompts"])

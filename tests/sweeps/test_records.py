@@ -54,7 +54,9 @@ def test_the_precision_that_ran_is_recorded(folder, monkeypatch):
 
 
 def test_a_readout_that_given_neurons_push_up_says_why(planted, planted_data, monkeypatch):
-    monkeypatch.setattr("srl_interp.scoring.probe.Fitter.layer_quality", lambda _: torch.tensor([-1, -2]).numpy())
+    monkeypatch.setattr(
+        "srl_interp.scoring.probe.ProbeScorer._quality_by_layer", lambda _: torch.tensor([-1, -2]).numpy()
+    )
     result = si.ablate(planted, data=planted_data, neurons={1: [3]}, controls=0, protocol=si.Protocol(name="standard"))
     assert result.layer == 2 and any("not at its best layer, 1" in warning for warning in result.warnings)
 

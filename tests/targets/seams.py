@@ -1,4 +1,4 @@
-"""A task, a readout and a target that the package has never seen, each with nothing but its seam's base class."""
+"""A probe and a target that the package has never seen, each written with nothing but its base class."""
 
 from dataclasses import dataclass, replace
 
@@ -7,12 +7,9 @@ import torch
 
 import srl_interp as si
 from srl_interp.engine.edits import Edit
-from srl_interp.engine.texts import frame_sentence, scoring_rows, summed_log_probs
 from srl_interp.probes.base import Probe, Traits
 from srl_interp.results.wording import Measure
-from srl_interp.scoring.scorer import Labelled, Task
 from srl_interp.targets.base import Target
-from tests import tiny
 
 
 @dataclass
@@ -67,58 +64,18 @@ class Channels(Target):
 
     chosen: tuple = ()
 
-    def select(self, task, role):
-        scores = task.score(task.training(role), [Zero((index,), "all") for index in range(task.model.d_model)])
-        left = [each[task.judged.name].mean() for each in scores]
+    def select(self, scorer, role):
+        (items, *_) = scorer.items.training_sample(role, 400).groups
+        scores = scorer.score(items, [Zero((index,), "all") for index in range(scorer.model.d_model)])
+        left = [each[scorer.judged.name].mean() for each in scores]
         return replace(self, chosen=tuple(sorted(np.argsort(left)[:2].tolist())))
 
     def places(self):
         return {0: self.chosen} if self.chosen else {}
 
-    def controls(self, task):
-        draw, free = np.random.default_rng(task.seed), np.setdiff1d(range(task.model.d_model), self.chosen)
-        return [Channels(tuple(draw.choice(free, 2, replace=False))) for _ in range(task.protocol.controls)]
+    def controls(self, scorer):
+        draw, free = np.random.default_rng(scorer.seed), np.setdiff1d(range(scorer.model.d_model), self.chosen)
+        return [Channels(tuple(draw.choice(free, 2, replace=False))) for _ in range(scorer.protocol.controls)]
 
-    def edit(self, task, positions):
+    def edit(self, scorer, positions):
         return Zero(self.chosen, positions)
-
-
-@dataclass(frozen=True)
-class Text:
-    sentence: str
-    role: str
-    item = None
-
-    def row(self, measures):
-        return {"sentence": self.sentence, "role": self.role, **measures}
-
-
-class LastWord(Task):
-    """How likely the model finds the last token of active sentences, against that of passive ones."""
-
-    shown = judged = Measure("ending", "log-probability of the ending", "nats")
-    others_name = "passives"
-
-    def _texts(self, split, role):
-        roles = {e.sentence: "Agent" if e.voice == "active" else "passive" for e in tiny.pairs().split(split)[:120]}
-        return [Text(sentence, name) for sentence, name in roles.items() if role in (name, "all")]
-
-    def training(self, role):
-        return self._texts("train", role)
-
-    def scored(self, role):
-        return self._texts("dev", role)
-
-    def others(self, role):
-        return self.scored("passive")
-
-    def labelled(self, role):
-        roles = [text.role for text in self.training("all")]
-        return Labelled(roles, [None] * len(roles))
-
-    def inputs(self, item):
-        framed = frame_sentence(self.model, item.sentence, None, None)
-        return scoring_rows(self.model, framed, [framed.size - 1])
-
-    def evidence(self, states, batch):
-        return {"ending": summed_log_probs(self.model, states, batch)[None]}

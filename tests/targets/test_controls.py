@@ -7,19 +7,21 @@ import torch
 import srl_interp as si
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.runner import run_edits
+from srl_interp.scoring.edits import intervention
 from srl_interp.targets.neurons import HeadTarget, NeuronTarget
+from srl_interp.targets.units import kind_of_controls
 from tests import tiny
 
 
 def fitted(model, **changes):
     protocol = si.Protocol.named("crossed", layer=2, **changes)
-    return tiny.fitted_task(model, tiny.pairs(), protocol, limit=300, cache=False)
+    return tiny.fitted_scorer(model, tiny.pairs(), protocol, limit=300, cache=False)
 
 
-def pushes(task, targets):
+def pushes(scorer, targets):
     """The size of the change that each target's edit really makes to the stream after block 0."""
-    batch = Batch.of(task.profiled("train"), 0)
-    intact, *edited = run_edits(task.model, batch, 1, [None, *(part.edit(task, "after-first") for part in targets)])
+    batch = Batch.of(scorer.items.profiled("train"), 0)
+    intact, *edited = run_edits(scorer.model, batch, 1, [None, *(part.edit(scorer, "after-first") for part in targets)])
     changes = [(state - intact)[batch.positions("after-first")] for state in edited]
     return np.array([(change - change.mean(1, keepdim=True)).square().sum(1).mean().sqrt() for change in changes])
 
@@ -32,28 +34,22 @@ def test_controls_push_as_hard_as_their_target_whether_or_not_real_units_can(kin
     module = tiny.module("pythia")  # its blocks add attention's and the MLP's outputs straight to the stream
     for projection in tiny.projections(module, 0):
         projection.weight[:, :8] *= gain
-    task = fitted(si.load_model(module, tokenizer=tiny.tokenizer("pythia")), method=method)
+    scorer = fitted(si.load_model(module, tokenizer=tiny.tokenizer("pythia")), method=method)
     target = kind(chosen={0: (0,) if kind is HeadTarget else (0, 1, 2, 3)})
-    controls = target.controls(task)
-    own, *theirs = pushes(task, [target, *controls])
-    assert target.kind_of_controls(controls) == expected and len(controls) == 10
+    controls = target.controls(scorer)
+    own, *theirs = pushes(scorer, [target, *controls])
+    assert kind_of_controls(controls) == expected and len(controls) == 10
     np.testing.assert_allclose(np.mean(theirs), own, rtol=0.12 if gain > 1 else 0.35)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "roberta"])
 @pytest.mark.parametrize("positions", ["after-first", "answer"])
 def test_a_sentences_questions_share_a_pass_and_score_as_they_do_alone(family, positions, monkeypatch):
-    task, rows = fitted(tiny.load(family)), []
-    items, edits = task.samples.scorable[:12], [None, task.intervention({0: list(range(40))}, positions=positions)]
-    alone = np.concatenate([[scores["log_prob"][0] for scores in task.score([item], edits)] for item in items], 1)
+    scorer, rows = fitted(tiny.load(family)), []
+    items, edits = scorer.items.scorable[:12], [None, intervention(scorer, "neurons", {0: list(range(40))}, positions)]
+    alone = np.concatenate([[scores["log_prob"][0] for scores in scorer.score([item], edits)] for item in items], 1)
     monkeypatch.setattr("srl_interp.engine.runner.fused_parts", lambda model: None)
-    with task.model.hooked.hooks(fwd_hooks=[("hook_embed", lambda value, hook: rows.append(len(value)))]):
-        together = [scores["log_prob"][0] for scores in task.score(items, edits)]
+    with scorer.model.hooked.hooks(fwd_hooks=[("hook_embed", lambda value, hook: rows.append(len(value)))]):
+        together = [scores["log_prob"][0] for scores in scorer.score(items, edits)]
     np.testing.assert_allclose(together, alone, atol=1e-4)
     assert (sum(rows) == 2 * len({item.sentence for item in items}) < 24) == (positions == "after-first")
-
-
-def test_a_result_of_the_second_release_reruns_with_its_question():
-    recorded = si.Protocol.named("crossed").to_dict()
-    del recorded["question"], recorded["select_for"]
-    assert si.Protocol.named(recorded).question and not si.Protocol.named({"name": "crossed", "controls": 3}).question

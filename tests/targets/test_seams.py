@@ -1,26 +1,16 @@
-"""Any task or readout works with any target."""
+"""Any probe, and the model's own answer, work with any target."""
 
 import pytest
-import torch
 
 import srl_interp as si
 from tests import tiny
-from tests.targets.seams import Channels, LastWord
+from tests.targets.seams import Channels
 
 
-@pytest.mark.parametrize(
-    "target",
-    ["neurons", "heads", "subspace", si.Features(tiny.Dictionary(), block=0), Channels()],
-    ids=lambda t: str(t)[:8],
-)
-def test_a_new_task_gets_a_verdict_with_each_kind_of_target(gpt2, target):
-    result = si.ablate(gpt2, data=LastWord, target=target, controls=6)
-    assert result.verdict.matter.estimate is not None and result.verdict.specific.estimate is not None
-    assert list(result.to_frame()["group"]) == ["Agent", "passives"] and "F1" not in str(result)
-    row = result.examples().iloc[0]
-    ids = torch.tensor([[gpt2.bos, *tiny.tokenizer("gpt2").encode(row["sentence"])]])
-    expected = tiny.module("gpt2")(ids).logits[0, -2].log_softmax(0)[ids[0, -1]].item()
-    assert row["baseline_ending"] == pytest.approx(expected, abs=1e-4)
+def test_a_new_target_gets_a_verdict_from_the_models_own_answer(gpt2):
+    result = si.ablate(gpt2, data="role-reversals", target=Channels(), limit=12, controls=3)
+    assert len(result.places[0]) == 2 and len(result.controls) == 3 and "channels" in str(result)
+    assert list(result.to_frame()["group"])[:2] == ["plausible over implausible", "number agreement"]
 
 
 @pytest.mark.parametrize("readout", ["per-role", "mean-difference"])

@@ -3,8 +3,8 @@ import pytest
 import scipy.stats
 
 from srl_interp.scoring.edits import group_neurons
-from srl_interp.targets.contrast import effect_sizes, select_by_pca
-from srl_interp.targets.units import draw_partners
+from srl_interp.targets.selection import effect_sizes, select_by_pca
+from srl_interp.targets.units import UnitSizes, draw_partners
 
 ROLES = np.repeat(["Agent", "Theme", "Time"], 100)
 
@@ -26,7 +26,9 @@ def test_controls_match_in_layer_count_and_variance(seed):
         {0: np.geomspace(1e-3, 10, 2000), 2: np.geomspace(10, 1e-3, 2000)},
         {0: (1990, 1991, 3), 2: (40,)},
     )
-    control, other = (group_neurons(draw_partners(targets, 2000, variances, n).values()) for n in (seed, seed + 1))
+    control, other = (
+        group_neurons(draw_partners(targets, 2000, UnitSizes(variances), n).values()) for n in (seed, seed + 1)
+    )
     assert control != other
     for block, indices in targets.items():
         assert len(set(control[block])) == len(indices) and not set(control[block]) & set(indices)

@@ -1,5 +1,7 @@
 """Heads, subspaces and features: planted signals, the same edits in plain torch, and targets as values."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import sklearn.linear_model
@@ -10,9 +12,9 @@ from srl_interp.engine.cache import Cache
 from srl_interp.engine.inputs import encode
 from srl_interp.engine.runner import Runner
 from srl_interp.models.weights import blocks_of
-from srl_interp.patching.subspaces import follows_source, learn_bases, random_basis
-from srl_interp.scoring.counterfactuals import Pair
-from srl_interp.targets.subspaces import SubspaceTarget
+from srl_interp.patching.subspaces import learn_basis, random_basis, swaps
+from srl_interp.scoring.counterfactuals import Paired, PatchScorer
+from srl_interp.targets.subspaces import SubspaceTarget, eraser_along
 from tests import tiny
 
 SMALL = {"limit": 30, "layer": 3, "controls": 0, "protocol": "standard"}
@@ -117,10 +119,10 @@ def test_each_edit_equals_torch_hooks_and_its_own_plain_hooks(family, model, pai
     with edited, torch.no_grad():
         found = model.run(tokens, tokens > 0, hooks=si.hooks.ablate_target(model, target))
         torch.testing.assert_close(found[0], tiny.hidden_states(plain, tokens[0])[-1], atol=2e-4, rtol=0)
-    task = tiny.fitted_task(
+    scorer = tiny.fitted_scorer(
         model, pairs, si.Protocol(name="standard", layer=3), split="dev", limit=30, seed=42, cache=True
     )
-    items, readout = task.samples.of_role("Agent"), task.readout
+    items, readout = scorer.items.scored("Agent"), scorer.probe
     with model.hooked.hooks(fwd_hooks=si.hooks.ablate_target(model, target)):
         (scores,) = Runner(model, Cache(None)).run(items, 3, [None], readout.evidence, "")
     assert result.log_prob.ablated == pytest.approx(scores["log_prob"].mean(), abs=1e-4) and result.log_prob.delta != 0
@@ -148,12 +150,12 @@ def test_erasing_at_the_layer_read_is_refused(gpt2, pairs):
 
 
 def test_subspace_controls_change_the_states_by_as_much(gpt2, pairs):
-    task = tiny.fitted_task(
+    scorer = tiny.fitted_scorer(
         gpt2, pairs, si.Protocol.named("crossed", layer=3, controls=3), split="dev", limit=200, seed=0, cache=False
     )
-    target = SubspaceTarget(1).select(task, "Agent")
+    target = SubspaceTarget(layer=1).select(scorer, "Agent")
     states, sizes = si.activations(gpt2, pairs, layers=1, pooling="tokens", limit=200).arrays[1], []
-    for own in (target, *target.controls(task)):
+    for own in (target, *target.controls(scorer)):
         reads, writes = np.split(own.erasers[1][1:], 2)
         sizes.append(np.linalg.norm((states - own.erasers[1][0]) @ reads.T @ writes))
         assert len(reads) == 2
@@ -184,6 +186,14 @@ def test_dose_curves_and_matrices_take_every_kind(gpt2, pairs, kind):
     assert matrix.neurons["Agent"] == si.ablate(gpt2, **options).places
 
 
+def pairs_of(questions):
+    """Each question with the next as its counterfactual, in which the two nouns have changed places."""
+    return [
+        Paired(own, [replace(own, rival=other.gold, counterfactual=other.ids)], [])
+        for own, other in zip(questions[::2], questions[1::2], strict=True)
+    ]
+
+
 @pytest.mark.full_fit
 def test_the_learned_subspace_swaps_a_planted_role(planted):
     rows = []
@@ -195,15 +205,15 @@ def test_the_learned_subspace_swaps_a_planted_role(planted):
                 {**row, "sentence": sentence, "answer": "actor", "predicate": "helps", "item": n, "voice": None}
             )
     corpus = si.load_data(rows)
-    task = tiny.fitted_task(
-        planted, corpus, si.Protocol(name="standard", layer=2), split="dev", limit=None, seed=0, cache=False
-    )
+    protocol = si.Protocol(name="standard", layer=2)
+    patcher = PatchScorer(tiny.fitted_scorer(planted, corpus, protocol, cache=False))
     train, scored = (
-        [Pair(*own[n : n + 2]) for n in range(0, len(own), 2)]
-        for own in (sorted(part, key=lambda i: i.example.item) for part in (task.samples.train, task.samples.scorable))
+        pairs_of(sorted(part, key=lambda q: q.item))
+        for part in (patcher.inner.items.train, patcher.inner.items.scorable)
     )
-    basis = learn_bases(task, train, [1])[1, 1]
-    intact, learned, random = follows_source(task, scored, [(1, basis), (1, random_basis(planted, 1))]).mean(1)
+    bases = learn_basis(patcher, train, 1, 1), random_basis(planted, 1)
+    targets = [SubspaceTarget(erasers={1: eraser_along(basis, np.zeros(tiny.WIDTH))}) for basis in bases]
+    intact, learned, random = swaps(patcher, scored, targets).mean(1)
     assert learned > 0.9 and max(intact, random) < 0.1
 
 

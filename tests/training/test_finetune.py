@@ -7,7 +7,7 @@ import pytest
 import srl_interp as si
 from srl_interp.models.plain import load_plain
 from srl_interp.models.weights import reinitialise
-from srl_interp.training.spans import REGIMES, SpanTask
+from srl_interp.training.spans import REGIMES, SpanObjective
 from tests import tiny
 
 
@@ -15,13 +15,13 @@ from tests import tiny
 def objectives(monkeypatch):
     """Each objective that a fine-tuning made."""
     made = []
-    initialise = SpanTask.__init__
+    initialise = SpanObjective.__init__
 
     def record(objective, *arguments, **options):
         made.append(objective)
         initialise(objective, *arguments, **options)
 
-    monkeypatch.setattr(SpanTask, "__init__", record)
+    monkeypatch.setattr(SpanObjective, "__init__", record)
     return made
 
 

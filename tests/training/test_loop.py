@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import load_file
 
 import srl_interp as si
-from srl_interp.training.pretrain import LanguageTask
+from srl_interp.training.pretrain import NextTokenObjective
 from srl_interp.training.runs import list_checkpoints
 from tests import tiny
 
@@ -110,7 +110,7 @@ def test_two_processes_and_accumulation_match_one(text, tmp_path):
 
 
 def test_a_finished_run_is_loaded_and_other_settings_are_refused(folder, text, unbroken, monkeypatch, tmp_path):
-    monkeypatch.setattr(LanguageTask, "forward", None)
+    monkeypatch.setattr(NextTokenObjective, "forward", None)
     options = {"text": text, "out": unbroken.folder, "checkpoints": "log", **OPTIONS}
     assert si.pretrain(folder, **options) == unbroken
     with pytest.raises(si.SrlInterpError, match="batch_size was 5, now 6"):
@@ -130,10 +130,10 @@ def test_a_fault_is_named_and_leaves_the_last_checkpoint_whole(folder, text, unb
             raise OSError(errno.ENOSPC, "No space left on device")
 
     steps = []
-    real_forward = LanguageTask.forward
+    real_forward = NextTokenObjective.forward
     options = {"text": text, "out": "run", "checkpoints": "log", **OPTIONS}
     with monkeypatch.context() as patch, pytest.raises(si.SrlInterpError, match=fault):
-        patch.setattr(LanguageTask, "forward", forward)
+        patch.setattr(NextTokenObjective, "forward", forward)
         patch.setattr(os, "fsync", fsync)
         si.pretrain(folder, **options)
     assert list(list_checkpoints("run")) == [0, 1, 2, 4] and Path("run/state.safetensors").exists()
@@ -142,7 +142,7 @@ def test_a_fault_is_named_and_leaves_the_last_checkpoint_whole(folder, text, unb
 
 def test_early_stopping_keeps_the_best_epoch(folder, text, monkeypatch):
     scores = iter([1, 3, 2, 2, 9])
-    monkeypatch.setattr(LanguageTask, "report", lambda self, totals: {"score": next(scores), "perplexity": 1})
+    monkeypatch.setattr(NextTokenObjective, "report", lambda self, totals: {"score": next(scores), "perplexity": 1})
     run = si.pretrain(folder, text=text, patience=2, checkpoints=1, **{**OPTIONS, "epochs": 9})
     assert (run.best_epoch, run.steps) == (2, 20)
     torch.testing.assert_close(weights(run), load_file(list_checkpoints(run)[10] / "model.safetensors"))

@@ -8,7 +8,7 @@ import torch
 
 import srl_interp as si
 from srl_interp.models.plain import load_plain
-from srl_interp.training.pretrain import LanguageTask, open_text, smoothed_loss
+from srl_interp.training.pretrain import NextTokenObjective, open_text, smoothed_loss
 from tests import tiny
 
 OPTIONS = {"epochs": 1, "samples_per_epoch": 5, "sequence_length": 16, "batch_size": 5}
@@ -47,7 +47,7 @@ def test_wikitext_comes_through_datasets(folder, text, monkeypatch):
 @pytest.mark.parametrize("size", [96, 97, 110])
 def test_an_epoch_is_one_pass_over_the_text(folder, size):
     tokens = np.arange(size)
-    task = LanguageTask(load_plain(folder), tokens, tokens, length=16, samples=None, smoothing=0.1)
+    task = NextTokenObjective(load_plain(folder), tokens, tokens, length=16, samples=None, smoothing=0.1)
     first, second = (np.concatenate(task.batches(epoch, 4, 42)) for epoch in (0, 1))
     predicted = (first[:, None] + 1 + np.arange(16)).ravel()
     assert len(set(predicted)) >= size - 16 and predicted.max() < size

@@ -8,10 +8,9 @@ from safetensors.torch import load_file
 import srl_interp as si
 from srl_interp.engine.batching import Batch
 from srl_interp.models.plain import load_plain
-from srl_interp.probes.linear import draw_weights
-from srl_interp.probes.spans import gold_log_prob, sentence_log_probs
+from srl_interp.probes.spans import draw_weights, gold_log_prob, sentence_log_probs
 from srl_interp.training.runs import Run
-from srl_interp.training.spans import SpanTask
+from srl_interp.training.spans import SpanObjective
 from tests import tiny
 
 RATE = 0.005
@@ -25,13 +24,13 @@ def options(quick):
 @pytest.fixture
 def steps(monkeypatch):
     """The questions of each step that was trained on."""
-    taken, forward = [], SpanTask.forward
+    taken, forward = [], SpanObjective.forward
 
     def record(objective, rows):
         taken.append([objective.items[row] for row in rows])
         return forward(objective, rows)
 
-    monkeypatch.setattr(SpanTask, "forward", record)
+    monkeypatch.setattr(SpanObjective, "forward", record)
     return taken
 
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
-from srl_interp.data.corpus import SPLIT_NAMES, Note, Skip, Span, with_user_columns
+from srl_interp.data.corpus import SPLIT_NAMES, Note, Skip, Span, canonical_role, with_user_columns
 from srl_interp.data.crossing import ELSEWHERE, SUBJECT
 from srl_interp.data.stimuli.columns import SPELLINGS, StimulusTable
 from srl_interp.data.stimuli.sentences import Stimuli
@@ -28,7 +28,7 @@ from srl_interp.data.stimuli.text import (
 )
 from srl_interp.data.tables import column_key
 from srl_interp.data.words import find_phrase
-from srl_interp.errors import DataError
+from srl_interp.errors import DataError, OptionError
 from srl_interp.support.values import FrozenDict, digest
 
 PROMPT_COLUMNS = ("prompt", "answer", "foil")
@@ -365,6 +365,12 @@ class Event:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Events(Prompts):
     """Stimuli whose rows are events. Their prompts depend on which names a model's tokenizer treats alike."""
+
+    def find_role(self, name: str | None) -> str:
+        role = "Agent" if name is None else canonical_role(str(name))
+        if role not in ("Agent", "Theme"):
+            raise OptionError(f"Events ask for the Agent and the Theme, not for {role}.")
+        return role
 
 
 def _reason_to_skip_event(event: Event) -> str | None:

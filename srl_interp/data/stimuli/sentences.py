@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from srl_interp.data.corpus import Note, Skip, Span, count_skips, with_user_columns
+from srl_interp.data.corpus import Note, Skip, Span, canonical_role, count_skips, with_user_columns
 from srl_interp.data.stimuli.columns import SPELLINGS, StimulusTable, crossed_conditions, filled_down, in_usual_spelling
 from srl_interp.data.stimuli.text import (
     Region,
@@ -30,7 +30,7 @@ from srl_interp.data.stimuli.text import (
     unmark,
 )
 from srl_interp.data.tables import column_key
-from srl_interp.errors import DataError
+from srl_interp.errors import DataError, OptionError
 from srl_interp.support.values import FrozenDict, digest
 
 
@@ -136,6 +136,12 @@ class Stimuli:
         """A hash of what is scored and compared. The rows' order does not change it."""
         rows = sorted(digest(row.sentence, row.item, row.condition, row.within, row.region) for row in self.rows)
         return digest(self.contrast, self.compares, *rows)[:16]
+
+    def find_role(self, name: str | None) -> str:
+        """The role that a study of these stimuli is filed under. Only events leave a choice."""
+        if name is not None and canonical_role(str(name)) != "Agent":
+            raise OptionError(f"role= does not apply to {self.name}, whose rows say what is right. Leave it out.")
+        return "Agent"
 
     def describe(self) -> dict[str, Any]:
         """What a result's settings say of the stimuli."""
