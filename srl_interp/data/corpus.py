@@ -106,6 +106,13 @@ class Example:
         return self.item if self.item is not None else self.sentence
 
 
+def roles_by_frequency(examples: Iterable[Example]) -> tuple[str, ...]:
+    """The roles, commonest first. Ties are broken by the text, so neither names nor the order of rows count."""
+    in_order = sorted(examples, key=lambda example: (example.sentence, example.answers, example.verb_span or ()))
+    counts = Counter(example.role for example in in_order)
+    return tuple(role for role, _ in counts.most_common())
+
+
 def respell_roles(examples: Iterable[Example], known: Iterable[str] = ()) -> tuple[Example, ...]:
     """The examples with each role in one letter case: that of `known`, or else that in which it first comes."""
     spellings = {role.casefold(): role for role in known}
@@ -193,9 +200,8 @@ class Corpus:
 
     @cached_property
     def roles(self) -> tuple[str, ...]:
-        """The roles, commonest first. Those that are equally common come in order of name."""
-        counts = Counter(example.role for example in self.examples)
-        return tuple(sorted(counts, key=lambda role: (-counts[role], role)))
+        """The roles, commonest first."""
+        return roles_by_frequency(self.examples)
 
     @cached_property
     def hash(self) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from srl_interp.data.corpus import Example, Span
+from srl_interp.data.corpus import Example, Span, roles_by_frequency
 from srl_interp.data.tables import column_key
 from srl_interp.data.words import word_spans
 from srl_interp.errors import DataError
@@ -117,7 +117,6 @@ _CONSTRUCTION_NAMES = {
 _SUBJECT_ROLE_OF = {name: role for role, names in _CONSTRUCTION_NAMES.items() for name in names.split()}
 """A voice or a construction → the role that its subject has."""
 _NEGATIONS = {"non", "not", "no", "un"}
-_USUAL_RIVALS = {"Agent": "Theme", "Theme": "Agent"}
 _MOST_LISTED = 12
 
 
@@ -153,7 +152,7 @@ def function_of(example: Example) -> str | None:
     function = column_value(example, "function")
     if function is not None:
         return named_function(function)
-    if example.role not in _USUAL_RIVALS:
+    if example.role not in _CONSTRUCTION_NAMES:
         return None
 
     # QA-SRL records the voice of the question, which need not be that of the sentence.
@@ -173,6 +172,19 @@ def function_of(example: Example) -> str | None:
     return SUBJECT
 
 
+def marks_subjects(examples: Iterable[Example]) -> bool:
+    """Whether the data itself says which phrases are subjects, so that the names of its roles need not."""
+    return any(column_value(example, "function") is not None for example in examples)
+
+
+def commonest_subject(examples: Sequence[Example]) -> str | None:
+    """The role that is most often marked as the subject, or None if no phrase is."""
+    subjects = [
+        example for example in examples if _FUNCTION_OF.get(column_key(column_value(example, "function"))) == SUBJECT
+    ]
+    return roles_by_frequency(subjects)[0] if subjects else None
+
+
 def check_functions(examples: Iterable[Example]) -> list[str]:
     """Refuse unknown values of the column `function`. Gives a note on voices and constructions that say nothing."""
     functions = set()
@@ -181,7 +193,7 @@ def check_functions(examples: Iterable[Example]) -> list[str]:
         function = column_value(example, "function")
         if function is not None:
             functions.add(str(function))
-        elif example.role in _USUAL_RIVALS and example.role_source == "given" and not function_of(example):
+        elif example.role in _CONSTRUCTION_NAMES and example.role_source == "given" and not function_of(example):
             unclear.add(example.voice or column_value(example, "construction"))
     unclear.discard(None)
 
@@ -229,15 +241,10 @@ class Crossing:
 def find_crossing(examples: Sequence[Example], role: str, least: int, rival: str | None = None) -> Crossing | None:
     """The role's crossing in these examples, if each cell has at least `least` of them.
 
-    Without a known `rival`, as where a sentence has a row for only one of its roles, each other role is tried: the
-    usual rival first, and then the commonest.
+    Without a known `rival`, as where a sentence has a row for only one of its roles, each other role is tried, the
+    commonest first.
     """
-    if rival:
-        candidates = [rival]
-    else:
-        counts = Counter(example.role for example in examples)
-        candidates = sorted(counts, key=lambda name: (name != _USUAL_RIVALS.get(role), -counts[name], name))
-
+    candidates = (rival,) if rival else roles_by_frequency(examples)
     for candidate in candidates:
         crossing = Crossing(role, candidate)
         sizes = Counter(map(crossing.cell_of, examples))
@@ -282,16 +289,17 @@ def _count_beside_subject(examples: Iterable[Example]) -> Counter[tuple[str, str
     return counts
 
 
-def find_rival_roles(examples: Iterable[Example]) -> dict[str, str]:
+def find_rival_roles(examples: Sequence[Example]) -> dict[str, str]:
     """Role → its rival: the role with which it most often trades the place of subject, as the Agent with the Theme.
 
     A role that is never a subject, such as Time, has none.
     """
     counts = _count_beside_subject(examples)
     trades = {(role, other): min(count, counts[other, role]) for (role, other), count in counts.items()}
+    rank = {role: place for place, role in enumerate(roles_by_frequency(examples))}
 
     rivals: dict[str, str] = {}
-    for role, rival in sorted(trades, key=lambda pair: (-trades[pair], -counts[pair], pair)):
+    for role, rival in sorted(trades, key=lambda pair: (-trades[pair], -counts[pair], rank[pair[1]])):
         if trades[role, rival]:
             rivals.setdefault(role, rival)
     return rivals

@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from srl_interp.data.corpus import Span
+from srl_interp.data.crossing import commonest_subject
 from srl_interp.data.words import word_spans
 from srl_interp.engine.inputs import Question
 
@@ -175,13 +176,15 @@ def score_baselines(
     """Each rule's F1 on each scored question. Like a per-role probe, the rules are told the role.
 
     - whole sentence.
-    - verb window: the 5 words before the verb for Agent, else the 8 after it. It needs the predicates.
+    - verb window: the 5 words before the verb for the role that is most often the subject, else the 8 after it. Where
+      no subject is marked, that role is the Agent. It needs the predicates.
     - best position: the window from the verb, the start or the end that did best on the role's training questions.
     """
     has_verbs = all(item.example.verb_span for item in scored)
     by_rule = {"whole sentence": [score_span(item, (0, len(item.sentence)), metric) for item in scored]}
     if has_verbs:
-        by_rule["verb window"] = [_verb_window(item.role).score(item, metric) for item in scored]
+        usual_subject = commonest_subject([item.example for item in train]) or "Agent"
+        by_rule["verb window"] = [_verb_window(item.role == usual_subject).score(item, metric) for item in scored]
 
     windows = {}
     for role in {item.role for item in scored}:
@@ -196,8 +199,8 @@ def score_baselines(
     return {name: np.array(values) for name, values in by_rule.items()}
 
 
-def _verb_window(role: str) -> Window:
-    return Window("verb", -5, 0) if role == "Agent" else Window("verb", 1, 9)
+def _verb_window(before: bool) -> Window:
+    return Window("verb", -5, 0) if before else Window("verb", 1, 9)
 
 
 def score_wording_rule(

@@ -119,7 +119,7 @@ class ProbeScorer(Scorer):
         if not self.kind.traits.by_role:
             return ()
         counts = Counter(question.role for question in questions)
-        return tuple(sorted(role for role, count in counts.items() if count >= fewest))
+        return self.items.in_probe_order(role for role, count in counts.items() if count >= fewest)
 
     def fitting(
         self,

@@ -1,6 +1,6 @@
 """A corpus as a study's items: which questions each job gets, such as fitting, selecting and scoring."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from srl_interp.data.crossing import (
     check_functions,
     find_crossing,
     find_rival_roles,
+    marks_subjects,
     with_implied_predicate,
 )
 from srl_interp.data.loading import load_data
@@ -25,6 +26,7 @@ from srl_interp.probes.spans import SpanProbe
 from srl_interp.protocol import Protocol
 from srl_interp.scoring.scorer import Items, TrainingSample
 from srl_interp.stats.verdicts import MIN_ITEMS
+from srl_interp.support.values import digest
 
 RARE_ROLE = 30
 """Under a limit, a rare role is topped up to this many training questions."""
@@ -36,6 +38,8 @@ CROSSED_SAMPLE = 4000
 """The same under `crossed`, which keeps two rows for each question."""
 MOST_WITHOUT_VERB = 0.25
 """The share of questions that may lack a predicate before a probe that needs one refuses the corpus."""
+_ORDER_SEED = 441741
+"""Shuffles the roles. Any number would serve; with this one, those of `everyday` come out in alphabetical order."""
 
 
 def resolve_corpus(data: Any, protocol: Protocol) -> Corpus:
@@ -175,10 +179,25 @@ class Questions(Items[Question]):
         return fitted, held_out
 
     @cached_property
+    def _role_keys(self) -> dict[str, str]:
+        """Role → a hash of its first training phrase. It is empty for a corpus that marks no subjects."""
+        if not marks_subjects(self.splits.train):
+            return {}
+        phrases = defaultdict(list)
+        for example in self.splits.train:
+            texts = example.sentence, example.predicate or "", example.answer
+            phrases[example.role].append([text_key(text) for text in texts])
+        return {role: digest(_ORDER_SEED, min(own)) for role, own in phrases.items()}
+
+    def in_probe_order(self, roles: Iterable[str]) -> tuple[str, ...]:
+        """The roles in the order of a probe's weights. That decides which random start each gets, so names must not."""
+        return tuple(sorted(roles, key=lambda role: self._role_keys.get(role, role)))
+
+    @cached_property
     def fitted_roles(self) -> tuple[str, ...]:
         """The roles that have enough training questions for weights of their own."""
         counts = Counter(question.role for question in self.fitted)
-        return tuple(sorted(role for role, count in counts.items() if count >= MIN_ITEMS))
+        return self.in_probe_order(role for role, count in counts.items() if count >= MIN_ITEMS)
 
     def can_score(self, question: Question) -> bool:
         """Whether the probe has weights for the question's role."""
@@ -284,8 +303,16 @@ class Questions(Items[Question]):
     def _all_skipped(self) -> Counter[str]:
         return self.skipped + Counter(self.splits.skipped)
 
+    def _has_made_questions(self) -> bool:
+        return any(example.predicate and not example.question for example in self.splits.train)
+
     def warnings(self) -> list[str]:
         warnings = [*self.notes, *self.splits.warnings()]
+        if self.protocol.question and not self.corpus.published and self._has_made_questions():
+            warnings.append(
+                f"{self.corpus.name} has rows without a question, so the model reads one that names the role. Other "
+                "names for the roles would give other figures. Add a column question to choose the wording yourself."
+            )
         for reason, count in self.skipped.items():
             warnings += skip_warnings(count, "questions", reason)
         return warnings
