@@ -12,6 +12,7 @@ from srl_interp.ablation.plots import Captions, draw_ablation, draw_baselines, d
 from srl_interp.ablation.text import Verdict, describe_amount, detailed_findings, printed_text
 from srl_interp.data.splits import sentence_marks
 from srl_interp.results.base import Result
+from srl_interp.results.cards import cards_html
 from srl_interp.results.page import Section, sentences_html
 from srl_interp.results.removal import Effect, Removal
 from srl_interp.results.wording import beyond_heading, bracket, interval_column, scores_table, signed
@@ -43,7 +44,11 @@ class Ablation(Result):
       Its columns are in F1, or begin with `log_prob_` or `margin_`. `plain_mean_delta` is the change under the plain
       mean, where the method is `word-mean`.
     - "neurons" has each neuron, the best first, with its `word_share`: the share of its variance that the token
-      explains. "contexts" has the answers that excite each neuron or feature most.
+      explains.
+    - "cards" has a row for each neuron or feature, with the `estimated_effect` of ablating it alone. "contexts" has the
+      sentences in which each is strongest, and "context_tokens" their tokens. "top_words" has its means on words, and
+      "means" those by role, function and voice. A page and a notebook draw these five as a card for each.
+    - "stability", with `seeds`, says in how many runs each unit was selected: its `count`, and their `share`.
     - "other_roles" judges each of the other roles, "groups" each value of `by`, and "wider" five times as many units,
       if the selected ones do not clearly matter. Their `answer` rests on `beyond`, `beyond_low` and `beyond_high`: the
       change in the measure `judged_by`, beyond the controls'.
@@ -146,6 +151,8 @@ class Ablation(Result):
             tables[f"Change beyond random sets ({judged.unit})"] = scores_table(self.to_frame("roles"))
         if "recovery" in self.tables:
             tables["A quick probe, fitted afresh at each later layer"] = self.to_frame("recovery")
+        if "stability" in self.tables:
+            tables[f"How often the {self.verdict.noun} were selected"] = self.to_frame("stability")
         return tables
 
     def _judged_table(self, name: str, labels: list[str]) -> pd.DataFrame:
@@ -196,12 +203,15 @@ class Ablation(Result):
         sentences = ""
         if "examples" in self.tables:
             sentences += sentences_html("The examples that changed most", self.most_changed())
-        if "contexts" in self.tables:
-            title = f"What excites these {self.verdict.noun} most, by role and function"
+        if "answer" in self.tables.get("contexts", {}):
+            # A file from before version 4 has no cards, and its contexts were sought only among the answers.
+            title = f"The answers on which these {self.verdict.noun} are highest. Other tokens were not looked at."
             sentences += sentences_html(title, self.to_frame("contexts").head(_CONTEXTS_SHOWN))
 
         section = super().section(figures=figures)
-        return replace(section, sentences=sentences, overview=self._with_verdict(section.overview))
+        count = sum(len(numbers) for numbers in self.places.values())
+        cards = cards_html(self.tables, self.verdict.noun, count)
+        return replace(section, sentences=sentences, cards=cards, overview=self._with_verdict(section.overview))
 
     def _with_verdict(self, overview: Mapping[str, str]) -> dict[str, str]:
         """This result's cells in a report's first table, given those that every result has."""

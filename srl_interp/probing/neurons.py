@@ -1,5 +1,6 @@
 """`find_neurons`: the neurons that separate roles, and how they are arranged."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.study import Study
 from srl_interp.support.values import generator
 from srl_interp.targets.base import Unit
+from srl_interp.targets.cards import MOST_CARDS, measure_cards
 from srl_interp.targets.selection import (
     Contrasts,
     Pooled,
@@ -161,6 +163,7 @@ def find_neurons(
             "coactivation": tabulate(coactivation_rows),
             "geometry": geometry,
             "examples": examples,
+            **_card_tables(scorer, neuron_rows),
         },
         settings=study.settings(layer=drawn_block, top=top, points=points),
         warnings=study.warnings(warnings),
@@ -213,6 +216,22 @@ def _describe_neurons(found: _Found, top: int) -> tuple[list[dict[str, Any]], li
             neuron_rows.append(dict(zip(_COLUMNS, (block, neuron, role, mean, selectivity, size), strict=True)))
             top_rows += _top_rows(found.questions, values, top, {"layer": block, "neuron": neuron, "neuron_role": role})
     return neuron_rows, top_rows
+
+
+def _card_tables(scorer: ProbeScorer, neuron_rows: Sequence[dict[str, Any]]) -> dict[str, Table]:
+    """The cards of the clearest neurons. The roles take turns, so that each role's clearest comes before any second."""
+    counts: Counter[str] = Counter()
+    with_turns = []
+    for row in sorted(neuron_rows, key=lambda row: -row["effect_size"]):
+        counts[row["role"]] += 1
+        with_turns.append((counts[row["role"]], row))
+    with_turns.sort(key=lambda pair: pair[0])
+
+    cards = {}
+    for _, row in with_turns[:MOST_CARDS]:
+        cards[row["layer"], row["neuron"]] = {"role": row["role"], "effect_size": row["effect_size"]}
+    profiles = scorer.profiles.of("neurons", scorer.protocol.select_on, sorted({block for block, _ in cards}))
+    return {name: tabulate(rows) for name, rows in measure_cards(scorer, cards, profiles).items()}
 
 
 def _top_rows(

@@ -12,6 +12,7 @@ from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
 
 from srl_interp.results.base import Result
+from srl_interp.results.cards import cards_html
 from srl_interp.results.page import Section, sentences_html
 from srl_interp.results.plots import (
     GREY,
@@ -321,7 +322,9 @@ class NeuronMap(Result):
     `size_interval` is that of the largest effect size, and `coactivation_interval` that of the blocks' mean Δρ.
     `inconclusive` says why, if too few items were read to judge by.
 
-    Tables: "main" (a row for each neuron), "top_examples", "coactivation", "geometry" and "examples".
+    Tables: "main" (a row for each neuron), "top_examples", "coactivation", "geometry" and "examples". The clearest
+    neurons also have a card in a page and in a notebook, drawn from "cards", "contexts", "context_tokens", "top_words"
+    and "means".
     """
 
     kind = "neuron-map"
@@ -350,9 +353,12 @@ class NeuronMap(Result):
 
     def section(self, *, figures: bool = True) -> Section:
         section = super().section(figures=figures)
+        if "cards" in self.tables:
+            return replace(section, cards=cards_html(self.tables, "neurons", len(self.to_frame())))
         if not self.tables.get("top_examples"):
             return section
 
+        # A file from before version 4 has no cards.
         clearest = self.to_frame().sort_values("effect_size", ascending=False).groupby("role").head(2)
         rows = clearest[["layer", "neuron"]].merge(self.to_frame("top_examples")).rename(columns={"layer": "block"})
         rows = rows.filter(["block", "neuron", "neuron_role", "activation", "role", "function", "sentence", "answer"])

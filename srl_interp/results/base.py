@@ -28,7 +28,16 @@ from srl_interp.support.files import RESULT_VERSION, PathLike, format_header, is
 from srl_interp.support.text import printable
 from srl_interp.support.values import freeze
 
-_TABLES_WITH_TEXT = ("examples", "top_examples", "labels", "words", "sentences", "contexts")
+_TABLES_WITH_TEXT = (
+    "examples",
+    "top_examples",
+    "labels",
+    "words",
+    "sentences",
+    "contexts",
+    "context_tokens",
+    "top_words",
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -63,7 +63,7 @@ QUESTIONS = {
 
 @dataclass(frozen=True)
 class Section:
-    """One study's part of a page. `table` and `sentences` are HTML that is already escaped. All else is text.
+    """One study's part of a page. `table`, `cards` and `sentences` are escaped HTML. All else is text.
 
     Attributes:
         findings: The first is the answer to `question`.
@@ -78,23 +78,29 @@ class Section:
     figures: Sequence[go.Figure] = ()
     settings: str = ""
     question: str = ""
+    cards: str = ""
     sentences: str = ""
     overview: Mapping[str, str] = field(default_factory=dict)
 
     def notebook_html(self) -> str:
-        """The findings, the warnings, the tables and the sentences. A notebook draws figures only when asked."""
+        """The findings, the warnings, the tables, the cards and the sentences. Figures are drawn only when asked."""
         parts = [
             f"<h3>{escape(self.title)}</h3>",
             _paragraphs([self.source], "source"),
             _paragraphs(self.findings),
             self._warnings_html(),
             self.table,
+            self.cards,
             self.sentences,
         ]
         return "".join(parts)
 
-    def html(self, anchor: str, is_open: bool = True) -> str:
-        """The section on a page: its question, answer, main figure and warnings, with the rest folded away."""
+    def html(self, anchor: str, *, is_open: bool, is_alone: bool) -> str:
+        """The section on a page: its question, answer, main figure and warnings, with the rest folded away.
+
+        Args:
+            is_alone: Whether it is the page's only section. Its cards are then not folded.
+        """
         heading = [
             f"<h2>{escape(self.title)}</h2>",
             _paragraphs([self.source], "source"),
@@ -109,6 +115,7 @@ class Section:
             _paragraphs(self.findings[1:]),
             self._warnings_html(),
             *figures[:1],
+            _folded("What each one fires on", self.cards, is_open=is_alone),
             _folded("Table", self.table),
             _folded("Sentences", self.sentences),
             _folded("More figures", "".join(figures[1:])),
@@ -163,7 +170,10 @@ def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> Path:
 
     overview = _overview_html(sections) if len(sections) > 1 else ""
     is_open = len(sections) <= OPEN_SECTIONS
-    body = "\n".join(section.html(f"study-{number}", is_open) for number, section in enumerate(sections))
+    body = "\n".join(
+        section.html(f"study-{number}", is_open=is_open, is_alone=len(sections) == 1)
+        for number, section in enumerate(sections)
+    )
 
     return write_text(
         path,
@@ -243,10 +253,11 @@ def _paragraphs(lines: Iterable[str], style: str = "") -> str:
     return "".join(f'<p class="{style}">{escape(line)}</p>' for line in lines if line)
 
 
-def _folded(title: str, content: str) -> str:
+def _folded(title: str, content: str, *, is_open: bool = False) -> str:
     if not content:
         return ""
-    return f"<details><summary>{title}</summary>{content}</details>"
+    opening = "<details open>" if is_open else "<details>"
+    return f"{opening}<summary>{title}</summary>{content}</details>"
 
 
 def _row_html(cells: Iterable[str]) -> str:

@@ -23,9 +23,16 @@ from srl_interp.scoring.edits import Intervention, Neurons, Redirect, edited_pos
 from srl_interp.scoring.profiles import Profile, Transform
 from srl_interp.scoring.scorer import Scorer
 from srl_interp.targets.base import Unit
-from srl_interp.targets.neurons import context_rows
-from srl_interp.targets.selection import UnitScores, attribution_scores, contrast_units, rank_units
-from srl_interp.targets.units import UnitSizes, UnitTarget, keep_clearest, keep_lowest, redirect_by_norm
+from srl_interp.targets.cards import measure_cards
+from srl_interp.targets.selection import Attribution, attribute, contrast_units
+from srl_interp.targets.units import (
+    UnitSizes,
+    UnitTarget,
+    cards_with_effects,
+    keep_clearest,
+    keep_lowest,
+    redirect_by_norm,
+)
 
 DEFAULT_COUNT = 10
 _AS_TRAINED: Any = None
@@ -242,8 +249,8 @@ class FeatureTarget(UnitTarget):
     def lowest_layer(self) -> int:
         return self.placed.block + 1
 
-    def _scores(self, scorer: Scorer, role: str) -> UnitScores:
-        return attribution_scores(scorer, role, self.placed.overwrite(scorer, None))
+    def _attribute(self, scorer: Scorer, role: str) -> Attribution:
+        return attribute(scorer, role, self.placed.overwrite(scorer, None))
 
     def _by_contrast(self, scorer: Scorer, role: str) -> tuple[list[Unit], int]:
         """The ranking, and how many of its features are clear."""
@@ -254,7 +261,7 @@ class FeatureTarget(UnitTarget):
     def ranked(self, scorer: Scorer, role: str) -> Self:
         self.placed.check_fit(scorer)
         if self.selection == "attribution":
-            return replace(self, ranking=rank_units(self._scores(scorer, role), [self.placed.block]))
+            return replace(self, ranking=self._attribute(scorer, role).ranking())
         return replace(self, ranking=self._by_contrast(scorer, role)[0])
 
     def select(self, scorer: Scorer, role: str) -> Self:
@@ -266,7 +273,7 @@ class FeatureTarget(UnitTarget):
             return self
         count = self.count or DEFAULT_COUNT
         if self.selection == "attribution":
-            return keep_lowest(self, scorer, role, self._scores(scorer, role), [self.placed.block], count)
+            return keep_lowest(self, scorer, role, self._attribute(scorer, role), count)
         ranking, clear = self._by_contrast(scorer, role)
         return keep_clearest(self, role, ranking, clear, count)
 
@@ -296,9 +303,13 @@ class FeatureTarget(UnitTarget):
 
     def tables(self, scorer: Scorer, role: str) -> dict[str, list[dict[str, Any]]]:
         site = self.placed.site_in(scorer.model)
-        contexts = context_rows(scorer, role, self.chosen, site, partial(self.placed.dictionary.encode, site))
+        cards = cards_with_effects(self, scorer, role, self.placed.overwrite(scorer, None))
+        profiles = {self.placed.block: self.placed.profile(scorer, scorer.protocol.select_on)}
         fit = {"site": site, "block": self.placed.block, "variance_explained": self.placed.explained(scorer)}
-        return {"contexts": list(contexts), "dictionary": [fit]}
+        return {
+            **measure_cards(scorer, cards, profiles, site, partial(self.placed.dictionary.encode, site)),
+            "dictionary": [fit],
+        }
 
     def saved(self, scorer: Scorer) -> Removal:
         source = self.placed.source

@@ -1,6 +1,6 @@
 """MLP neurons and attention heads as targets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,27 +8,18 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Float
 
-from srl_interp.data.splits import sample
-from srl_interp.engine.cache import Arrays, Cache
 from srl_interp.hooks.activations import head_coordinates
 from srl_interp.models.model import Model
-from srl_interp.scoring.edits import Intervention, Neurons, Redirect, intervention, list_neurons
-from srl_interp.scoring.profiles import Recorder, Transform
+from srl_interp.scoring.edits import Intervention, Redirect, intervention, list_neurons
 from srl_interp.scoring.scorer import Scorer
 from srl_interp.targets.base import Unit
-from srl_interp.targets.selection import (
-    UnitScores,
-    attribution_scores,
-    choose_by_pca,
-    contrast_neurons,
-    label_inputs,
-    rank_by_pca,
-    rank_units,
-)
+from srl_interp.targets.cards import measure_cards
+from srl_interp.targets.selection import Attribution, attribute, choose_by_pca, contrast_neurons, rank_by_pca
 from srl_interp.targets.units import (
     UnitSizes,
     UnitTarget,
     best_first,
+    cards_with_effects,
     centred,
     effects_alone,
     keep_clearest,
@@ -41,9 +32,6 @@ from srl_interp.targets.units import (
 DEFAULT_NEURONS = 20
 DEFAULT_HEADS = 3
 CONFIRM_HEADS_ON = 96
-CONTEXT_UNITS = 20
-CONTEXT_GROUPS = 3
-CONTEXT_INPUTS = 400
 
 
 def _output_weights(model: Model, site: str, block: int) -> Float[np.ndarray, "coordinate width"]:
@@ -64,16 +52,16 @@ class NeuronTarget(UnitTarget):
     doses = (1, 3, 10, 30, 100, 300)
     counts_shown = (1, 5, 20, 100)
 
-    def _scores(self, scorer: Scorer, role: str) -> UnitScores:
+    def _attribute(self, scorer: Scorer, role: str) -> Attribution:
         everything = intervention(scorer, "neurons", dict.fromkeys(range(scorer.layer)))
-        return attribution_scores(scorer, role, everything)
+        return attribute(scorer, role, everything)
 
     def select(self, scorer: Scorer, role: str) -> Self:
         if self.chosen:
             return self
         count, blocks = self.count or DEFAULT_NEURONS, range(scorer.layer)
         if self.selection == "attribution":
-            return keep_lowest(self, scorer, role, self._scores(scorer, role), blocks, count)
+            return keep_lowest(self, scorer, role, self._attribute(scorer, role), count)
         if self.selection == "contrast":
             contrasts = contrast_neurons(scorer, role, blocks)
             return keep_clearest(self, role, contrasts.ranking(), int(contrasts.clear.sum()), count)
@@ -84,7 +72,7 @@ class NeuronTarget(UnitTarget):
     def ranked(self, scorer: Scorer, role: str) -> Self:
         blocks = range(scorer.layer)
         if self.selection == "attribution":
-            return replace(self, ranking=rank_units(self._scores(scorer, role), blocks))
+            return replace(self, ranking=self._attribute(scorer, role).ranking())
         if self.selection == "contrast":
             return replace(self, ranking=contrast_neurons(scorer, role, blocks).ranking())
         return replace(self, ranking=rank_by_pca(scorer, role))
@@ -114,7 +102,8 @@ class NeuronTarget(UnitTarget):
             {"block": block, "neuron": neuron, "word_share": profiles[block].word_share[neuron]}
             for block, neuron in best_first(self)[: len(list_neurons(self.chosen))]
         ]
-        return {"neurons": rows, "contexts": list(context_rows(scorer, role, self.chosen, "neurons"))}
+        cards = cards_with_effects(self, scorer, role, intervention(scorer, "neurons", dict.fromkeys(self.chosen)))
+        return {"neurons": rows, **measure_cards(scorer, cards, profiles)}
 
 
 def _head_pushes(
@@ -144,10 +133,9 @@ class HeadTarget(UnitTarget):
     counts_shown = (1, 3, 5, 10)
 
     def ranked(self, scorer: Scorer, role: str) -> Self:
-        blocks = range(scorer.layer)
-        everything = intervention(scorer, "heads", dict.fromkeys(blocks))
-        scores = attribution_scores(scorer, role, everything, unit_size=scorer.model.hooked.cfg.d_head)
-        return replace(self, ranking=rank_units(scores, blocks))
+        everything = intervention(scorer, "heads", dict.fromkeys(range(scorer.layer)))
+        attribution = attribute(scorer, role, everything, unit_size=scorer.model.hooked.cfg.d_head)
+        return replace(self, ranking=attribution.ranking())
 
     def select(self, scorer: Scorer, role: str) -> Self:
         """Gradients give the candidates, and really ablating each one orders them.
@@ -193,39 +181,3 @@ class HeadTarget(UnitTarget):
     def overwrite(self, scorer: Scorer, positions: str) -> Intervention:
         coordinates = {block: head_coordinates(scorer.model, heads) for block, heads in self.chosen.items()}
         return intervention(scorer, "heads", coordinates, positions)
-
-
-def context_rows(
-    scorer: Scorer, role: str, chosen: Neurons, site: str, transform: Transform | None = None
-) -> Iterator[dict[str, Any]]:
-    """For each unit, the top answer of each of the few roles and functions on which it is highest on average."""
-    profiled, labels = scorer.profiles.inputs(scorer.protocol.select_on), label_inputs(scorer, role)
-    label_of = dict(zip(profiled, zip(labels.roles, labels.functions, strict=True), strict=True))
-    inputs, pooling = sample(profiled, CONTEXT_INPUTS, "contexts", scorer.seed), scorer.protocol.pooling
-
-    def pool() -> Arrays:
-        profiles = Recorder(inputs, site, list(chosen), [pooling], transform).finish(scorer.model)
-        return {str(block): profiles[block].pooled[0][:, list(units)] for block, units in chosen.items()}
-
-    cache = Cache(None) if transform else scorer.runner.cache
-    pooled = cache.fetch("contexts", scorer.runner.key(inputs, site, pooling, list_neurons(chosen)), pool)
-    rows_of: dict[tuple[str, str | None], list[int]] = {}
-    for row, text in enumerate(inputs):
-        rows_of.setdefault(label_of[text], []).append(row)
-
-    for block, number in list_neurons(chosen)[:CONTEXT_UNITS]:
-        values = pooled[str(block)][:, chosen[block].index(number)]
-        means = {label: float(values[rows].mean()) for label, rows in rows_of.items()}
-        for label in sorted(means, key=means.__getitem__, reverse=True)[:CONTEXT_GROUPS]:
-            top = rows_of[label][int(np.argmax(values[rows_of[label]]))]
-            start, end = inputs[top].characters(*inputs[top].gold)
-            yield {
-                "block": block,
-                "number": number,
-                "role": label[0],
-                "function": label[1],
-                "mean": means[label],
-                "activation": values[top],
-                "sentence": inputs[top].sentence,
-                "answer": inputs[top].sentence[start:end],
-            }

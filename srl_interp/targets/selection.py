@@ -89,10 +89,35 @@ def estimate_effects(
     return cache.fetch("attribution", key, compute)
 
 
-def attribution_scores(scorer: Scorer, role: str, everything: Intervention, unit_size: int = 1) -> UnitScores:
-    """How well each unit of an edit suits the role. The lowest is the best.
+@dataclass(frozen=True, kw_only=True)
+class Attribution:
+    """What gradients say of every unit of some blocks.
 
-    It is the sum of up to three estimates:
+    Attributes:
+        scores: How well each suits the role. The lowest is the best.
+        effects: The estimated change in the role's `measure` if each were ablated alone.
+        intact: That measure in the intact model, as a mean over `items` training items.
+    """
+
+    blocks: Sequence[int]
+    scores: UnitScores
+    effects: UnitScores
+    measure: str
+    intact: float
+    items: int
+
+    def ranking(self) -> list[Unit]:
+        """Every (block, unit), the lowest score first."""
+        rows, units = np.unravel_index(np.argsort(self.scores, axis=None, kind="stable"), self.scores.shape)
+        return [(self.blocks[row], unit) for row, unit in zip(rows.tolist(), units.tolist(), strict=True)]
+
+
+def attribute(
+    scorer: Scorer, role: str, everything: Intervention, *, unit_size: int = 1, size: int = ESTIMATE_ON
+) -> Attribution:
+    """Score each unit of an edit for the role, on about `size` training items.
+
+    A score is the sum of up to three estimates:
 
     1. the change in the margin over the rival role, as a share of that margin, in the function where it harms least;
     2. the change in the role's own log-probability;
@@ -103,33 +128,34 @@ def attribution_scores(scorer: Scorer, role: str, everything: Intervention, unit
     Args:
         unit_size: How many coordinates make a unit, as those of a head do.
     """
-    training, own_answer = scorer.items.training_sample(role, ESTIMATE_ON), scorer.judged.name
+    training, own_answer = scorer.items.training_sample(role, size), scorer.judged.name
 
     def estimate(items: Sequence[Item], *measures: str) -> tuple[np.ndarray, np.ndarray]:
         found = estimate_effects(scorer, items, everything, measures)
         by_unit = reduce(found["effects"], "measure block (unit part) -> measure block unit", "sum", part=unit_size)
         return found["intact"], by_unit
 
+    measures = (MARGIN.name, own_answer) if training.by_margin else (own_answer,)
+    estimates = [estimate(items, *measures) for items in training.groups]
     if training.by_margin:
-        margin_shares, own_changes = [], []
-        for items in training.groups:
-            (intact_margin, _), (margin_change, own_change) = estimate(items, MARGIN.name, own_answer)
-            margin_shares.append(margin_change / max(intact_margin, LEAST_MARGIN))
-            own_changes.append(own_change)
-        scores = np.max(margin_shares, 0) + np.mean(own_changes, 0)
+        margin_shares = [changes[0] / max(intact[0], LEAST_MARGIN) for intact, changes in estimates]
+        scores = np.max(margin_shares, 0) + np.mean([changes[1] for _, changes in estimates], 0)
     else:
-        scores = np.max([estimate(items, own_answer)[1][0] for items in training.groups], 0)
+        scores = np.max([changes[0] for _, changes in estimates], 0)
 
     if training.others:
         _, (others_change,) = estimate(training.others, own_answer)
         scores = scores - np.minimum(others_change, 0)
-    return np.asarray(scores)
 
-
-def rank_units(scores: UnitScores, blocks: Sequence[int]) -> list[Unit]:
-    """Every (block, unit), the lowest score first."""
-    rows, units = np.unravel_index(np.argsort(scores, axis=None, kind="stable"), scores.shape)
-    return [(blocks[row], unit) for row, unit in zip(rows.tolist(), units.tolist(), strict=True)]
+    counts = [len(items) for items in training.groups]
+    return Attribution(
+        blocks=everything.blocks,
+        scores=np.asarray(scores),
+        effects=np.average([changes[0] for _, changes in estimates], 0, counts),
+        measure=MARGIN.name if training.by_margin else scorer.judged.label,
+        intact=float(np.average([intact[0] for intact, _ in estimates], 0, counts)),
+        items=sum(counts),
+    )
 
 
 def measure_effects(scorer: Scorer, role: str, edits: Sequence[Edit], size: int) -> Float[np.ndarray, " edit"]:

@@ -20,7 +20,8 @@ from srl_interp.scoring.scorer import Scorer
 from srl_interp.stats.verdicts import Pool
 from srl_interp.support.values import generator
 from srl_interp.targets.base import Target, Unit, model_of
-from srl_interp.targets.selection import UnitScores, measure_effects, rank_units, unclear_warning
+from srl_interp.targets.cards import MOST_CARDS
+from srl_interp.targets.selection import Attribution, attribute, measure_effects, unclear_warning
 
 NEIGHBOURS = 20
 """A control unit is drawn from this many of the nearest. Fewer would make the sets nearly the same."""
@@ -29,6 +30,8 @@ CLOSE_ENOUGH = 2.0
 NO_EFFECT = 1e-3
 """A unit whose score is less than this share of the best one's is not selected, even if too few others are."""
 CONFIRM_ON = 48
+CARD_EFFECTS_ON = 64
+"""The training items on which the cards' effects are estimated, where selection has not estimated them."""
 
 Partners = dict[Unit, Unit]
 """A target's unit → the one that stands for it in a control."""
@@ -59,6 +62,7 @@ class UnitTarget(Target):
         size_name: What a warning calls the size in which `match="variance"` matches controls.
         chosen: Block → the units' numbers. It is empty until they are selected.
         selection: How they are selected, and `count` how many, where that does not decide it itself.
+        attribution: The estimates behind a selection by attribution, which the cards show.
         notes: What limits the selection.
         redirects: For a control that is the target's own change, where that is written in each block.
         outlets: For such a control, the units through which it is written.
@@ -71,6 +75,7 @@ class UnitTarget(Target):
     count: int | None = None
     pools_inputs: bool = False
     ranking: Sequence[Unit] = field(default=(), repr=False, compare=False)
+    attribution: Attribution | None = field(default=None, repr=False, compare=False)
     notes: tuple[str, ...] = ()
     redirects: Mapping[int, Redirect] = field(default_factory=dict)
     outlets: Neurons = field(default_factory=dict)
@@ -147,6 +152,33 @@ def best_first(target: Target) -> list[Unit]:
     return list(dict.fromkeys([*own, *target.ranking]))
 
 
+def cards_with_effects(
+    target: UnitTarget, scorer: Scorer, role: str, everything: Intervention
+) -> dict[Unit, dict[str, Any]]:
+    """The units that get a card, the best first, each with the estimate of what ablating it alone does.
+
+    Args:
+        everything: The edit that would ablate every unit of the target's blocks.
+    """
+    units = best_first(target)[: len(list_neurons(target.chosen))]
+    cards: dict[Unit, dict[str, Any]] = {unit: {} for unit in units[:MOST_CARDS]}
+
+    attribution = target.attribution
+    # Units that were given, and are scored on other data, have no probe fitted on the training items.
+    can_score = not isinstance(scorer, ProbeScorer) or hasattr(scorer, "probe")
+    if attribution is None and can_score and target.lowest_layer() <= scorer.layer:
+        attribution = attribute(scorer, role, everything, size=CARD_EFFECTS_ON)
+
+    for (block, number), card in cards.items():
+        if attribution is not None and block in attribution.blocks:
+            card["estimated_effect"] = attribution.effects[attribution.blocks.index(block), number]
+            card["measure"] = attribution.measure
+            card["unit"] = scorer.judged.unit
+            card["intact"] = attribution.intact
+            card["estimated_on"] = attribution.items
+    return cards
+
+
 def none_found(target: UnitTarget, scorer: Scorer, role: str, cure: str = "a larger limit") -> NoNeuronsError:
     """The error of a selection that came out empty."""
     return NoNeuronsError(
@@ -161,12 +193,12 @@ def effects_alone(target: UnitTarget, scorer: Scorer, role: str, units: Sequence
     return measure_effects(scorer, role, edits, size)
 
 
-def keep_lowest(target: U, scorer: Scorer, role: str, scores: UnitScores, blocks: Sequence[int], count: int) -> U:
+def keep_lowest(target: U, scorer: Scorer, role: str, attribution: Attribution, count: int) -> U:
     """Up to `count` units with the lowest attribution scores.
 
     For the model's own answer, each candidate is also ablated alone, and kept only if that really does harm.
     """
-    ranking = rank_units(scores, blocks)
+    scores, ranking = attribution.scores, attribution.ranking()
     if count >= len(ranking):
         units = ranking
     elif isinstance(scorer, ProbeScorer):
@@ -178,7 +210,7 @@ def keep_lowest(target: U, scorer: Scorer, role: str, scores: UnitScores, blocks
         units = [unit for unit, effect in zip(candidates, effects, strict=True) if effect < 0][:count]
     if not units:
         raise none_found(target, scorer, role)
-    return replace(target.holding(units), ranking=ranking)
+    return replace(target.holding(units), ranking=ranking, attribution=attribution)
 
 
 def keep_clearest(target: U, role: str, ranking: Sequence[Unit], clear: int, count: int) -> U:

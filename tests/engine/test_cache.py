@@ -11,6 +11,7 @@ import torch
 import srl_interp as si
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Cache
+from srl_interp.targets.units import CARD_EFFECTS_ON
 from tests import tiny
 
 OPTIONS = {"protocol": "standard", "limit": 150, "controls": 2}
@@ -32,7 +33,9 @@ def test_a_repeat_runs_no_pass_and_a_second_role_only_scores_and_reads_its_neuro
     passes.clear()
     assert si.ablate(planted, **study) == first and not passes
     second = si.ablate(planted, "Time", **study)
-    assert sum(passes) == len(second.examples()) + len(planted_data.train)
+    cards = second.to_frame("cards").iloc[0]
+    for_cards = cards["sentences"] + cards["estimated_on"] + CARD_EFFECTS_ON // 2  # the last are of other roles
+    assert sum(passes) == len(second.examples()) + for_cards
     assert si.ablate(planted, **study, cache=False) == first
 
 

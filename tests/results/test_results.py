@@ -237,5 +237,5 @@ def test_an_ablation_leads_with_the_declared_measure_and_shows_its_sentences(res
     assert abs(changed.iloc[0, -1]) == result.examples().query("role == 'Agent'")["delta_log_prob"].abs().max()
     assert f"<mark>{changed['answer'][0]}</mark>" in result._repr_html_()
     top = result.to_frame("contexts").query("block == 0 and number == 5").iloc[0]
-    assert (top["role"], top["answer"]) == ("Agent", "actor")
+    assert top["token"] == "actor"
     assert results["emergence"].to_frame()[["low", "high"]].stack().between(0, 100).all()
