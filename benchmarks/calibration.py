@@ -19,6 +19,7 @@ import srl_interp as si
 from srl_interp.ablation.design import plan_design
 from srl_interp.ablation.steps import count_parts, score_target
 from srl_interp.ablation.verdict import find_contrasts, read_role
+from srl_interp.data.splits import deal_units
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
 from srl_interp.scoring.edits import list_neurons
@@ -72,10 +73,11 @@ def by_own_controls(study, items, wanted, parts):
     random, scorer = np.random.default_rng(SEED), study.scorer
     selected = list_neurons(wanted.select(scorer, "Agent").places())
     scorer.protocol = si.Protocol.named(scorer.protocol, controls=CONTROLS)
+    part_of = deal_units(items, parts, "parts", SEED)
     for _ in range(HEAD_SETS):
         heads = {block: iter(random.permutation(scorer.model.n_heads).tolist()) for block, _ in selected}
         target = wanted.holding([(block, next(heads[block])) for block, _ in selected])
-        yield score_target(study, items, target, target.controls(scorer), "A random target", parts=parts)
+        yield score_target(study, items, target, target.controls(scorer), "A random target", part_of=part_of)
 
 
 def tally(verdicts):

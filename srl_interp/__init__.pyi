@@ -1,12 +1,12 @@
 from . import hooks as hooks
 from .ablation.ablate import ablate as ablate
 from .ablation.circuit import circuit as circuit
+from .ablation.comparison import Comparison as Comparison
+from .ablation.comparison import compare as compare
 from .ablation.effect_results import AblationMatrix as AblationMatrix
 from .ablation.effect_results import Circuit as Circuit
-from .ablation.effect_results import Comparison as Comparison
 from .ablation.effect_results import DoseCurve as DoseCurve
 from .ablation.effects import ablation_matrix as ablation_matrix
-from .ablation.effects import compare as compare
 from .ablation.effects import dose_curve as dose_curve
 from .ablation.results import Ablation as Ablation
 from .ablation.text import Verdict as Verdict

@@ -6,21 +6,23 @@ Every option is used or refused here, before anything costly has happened.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from srl_interp.arguments import CacheOption, Preset
 from srl_interp.data.catalogue import SOURCES
 from srl_interp.data.corpus import Corpus, find_split
-from srl_interp.data.splits import ALL, among_marks, sentence_marks
+from srl_interp.data.splits import ALL, among_marks, link_units, sentence_marks, texts_of, units_of
 from srl_interp.data.stimuli.loading import load_either
 from srl_interp.data.stimuli.prompts import Events, Prompts
 from srl_interp.data.stimuli.sentences import Stimuli
+from srl_interp.data.tables import column_key
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.runner import Runner
 from srl_interp.errors import OptionError, caveats, check_choice, check_count
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model, processing_warnings
+from srl_interp.probes.spans import has_own_head
 from srl_interp.protocol import PRESETS, Protocol, Selection, TargetName, with_defaults
 from srl_interp.results.base import Result
 from srl_interp.results.provenance import describe_protocol, other_model_warning, same_model, versions
@@ -30,6 +32,7 @@ from srl_interp.scoring.edits import check_neurons, check_units
 from srl_interp.scoring.probe import ProbeScorer, with_own_head
 from srl_interp.scoring.questions import open_questions, resolve_corpus
 from srl_interp.scoring.scorer import Scorer
+from srl_interp.stats.verdicts import FEW_ITEMS, MIN_ITEMS
 from srl_interp.targets.base import Target
 from srl_interp.targets.features import Features, FeatureTarget, PlacedDictionary, given_features
 from srl_interp.targets.neurons import HeadTarget, NeuronTarget
@@ -38,6 +41,7 @@ from srl_interp.targets.units import UnitTarget
 
 EVERY_ROLE = "stimuli"
 """What the items of stimuli have for a role, in a study that is about no single one."""
+USUAL_FOLDS = 5
 SELECTED_ON_SCORED = "Neurons were chosen on the scored split, as in the paper. That can inflate their effect."
 _SELECTIONS = {"neurons": get_args(Selection), "heads": ("attribution",), "features": ("contrast", "attribution")}
 """The ways in which each kind of unit can be selected. The first stands in for a default that does not apply."""
@@ -197,6 +201,9 @@ class Study:
         target: The target as it was asked for, if the study has one. It may still have to be selected.
         origin: The model in which a given target was selected, and `chosen_on` marks the sentences that chose it.
         usual_method: Its default method of ablation, if that is not the preset's.
+        folds: The number of folds, if it is cross-validated. Its scorer then has all the items.
+        seeds: Under how many seeds it fits and selects.
+        open_scorers: Gives the selector and the scorer that it would have under another seed.
     """
 
     selector: Scorer
@@ -206,6 +213,9 @@ class Study:
     origin: Mapping[str, Any] | None = None
     chosen_on: str = ""
     usual_method: str | None = None
+    folds: int | None = None
+    seeds: int = 1
+    open_scorers: Callable[[int], tuple[Scorer, Scorer]] | None = None
 
     @property
     def wanted(self) -> Target:
@@ -216,6 +226,13 @@ class Study:
     @property
     def target_was_given(self) -> bool:
         return bool(self.target and self.target.places())
+
+    def under_seed(self, seed: int) -> Self:
+        """The same study with another seed."""
+        if seed == self.scorer.seed or self.open_scorers is None:
+            return self
+        selector, scorer = self.open_scorers(seed)
+        return replace(self, selector=selector, scorer=scorer)
 
     def edits(self, targets: Sequence[Target], positions: str | None = None) -> list[Edit]:
         """Each target's edit, with the selector's means, at these positions or else at the protocol's."""
@@ -237,6 +254,10 @@ class Study:
             scored = scorer.items.describe()
             about |= {"score_on": scored["data"], "split": scored["split"], "skipped": scored["skipped"]}
         about["readout"] = describe_scorer(scorer)
+        if self.folds:
+            about["folds"] = self.folds
+        if self.seeds > 1:
+            about["seeds"] = self.seeds
         if scorer.model.chat:
             about["chat"] = True
         protocol = describe_protocol(scorer.protocol, self.usual_method)
@@ -271,6 +292,7 @@ def open_study(
     split: str = "dev",
     score_on: Any = None,
     folds: int | None = None,
+    seeds: int = 1,
     chat: bool = False,
     limit: int | None = None,
     seed: int = 42,
@@ -278,6 +300,7 @@ def open_study(
     tokenizer: Any = None,
     every_role: bool = False,
     selects: bool = False,
+    may_fold: bool = True,
     own_head: bool = True,
 ) -> Study:
     """Resolve the model, the data and the target. Most arguments are those of `ablate`.
@@ -285,6 +308,7 @@ def open_study(
     Args:
         every_role: Whether the verb studies every role, so that `role` does not count.
         selects: For a study without a target, whether it chooses anything, so that it needs a training split.
+        may_fold: Whether data that are too small to be split are cross-validated.
         own_head: Whether a fine-tuned model is read by its own head.
     """
     if target and (saved := target.saved_target()):  # a result's target brings its way of being ablated
@@ -296,7 +320,8 @@ def open_study(
     role = EVERY_ROLE if every_role else _find_role(data, role)
     if isinstance(score_on, Events) and not every_role:
         score_on.find_role(role)  # refuses a role that the events do not ask for
-    split = _check_splitting(data, score_on, split, folds)
+    split = check_splitting(data, score_on, split, folds)
+    check_count("seeds", seeds)
     if not isinstance(data, Corpus):
         refuse_options("stimuli, which the model's own answer scores", layer=layer)
     elif not isinstance(score_on, Stimuli):
@@ -319,19 +344,60 @@ def open_study(
         usual_method = "mean"
         protocol = with_defaults(protocol, method=usual_method)
 
+    if seeds > 1 and not selects and isinstance(data if score_on is None else score_on, Stimuli):
+        refuse_options("a given target on stimuli, where nothing is fitted or selected", seeds=seeds)
+    fits_or_selects = selects or isinstance(data, Corpus)
+    may_fold = may_fold and fits_or_selects and not has_own_head(loaded)  # that may have seen the training split
+    if may_fold and split == "dev" and score_on is None and needs_folds(data, role):
+        folds, split = USUAL_FOLDS, ALL
+
     origin, marks = target.origin() if target else (None, "")
-    opener = _ScorerOpener(runner, protocol, role, limit=limit, seed=seed, own_head=own_head)
-    if isinstance(score_on, Stimuli):
-        selector = opener.open(data, "dev", use="select" if selects else "score")
-        seen = marks or (sentence_marks(selector.items.seen_sentences()) if selects else "")
-        scorer = opener.open(score_on, split, use="score", seen=seen)
-    else:
+
+    def open_scorers(seed: int) -> tuple[Scorer, Scorer]:
+        opener = _ScorerOpener(runner, protocol, role, limit=limit, seed=seed, own_head=own_head)
+        if isinstance(score_on, Stimuli):
+            selector = opener.open(data, "dev", use="select" if selects else "score")
+            seen = marks or (sentence_marks(selector.items.seen_sentences()) if selects else "")
+            return selector, opener.open(score_on, split, use="score", seen=seen)
         use = "select and score" if selects else "score"
-        selector = scorer = opener.open(data, split, use=use, score_on=score_on, seen=marks)
-    return Study(selector, scorer, role, wanted, origin, marks, usual_method)
+        scorer = opener.open(data, split, use=use, score_on=score_on, seen=marks)
+        return scorer, scorer
+
+    selector, scorer = open_scorers(seed)
+    return Study(
+        selector,
+        scorer,
+        role=role,
+        target=wanted,
+        origin=origin,
+        chosen_on=marks,
+        usual_method=usual_method,
+        folds=folds,
+        seeds=seeds,
+        open_scorers=open_scorers,
+    )
 
 
-def _check_splitting(data: Any, score_on: Any, split: str, folds: int | None) -> str:
+def needs_folds(data: Corpus | Stimuli, role: str = EVERY_ROLE) -> bool:
+    """Whether data came without splits, and our own split would leave too few items to score.
+
+    A corpus's dev split is a tenth of it, so folds are worth it as soon as that is few. Stimuli are split in half, and
+    are cross-validated only if a half gives no verdict.
+    """
+    if isinstance(data, Corpus):
+        if data.split_given or data.published:
+            return False
+        in_dev, in_all = ([one for one in part if role in (one.role, EVERY_ROLE)] for part in (data.dev, data.examples))
+        return len(set(units_of(in_dev))) < FEW_ITEMS and len(set(units_of(in_all))) >= USUAL_FOLDS
+
+    rows: Sequence[Any] = data.rows
+    if any(column_key(name) == "split" and value for row in rows for name, value in row.extra.items()):
+        return False
+    units = len(set(link_units((row.item, texts_of(row)) for row in rows)))
+    return units >= USUAL_FOLDS and round(units / 2) < MIN_ITEMS
+
+
+def check_splitting(data: Any, score_on: Any, split: str, folds: int | None) -> str:
     """The scored split, which is "all" in folds, once it is clear that these options go together."""
     if isinstance(data, Stimuli) and isinstance(score_on, Corpus):
         raise OptionError("A target from stimuli cannot be scored on a corpus in the same call. Pass it as target=.")

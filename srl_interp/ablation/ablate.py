@@ -6,7 +6,7 @@ from typing import Any
 
 from srl_interp.ablation.design import design_warnings, plan_design
 from srl_interp.ablation.results import Ablation
-from srl_interp.ablation.steps import Retraining, Run, run_in_folds, run_once, search_wider
+from srl_interp.ablation.steps import Retraining, Run, run_steps, search_wider
 from srl_interp.ablation.verdict import reach_verdict
 from srl_interp.arguments import CacheOption, DataSource, HeadSet, ModelSource, NeuronSet, Preset, TargetOption
 from srl_interp.errors import OptionError
@@ -46,6 +46,7 @@ def ablate(
     score_on: DataSource = None,
     by: str | None = None,
     folds: int | None = None,
+    seeds: int = 1,
     refit: bool = False,
     lm_loss: bool = False,
     retrain: bool = False,
@@ -83,8 +84,10 @@ def ablate(
         score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
             evidence is the model's own preference for the expected sentence, or for the right answer.
         by: A column of the data. The table "groups" then has the effect for each of its values.
-        folds: For a small corpus: divide all of it into this many folds, fit and select within each, and score every
-            item once.
+        folds: Cross-validate: divide all the data into this many folds, fit and select within each, and score every
+            item once. Small data without splits of their own get 5 folds by default.
+        seeds: Repeat the fit and the selection under this many seeds. The intervals then cover that variation too, and
+            the table "stability" says how often each unit was selected.
         refit: Also fit the probe again on the ablated model: is the information gone, or only moved?
         lm_loss: Also measure the change in language-model loss: is the damage general?
         retrain: Zero the neurons first, then fine-tune fully. Each seed and each random set is a training run.
@@ -110,6 +113,8 @@ def ablate(
         if retrain and train_embeddings:
             raise OptionError("retrain= and train_embeddings= are two ways to train the model. Choose one.")
         refuse_options("an ablation that trains the model", heads=heads, folds=folds, refit=refit, lm_loss=lm_loss)
+        if seeds != 1:
+            raise OptionError("seeds= does not apply to an ablation that trains the model. Use Protocol(seeds=).")
         retraining = Retraining(model, tokenizer, training or {}, silence_first=retrain)
         protocol = retraining.protocol(protocol, target=target, method=method, layer=layer, positions=positions)
     else:
@@ -128,11 +133,13 @@ def ablate(
         split=split,
         score_on=score_on,
         folds=folds,
+        seeds=seeds,
         chat=chat,
         limit=limit,
         seed=seed,
         cache=cache,
         tokenizer=tokenizer,
+        may_fold=retraining is None,
         own_head=retraining is None,
     )
     if not isinstance(study.scorer, ProbeScorer):
@@ -143,11 +150,11 @@ def ablate(
         run = retraining.run(study, design)  # each training run shows its own progress
     with one_bar():
         if retraining is None:
-            run = run_in_folds(study, design, folds, refit) if folds else run_once(study, design, refit)
+            run = run_steps(study, design, refit)
         step("Judging", 0.02)
         options = {
             "by": by,
-            "folds": folds,
+            "folds": study.folds,
             "refit": refit,
             "lm_loss": lm_loss,
             "retrain": retrain,
@@ -166,9 +173,9 @@ def _conclude(study: Study, run: Run, options: Mapping[str, Any], *, lm_loss: bo
 
     verdict, tables = reach_verdict(run.design, run.outcome, target.noun)
     tables["readout"], warnings = check_baselines(main, [role])
-    tables["folds"] = list(run.fold_rows)
-    tables |= target.tables(selector, role)
-    warnings += design_warnings(run.design, scorer) + target.warnings(selector, controls)
+    tables |= run.tables
+    tables |= run.removed.tables(selector, role)
+    warnings += [*design_warnings(run.design, scorer), *target.warnings(selector, controls), *run.warnings]
 
     is_in_doubt = verdict.matter.answer != "harms" and not verdict.matter.reason
     if is_in_doubt and scorer.protocol.crossed and not study.target_was_given:
@@ -192,8 +199,8 @@ def _conclude(study: Study, run: Run, options: Mapping[str, Any], *, lm_loss: bo
     is_neurons = isinstance(target, NeuronTarget)
     return Ablation(
         role=role,
-        neurons=run.removed if is_neurons else {},
-        removed=None if is_neurons else run.removed,
+        neurons=run.removed.places() if is_neurons else {},
+        removed=None if is_neurons else run.removed.places(),
         target=run.saved,
         controls=tuple(control.places() for control in controls),
         layer=typical.study.scorer.layer,

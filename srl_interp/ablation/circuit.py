@@ -1,7 +1,8 @@
 """`circuit`: the attention layers, MLPs or heads that a role depends on."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxtyping import Float
 from srl_interp.ablation.design import other_items
 from srl_interp.ablation.effect_results import Circuit
 from srl_interp.arguments import CacheOption, DataSource, ModelSource, Preset
+from srl_interp.engine.edits import Edit
 from srl_interp.errors import check_choice
 from srl_interp.hooks.activations import head_coordinates
 from srl_interp.models.torch_state import plain_torch
@@ -17,8 +19,9 @@ from srl_interp.patching.edges import trace_edges
 from srl_interp.patching.results import EdgeCircuit
 from srl_interp.protocol import Component, Layer, Method, Positions, Protocol, Split, with_defaults
 from srl_interp.results.tables import tabulate
+from srl_interp.rounds import Rounds, plan_rounds
 from srl_interp.scoring.edits import intervention
-from srl_interp.scoring.outcome import Outcome, measure_baselines
+from srl_interp.scoring.outcome import Outcome
 from srl_interp.scoring.scorer import role_mask
 from srl_interp.stats.bootstrap import Interval, percentile_interval
 from srl_interp.stats.structure import count_for_share
@@ -119,10 +122,9 @@ def circuit(
     return trace_edges(study) if unit == "edge" else _ablate_components(study, unit)
 
 
-def _ablate_components(study: Study, unit: str) -> Circuit:
-    scorer, selector, role = study.scorer, study.selector, study.role
-    items, model = scorer.items.scored(role), scorer.model
-    model.family.require("components")
+def _component_edits(study: Study, unit: str) -> dict[_Part, Edit]:
+    """Fit the study's probe, if it has one, and give the edit that ablates each component below its layer."""
+    scorer, selector, model = study.scorer, study.selector, study.scorer.model
 
     # The means come from the selector's training items, all blocks' from one pass.
     sites_with_means = () if scorer.protocol.method == "zero" else SITES[unit]
@@ -132,13 +134,34 @@ def _ablate_components(study: Study, unit: str) -> Circuit:
         selector.profiles.of(site, "train", range(scorer.layer))
 
     heads = range(model.n_heads) if unit == "head" else [None]
-    parts = [_Part(site, block, head) for block in range(scorer.layer) for site in SITES[unit] for head in heads]
-    edits = []
-    for part in parts:
-        coordinates = None if part.head is None else head_coordinates(model, [part.head])
-        edits.append(intervention(selector, part.site, {part.block: coordinates}))
-    intact, *ablated = scorer.score(items, [None, *edits], "Ablating components")
-    outcomes = [Outcome(scorer, items, intact, scores, comparisons=len(parts)) for scores in ablated]
+    edits: dict[_Part, Edit] = {}
+    for block, site, head in product(range(scorer.layer), SITES[unit], heads):
+        coordinates = None if head is None else head_coordinates(model, [head])
+        edits[_Part(site, block, head)] = intervention(selector, site, {block: coordinates})
+    return edits
+
+
+def _ablate_each(rounds: Rounds, edits: Mapping[int, Mapping[_Part, Edit]], parts: Sequence[_Part]) -> list[Outcome]:
+    """The outcome of ablating each part. `edits` has those of each fold."""
+    by_round = []
+    for round in rounds:
+        scorer, own_edits = round.study.scorer, [edits[round.fold][part] for part in parts]
+        intact, *ablated = scorer.score(round.items, [None, *own_edits], "Ablating components")
+        by_round.append([Outcome(scorer, round.items, intact, scores, comparisons=len(parts)) for scores in ablated])
+    return [rounds.join(outcomes) for outcomes in zip(*by_round, strict=True)]
+
+
+def _ablate_components(study: Study, unit: str) -> Circuit:
+    scorer, role = study.scorer, study.role
+    scorer.model.family.require("components")
+    others = other_items(scorer, role) if "mlp" in SITES[unit] else []
+    rounds = plan_rounds(study, [*scorer.items.scored(role), *others])
+    is_own = role_mask(rounds.items, role)
+
+    edits = {round.fold: _component_edits(round.study, unit) for round in rounds}
+    parts = list(edits[min(edits)])
+    outcomes = _ablate_each(rounds.only(is_own), edits, parts)
+    items = outcomes[0].items
 
     rows, examples, losses = [], [], []
     for part, outcome in zip(parts, outcomes, strict=True):
@@ -156,16 +179,15 @@ def _ablate_components(study: Study, unit: str) -> Circuit:
     critical = []
     if mlps := [index for index, part in enumerate(parts) if part.site == "mlp"]:
         critical = _critical_layers([outcomes[index] for index in mlps])
-        if others := other_items(scorer, role):
-            others_intact, *others_ablated = scorer.score(others, [None, *(edits[i] for i in mlps)], "Other roles")
-            critical += _critical_layers([Outcome(scorer, others, others_intact, one) for one in others_ablated])
-    baselines, weak_probe = measure_baselines(scorer, items, intact, [role])
+        if not is_own.all():
+            critical += _critical_layers(_ablate_each(rounds.only(~is_own), edits, [parts[index] for index in mlps]))
+    baselines, weak_probe = rounds.only(is_own).check_baselines([role])
 
     tables = {"main": rows, "critical": critical, "readout": baselines, "examples": examples}
     return Circuit(
         role=role,
-        layer=scorer.layer,
-        baseline=float(intact[scorer.shown.name].mean()),
+        layer=rounds.layer,
+        baseline=float(outcomes[0].intact[scorer.shown.name].mean()),
         components_for_80=needed,
         concentration=None if needed is None else needed / len(parts),
         interval=interval,

@@ -1,4 +1,4 @@
-"""The results of the studies that make many ablations: `ablation_matrix`, `dose_curve`, `circuit` and `compare`."""
+"""The results of the studies that make many ablations: `ablation_matrix`, `dose_curve` and `circuit`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ from typing import Any
 import pandas as pd
 import plotly.graph_objects as go
 
-from srl_interp.ablation.plots import draw_circuit, draw_differences, draw_dose, draw_matrix
+from srl_interp.ablation.plots import draw_circuit, draw_dose, draw_matrix
 from srl_interp.results.base import Result
 from srl_interp.results.provenance import resampled
-from srl_interp.results.removal import Removal
 from srl_interp.results.tables import figures_of
-from srl_interp.results.wording import beyond_heading, bracket, intact_score_lines, interval_column, signed
+from srl_interp.results.wording import beyond_heading, intact_score_lines, interval_column, signed
 
 _COMPONENTS_SHOWN = 12
 
@@ -215,48 +214,6 @@ class Circuit(Result):
     def figures(self) -> dict[str, go.Figure]:
         shown, _ = self.measures
         return {"circuit": draw_circuit(self.to_frame(), self.role, shown.change_axis, self.title, self.source)}
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Comparison(Result):
-    """Two ablations on their shared questions. `difference` is a's change in F1 less b's.
-
-    `shared_neurons` and `jaccard` are None unless both ran on the same model, since indices mean nothing across models.
-    `targets` are the two targets, where they were given, so that `rerun` can give them again.
-    """
-
-    kind = "comparison"
-
-    questions: int
-    difference: float
-    interval: tuple[float | None, float | None]
-    shared_neurons: int | None
-    jaccard: float | None
-    targets: tuple[Removal | None, Removal | None] = (None, None)
-
-    @property
-    def title(self) -> str:
-        return "Paired comparison of two ablations"
-
-    @property
-    def source(self) -> str:
-        return f"a: {self.settings['a']['source']}; b: {self.settings['b']['source']}"
-
-    def findings(self) -> list[str]:
-        difference = (
-            f"On {self.questions} shared questions, a's change in {self.measures[0].label} less b's is "
-            f"{signed(self.difference)} {bracket(self.interval)} (95%, over sentences, with the seeds held fixed)."
-        )
-        if self.jaccard is None:
-            overlap = "What they ablated is not compared: that needs the same model, and neurons or heads in both."
-        else:
-            overlap = (
-                f"They share {self.shared_neurons} of the units that they ablated (Jaccard index {self.jaccard:.2f})."
-            )
-        return [difference, overlap]
-
-    def figures(self) -> dict[str, go.Figure]:
-        return {"comparison": draw_differences(self.to_frame(), self.title, self.source)}
 
 
 def _effects_table(result: Result, rows: pd.DataFrame, labels: list[str]) -> pd.DataFrame:

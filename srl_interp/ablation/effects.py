@@ -1,37 +1,29 @@
-"""Several ablations side by side: by dose (`dose_curve`), by role (`ablation_matrix`), and two results (`compare`)."""
+"""Several ablations side by side: by dose (`dose_curve`) and by role (`ablation_matrix`)."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import pandas as pd
-
 from srl_interp.ablation.design import other_items
-from srl_interp.ablation.effect_results import AblationMatrix, Comparison, DoseCurve
-from srl_interp.ablation.results import Ablation
+from srl_interp.ablation.effect_results import AblationMatrix, DoseCurve
 from srl_interp.ablation.steps import score_target
 from srl_interp.arguments import CacheOption, DataSource, ModelSource, Preset, TargetOption
-from srl_interp.data.corpus import UNKNOWN, canonical_role
-from srl_interp.data.splits import text_key
+from srl_interp.data.corpus import UNKNOWN
 from srl_interp.data.stimuli.prompts import Prompts
-from srl_interp.errors import NoNeuronsError, OptionError, caveats, check_count, skip_warnings
+from srl_interp.errors import NoNeuronsError, OptionError, check_count
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.patching.results import SteeringCurve
 from srl_interp.patching.steering import steering_curve
 from srl_interp.protocol import Layer, Method, Positions, Selection, Split
-from srl_interp.results.base import Result, load_result
-from srl_interp.results.provenance import same_model
-from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
+from srl_interp.rounds import Rounds, plan_rounds
 from srl_interp.scoring.answers import Choices
 from srl_interp.scoring.edits import list_neurons
-from srl_interp.scoring.outcome import measure_baselines
+from srl_interp.scoring.outcome import Outcome
 from srl_interp.scoring.questions import Questions
-from srl_interp.scoring.scorer import role_mask
-from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.verdicts import size_warnings
+from srl_interp.scoring.scorer import Scorer, role_mask
 from srl_interp.study import Study, TargetRequest, describe_target, open_study, refuse_options
-from srl_interp.support.files import PathLike
+from srl_interp.targets.base import Target
 from srl_interp.targets.subspaces import DirectionTarget
 
 
@@ -131,38 +123,60 @@ def dose_curve(
     return _ablation_curve(study, doses, shares)
 
 
-def _ablation_curve(study: Study, doses: set[int], shares: Sequence[float]) -> DoseCurve:
-    wanted, selector, role = study.wanted, study.selector, study.role
-    items = study.scorer.items.scored(role)
-    selector.choose_layer(wanted.lowest_layer())
-    selector.fit(wanted.sites, pooled=wanted.pools_inputs)
+def _fit_each(rounds: Rounds) -> list[Scorer]:
+    """Each round's selector, with its layer chosen and its probe fitted."""
+    wanted, selectors = rounds.study.wanted, [round.study.selector for round in rounds]
+    for selector in selectors:
+        selector.choose_layer(wanted.lowest_layer())
+        selector.fit(wanted.sites, pooled=wanted.pools_inputs)
+    return selectors
 
-    ranked = wanted.ranked(selector, role)
-    ranking, total, noun = list(ranked.ranking), len(ranked.ranking), wanted.dose_noun or wanted.noun
-    if given := set(list_neurons(wanted.places())):
-        ranking = [unit for unit in ranking if unit in given]
+
+def _score_each(rounds: Rounds, targets: Sequence[Target], label: str, comparisons: int) -> tuple[Outcome, list[str]]:
+    """The outcome of each round's target beside its controls, and the warnings about them."""
+    selectors = [round.study.selector for round in rounds]
+    controls = rounds.match_controls(selectors, targets)
+    outcomes = [
+        score_target(round.study, round.items, target, own_controls, label, comparisons=comparisons)
+        for round, target, own_controls in zip(rounds, targets, controls, strict=True)
+    ]
+    return rounds.join(outcomes), targets[0].warnings(selectors[0], controls[0])
+
+
+def _ablation_curve(study: Study, doses: set[int], shares: Sequence[float]) -> DoseCurve:
+    wanted, role = study.wanted, study.role
+    rounds = plan_rounds(study, study.scorer.items.scored(role))
+    selectors = _fit_each(rounds)
+
+    ranked = [wanted.ranked(selector, role) for selector in selectors]
+    given = set(list_neurons(wanted.places()))
+    rankings = [[unit for unit in target.ranking if unit in given or not given] for target in ranked]
+    total, most = min(len(target.ranking) for target in ranked), min(len(ranking) for ranking in rankings)
+    noun = wanted.dose_noun or wanted.noun
+
     doses = doses | {max(1, round(share * total)) for share in shares}
     if not doses:
-        doses = {count for count in wanted.doses if count <= min(len(ranking), max(2, total / 4))}
-    if max(doses) > len(ranking):
-        raise OptionError(f"Only {len(ranking)} {noun} lie below layer {selector.layer}, so {max(doses)} is too many.")
+        doses = {count for count in wanted.doses if count <= min(most, max(2, total / 4))}
+    if max(doses) > most:
+        lowest = min(selector.layer for selector in selectors)
+        raise OptionError(f"Only {most} {noun} lie below layer {lowest}, so {max(doses)} is too many.")
 
     rows, examples, warnings = [], [], []
     for dose in sorted(doses):
-        target = ranked.holding(ranking[:dose])
-        controls = target.controls(selector)
-        outcome = score_target(study, items, target, controls, f"Dose {dose}", comparisons=len(doses))
-        warnings += [f"Dose {dose}: {warning}" for warning in target.warnings(selector, controls)]
-        rows.append({"count": dose, "fraction": dose / total, **outcome.judged_row(role_mask(items, role))})
+        targets = [target.holding(ranking[:dose]) for target, ranking in zip(ranked, rankings, strict=True)]
+        outcome, own_warnings = _score_each(rounds, targets, f"Dose {dose}", len(doses))
+        warnings += [f"Dose {dose}: {warning}" for warning in own_warnings]
+        rows.append({"count": dose, "fraction": dose / total, **outcome.judged_row(role_mask(rounds.items, role))})
         examples += outcome.example_rows(count=dose)
-    baselines, weak_probe = measure_baselines(study.scorer, items, outcome.intact, [role])
+    baselines, weak_probe = rounds.check_baselines([role])
+    ranking = rankings[rounds.agree(targets).typical]
 
     settings = describe_target(wanted) | {"role": role, "counts": sorted(doses)}
     if given:
         settings["target_given"] = True
     return DoseCurve(
         role=role,
-        layer=study.scorer.layer,
+        layer=rounds.layer,
         ranking=tuple(ranking[: max(doses)]),
         noun=noun,
         tables={"main": tabulate(rows), "readout": tabulate(baselines), "examples": tabulate(examples)},
@@ -245,39 +259,42 @@ def ablation_matrix(
         seed=seed,
         cache=cache,
     )
-    wanted, selector, scorer = study.wanted, study.selector, study.scorer
+    wanted = study.wanted
     if study.target_was_given:
         raise OptionError("ablation_matrix selects for each role in turn. To score one given target, use ablate.")
     named = [roles] if isinstance(roles, str) else list(roles or ())
     ablated_roles = _roles_to_ablate(study, named)
     scored_roles, items = _roles_to_score(study)
 
-    selector.choose_layer(wanted.lowest_layer())
-    selector.fit(wanted.sites, pooled=wanted.pools_inputs)
-    targets = {}
+    rounds = plan_rounds(study, items)
+    scored_roles = [role for role in scored_roles if role_mask(rounds.items, role).any()]
+    if isinstance(study.selector.items, Questions) and study.folds:  # a rare role may not be fitted in every fold
+        ablated_roles = [role for role in ablated_roles if role in scored_roles or named]
+
+    selectors, targets = _fit_each(rounds), {}
     for role in ablated_roles:
         with suppress(NoNeuronsError):
-            targets[role] = wanted.select(selector, role)
+            targets[role] = [wanted.select(selector, role) for selector in selectors]
     if not targets:
         raise NoNeuronsError(f"No role has any {wanted.noun}. Try select='attribution', or a larger limit.")
 
     rows, examples, warnings = [], [], []
     cells = len(targets) * (len(scored_roles) + 1)
     for role, found in targets.items():
-        matched = found.controls(selector)
-        outcome = score_target(study, items, found, matched, f"Ablating {role}", comparisons=cells)
-        warnings += [f"{role}: {warning}" for warning in found.warnings(selector, matched)]
+        outcome, own_warnings = _score_each(rounds, found, f"Ablating {role}", cells)
+        warnings += [f"{role}: {warning}" for warning in own_warnings]
         for name in (*scored_roles, "all"):
-            rows.append({"ablated_role": role, "scored_role": name, **outcome.judged_row(role_mask(items, name))})
+            effect = outcome.judged_row(role_mask(rounds.items, name))
+            rows.append({"ablated_role": role, "scored_role": name, **effect})
         examples += outcome.example_rows(ablated_role=role)
     if empty := [role for role in ablated_roles if role not in targets]:
         warnings.append(f"No {wanted.noun.removesuffix('s')} was selected for: {', '.join(empty)}.")
-    baselines, weak_probe = measure_baselines(scorer, items, outcome.intact, scored_roles)
+    baselines, weak_probe = rounds.check_baselines(scored_roles)
 
     return AblationMatrix(
-        neurons={role: found.places() for role, found in targets.items()},
+        neurons={role: rounds.agree(found).target.places() for role, found in targets.items()},
         noun=wanted.noun,
-        layer=scorer.layer,
+        layer=rounds.layer,
         tables={"main": tabulate(rows), "readout": tabulate(baselines), "examples": tabulate(examples)},
         settings=study.settings(roles=ablated_roles if named else None, **describe_target(wanted)),
         warnings=study.warnings(warnings + weak_probe, selected=True),
@@ -302,113 +319,3 @@ def _roles_to_score(study: Study) -> tuple[Sequence[str], Sequence[Any]]:
         return scored.roles, scored.scored_in_all_roles()
     items = [*scored.scored(study.role), *other_items(study.scorer, study.role)]
     return list(dict.fromkeys(item.role for item in items)), items
-
-
-def _open_ablation(source: Result | PathLike) -> Ablation:
-    result = source if isinstance(source, Result) else load_result(source)
-    if not isinstance(result, Ablation):
-        raise OptionError(f"compare takes two results of ablate, not a {result.kind} result.")
-    return result
-
-
-def given_target(result: Result) -> Removal | None:
-    """A result's target, if it was given and not selected."""
-    given = any(result.settings.get(key) for key in ("target_given", "neurons", "heads"))
-    return getattr(result, "target", None) if given else None
-
-
-def _examples_by_text(result: Ablation) -> pd.DataFrame:
-    """The rows by example, under an index that is the same for a question however its text is spelled."""
-    rows = result.examples().drop_duplicates(["id", "role"]).sort_values(["id", "role"])
-    texts = rows.filter(["sentence", "question", "answer", "other_sentence"]).map(text_key).agg("\n".join, axis=1)
-    return rows.set_index((texts + "\n" + texts.groupby(texts).cumcount().astype(str)).to_numpy())
-
-
-def compare(a: Result | PathLike, b: Result | PathLike, *, role: str | None = None, seed: int = 42) -> Comparison:
-    """Compare two ablations on the questions that both scored.
-
-    Args:
-        a: A result of `ablate`, or its file.
-        b: Another.
-        role: The role whose questions are compared; a's by default. So Agent neurons and Time neurons are compared on
-            Agent questions.
-        seed: Fixes everything that is drawn at random.
-
-    Returns:
-        A `Comparison`: the paired difference, and the overlap of the neurons.
-
-    Examples:
-        >>> options = {"data": "minimal-pairs", "limit": 40, "layer": 2}
-        >>> a, b = (si.ablate("pythia-70m", neurons={0: [1, n]}, **options) for n in (2, 3))
-        >>> si.compare(a, b).shared_neurons
-        1
-    """
-    first, second = _open_ablation(a), _open_ablation(b)
-    if first.measures != second.measures:
-        raise OptionError("The two results come from probes with different measures, so they cannot be paired.")
-    role = role or first.role
-    left, right, relabelled = _shared_examples(first, second, role)
-
-    shown, judged = first.measures
-    measures = {
-        f"delta_{shown.name}": shown.change_axis,
-        f"delta_{judged.name}": judged.change_axis,
-        f"baseline_{shown.name}": f"Intact {shown.label} ({shown.unit})",
-    }
-    differences = pd.DataFrame({f"{column}_difference": left[column] - right[column] for column in measures})
-    bootstrap, rows = Bootstrap.of_rows(left, check_count("seed", seed, 0)), []
-    for column, name in measures.items():
-        difference = differences[f"{column}_difference"].to_numpy(float)
-        low, high = bootstrap.interval(difference)
-        means = {"a": left[column].mean(), "b": right[column].mean(), "difference": difference.mean()}
-        rows.append({"measure": name, **means, "low": low, "high": high})
-
-    warnings = [f"a: {warning}" for warning in first.warnings] + [f"b: {warning}" for warning in second.warnings]
-    warnings += skip_warnings(relabelled, "questions", f"only one of the results labels them {role}")
-    warnings += size_warnings(bootstrap.count, "sentences or items that both results share")
-    protocols = first.settings["protocol"], second.settings["protocol"]
-    if protocols[0]["metric"] != protocols[1]["metric"]:
-        warnings.append("One result measures F1 in words and the other in subwords, which adds to their difference.")
-    if any(protocol["seeds"] > 1 for protocol in protocols):
-        warnings.append("Scores are means over seeds, and the intervals leave out the variation between seeds.")
-
-    shared_units = jaccard = None
-    same_kind = first.verdict.noun == second.verdict.noun and first.verdict.noun in ("neurons", "heads")
-    if same_kind and same_model(first.settings["model"], second.settings["model"]):
-        ours, theirs = set(list_neurons(first.places)), set(list_neurons(second.places))
-        shared_units = len(ours & theirs)
-        jaccard = shared_units / len(ours | theirs)
-
-    measured = [name for name in left if name.startswith(("baseline_", "ablated_", "delta_", "control_"))]
-    return Comparison(
-        questions=len(left),
-        difference=rows[0]["difference"],
-        interval=(rows[0]["low"], rows[0]["high"]),
-        shared_neurons=shared_units,
-        jaccard=jaccard,
-        targets=(given_target(first), given_target(second)),
-        settings={
-            "a": {"source": f"{first.role}, {first.source}", **first.settings},
-            "b": {"source": f"{second.role}, {second.source}", **second.settings},
-            "readout": first.settings.get("readout"),
-            "role": role,
-            "seed": seed,
-        },
-        warnings=caveats(warnings),
-        tables={"main": tabulate(rows), "examples": tabulate(left.drop(columns=measured).join(differences))},
-    )
-
-
-def _shared_examples(first: Ablation, second: Ablation, role: str) -> tuple[pd.DataFrame, pd.DataFrame, int]:
-    """Each result's rows for the role's questions that both scored, and how many only one of them gives that role."""
-    left, right = _examples_by_text(first), _examples_by_text(second)
-    both = left.index.intersection(right.index).sort_values()
-    names = role.casefold(), canonical_role(role).casefold()
-    in_left = left.loc[both, "role"].str.casefold().isin(names).to_numpy()
-    in_right = right.loc[both, "role"].str.casefold().isin(names).to_numpy()
-    shared = both[in_left & in_right]
-    if len(shared) < 2:
-        raise OptionError(
-            f"The two results share {len(shared)} {role} questions. Run both with the same data, split, limit and seed."
-        )
-    return left.loc[shared], right.loc[shared], int((in_left != in_right).sum())

@@ -1,12 +1,10 @@
 """The steps of an ablation: choose the layer, fit, select the target, draw its controls, and score them all.
 
-They run once (`run_once`), within each fold (`run_in_folds`), or with a model that is trained anew (`Retraining`).
+`run_steps` takes them in each round of the study. `Retraining` takes them with a model that is trained anew.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 from typing import Any, cast
 
 import numpy as np
@@ -17,25 +15,24 @@ from srl_interp.arguments import Preset
 from srl_interp.data.splits import deal_units, items_where, text_key, units_of, whole_units
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.runner import Runner
-from srl_interp.errors import DataError, OptionError, check_choice, skip_warnings
+from srl_interp.errors import OptionError, check_choice
 from srl_interp.models.loading import load_model
 from srl_interp.models.plain import refuse_wrapped
 from srl_interp.probes.base import Scores
 from srl_interp.probes.baselines import score_baselines
 from srl_interp.protocol import Protocol, Regime, Split, is_preset_value, seed_series, with_defaults
 from srl_interp.results.removal import Removal
-from srl_interp.scoring.answers import AnswerScorer
-from srl_interp.scoring.edits import Intervention, group_neurons, list_neurons
+from srl_interp.rounds import Round, Rows, describe_round, plan_rounds
+from srl_interp.scoring.edits import Intervention, list_neurons
 from srl_interp.scoring.outcome import Outcome, margin_groups
 from srl_interp.scoring.probe import ProbeScorer
-from srl_interp.scoring.questions import Questions
 from srl_interp.scoring.scorer import ItemValues, Scorer, join_seeds, role_mask
 from srl_interp.stats.verdicts import RANK_CONTROLS
 from srl_interp.study import Study, describe_target
 from srl_interp.support.progress import step
 from srl_interp.support.values import digest
-from srl_interp.targets.base import Places, Target, Unit
-from srl_interp.targets.units import UnitTarget, pool_of, shared_controls
+from srl_interp.targets.base import Places, Target
+from srl_interp.targets.units import UnitTarget, pool_of
 from srl_interp.training.finetune import finetune
 from srl_interp.training.runs import seed_folder
 
@@ -63,43 +60,70 @@ class Run:
 
     Attributes:
         outcome: The scores of the design's items.
-        selections: One for each fold, or just one. `typical` is the one whose target is most like the others'.
-        removed: What was ablated. In folds, it is what most of them selected.
+        selections: One for each round. `typical` is the one whose target is most like the others'.
+        removed: What was ablated. With several rounds, it is what most of them selected.
         saved: That as a value for the result.
-        stability: How much two folds' selections overlap, and `fold_rows` what each did.
+        stability: How much two rounds' selections overlap.
+        tables: What each round did, and how often each unit was selected.
     """
 
     design: Design
     outcome: Outcome
     selections: Sequence[Selection]
     typical: Selection
-    removed: Places
+    removed: Target
     saved: Removal | None = None
     stability: float | None = None
-    fold_rows: Sequence[dict[str, Any]] = field(default=())
+    tables: Mapping[str, Rows] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
 
-def run_once(study: Study, design: Design, refit: bool) -> Run:
-    """Select the target on the training split, and score it on the design."""
-    wanted, selector = study.wanted, study.selector
-    step("Choosing the layer", 0.1)
-    selector.choose_layer(wanted.lowest_layer())
+def run_steps(study: Study, design: Design, refit: bool) -> Run:
+    """In each round, select the target on the training items, and score it on the round's part of the design."""
+    wanted, rounds = study.wanted, plan_rounds(study, design.items)
+    design, seed = design.only(rounds.kept), study.scorer.seed
 
-    step("Reading an untrained model", 0.2)
-    untrained = study.scorer.untrained_baseline(design.items)  # before the fit, while little else is in memory
+    targets, untrained = [], []
+    for round in rounds:
+        selector = round.study.selector
+        step("Choosing the layer", 0.1 / len(rounds))
+        selector.choose_layer(wanted.lowest_layer())
 
-    step("Fitting", 0.2)
-    if selector is study.scorer or not study.target_was_given:
-        selector.fit(wanted.sites, pooled=wanted.pools_inputs)
+        step("Reading an untrained model", 0.2 / len(rounds))  # before the fit, while little else is in memory
+        untrained.append(round.study.scorer.untrained_baseline(round.items) if round.seed == seed else None)
 
-    step(f"Selecting {wanted.noun}", 0.1)
-    target = wanted.select(selector, study.role)
-    selection = Selection(study, target, target.controls(selector), design)
+        step("Fitting", 0.2 / len(rounds))
+        if selector is round.study.scorer or not study.target_was_given:
+            selector.fit(wanted.sites, pooled=wanted.pools_inputs)
 
-    step(f"Ablating {wanted.noun}", 0.38)
-    outcome = _score_design(selection, untrained, refit)
-    saved = target.saved(selector)
-    return Run(design, outcome, [selection], selection, target.places(), saved and study.with_origin(saved))
+        step(f"Selecting {wanted.noun}", 0.1 / len(rounds))
+        targets.append(wanted.select(selector, study.role))
+    controls = rounds.match_controls([round.study.selector for round in rounds], targets)
+
+    parts = 1 if study.folds else count_parts(study.scorer, design)
+    selections, outcomes = [], []
+    for number, round in enumerate(rounds):
+        step(f"Ablating {wanted.noun}", 0.38 / len(rounds))
+        selection = Selection(round.study, targets[number], controls[number], design.only(round.rows))
+        selections.append(selection)
+        outcomes.append(_score_design(selection, untrained[number], refit, parts, seed))
+
+    agreement = rounds.agree(targets)
+    typical, tables = selections[agreement.typical], dict(agreement.tables)
+    if len(rounds) > 1:
+        tables["folds"] = [_round_row(*own) for own in zip(rounds, selections, outcomes, strict=True)]
+    saved = agreement.target.saved(typical.study.selector)
+    return Run(
+        design=design,
+        outcome=rounds.join(outcomes),
+        selections=selections,
+        typical=typical,
+        removed=agreement.target,
+        saved=saved and rounds.with_origin(saved),
+        stability=agreement.overlap,
+        tables=tables,
+        warnings=rounds.warnings(agreement),
+    )
 
 
 def score_target(
@@ -111,24 +135,24 @@ def score_target(
     *,
     comparisons: int = 1,
     plain_mean: bool = False,
-    parts: int = 1,
+    part_of: Int[np.ndarray, " item"] | None = None,
 ) -> Outcome:
     """Score some items intact, without the target, and without each of its controls.
 
     Args:
         comparisons: The number of effects that are shown together.
         plain_mean: If the target is replaced by its word's mean, also score it with its plain mean instead.
-        parts: Divide the sentences into this many parts, and score each control on only one of them.
+        part_of: The number of each item's part, if each control is scored on only one part.
     """
     own_edit, *control_edits = study.edits([target, *controls])
     on_all: list[Edit | None] = [None, own_edit]
     if plain_mean and isinstance(own_edit, Intervention) and own_edit.method == "word-mean":
         on_all.append(replace(own_edit, method="mean"))
 
-    if parts == 1:
+    if part_of is None or not part_of.any():
         scores = study.scorer.score(items, [*on_all, *control_edits], label)
     else:
-        scores = _score_in_parts(study.scorer, items, on_all, control_edits, parts, label)
+        scores = _score_in_parts(study.scorer, items, on_all, control_edits, part_of, label)
     return Outcome(
         study.scorer,
         items,
@@ -146,13 +170,13 @@ def _score_in_parts(
     items: Sequence[Any],
     on_all: Sequence[Edit | None],
     controls: Sequence[Edit],
-    parts: int,
+    part_of: Int[np.ndarray, " item"],
     label: str,
 ) -> list[Scores]:
     """The scores under the edits `on_all`, and then under each control, which has NaN outside its own part."""
     edits = [*on_all, *controls]
     scores: list[Scores] = [{} for _ in edits]
-    part_of = deal_units(items, parts, "parts", scorer.seed)
+    parts = part_of.max() + 1
     for part in range(parts):
         in_part = part_of == part
         numbers = [*range(len(on_all)), *range(len(on_all) + part, len(edits), parts)]
@@ -180,12 +204,13 @@ def count_parts(scorer: Scorer, design: Design) -> int:
     return max(1, min(sentences // SENTENCES_A_CONTROL, scorer.protocol.controls // 2))
 
 
-def _score_design(selection: Selection, untrained: ItemValues | None, refit: bool) -> Outcome:
-    """The outcome of a selection on its design, with the baselines."""
+def _score_design(selection: Selection, untrained: ItemValues | None, refit: bool, parts: int, seed: int) -> Outcome:
+    """The outcome of a selection on its design, with the baselines. `seed` divides the items into the `parts`."""
     study, target, items = selection.study, selection.target, selection.design.items
-    scorer, parts = study.scorer, count_parts(study.scorer, selection.design)
+    scorer = study.scorer
     label = f"Ablating the {target.noun}"
-    outcome = score_target(study, items, target, selection.controls, label, plain_mean=True, parts=parts)
+    part_of = deal_units(items, parts, "parts", seed)
+    outcome = score_target(study, items, target, selection.controls, label, plain_mean=True, part_of=part_of)
 
     refitted = None
     if refit:
@@ -197,110 +222,13 @@ def _score_design(selection: Selection, untrained: ItemValues | None, refit: boo
     return replace(outcome, no_model=scorer.no_model_baselines(items), untrained=untrained, refitted=refitted)
 
 
-def fold_scorers(whole: Scorer, count: int) -> list[tuple[Scorer, set[str]]]:
-    """For each fold, a scorer that selects on the other folds' items, and the fold's own sentences."""
-    folds: list[tuple[Scorer, set[str]]] = []
-    if isinstance(whole, ProbeScorer):
-        own = whole.items
-        for splits in own.splits.in_folds(count, whole.seed):
-            questions = Questions(
-                whole.model, own.protocol, own.corpus, splits, limit=own.limit, seed=own.seed, companion=own.companion
-            )
-            folds.append((ProbeScorer(whole.runner, whole.protocol, questions), {e.sentence for e in splits.scored}))
-    elif isinstance(whole, AnswerScorer):
-        for parts in whole.items.splits.in_folds(count, whole.seed):
-            choices = replace(whole.items, splits=parts, scored_sample=parts.scored)
-            folds.append((AnswerScorer(whole.runner, whole.protocol, choices), {c.sentence for c in parts.scored}))
-    return folds
-
-
-def _assign_to_folds(
-    whole: Scorer, design: Design, folds: Sequence[tuple[Scorer, set[str]]]
-) -> Int[np.ndarray, " item"]:
-    """The fold that scores each item, or -1 if some fold's probe cannot.
-
-    Items that came from elsewhere, such as a companion's, are dealt out among the folds.
-    """
-    probes = [scorer.items for scorer, _ in folds if isinstance(scorer, ProbeScorer)]
-    scorable = np.array([all(questions.can_score(item) for questions in probes) for item in design.items])
-    if not (scorable & role_mask(design.items, design.role)).any():
-        raise DataError(f"Some fold leaves too few {design.role} questions to fit on. Use more folds, or add items.")
-    whole.items.notes += skip_warnings(int((~scorable).sum()), "questions", "role is too rare to fit in every fold")
-
-    fold_of = np.full(len(design.items), -1)
-    for number, (_, sentences) in enumerate(folds):
-        fold_of[scorable & np.array([item.sentence in sentences for item in design.items])] = number
-    foreign = scorable & (fold_of < 0)
-    fold_of[foreign] = deal_units(design.items_in(foreign), len(folds), "folds", whole.seed)
-    return fold_of
-
-
-def run_in_folds(study: Study, design: Design, count: int, refit: bool) -> Run:
-    """Fit and select within each fold, so that every item is scored once and held out."""
-    wanted, folds = study.wanted, fold_scorers(study.scorer, count)
-    fold_of, scorers = _assign_to_folds(study.scorer, design, folds), [scorer for scorer, _ in folds]
-
-    targets: list[Any] = []
-    for number, scorer in enumerate(scorers, 1):
-        step(f"Selecting in fold {number}", 0.5 / count)
-        scorer.choose_layer(wanted.lowest_layer())
-        scorer.fit(wanted.sites, pooled=wanted.pools_inputs)
-        targets.append(wanted.select(scorer, study.role))
-    if isinstance(wanted, UnitTarget):
-        controls = shared_controls(scorers, targets)
-    else:
-        controls = [target.controls(scorer) for scorer, target in zip(scorers, targets, strict=True)]
-
-    selections, outcomes, fold_rows = [], [], []
-    for number, scorer in enumerate(scorers):
-        step(f"Scoring fold {number + 1}", 0.48 / count)
-        share = design.only(np.flatnonzero(fold_of == number))
-        selection = Selection(replace(study, selector=scorer, scorer=scorer), targets[number], controls[number], share)
-        outcome = _score_design(selection, scorer.untrained_baseline(share.items), refit) if share.items else None
-        selections.append(selection)
-        outcomes += [outcome] if outcome else []
-        fold_rows.append(_fold_row(number, selection, outcome))
-
-    # The outcomes lie fold after fold. This puts their items back in the design's order.
-    scored_rows = np.concatenate([np.flatnonzero(fold_of == number) for number in range(count)])
-    outcome = replace(Outcome.joined(outcomes, np.argsort(scored_rows)), scorer=study.scorer)
-
-    typical, agreed, overlap = _agreement([set(list_neurons(target.places())) for target in targets])
-    is_selected_units = isinstance(wanted, UnitTarget) and not study.target_was_given
-    agreed_target = targets[typical].holding(agreed) if is_selected_units else targets[typical]
-    saved = agreed_target.saved(scorers[typical])
-    seen = [sentence for scorer in scorers for sentence in scorer.items.seen_sentences()]
-    return Run(
-        design=design.only(np.sort(scored_rows)),
-        outcome=outcome,
-        selections=selections,
-        typical=selections[typical],
-        removed=group_neurons(agreed),
-        saved=saved and study.with_origin(saved, seen),
-        stability=overlap if is_selected_units else None,  # given units, and a direction's number, always recur
-        fold_rows=fold_rows,
-    )
-
-
-def _fold_row(number: int, selection: Selection, outcome: Outcome | None) -> dict[str, Any]:
-    units = sorted(list_neurons(selection.target.places()))
-    names = " ".join(f"{block}.{unit}" for block, unit in units)
-    row = {"fold": number, "layer": selection.study.scorer.layer, "removed": len(units), "units": names, "n": 0}
-    design = selection.design
-    own = design.main & role_mask(design.items, design.role)
-    if outcome and own.any():
+def _round_row(round: Round, selection: Selection, outcome: Outcome) -> dict[str, Any]:
+    """What a round selected, and what that did to its own items of the role."""
+    design, row = selection.design, describe_round(round, selection.target.places()) | {"n": 0}
+    if (design.main & role_mask(design.items, design.role)).any():
         main = outcome.only(design.main)
         row |= main.row(role_mask(main.items, design.role))
     return row
-
-
-def _agreement(chosen: Sequence[set[Unit]]) -> tuple[int, list[Unit], float]:
-    """The selection that is most like the others, the units that most have, and two selections' mean overlap."""
-    overlaps = np.array([[len(one & other) / len(one | other) for other in chosen] for one in chosen])
-    typical = int(overlaps.mean(1).argmax())
-    votes = Counter(unit for units in chosen for unit in units)
-    agreed = [unit for unit, count in votes.items() if 2 * count > len(chosen)] or list(chosen[typical])
-    return typical, agreed, float(np.mean([overlaps[pair] for pair in combinations(range(len(chosen)), 2)]))
 
 
 def _wider(selection: Selection) -> Target | None:
@@ -321,6 +249,8 @@ def search_wider(study: Study, run: Run) -> list[dict[str, Any]]:
     """The effect on the role of five times as much, which shows how strong the search behind a "no" was."""
     outcomes, count = [], 0
     for selection in run.selections:
+        if selection.study.scorer.seed != study.scorer.seed:  # one seed is enough
+            continue
         wider, design = _wider(selection), selection.design
         if wider is None:
             return []
@@ -444,4 +374,4 @@ class Retraining:
         no_model = score_baselines(selector.items.train, design.items, selector.protocol.metric)
         outcome = Outcome(study.scorer, design.items, intact, ablated, without_controls, no_model=no_model)
         selection = Selection(Study(selector, selector), target, controls, design)
-        return Run(design, outcome, [selection], selection, target.places())
+        return Run(design, outcome, [selection], selection, target)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from srl_interp.results.provenance import resampled, short_model_name, target_was_given
-from srl_interp.results.wording import LOG_PROB, baselines_line, bracket, signed, with_interval
+from srl_interp.results.wording import LOG_PROB, baselines_line, bracket, signed, stability_lines, with_interval
 from srl_interp.stats.verdicts import Finding, Reading
 from srl_interp.support.text import printable
 
@@ -154,12 +154,13 @@ def describe_amount(result: "Ablation", units: str) -> str:
     count = sum(len(numbers) for numbers in result.places.values())
 
     if "folds" in result.tables:
-        # Each fold is scored with its own selection, so where those differ, their sizes are what was ablated.
+        # Each fold or seed is scored with its own selection, so where those differ, their sizes are what was ablated.
         sizes = result.tables["folds"]["removed"]
+        each = "a fold" if result.settings.get("folds") else "a seed"
         if min(sizes) != max(sizes):
-            return f"{min(sizes)} to {max(sizes)} {units} a fold"
+            return f"{min(sizes)} to {max(sizes)} {units} {each}"
         if sizes[0] != count or result.stability is not None:
-            return f"{sizes[0]} {units} a fold"
+            return f"{sizes[0]} {units} {each}"
 
     if count == 1:
         return f"1 {units.removesuffix('s')}"
@@ -209,7 +210,7 @@ def _what_was_ablated(result: "Ablation") -> list[str]:
     how = "zeroed before fine-tuning" if settings.get("retrain") else _REPLACED[settings["protocol"]["method"]]
     key = f"block.{noun.removesuffix('s')}"
     if result.stability is not None:
-        key = f"most folds chose, as {key}"
+        key = f"most {'folds' if settings.get('folds') else 'seeds'} chose, as {key}"
     lines = [_wrap(f"{opening}, {how} ({key}):")]
 
     names = [f"{block}.{unit}" for block, units in sorted(result.places.items()) for unit in units]
@@ -372,8 +373,10 @@ def _further_measurements(result: "Ablation") -> Iterator[str]:
     if fit := result.tables.get("dictionary"):
         yield f"The dictionary explains {fit['variance_explained'][0]:.0%} of its site's variance."
     if folds := result.settings.get("folds"):
-        yield f"Each item was scored once, in one of {folds} folds."
-    if result.stability is not None:
+        yield f"The study was cross-validated: each item was scored once, in one of {folds} folds."
+    if "overlap" in result.tables or result.stability is None:
+        yield from stability_lines(result.tables, result.settings, result.verdict.noun)
+    else:  # a file of version 2 or 3
         yield f"Two folds' selections overlap by {result.stability:.0%} on average (Jaccard's index)."
     if refit := result.refit:
         yield (
@@ -407,6 +410,8 @@ def detailed_findings(result: "Ablation") -> list[str]:
 
     if result.settings["protocol"]["uncertainty"] == "seeds":
         lines.append("The table's intervals are mean ± sd over seeds, and hold the questions and the selection fixed.")
+    elif result.settings.get("seeds"):
+        lines.append(f"Intervals are 95%, over {resampled(result.settings)} and over the seeds' fits and selections.")
     else:
         lines.append(
             f"Intervals are 95%, over {resampled(result.settings)}, with the selection and training data fixed."

@@ -235,18 +235,18 @@ class Splits(Generic[T]):
     skipped: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
-    def held_apart(self, *, same_table: bool = True) -> Self:
+    def held_apart(self, untouched: Sequence[T] | None = None) -> Self:
         """The splits without the training rows that are also scored, unless the caller asked to score those.
 
         Args:
-            same_table: Whether both come from one table, so that equal names of items mean the same item.
+            untouched: If the scored rows come from another table, the training rows that share no unit with them.
         """
-        if same_table and self.split == "train":
+        if untouched is None and self.split == "train":
             return self.with_note("The training split was scored, so these figures are not held out.")
 
         scored_texts = {text_key(row.sentence) for row in self.scored}
         unscored = [row for row in self.train if text_key(row.sentence) not in scored_texts]
-        kept = apart_from(self.train, self.scored) if same_table else unscored
+        kept = apart_from(self.train, self.scored) if untouched is None else untouched
         if not unscored:
             raise DataError(
                 f"Every training sentence is also scored in {self.name}, which would leave nothing to fit or select "
@@ -269,7 +269,7 @@ class Splits(Generic[T]):
         if not kept:
             raise DataError(
                 f"Every scored item of {self.name} helped to choose this target, so none is held out. "
-                "Score it on other data."
+                "Score it on other data, or repeat the call that chose it with your other options."
             )
         if len(kept) == len(self.scored):
             return self

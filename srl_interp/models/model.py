@@ -176,6 +176,8 @@ class Model:
             "family": self.family.name,
             "parameters": self.parameters,
             "layers": self.n_layers,
+            "neurons": self.d_mlp,
+            "heads": self.n_heads,
             "backend": type(self.hooked).__name__,
             "processing": self.processing,
             "user_hooks": self.has_user_hooks(),

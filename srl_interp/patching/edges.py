@@ -22,11 +22,11 @@ from srl_interp.errors import ModelError, OptionError
 from srl_interp.models.fused import Function, rotate
 from srl_interp.models.model import States
 from srl_interp.patching.results import EdgeCircuit
-from srl_interp.patching.units import FullShift, only_construction
+from srl_interp.patching.units import FullShift, Patchers, only_construction
 from srl_interp.results.tables import Table, tabulate
 from srl_interp.results.wording import MARGIN
 from srl_interp.scoring.counterfactuals import Paired, PatchScorer
-from srl_interp.scoring.scorer import ItemValues, bootstrap_of, inputs_of, sum_by_item
+from srl_interp.scoring.scorer import ItemValues, inputs_of, sum_by_item
 from srl_interp.stats.bootstrap import Shares
 from srl_interp.study import Study
 from srl_interp.support.progress import one_bar, step
@@ -234,24 +234,37 @@ def _rounding_warnings(graph: Graph, rebuilt: ItemValues, own: ItemValues, full:
     ]
 
 
-def _cut_edges(
-    graph: Graph, role: str, items: Sequence[Paired], swapped: ItemValues
-) -> tuple[dict[str, Table], ItemValues]:
-    """The tables of edges and of circuits, and the graph's margins with no edge cut."""
-    patcher, edges = graph.patcher, np.flatnonzero(graph.exists)
+def _cut_edges(patchers: Patchers, role: str) -> tuple[dict[str, Table], ItemValues]:
+    """The tables of edges and of circuits, and the graph's margins with no edge cut.
+
+    In folds, each fold's circuits follow its own ranking, and an edge is cut alone only if all folds rank it highly.
+    """
+    graphs = [Graph(own.scorer) for own in patchers.each]
+    graph, edges, seed = graphs[0], np.flatnonzero(graphs[0].exists), patchers.whole.seed
+
+    def by_size(estimates: np.ndarray) -> np.ndarray:
+        return np.asarray(edges[np.argsort(-np.abs(estimates.flat[edges]), kind="stable")])
+
     step("Estimating edges", 0.2)
-    estimates = graph.estimate(patcher.items.training_units(role, ESTIMATE_ON))
-    ranked = edges[np.argsort(-np.abs(estimates.flat[edges]), kind="stable")]
+    by_round = [own.estimate(own.patcher.items.training_units(role, ESTIMATE_ON)) for own in graphs]
+    rankings, estimates = [by_size(own) for own in by_round], np.mean(by_round, 0)
+    ranked = by_size(estimates)
+    confirmed = [edge for edge in ranked[:CONFIRMED] if all(edge in ranking[:CONFIRMED] for ranking in rankings)]
     sizes = sorted({max(1, round(share * len(edges))) for share in SIZES})
-    orders = [ranked, *(generator("edges", patcher.seed, number).permutation(edges) for number in range(RANDOM))]
-    cuts = [_marking(graph, ranked[[place]]) for place in range(min(CONFIRMED, len(edges)))]
-    circuits = [~_marking(graph, order[:size]) for size in sizes for order in orders]
+    random_orders = [generator("edges", seed, number).permutation(edges) for number in range(RANDOM)]
 
     step("Cutting edges", 0.75)
-    intact, *found = graph.margins(items, [_marking(graph, edges[:0]), *cuts, *circuits])
-    shares, rows = Shares(intact - swapped, bootstrap_of(items, patcher.seed)), []
-    for place, (reader, writer) in enumerate(zip(*np.unravel_index(ranked, estimates.shape), strict=True)):
-        exact = shares.of(intact - found[place], comparisons=len(cuts)) if place < len(cuts) else {}
+    cuts = [_marking(graph, edges[:0]), *(_marking(graph, np.array([edge])) for edge in confirmed)]
+    margins = []
+    for own, own_graph, ranking in zip(patchers.each, graphs, rankings, strict=True):
+        circuits = [~_marking(graph, order[:size]) for size in sizes for order in (ranking, *random_orders)]
+        margins.append(np.array(own_graph.margins(own.items, [*cuts, *circuits])))
+    (intact, *found), (swapped,) = patchers.rounds.join_values(margins)[0], patchers.swapped
+
+    shares, rows = Shares(intact - swapped, patchers.full.bootstrap), []
+    when_cut = dict(zip(confirmed, found, strict=False))
+    for edge, reader, writer in zip(ranked, *np.unravel_index(ranked, estimates.shape), strict=True):
+        exact = shares.of(intact - when_cut[edge], comparisons=len(confirmed)) if edge in when_cut else {}
         destination, kind = graph.readers[reader]
         rows.append(
             {
@@ -263,7 +276,7 @@ def _cut_edges(
                 **{name: exact.get(name) for name in ("share", "low", "high")},
             }
         )
-    curve = tabulate(_curve_rows(sizes, len(edges), np.array(found[len(cuts) :]) - swapped, shares))
+    curve = tabulate(_curve_rows(sizes, len(edges), np.array(found[len(confirmed) :]) - swapped, shares))
     return {"main": curve, "faithfulness": curve, "edges": tabulate(rows)}, intact
 
 
@@ -276,19 +289,17 @@ def trace_edges(study: Study) -> EdgeCircuit:
         )
     study.scorer.choose_layer()
     patcher, role = PatchScorer(study.scorer), study.role
-    graph, items = Graph(patcher), patcher.items.familiar(role)
+    graph = Graph(patcher)  # refuses a model whose edges are not known, before any work
 
     step("Scoring the counterfactuals", 0.05)
-    study.scorer.fit()
-    intact = patcher.intact_margins(items)
-    swapped = patcher.counterfactual_margins(items)
-    full = FullShift.of_items(patcher, items, intact - swapped)
+    patchers = Patchers.of(study, patcher.items.familiar(role))
+    items, (intact,), (swapped,), full = patchers.items, patchers.intact, patchers.swapped, patchers.full
     warnings = full.warnings()
     if full.ends_study:
         curve: Table = dict.fromkeys(_CURVE_COLUMNS, ())
         tables = {"main": curve, "faithfulness": curve, "edges": dict.fromkeys(_EDGE_COLUMNS, ())}
     else:
-        tables, rebuilt = _cut_edges(graph, role, items, swapped)
+        tables, rebuilt = _cut_edges(patchers, role)
         warnings += _rounding_warnings(graph, rebuilt, intact, full)
 
     examples = (item.row({"margin": a, "twin_margin": b}) for item, a, b in zip(items, intact, swapped, strict=True))

@@ -17,7 +17,7 @@ from srl_interp.models.torch_state import plain_torch
 from srl_interp.patching.flow import parts_of
 from srl_interp.patching.results import Interchange, Mechanism, Patching
 from srl_interp.patching.subspaces import search_subspaces
-from srl_interp.patching.units import FullShift, only_construction, patch_target
+from srl_interp.patching.units import Patchers, only_construction, patch_target
 from srl_interp.protocol import Layer, Split
 from srl_interp.results.tables import tabulate
 from srl_interp.scoring.answers import Choice, Choices, compared_tokens
@@ -30,14 +30,13 @@ from srl_interp.scoring.counterfactuals import (
     regions_around,
 )
 from srl_interp.scoring.edits import intervention
-from srl_interp.scoring.outcome import measure_baselines
 from srl_interp.scoring.probe import ProbeScorer
 from srl_interp.scoring.scorer import bootstrap_of
 from srl_interp.study import Study, TargetRequest, open_study, refuse_options
 from srl_interp.targets.subspaces import DirectionTarget
 
 _RECOVERED = {"recovered": "share", "recovered_low": "low", "recovered_high": "high"}
-Shifts = Float[np.ndarray, "layer region item"]
+Margins = Float[np.ndarray, "layer region item"]
 
 
 @plain_torch()
@@ -52,6 +51,7 @@ def patch(
     heads: HeadSet = None,
     rank: Ranks = None,
     brief: bool = False,
+    seeds: int = 1,
     data: DataSource = "minimal-pairs",
     protocol: Preset = "crossed",
     layer: Layer | None = None,
@@ -80,6 +80,8 @@ def patch(
         heads: Your own attention heads in place of a selection: block → head numbers.
         rank: The sizes of the subspaces that are learned: by default 1 on prompts, and 1 and 8 through a probe.
         brief: Give only the share beside its controls: no untrained model, curve, tracing of words or learned search.
+        seeds: Repeat the fit and the selection under this many seeds. The intervals then cover that variation too, and
+            the table "stability" says how often each unit was selected.
         data: Prompts, events, pairs or a corpus, by name, as a file or in memory. It supplies the training and the
             scored split.
         protocol: How roles are read, ablated and judged: a preset's name, or a `Protocol`.
@@ -105,6 +107,7 @@ def patch(
     request = None
     if is_stream and neurons is None and heads is None:
         refuse_options("patching the whole stream", count=count, controls=controls, rank=rank, brief=brief)
+        refuse_options("patching the whole stream, which selects nothing", seeds=seeds != 1)
     else:
         kind = "neurons" if is_stream else target
         request = TargetRequest(kind, count=count, neurons=neurons, heads=heads, usual_selection="attribution")
@@ -121,6 +124,7 @@ def patch(
         controls=controls,
         split=split,
         score_on=score_on,
+        seeds=seeds,
         chat=chat,
         limit=limit,
         seed=seed,
@@ -133,10 +137,15 @@ def patch(
     if request is None:
         return patch_stream(study)
     if not is_subspace or isinstance(study.wanted, DirectionTarget):
+        if rank is not None and study.folds:
+            raise OptionError(
+                f"rank= learns a subspace on half of the items, and {study.scorer.items.name} has too few for that. "
+                "Add items, or leave it out."
+            )
         return patch_target(study, _check_ranks(rank, (1,), study), brief)
     if not isinstance(study.scorer, ProbeScorer):
         raise OptionError("A subspace is found on prompts or events, or learned on a corpus's pairs.")
-    refuse_options("a subspace that is learned through a probe", controls=controls, brief=brief)
+    refuse_options("a subspace that is learned through a probe", controls=controls, brief=brief, seeds=seeds != 1)
     return search_subspaces(study, _check_ranks(rank, (1, 8), study))
 
 
@@ -155,17 +164,15 @@ def patch_stream(study: Study) -> Patching:
     """Patch the residual stream at each layer and in each region of words in turn."""
     scorer, role = study.scorer, study.role
     scored = scorer.items.scored(role)
-    items, regions = _stream_items(study)
-    scorer.choose_layer()
-    scorer.fit()
-
-    patcher = PatchScorer(scorer)
-    intact = patcher.intact_margins(items)
-    full = FullShift.of_items(patcher, items, intact - patcher.counterfactual_margins(items))
+    pairs, regions = _stream_items(study)
+    patchers = Patchers.of(study, pairs)
+    full, items = patchers.full, patchers.items
     is_prompts = isinstance(scorer.items, Choices) and isinstance(scorer.items.stimuli, Prompts)
     shifts = np.zeros((0, len(regions), len(items)))
     if not (is_prompts and full.ends_study):
-        shifts = _patch_regions(patcher, items, regions, intact)
+        layers = range(min(own.scorer.layer for own in patchers.each))  # folds may read different ones
+        by_round = [_patch_regions(own.scorer, own.items, regions, layers) for own in patchers.each]
+        shifts = patchers.intact[0] - patchers.rounds.join_values(by_round)[0]
 
     rows, examples, cells = [], [], len(shifts) * len(regions)
     for layer, by_region in enumerate(shifts):
@@ -178,10 +185,9 @@ def patch_stream(study: Study) -> Patching:
             for item, shift in zip(items, moved, strict=True):
                 examples.append(item.row({"source": item.counterfactual_inputs[0].sentence, **place, "shift": shift}))
 
-    baselines, warnings = measure_baselines(scorer, scored, scorer.score(scored, [None])[0], [role])
-    if (
-        full.bootstrap.count < bootstrap_of(scored, scorer.seed).count
-    ):  # the baselines warn of how few are scored in all
+    baselines, warnings = patchers.rounds.scoring(scored).check_baselines([role])
+    baselines_warn_of_size = full.bootstrap.count == bootstrap_of(scored, scorer.seed).count
+    if not baselines_warn_of_size:
         warnings += full.warnings()
     if full.obstacle:
         warnings.insert(0, full.obstacle)
@@ -189,7 +195,7 @@ def patch_stream(study: Study) -> Patching:
     main = tabulate(rows) or dict.fromkeys(("layer", "region", "shift", "low", "high", *_RECOVERED), ())
     return Patching(
         role=role,
-        layer=scorer.layer,
+        layer=patchers.rounds.layer,
         pairs=len(items),
         full_shift=full.mean,
         interval=full.interval,
@@ -268,17 +274,16 @@ def _with_verb_of_counterfactual(pair: Paired) -> Paired:
     return replace(pair, inputs=[moved])
 
 
-def _patch_regions(patcher: PatchScorer, items: Sequence[Paired], regions: Sequence[str], intact: np.ndarray) -> Shifts:
-    """How far each item's margin falls when one region of one layer is patched."""
-    layers = range(patcher.layer)
+def _patch_regions(patcher: PatchScorer, items: Sequence[Paired], regions: Sequence[str], layers: range) -> Margins:
+    """Each item's margin when one region of one layer is patched."""
 
-    def shifts_of(items: Sequence[Paired], regions: Sequence[str]) -> Shifts:
+    def margins_of(items: Sequence[Paired], regions: Sequence[str]) -> Margins:
         edits = [intervention(patcher, "input", {layer: None}, PART + region) for layer in layers for region in regions]
-        return np.reshape(intact - patcher.margins(items, edits), (len(layers), len(regions), -1))
+        return np.reshape(patcher.margins(items, edits), (len(layers), len(regions), -1))
 
     if not isinstance(patcher.inner, ProbeScorer):
-        return shifts_of(items, regions)
+        return margins_of(items, regions)
     # The verb stands between the phrases, so a probe that looks at it finds it where that region came from.
-    between = shifts_of([_with_verb_of_counterfactual(item) for item in items], ["between"])
-    elsewhere = shifts_of(items, [region for region in regions if region != "between"])
+    between = margins_of([_with_verb_of_counterfactual(item) for item in items], ["between"])
+    elsewhere = margins_of(items, [region for region in regions if region != "between"])
     return np.insert(elsewhere, regions.index("between"), between[:, 0], axis=1)

@@ -42,6 +42,7 @@ from srl_interp.results.wording import (
     percent,
     share_text,
     signed,
+    stability_lines,
     with_interval,
 )
 from srl_interp.stats.verdicts import Finding
@@ -185,6 +186,8 @@ class Mechanism(Result):
     "main" has the share over everything, and then in each construction. "counts" has it by the number of units.
     For heads, "heads" says where each writes and reads, and "flow" has the figures behind that. For a direction,
     "searches" sets a learned subspace beside it. A share whose `low` and `high` are missing has an unbounded interval.
+    With several folds or seeds, "folds" has what each selected, "stability" how often each unit was, and "overlap"
+    how far two selections agree. `target` is then what most of them selected.
 
     Attributes:
         full_shift: How far the margin falls from a prompt to its counterfactual, in nats.
@@ -225,6 +228,10 @@ class Mechanism(Result):
         """How much was patched, as in "3 heads"."""
         if self.target is None:
             return self.noun
+        if "stability" in self.tables:  # each fold or seed patched its own selection
+            sizes, each = self.tables["folds"]["removed"], "a fold" if self.settings.get("folds") else "a seed"
+            fewest = f"{min(sizes)} to " if min(sizes) < max(sizes) else ""
+            return f"{fewest}{counted(max(sizes), self.noun.removesuffix('s'))} {each}"
         count = sum(len(units) for units in self.target.places.values())
         return counted(count, self.noun.removesuffix("s"))
 
@@ -243,6 +250,8 @@ class Mechanism(Result):
         heads = self._heads_over_all_voices()
         if len(heads):
             tables["Each head alone"] = _shares_table(heads, ["block", "head", "at", "from", "travels_in"])
+        if "stability" in self.tables:
+            tables[f"How often each of the {self.noun} was selected"] = self.to_frame("stability")
         if "counts" in self.tables:
             tables[f"By the number of {self.noun}"] = _shares_table(self.to_frame("counts"), ["count"])
         if "searches" in self.tables:
@@ -274,6 +283,7 @@ class Mechanism(Result):
             *self._untrained_model_lines(),
             *self._head_lines(),
             *self._search_lines(),
+            *stability_lines(self.tables, self.settings, self.noun),
             "Intervals are 95%, over held-out items.",
         ]
 

@@ -15,7 +15,7 @@ from srl_interp.errors import DataError, OptionError
 from srl_interp.hooks.sites import add_at, bind
 from srl_interp.models.model import Hook, Model
 from srl_interp.patching.results import SteeringCurve
-from srl_interp.patching.units import FullShift, constructions_of, with_patching
+from srl_interp.patching.units import Patchers, constructions_of
 from srl_interp.results.tables import tabulate
 from srl_interp.scoring.counterfactuals import Paired, PatchScorer
 from srl_interp.scoring.outcome import language_loss_effect
@@ -59,10 +59,21 @@ def _check_strengths(strengths: Sequence[float] | None) -> list[float]:
     return sorted({float(strength) for strength in asked})
 
 
+def _pushes_by_dose(
+    patcher: PatchScorer, target: DirectionTarget, doses: Sequence[float], positions: str
+) -> list[list[_Push]]:
+    """For each dose, a push along the target's directions, and then along each control's."""
+    own = {layer: target.directions[layer] for layer in target.places()}
+    random = [target.at_random(patcher.seed, number).directions for number in range(patcher.protocol.controls)]
+    return [[_Push(directions, dose, positions) for directions in (own, *random)] for dose in doses]
+
+
 def _steered_margins(
-    patcher: PatchScorer, items: Sequence[Paired], sides: np.ndarray, pushes: Sequence[_Push]
+    patcher: PatchScorer, items: Sequence[Paired], pushes: Sequence[_Push]
 ) -> Float[np.ndarray, "push item"]:
-    """Each item's margin when it is pushed away from its own side."""
+    """Each item's margin when it is pushed away from its own side of the first push's direction."""
+    layer, direction = max(pushes[0].directions.items())
+    sides = sides_of(patcher.model, items, layer, direction)
     margins = np.zeros((len(pushes), len(items)))
     for side in set(sides.tolist()):
         edits = [replace(push, strength=-side * push.strength) for push in pushes]
@@ -88,24 +99,28 @@ def _flip_row(intact: ItemValues, steered: Float[np.ndarray, "set item"], among:
 def steering_curve(study: Study, strengths: Sequence[float] | None) -> SteeringCurve:
     """Push each prompt's second name toward the other role, along the direction and along random ones."""
     role, doses = study.role, _check_strengths(strengths)
-    patching, patcher = with_patching(study)
-    items = patcher.items.scored(role)
-    intact = patcher.intact_margins(items)
+    patchers = Patchers.of(study)
+    items, (intact,), full = patchers.items, patchers.intact, patchers.full
     was_right = intact > 0
     if not was_right.any():
-        raise DataError(f"{patcher.model.name} answers none of these prompts rightly, so no answer can flip.")
-    full = FullShift.of_items(patcher, items, intact - patcher.counterfactual_margins(items))
+        raise DataError(f"{study.scorer.model.name} answers none of these prompts rightly, so no answer can flip.")
 
-    target = study.wanted.select(patching.selector, role)
-    assert isinstance(target, DirectionTarget)
-    directions = {layer: target.directions[layer] for layer in target.places()}
-    random = [target.at_random(patcher.seed, number).directions for number in range(patcher.protocol.controls)]
-    by_dose = [[_Push(part, dose, pivot_of(items)) for part in (directions, *random)] for dose in doses]
-    sides = sides_of(patcher.model, items, max(directions), directions[max(directions)])
-    margins = _steered_margins(patcher, items, sides, [push for pushes in by_dose for push in pushes])
+    targets, pushes_by_round, margins_by_round = [], [], []
+    for own in patchers.each:
+        target = study.wanted.select(own.study.selector, role)
+        assert isinstance(target, DirectionTarget)
+        by_dose = _pushes_by_dose(own.scorer, target, doses, pivot_of(items))
+        every_push = [push for pushes in by_dose for push in pushes]
+        targets.append(target)
+        pushes_by_round.append(by_dose)
+        margins_by_round.append(_steered_margins(own.scorer, own.items, every_push))
+    (margins,) = patchers.rounds.join_values(margins_by_round)
+    typical = patchers.rounds.agree(targets).typical
+    saved = targets[typical].saved(patchers.rounds.rounds[typical].study.selector)
+    by_dose = pushes_by_round[typical]
 
     rows, by_construction, examples = [], [], []
-    right_answers = bootstrap_of(items_where(items, was_right), patcher.seed)
+    right_answers = bootstrap_of(items_where(items, was_right), study.scorer.seed)
     for dose, pushes, steered in zip(doses, by_dose, np.split(margins, len(doses)), strict=True):
         flips = {name: _flip_row(intact, steered, among) for name, among in constructions_of(items).items()}
         by_construction += [{"construction": name, "strength": dose, **row} for name, row in flips.items()]
@@ -126,8 +141,8 @@ def steering_curve(study: Study, strengths: Sequence[float] | None) -> SteeringC
     was_given = study.target_was_given
     return SteeringCurve(
         role=role,
-        layer=patcher.layer,
-        target=study.with_origin(target.saved(study.selector)),
+        layer=patchers.rounds.layer,
+        target=patchers.rounds.with_origin(saved),
         tables={"main": tabulate(rows), "constructions": tabulate(by_construction), "examples": tabulate(examples)},
         settings=study.settings(target_given=was_given, **describe_target(study.wanted), role=role, strengths=doses),
         warnings=study.warnings(warnings, selected=not was_given),

@@ -25,8 +25,8 @@ from srl_interp.patching.results import Interchange
 from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import MARGIN
+from srl_interp.rounds import Round, plan_rounds
 from srl_interp.scoring.counterfactuals import Counterfactuals, Paired, PatchScorer, pair_questions
-from srl_interp.scoring.outcome import measure_baselines
 from srl_interp.scoring.probe import ProbeScorer
 from srl_interp.scoring.scorer import bootstrap_of, inputs_of
 from srl_interp.stats.bootstrap import Shares, share_interval
@@ -193,29 +193,48 @@ def swaps(
     return patcher.margins(pairs, [None, *(target.edit(patcher, "all") for target in targets)]) < 0
 
 
-def search_subspaces(study: Study, ranks: Sequence[int]) -> Interchange:
-    """Search at each layer and rank, in the model and in an untrained one."""
-    scorer, role = study.scorer, study.role
-    assert isinstance(scorer, ProbeScorer)
-    pairs = Counterfactuals(scorer.items)
-    scored, train = pairs.scored(role), pairs.training_units(role, LEARN_ON)
-    held_out = _held_out(scorer, pairs.training(role), scored)
-    scorer.choose_layer()
-    scorer.fit(["input"], pooled=False)
-    patcher = PatchScorer(scorer, pairs)
-    untrained = patcher.untrained()
+def _search_in_round(
+    round: Round, places: Sequence[tuple[int, int]]
+) -> tuple[SubspaceTarget, Bool[np.ndarray, "edit pair"]]:
+    """The subspace that does best on the round's training pairs, and whether each of its own pairs is swapped.
 
-    places = list(product(range(scorer.layer), ranks))
+    The edits are none, each place's learned subspace, and each one's random subspace. Then come none and each learned
+    one in an untrained model.
+    """
+    scorer, patcher = round.study.scorer, PatchScorer(round.study.scorer)
+    train, untrained = patcher.items.training_units(round.study.role, LEARN_ON), patcher.untrained()
     learned, learned_untrained, random = [], [], []
     for layer, rank in progress("Learning subspaces", places):
         learned.append(_subspace(patcher, layer, learn_basis(patcher, train, layer, rank)))
         learned_untrained.append(_subspace(patcher, layer, learn_basis(untrained, train, layer, rank)))
         random.append(_subspace(patcher, layer, random_basis(scorer.model, rank, scorer.seed, "control", layer)))
 
+    best = learned[int(swaps(patcher, train, learned)[1:].mean(1).argmax())]
+    in_model = swaps(patcher, round.items, [*learned, *random])
+    return best, np.concatenate([in_model, swaps(untrained, round.items, learned_untrained)])
+
+
+def search_subspaces(study: Study, ranks: Sequence[int]) -> Interchange:
+    """Search at each layer and rank, in the model and in an untrained one."""
+    scorer, role = study.scorer, study.role
+    assert isinstance(scorer, ProbeScorer)
+    pairs = Counterfactuals(scorer.items)
+    scored = pairs.scored(role)
+    held_out = _held_out(scorer, pairs.training(role), scored)
+    rounds = plan_rounds(study, [pair for own in held_out.values() for pair in own])
+    for round in rounds:
+        round.study.scorer.choose_layer()
+        round.study.scorer.fit(["input"], pooled=False)
+
+    places = list(product(range(min(round.study.scorer.layer for round in rounds)), ranks))
+    best, by_round = zip(*(_search_in_round(round, places) for round in rounds), strict=True)
+    (is_swapped_by_edit,) = rounds.join_values(by_round)
+    starts = np.cumsum([len(own) for own in held_out.values()])[:-1]
+
     rows, examples = [], []
-    for name, own in held_out.items():
-        intact, *swapped = swaps(patcher, own, [*learned, *random])
-        untrained_intact, *untrained_swapped = swaps(untrained, own, learned_untrained)
+    for (name, own), by_edit in zip(held_out.items(), np.split(is_swapped_by_edit, starts, axis=1), strict=True):
+        intact, *swapped = by_edit[: 1 + 2 * len(places)]
+        untrained_intact, *untrained_swapped = by_edit[1 + 2 * len(places) :]
         for index, (layer, rank) in enumerate(places):
             place = {"held_out": name, "layer": layer, "rank": rank}
             low, high = share_interval(swapped[index], bootstrap_of(own, scorer.seed))
@@ -233,10 +252,9 @@ def search_subspaces(study: Study, ranks: Sequence[int]) -> Interchange:
             for pair, is_swapped in zip(own, swapped[index], strict=True):
                 source = pair.counterfactual_inputs[0].sentence
                 examples.append(pair.row({"source": source, **place, "swapped": is_swapped}))
-    best = learned[int(swaps(patcher, train, learned)[1:].mean(1).argmax())]
+    typical = rounds.agree(best).typical
 
-    questions = scorer.items.scored(role)
-    baselines, warnings = measure_baselines(scorer, questions, scorer.score(questions, [None])[0], [role])
+    baselines, warnings = rounds.scoring(scorer.items.scored(role)).check_baselines([role])
     fewest = min(bootstrap_of(own, scorer.seed).count for own in held_out.values())
     warnings += size_warnings(fewest, "items with a reversed sentence")
     if "constructions" not in held_out:
@@ -245,8 +263,8 @@ def search_subspaces(study: Study, ranks: Sequence[int]) -> Interchange:
         )
     return Interchange(
         role=role,
-        layer=scorer.layer,
-        target=study.with_origin(best.saved(scorer)),
+        layer=rounds.layer,
+        target=rounds.with_origin(best[typical].saved(rounds.rounds[typical].study.scorer)),
         tables={"main": tabulate(rows), "readout": tabulate(baselines), "examples": tabulate(examples)},
         settings=study.settings(role=role, target="subspace", rank=ranks),
         warnings=study.warnings(warnings),

@@ -10,7 +10,7 @@ import torch
 
 from srl_interp.arguments import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.data.crossing import column_value, filled_columns
-from srl_interp.data.splits import unit_noun
+from srl_interp.data.splits import ALL, unit_noun
 from srl_interp.engine.cache import Arrays, Cache
 from srl_interp.engine.inputs import Question, hash_items
 from srl_interp.engine.runner import Runner
@@ -23,12 +23,14 @@ from srl_interp.probing.results import TWIN, LayerProbes
 from srl_interp.protocol import Protocol, Split
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import Measure
+from srl_interp.rounds import Round, Rounds, plan_rounds
+from srl_interp.scoring.outcome import Outcome
 from srl_interp.scoring.probe import ProbeScorer
 from srl_interp.scoring.profiles import read_states
 from srl_interp.scoring.questions import Questions, open_questions, resolve_corpus
-from srl_interp.scoring.scorer import bootstrap_of, role_mask
+from srl_interp.scoring.scorer import ItemValues, bootstrap_of, role_mask
 from srl_interp.stats.verdicts import MIN_ITEMS, size_warnings, too_few
-from srl_interp.study import Study
+from srl_interp.study import USUAL_FOLDS, Study, check_splitting, needs_folds
 from srl_interp.support.progress import progress
 from srl_interp.training.runs import list_checkpoints
 
@@ -59,6 +61,7 @@ def probe_layers(
     after: Any = None,
     split: Split = "dev",
     score_on: DataSource = None,
+    folds: int | None = None,
     limit: int | None = None,
     seed: int = 42,
     cache: CacheOption = True,
@@ -79,6 +82,8 @@ def probe_layers(
         after: A second model to set beside the first, such as the same one after `frozen` training.
         split: The scored split. Keep the test split for confirming a finding.
         score_on: Another corpus to score: its `split`, or all of it if it came without splits.
+        folds: Cross-validate: divide the whole corpus into this many folds, and score every item once. A small corpus
+            without splits of its own gets 5 folds by default.
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.
@@ -97,30 +102,37 @@ def probe_layers(
     corpus = resolve_corpus(data, protocol)
     scored_corpus = None if score_on is None else resolve_corpus(score_on, protocol)
 
+    scored_split = check_splitting(corpus, scored_corpus, split, folds)
+    if scored_split == "dev" and scored_corpus is None and needs_folds(corpus):
+        folds, scored_split = USUAL_FOLDS, ALL
+
     tables: dict[str, Rows] = {"main": [], "examples": [], "transfer": []}
     probed = {}
     for stage in stages:
         runner = Runner(load_model(stage.source, device=device, dtype=dtype), Cache.open(cache))
         questions = open_questions(
-            runner.model, protocol, corpus, split=split, score_on=scored_corpus, limit=limit, seed=seed
+            runner.model, protocol, corpus, split=scored_split, score_on=scored_corpus, limit=limit, seed=seed
         )
         scorer = ProbeScorer(runner, protocol, questions)
-        probes = _probe_model(scorer, stage, hold_out, tables)
+        study = Study(scorer, scorer, folds=folds)
+        rounds = plan_rounds(study, questions.scored_in_all_roles())
+        baselines = _probe_model(rounds, stage, hold_out, tables)
         probed[stage.name] = runner.identity
     if twin:
-        _probe_model(scorer.untrained(), _Stage(TWIN, None, None), hold_out, tables)
+        untrained = scorer.untrained()
+        untrained_rounds = plan_rounds(Study(untrained, untrained, folds=folds), rounds.items)
+        _probe_model(untrained_rounds, _Stage(TWIN, None, None), hold_out, tables)
 
-    shown, scored = scorer.shown, questions.scored_in_all_roles()
-    baselines = probes[0].floors(questions.train, scored)
+    shown, scored = scorer.shown, rounds.items
     baseline_rows = [
         {"role": role, "floor": rule, shown.name: values[role_mask(scored, role)].mean()}
-        for role in ("all", *questions.roles)
+        for role in ("all", *_scored_roles(rounds))
         for rule, values in baselines.items()
     ]
     last_rows = [row for row in tables["main"] if row["model"] == stages[-1].name]
     best = max((row for row in last_rows if row["role"] == "all"), key=lambda row: row[shown.name])
 
-    warnings = _size_warnings(questions, scored) + _baseline_warnings(last_rows, baseline_rows, shown)
+    warnings = _size_warnings(rounds) + _baseline_warnings(last_rows, baseline_rows, shown)
     if lone_voices := dict.fromkeys(str(row["held_out"]) for row in tables["transfer"] if row["unseen_voice"]):
         warnings.append(
             f"Holding out {', '.join(lone_voices)} removes a whole voice from the fit. A probe that has seen one voice "
@@ -129,7 +141,6 @@ def probe_layers(
 
     stored = {name: tabulate(rows) for name, rows in tables.items() if rows}
     stored["floors"] = tabulate(baseline_rows) or dict.fromkeys(("role", "floor", shown.name), ())
-    study = Study(scorer, scorer)
     return LayerProbes(
         best_layer=best["layer"],
         best_f1=best[shown.name],
@@ -157,28 +168,47 @@ def _stages(model: Any, checkpoints: bool, revisions: Sequence[str] | None, afte
     return [_Stage("model", None, model)]
 
 
-def _probe_model(scorer: ProbeScorer, stage: _Stage, hold_out: str | None, tables: dict[str, Rows]) -> dict[int, Probe]:
-    """Fit and score a probe at each layer of one model, and add its rows to the tables."""
-    scored = scorer.items.scored_in_all_roles()
+def _probe_scorer(round: Round) -> ProbeScorer:
+    assert isinstance(round.study.scorer, ProbeScorer)
+    return round.study.scorer
+
+
+def _scored_roles(rounds: Rounds) -> list[str]:
+    """The roles that are scored, commonest first."""
+    questions, present = rounds.study.scorer.items, {question.role for question in rounds.items}
+    assert isinstance(questions, Questions)
+    return [role for role in questions.roles if role in present]
+
+
+def _probe_model(rounds: Rounds, stage: _Stage, hold_out: str | None, tables: dict[str, Rows]) -> dict[str, ItemValues]:
+    """Fit and score a probe at each layer of one model, add its rows to the tables, and give the no-model baselines."""
     if hold_out is not None:
-        tables["transfer"] += [{"model": stage.name, **row} for row in transfer_rows(scorer, hold_out)]
-    probes = scorer.fit_layers(range(scorer.model.n_layers + 1))
-    by_layer = scorer.score_layers(scored, probes)
+        tables["transfer"] += [{"model": stage.name, **row} for row in transfer_rows(rounds, hold_out)]
+
+    layers = range(rounds.study.scorer.model.n_layers + 1)
+    by_round = []
+    for round in rounds:
+        scorer, items = _probe_scorer(round), round.items
+        probes = scorer.fit_layers(layers)
+        baselines = probes[0].floors(scorer.items.train, items)
+        scores = scorer.score_layers(items, probes).values()
+        by_round.append([Outcome(scorer, items, own, own, no_model=baselines) for own in scores])
+    outcomes = [rounds.join(own) for own in zip(*by_round, strict=True)]
+    by_layer = {layer: outcome.intact for layer, outcome in zip(layers, outcomes, strict=True)}
 
     about = {"model": stage.name, "checkpoint": stage.checkpoint}
-    tables["main"] += [about | row for row in _layer_rows(scorer, scored, by_layer)]
-    shown = scorer.shown.name
-    for index, question in enumerate(scored):
+    tables["main"] += [about | row for row in _layer_rows(rounds, by_layer)]
+    shown = rounds.study.scorer.shown.name
+    for index, question in enumerate(rounds.items):
         own = {f"{shown}_layer_{layer}": scores[shown][:, index].mean() for layer, scores in by_layer.items()}
         tables["examples"].append(question.row({"model": stage.name, **own}))
-    return probes
+    return dict(outcomes[0].no_model)
 
 
-def _layer_rows(
-    scorer: ProbeScorer, scored: Sequence[Question], by_layer: dict[int, Scores]
-) -> Iterator[dict[str, Any]]:
+def _layer_rows(rounds: Rounds, by_layer: dict[int, Scores]) -> Iterator[dict[str, Any]]:
+    scorer, scored = rounds.study.scorer, rounds.items
     shown, judged, bootstrap = scorer.shown, scorer.judged, bootstrap_of(scored, scorer.seed)
-    for role in ("all", *scorer.items.roles):
+    for role in ("all", *_scored_roles(rounds)):
         among = role_mask(scored, role)
         for layer, scores in by_layer.items():
             values = scores[shown.name].mean(0)
@@ -194,10 +224,11 @@ def _layer_rows(
             }
 
 
-def _size_warnings(questions: Questions, scored: Sequence[Question]) -> list[str]:
-    bootstrap, noun = bootstrap_of(scored, questions.seed), unit_noun(scored)
+def _size_warnings(rounds: Rounds) -> list[str]:
+    scored = rounds.items
+    bootstrap, noun = bootstrap_of(scored, rounds.study.scorer.seed), unit_noun(scored)
     warnings = list(size_warnings(bootstrap.count, noun))
-    rare = [role for role in questions.roles if bootstrap.count_among(role_mask(scored, role)) < MIN_ITEMS]
+    rare = [role for role in _scored_roles(rounds) if bootstrap.count_among(role_mask(scored, role)) < MIN_ITEMS]
     if rare and bootstrap.count >= MIN_ITEMS:
         warnings.append(f"Fewer than {MIN_ITEMS} {noun} were scored for {', '.join(rare)}, too few to judge by.")
     return warnings
@@ -263,32 +294,54 @@ def _fit_and_score(
     }
 
 
-def transfer_rows(scorer: ProbeScorer, column: str) -> Iterator[dict[str, Any]]:
+def _score_without(
+    scorer: ProbeScorer,
+    questions: Questions,
+    training_states: Callable[[], dict[int, SentenceStates]],
+    column: str,
+    value: Any,
+) -> tuple[list[Question], Arrays]:
+    """The scored questions that have a value in a column, and `_fit_and_score` of probes that never saw that value."""
+    train = [question for question in questions.train if question.column(column) != value]
+    scored = [question for question in questions.scorable if question.column(column) == value]
+    if scorer.kind.traits.by_role:
+        roles = scorer.roles_with_weights(train)
+        scored = [question for question in scored if question.role in roles]
+    if not train or not scored:
+        return [], {}
+    scored = questions.pick(scored, questions.limit, "transfer")
+
+    key = scorer.runner.key(scored, hash_items(train), scorer.protocol.to_dict(), scorer.seed)
+    compute = partial(_fit_and_score, scorer, training_states, train, scored)
+    return scored, scorer.runner.cache.fetch("transfer", key, compute)
+
+
+def transfer_rows(rounds: Rounds, column: str) -> Iterator[dict[str, Any]]:
     """Fit without each value of a column in turn, and score on that value: a row for each value, layer and role.
 
     Only the corpus that has the column is fitted on, since another could hold the same constructions unlabelled.
     """
+    scorer = rounds.study.scorer
+    assert isinstance(scorer, ProbeScorer)
     questions, shown = _questions_with(scorer.items, column), scorer.shown
     layers = range(scorer.model.n_layers + 1)
-    training_states = cache(lambda: read_states(scorer.model, questions.train, layers))
+    in_folds = rounds.study.folds and questions is scorer.items
+    sources = [_probe_scorer(round).items for round in rounds] if in_folds else [questions]
+    states = [cache(partial(read_states, scorer.model, source.train, layers)) for source in sources]
 
     values = {question.column(column) for question in questions.scorable} - {None}
     for value in progress("Holding out", sorted(values, key=str)):
-        train = [question for question in questions.train if question.column(column) != value]
-        scored = [question for question in questions.scorable if question.column(column) == value]
-        if scorer.kind.traits.by_role:
-            roles = scorer.roles_with_weights(train)
-            scored = [question for question in scored if question.role in roles]
-        if not train or not scored:
+        by_fold = [_score_without(scorer, *own, column, value) for own in zip(sources, states, strict=True)]
+        scored = [question for own, _ in by_fold for question in own]
+        if not scored:
             raise DataError(
                 f"Without {column} = {value!r}, too few training questions of its roles are left to fit on."
             )
-        scored = questions.pick(scored, questions.limit, "transfer")
-
-        key = scorer.runner.key(scored, hash_items(train), scorer.protocol.to_dict(), scorer.seed)
-        found = scorer.runner.cache.fetch(
-            "transfer", key, partial(_fit_and_score, scorer, training_states, train, scored)
-        )
+        parts = [arrays for own, arrays in by_fold if own]
+        found = {"scores": np.concatenate([arrays["scores"] for arrays in parts], 1)}
+        rules = min(len(arrays["floors"]) for arrays in parts)
+        found["floors"] = np.concatenate([arrays["floors"][:rules] for arrays in parts], 1)
+        train = [question for question in questions.train if question.column(column) != value]
         bootstrap = bootstrap_of(scored, scorer.seed)
         unseen_voice = not {one.example.voice for one in scored} <= {one.example.voice for one in train}
 

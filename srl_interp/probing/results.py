@@ -87,8 +87,12 @@ class LayerProbes(Result):
             return {}
         layer, table = self._best_transfer()
         headings = {"score": self.measures[0].name, "floor": "no-model", "twin": "untrained"}
+        rows = _of_last_model(self._scores("transfer").query("role == 'all'"))
+        by_layer = rows.pivot_table("score", index="held_out", columns="layer", sort=False).rename_axis(columns=None)
+        title = f"Each {self.settings['hold_out']} held out of the fit"
         return {
-            f"Each {self.settings['hold_out']} held out of the fit, at layer {layer}": table.rename(columns=headings)
+            f"{title}: {self.measures[0].label} at each layer": by_layer.rename(columns=str).reset_index(),
+            f"{title}, at layer {layer}": table.rename(columns=headings),
         }
 
     def measured(self) -> dict[str, Any]:

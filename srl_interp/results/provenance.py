@@ -141,6 +141,8 @@ def _describe_data(settings: Settings) -> str:
         return ""
 
     text = names[0] if len(names) == 1 else f"fitted on {names[0]}, scored on {names[1]}"
-    if settings.get("split"):
+    if settings.get("folds"):
+        text += f" (cross-validated in {settings['folds']} folds)"
+    elif settings.get("split"):
         text += f" ({settings['split']})"
     return text

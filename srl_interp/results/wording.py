@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -196,3 +197,20 @@ def nothing_to_trace(interval: Iterable[float | None], noun: str = "items") -> s
         "It is inconclusive whether the answer changes in the counterfactual, so there is nothing to trace yet. "
         f"Four times as many {noun} would halve the interval."
     )
+
+
+def stability_lines(tables: Mapping[str, Mapping[str, Any]], settings: Mapping[str, Any], noun: str) -> list[str]:
+    """What a study with several folds or seeds says of how far their selections agree. `noun` is a plural."""
+    lines = []
+    if seeds := settings.get("seeds"):
+        lines.append(f"The study was repeated under {seeds} seeds, and the intervals cover the variation between them.")
+    if figures := tables.get("overlap"):
+        counts, selections = tables["stability"]["count"], figures["selections"][0]
+        chance = figures["chance"][0]
+        by_chance = f"{chance:.0%}" if chance >= 0.01 else f"{chance:.1%}"
+        lines.append(
+            f"Two selections overlap by {figures['overlap'][0]:.0%} (Jaccard's index), and random ones by {by_chance}. "
+            f"Of the {len(counts)} {noun} that were ever selected, {counts.count(selections)} were in all {selections} "
+            "selections."
+        )
+    return lines

@@ -29,7 +29,7 @@ from srl_interp.results.wording import LOG_PROB, MARGIN, bracket, signed
 from srl_interp.scoring.answers import AnswerScorer
 from srl_interp.scoring.probe import ProbeScorer
 from srl_interp.scoring.scorer import Item, ItemMask, ItemValues, Scorer, bootstrap_of, column_texts, role_mask
-from srl_interp.stats.bootstrap import Bootstrap
+from srl_interp.stats.bootstrap import Bootstrap, seed_interval
 from srl_interp.stats.verdicts import MIN_ITEMS, Finding, Pool, judge, size_warnings, too_few
 from srl_interp.support.values import generator
 
@@ -128,6 +128,7 @@ class Outcome:
         no_model: Each item's shown measure by each rule that uses no model, and `untrained` in an untrained model.
         refitted: The scores of a probe that was fitted after the ablation.
         plain_mean: Under `word-mean`, the scores when the target is replaced by its plain mean instead.
+        repeats_selection: Whether each seed had a fit and a selection of its own, so that findings must cover them.
     """
 
     scorer: Scorer
@@ -141,6 +142,7 @@ class Outcome:
     untrained: ItemValues | None = None
     refitted: Scores | None = None
     plain_mean: Scores | None = None
+    repeats_selection: bool = False
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -164,6 +166,27 @@ class Outcome:
             untrained=join([part.untrained for part in parts]),
             refitted=join([part.refitted for part in parts]),
             plain_mean=join([part.plain_mean for part in parts]),
+        )
+
+    @classmethod
+    def over_seeds(cls, parts: Sequence[Self]) -> Self:
+        """One outcome of the same items, with a row of scores for each part. The baselines are the first part's."""
+
+        def one_row(values: np.ndarray) -> np.ndarray:
+            is_measure = np.issubdtype(values.dtype, np.floating)  # and not the place of an answer
+            return values.mean(0, keepdims=True) if is_measure else values[:1]
+
+        def stack(values: Sequence[Any]) -> Any:
+            return _combine(values, lambda arrays: np.concatenate([one_row(array) for array in arrays]))
+
+        return replace(
+            parts[0],
+            intact=stack([part.intact for part in parts]),
+            ablated=stack([part.ablated for part in parts]),
+            controls=[stack(nth) for nth in zip(*(part.controls for part in parts), strict=False)],
+            refitted=stack([part.refitted for part in parts]),
+            plain_mean=stack([part.plain_mean for part in parts]),
+            repeats_selection=True,
         )
 
     def only(self, among: ItemMask) -> Self:
@@ -241,9 +264,15 @@ class Outcome:
         A change in a log-probability is already a share, of the probability. Any other is set against the intact value
         of the terms that are added.
         """
-        effects = np.sum([term.weight * self.mean_changes(term.measure, term.among).mean(1) for term in terms], 0)
+        by_seed = np.sum([term.weight * self.mean_changes(term.measure, term.among) for term in terms], 0)
+        effects = by_seed.mean(1)
         draws = np.sum([term.weight * self._drawn_changes(term.measure, term.among) for term in terms], 0)
         was_scored = np.isfinite(effects)
+
+        seed_half = 0.0
+        if self.repeats_selection and was_scored[1:].any():
+            low, high = seed_interval(by_seed[0] - by_seed[was_scored][1:].mean(0), self.comparisons)
+            seed_half = (high - low) / 2
 
         measure, intact = terms[0].measure, None
         if measure != LOG_PROB.name:
@@ -257,6 +286,7 @@ class Outcome:
             whole=1.0 if intact is None else abs(intact),
             comparisons=self.comparisons,
             pool=self.pool,
+            seed_half=seed_half,
         )
         return replace(finding, measure=measure, intact=intact)
 
@@ -385,12 +415,19 @@ def check_baselines(outcome: Outcome, roles: Sequence[str]) -> tuple[list[dict[s
     return rows, warnings
 
 
+def with_baselines(scorer: Scorer, items: Sequence[Any], intact: Scores | None = None) -> Outcome:
+    """The outcome of no edit at all, with the baselines. `intact` are the items' scores, if they are known already."""
+    if intact is None:
+        (intact,) = scorer.score(items, [None])
+    no_model, untrained = scorer.no_model_baselines(items), scorer.untrained_baseline(items)
+    return Outcome(scorer, items, intact, intact, no_model=no_model, untrained=untrained)
+
+
 def measure_baselines(
     scorer: Scorer, items: Sequence[Any], intact: Scores, roles: Sequence[str]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """`check_baselines`, for a study that has not measured the baselines yet."""
-    no_model, untrained = scorer.no_model_baselines(items), scorer.untrained_baseline(items)
-    return check_baselines(Outcome(scorer, items, intact, intact, no_model=no_model, untrained=untrained), roles)
+    return check_baselines(with_baselines(scorer, items, intact), roles)
 
 
 def _for_language_loss(model: Model, text: Input, seed: int) -> Input:

@@ -18,7 +18,18 @@ from srl_interp.data.crossing import (
     with_implied_predicate,
 )
 from srl_interp.data.loading import load_data
-from srl_interp.data.splits import ALL, REPEATED, Splits, content_order, drop_repeats, partition, sample, text_key
+from srl_interp.data.splits import (
+    ALL,
+    REPEATED,
+    Splits,
+    apart_from,
+    content_order,
+    drop_repeats,
+    never_seen,
+    partition,
+    sample,
+    text_key,
+)
 from srl_interp.engine.inputs import Question, Reader, encode
 from srl_interp.errors import DataError, check_count, skip_warnings
 from srl_interp.probes import find_probe
@@ -87,7 +98,15 @@ def split_corpus(corpus: Corpus, split: str, *, score_on: Corpus | None = None) 
     repeats = Counter({REPEATED: len(scored) - len(splits.scored)})
     if score_on is not None or split != "train":
         repeats[REPEATED] += len(train) - len(splits.train)
-    return replace(splits, skipped=+repeats).held_apart(same_table=score_on is None)
+    splits = replace(splits, skipped=+repeats)
+    if score_on is None:
+        return splits.held_apart()
+
+    # An item's name means nothing in another table, so two tables' items are linked by their sentences alone.
+    apart = {example.sentence for example in apart_from(score_on.examples, scored)}
+    touched = {text_key(example.sentence) for example in score_on.examples if example.sentence not in apart}
+    untouched = {example.sentence for example in never_seen(corpus.examples, lambda text: text_key(text) in touched)}
+    return splits.held_apart([example for example in splits.train if example.sentence in untouched])
 
 
 class Questions(Items[Question]):
@@ -235,8 +254,8 @@ class Questions(Items[Question]):
             skips = "".join(f" {number} were skipped: {reason}." for reason, number in self._all_skipped().items())
             raise DataError(
                 f"{place} has too few {role} questions: {count}, where at least {MIN_ITEMS} are needed.{skips} "
-                "Add questions, score them all with ablate's folds=5, or fit on a larger corpus and pass them as "
-                "score_on=."
+                "Add questions, or fit on a larger corpus and pass them as score_on=. Data without a column split "
+                "are cross-validated if they are small, and folds=5 asks for that in ablate and probe_layers."
             )
 
     @cached_property

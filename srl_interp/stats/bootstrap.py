@@ -1,7 +1,4 @@
-"""A paired bootstrap that resamples whole sentences or items.
-
-The share of a whole shift that a part of it is.
-"""
+"""Intervals: by a paired bootstrap that resamples whole sentences or items, over seeds, and for shares."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -171,7 +168,7 @@ def fieller_interval(
 
 @dataclass(frozen=True)
 class Shares:
-    """Each item's `whole` shift: its margin less its twin's."""
+    """Each item's `whole` shift: its margin less its counterfactual's."""
 
     whole: Float[np.ndarray, " item"]
     bootstrap: Bootstrap

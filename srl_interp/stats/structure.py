@@ -1,6 +1,7 @@
-"""Statistics of how a role is spread: over components, and over neurons that fire together."""
+"""Statistics of how a role is spread: over components, over neurons that fire together, and over selections."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -84,3 +85,23 @@ def rank_agreement(first: np.ndarray, second: np.ndarray) -> float | None:
     if len(first) < 3 or not np.ptp(first) or not np.ptp(second):
         return None
     return float(scipy.stats.spearmanr(first, second).statistic)
+
+
+Units = set[tuple[int, int]]
+"""Some units, each as its block and its number."""
+
+
+def overlap(one: Units, other: Units) -> float:
+    """Jaccard's index: the share of the units in either set that are in both."""
+    return len(one & other) / len(one | other)
+
+
+def chance_overlap(one: Units, other: Units, width: int) -> float:
+    """The mean `overlap` of random sets with as many units in each block as these have. A block has `width` units."""
+    own_counts, other_counts = Counter(block for block, _ in one), Counter(block for block, _ in other)
+    chances = np.ones(1)  # of sharing no unit, one unit, and so on
+    for block, count in own_counts.items():
+        in_block = scipy.stats.hypergeom.pmf(np.arange(count + 1), width, count, other_counts[block])
+        chances = np.convolve(chances, in_block)
+    shared = np.arange(len(chances))
+    return float(chances @ (shared / (len(one) + len(other) - shared)))

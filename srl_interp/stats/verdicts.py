@@ -1,8 +1,6 @@
-"""The one rule for too few items, which every verb follows.
+"""Verdicts: when items are too few for one, and how an effect is judged against those of matched random sets.
 
 What is counted is what an interval resamples: sentences, events or items, however many questions or prompts each has.
-
-Judging an effect against those of matched random sets.
 """
 
 from dataclasses import dataclass
@@ -101,6 +99,7 @@ def judge(
     whole: float = 1.0,
     comparisons: int = 1,
     pool: Pool | None = None,
+    seed_half: float = 0.0,
 ) -> Finding:
     """Compare the first set's effect with the others'. `draws` holds the same effects in each bootstrap draw.
 
@@ -113,6 +112,7 @@ def judge(
         margin: The share of `whole`, which is what there was to lose, within which an effect is negligible.
         comparisons: The number of effects that are judged together, for Bonferroni's correction.
         pool: What the sets were drawn from, if they overlap. They then spread less than independent ones would.
+        seed_half: Half the width of the interval over seeds, if the fit and the selection were repeated.
     """
     target, controls, negligible = effects[0], effects[1:], margin * whole
     count = len(controls)
@@ -136,6 +136,7 @@ def judge(
     control_noise = np.nanvar(distances[1:], axis=1, ddof=1).sum() / (count - 1) * (1 + 1 / count)
     excess = np.sqrt(max(0.0, np.nanvar(distances[0], ddof=1) - control_noise) * units / (units - 1))
     half = float(np.hypot(critical * spread, scipy.stats.t.isf(0.025 / comparisons, units - 1) * excess))
+    half = float(np.hypot(half, seed_half))
     interval = (estimate - half, estimate + half)
 
     rank_p = None

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from srl_interp.ablation.effect_results import Comparison
-from srl_interp.ablation.effects import compare
+from srl_interp.ablation.comparison import Comparison, compare
 from srl_interp.data.loading import load_data
 from srl_interp.data.stimuli.loading import load_stimuli
 from srl_interp.errors import OptionError, SrlInterpError, caveats, suggest
@@ -87,16 +86,16 @@ def rerun(result: Result | PathLike, **overrides: Any) -> Any:
 
 
 def _rerun_comparison(first: Comparison, overrides: Mapping[str, Any]) -> Result:
-    """Repeat both ablations, and compare them again."""
-    ablations = []
+    """Repeat each study, and compare them again."""
+    studies = []
     differences = []
-    for side, target in zip(("a", "b"), first.targets, strict=True):
-        ablation = _repeat_call("ablate", first.settings[side], target, overrides)
-        ablations.append(ablation)
-        differences += _list_differences(first.settings[side], ablation.settings)
+    for name, target in zip(first.names, first.targets, strict=True):
+        verb = _VERBS[first.settings[name].get("kind", "ablation")]
+        study = _repeat_call(verb, first.settings[name], target, overrides)
+        studies.append(study)
+        differences += _list_differences(first.settings[name], study.settings)
 
-    a, b = ablations
-    second = compare(a, b, role=first.settings["role"], seed=first.settings["seed"])
+    second = compare(*studies, role=first.settings["role"], seed=first.settings["seed"])
     return _with_warnings(second, differences)
 
 

@@ -21,7 +21,9 @@ def test_the_rivals_questions_are_not_counted_as_other_roles(planted):
 
 
 def test_a_target_is_never_scored_on_the_items_that_chose_it(gpt2):
-    folded = si.load_result(si.ablate(gpt2, **PAIRS, folds=2, count=2).save("folds.json", examples=False))
+    folded = si.load_result(
+        si.ablate(gpt2, **PAIRS | {"limit": None}, folds=2, count=2).save("folds.json", examples=False)
+    )
     for verb, given in (
         (si.ablate, {"target": folded.target}),
         (si.ablate, {"neurons": folded}),
@@ -79,7 +81,7 @@ def test_a_region_before_the_first_difference_cannot_differ(gpt2):
 
 
 def test_noise_is_no_importance_but_under_the_papers_protocol(gpt2):
-    rows = si.circuit(gpt2, data="minimal-pairs", protocol="standard", limit=30).to_frame()
+    rows = si.circuit(gpt2, data="minimal-pairs", protocol="standard", limit=30, unit="head").to_frame()
     assert ((rows["delta"] < 0) & (rows["high"] > 0)).any() and not rows["importance"][rows["high"] >= 0].any()
 
 

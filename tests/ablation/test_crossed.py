@@ -153,9 +153,8 @@ def test_by_gives_each_values_own_effect(planted):
         ablate(planted, data=tiny.crossed_rows("role"), by="lists")
 
 
-def test_folds_score_every_item_once_and_a_small_split_suggests_them(planted):
+def test_folds_score_every_item_once(planted):
     rows = without(tiny.crossed_rows("role", 80), "split")
-    assert any("folds=5" in warning for warning in ablate(planted, data=rows, layer=1).warnings)
     result = ablate(planted, data=rows, folds=4, layer=1, refit=True, count=2)
     assert sorted(result.examples()["id"]) == sorted(example.id for example in si.load_data(rows).examples)
     assert set(MARKED[0]) <= set(result.neurons[0]) and result.stability > 0.5 and result.verdict.reads == "role"

@@ -43,6 +43,7 @@ VALUES = {
     "score_on": "number-agreement",
     "by": "voice",
     "folds": 2,
+    "seeds": 2,
     "refit": True,
     "lm_loss": True,
     "training": {"epochs": 1},
@@ -55,7 +56,7 @@ VALUES = {
 """What each option is set to. Of several, one may happen to be what the study would have chosen."""
 ALWAYS = {"model", "data", "protocol", "target", "cache", "tokenizer", "retrain", "train_embeddings"}
 """What the cases themselves vary, what changes no figure by design, and what tests/training covers."""
-CALLED = {}
+CALLED = {"positions": ["editing it"], "score_on": ["prompts or events"]}
 """What else a refusal may call an option."""
 VERBS = (si.ablate, si.dose_curve, si.ablation_matrix, si.circuit, si.patch)
 

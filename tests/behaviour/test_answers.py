@@ -180,13 +180,15 @@ def test_a_model_without_a_margin_gets_no_verdict(gpt2):
         si.ablate(gpt2, "Time", data="minimal-pairs", score_on="who-did-what")
 
 
-def test_removing_the_planted_path_matters_to_the_models_own_answer():
+@pytest.mark.parametrize("scale", [1, 0.01])
+def test_ablating_the_planted_path_matters_to_the_models_own_answer_however_small_its_logits(scale):
     rows = [row | {"function": "subject" if row["voice"] == "active" else "oblique"} for row in planted.path_prompts()]
     protocol = {"name": "crossed", "others": 0}
-    result = si.ablate(planted.two_step_path(), data=rows, target="heads", count=2, protocol=protocol)
+    model = planted.two_step_path(change=lambda plain: plain.lm_head.weight.mul_(scale))
+    result = si.ablate(model, data=rows, target="heads", count=2, protocol=protocol)
     assert result.places == {0: (1,), 1: (2,)} and result.verdict.matter.answer == "harms" and result.baseline == 100
     roles = result.to_frame("roles").iloc[0]
-    assert roles["intact_role_score"] > 1 and abs(roles["ablated_role_score"]) < 0.05 * roles["intact_role_score"]
+    assert roles["intact_role_score"] > scale and abs(roles["ablated_role_score"]) < 0.05 * roles["intact_role_score"]
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_a_found_target_goes_back_into_patch_and_rerun():
 
 def test_a_twin_that_does_not_line_up_is_skipped_with_its_line(gpt2):
     rows = [*TWINS, TWINS[1] | {"prompt": "The doctor left. It"}]
-    assert "1 as its twin's tokens do not line up with its own (line 5)" in str(
+    assert "1 as its counterfactual's tokens do not line up with its own (line 5)" in str(
         si.patch(gpt2, data=rows, heads={0: [1]}, controls=0).warnings
     )
     with pytest.raises(si.SrlInterpError, match="no corrupted twin"):
@@ -186,7 +186,7 @@ def test_an_interchange_is_the_same_edit_in_plain_torch_hooks(family):
                 )
             ):
                 expected = [plain_margin(module, tokenizer, text) for text in (row.corrupted, row.prompt)]
-            assert [row.twin_margin, row.exchanged_margin] == pytest.approx(expected, abs=1e-4), site
+            assert [row.counterfactual_margin, row.exchanged_margin] == pytest.approx(expected, abs=1e-4), site
         assert (rows["margin"] - rows["exchanged_margin"]).abs().max() > 2e-4, site
 
 
@@ -246,7 +246,7 @@ def test_the_edges_estimates_are_those_of_transformer_lens():
 
     graph, (item, *_) = graph_of(tiny.load("gpt2", layers=2))
     row, expected = item.inputs[0], np.zeros(graph.exists.shape)
-    ours, twin = (torch.tensor(ids[None]).long() for ids in (row.ids, row.twin))
+    ours, twin = (torch.tensor(ids[None]).long() for ids in (row.ids, row.counterfactual))
     answer, foil = row.predicts[1]
     judged = attribution_patch(
         tiny.load("gpt2", layers=2).hooked,

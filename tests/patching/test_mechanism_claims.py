@@ -78,7 +78,7 @@ def test_a_failed_task_is_found_before_anything_is_searched_or_patched(kind, mon
     def too_late(*args, **kwargs):
         raise AssertionError("the study went on")
 
-    for step in ("methods.tasks.exchange.ExchangeTask.intervention", "methods.exchange.edges.Graph.estimate"):
+    for step in ("scoring.edits.Intervention.__init__", "patching.edges.Graph.estimate"):
         monkeypatch.setattr(f"srl_interp.{step}", too_late)
     result = STUDIES[kind](planted.path_prompts(shuffled=True))
     assert "nothing to trace" in str(result) and "%" not in "".join(result.findings())

@@ -9,7 +9,7 @@ import re
 import pytest
 
 import srl_interp as si
-from srl_interp.ablation.steps import fold_scorers
+from srl_interp.rounds import plan_rounds
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.study import TargetRequest, open_study
 
@@ -66,8 +66,8 @@ def assert_held_out(selector, scorer):
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_scored_item_is_one_that_selection_saw(gpt2, kind, way, seed):
     draw = random.Random(f"{kind} {way} {seed}")
-    count = {"events": 10, "corpus": 100}.get(kind, 30)
-    options = {"seed": seed, "limit": (None, 64)[seed]}
+    count = {"events": 6, "corpus": 100}.get(kind, 30)
+    options = {"seed": seed, "seeds": 2, "limit": (None, 64)[seed]}
     splits = ("train", "dev") if way in ("column", "score_on with splits") else ()
     options["data"] = table(kind, range(count), draw, splits=splits)
     if way == "folds":
@@ -77,10 +77,11 @@ def test_no_scored_item_is_one_that_selection_saw(gpt2, kind, way, seed):
         options["score_on"] = table(kind, again, draw, splits=splits[::-1], share=0.7)
 
     study = opened(gpt2, **options)
-    for fold, _ in fold_scorers(study.scorer, 3) if way == "folds" else ():
-        assert_held_out(fold, fold)
-    if way != "folds":
-        assert_held_out(study.selector, study.scorer)
+    rounds = plan_rounds(study, study.scorer.items.scored("Agent"))
+    assert len(rounds) >= (4 if study.folds else 2)
+    for round in rounds:
+        seen, scored = events_in(round.study.selector.items.selected_on), events_in(round.items)
+        assert seen and scored and seen.isdisjoint(scored)
 
 
 @pytest.mark.parametrize(("selects", "scores"), [("corpus", "pairs"), ("pairs", "pairs"), ("prompts", "prompts")])

@@ -33,7 +33,7 @@ def pushes(scorer, targets):
 def test_controls_push_as_hard_as_their_target_whether_or_not_real_units_can(kind, method, gain, expected):
     module = tiny.module("pythia")  # its blocks add attention's and the MLP's outputs straight to the stream
     for projection in tiny.projections(module, 0):
-        projection.weight[:, :8] *= gain
+        projection.weight[:, : 8 if kind is HeadTarget else 4] *= gain
     scorer = fitted(si.load_model(module, tokenizer=tiny.tokenizer("pythia")), method=method)
     target = kind(chosen={0: (0,) if kind is HeadTarget else (0, 1, 2, 3)})
     controls = target.controls(scorer)
