@@ -23,7 +23,6 @@ RUNS = {}
 for model in ("pythia-70m", "gpt2", "roberta-base"):
     for name, target in (("agent", "neurons"), ("heads", "heads"), ("subspace", "subspace")):
         RUNS[f"{model}.crossed.{name}"] = partial(si.ablate, target=target)
-    RUNS[f"{model}.crossed.on-qasrl"] = partial(on_qasrl, name=model)
     RUNS[f"{model}.crossed.transfer"] = partial(
         si.probe_layers,
         data="constructions",
@@ -32,6 +31,7 @@ for model in ("pythia-70m", "gpt2", "roberta-base"):
         limit=600,
         twin=model == "pythia-70m",
     )
+RUNS["pythia-70m.crossed.on-qasrl"] = partial(on_qasrl, name="pythia-70m")
 for seed in (1, 2, 3, 4):
     RUNS[f"pythia-70m.crossed.seed-{seed}"] = partial(si.ablate, seed=seed)
 for target in ("neurons", "heads"):

@@ -65,7 +65,7 @@ def by_shared_sets(study, items, wanted, parts):
             others = random.choice(np.delete(np.arange(SETS), index), CONTROLS, replace=False)
             part_of_item = random.permutation(len(items))[whole.bootstrap.units] % parts
             controls = [on_one_part(whole.controls[n], part_of_item, place % parts) for place, n in enumerate(others)]
-            yield replace(whole, ablated=scores, controls=controls, pool=None)
+            yield replace(whole, ablated=scores, controls=controls, pool=None), False
 
 
 def by_own_controls(study, items, wanted, parts):
@@ -77,11 +77,13 @@ def by_own_controls(study, items, wanted, parts):
     for _ in range(HEAD_SETS):
         heads = {block: iter(random.permutation(scorer.model.n_heads).tolist()) for block, _ in selected}
         target = wanted.holding([(block, next(heads[block])) for block, _ in selected])
-        yield score_target(study, items, target, target.controls(scorer), "A random target", part_of=part_of)
+        outcome = score_target(study, items, target, target.controls(scorer), "A random target", part_of=part_of)
+        yield outcome, not set(selected).isdisjoint(list_neurons(target.places()))
 
 
 def tally(verdicts):
-    answers, readings = map(Counter, zip(*verdicts, strict=True))
+    """Each verdict is whether the target matters, how it reads, and whether it holds a selected unit."""
+    answers, readings, _ = map(Counter, zip(*verdicts, strict=True))
     counts = {"said to harm": answers["harms"], "said to help": answers["helps"], "read as role": readings["role"]}
     return {"trials": answers.total(), **{f"{name}, %": 100 * n / answers.total() for name, n in counts.items()}}
 
@@ -109,9 +111,9 @@ def random_targets(kind):
 
     scorer.protocol = si.Protocol.named(scorer.protocol, controls=SETS)
     trials = by_own_controls if kind == "heads" else by_shared_sets
-    for outcome in trials(Study(scorer, scorer), items, wanted, parts):
+    for outcome, holds_selected in trials(Study(scorer, scorer), items, wanted, parts):
         reading, _ = read_role(outcome, design.crossing, find_contrasts(outcome, design.crossing), "everyday")
-        yield outcome.finding(role_mask(items, "Agent")).answer, reading
+        yield outcome.finding(role_mask(items, "Agent")).answer, reading, holds_selected
 
 
 def largest_neurons():
@@ -125,12 +127,15 @@ def largest_neurons():
         }
         neurons = {block: np.argsort(sizes)[-10:].tolist() for block, sizes in writes.items()}
         verdict = si.ablate(model, neurons=neurons, layer="final", limit=600, seed=seed, cache=False).verdict
-        yield verdict.matter.answer, verdict.reads
+        yield verdict.matter.answer, verdict.reads, False
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for part in sys.argv[1:] or ("neurons", "heads", "subspace", "features", "largest"):
-        figures = tally(largest_neurons() if part == "largest" else random_targets(part))
-        print(part, json.dumps(figures), flush=True)
-        RESULTS.write_text(json.dumps(json.loads(RESULTS.read_text()) | {part: figures}, indent=1) + "\n")
+        verdicts = list(largest_neurons() if part == "largest" else random_targets(part))
+        figures = {part: tally(verdicts)}
+        if part == "heads":
+            figures["unselected-heads"] = tally(verdict for verdict in verdicts if not verdict[2])
+        print(json.dumps(figures), flush=True)
+        RESULTS.write_text(json.dumps(json.loads(RESULTS.read_text()) | figures, indent=1) + "\n")
