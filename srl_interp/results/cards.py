@@ -4,7 +4,7 @@ They need no script, so that a notebook shows them too. Every token is escaped h
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from srl_interp.results.page import escape
@@ -50,10 +50,13 @@ def cards_html(tables: Mapping[str, Table], noun: str, count: int) -> str:
     drawn = []
     for card in cards:
         unit = card["block"], card["number"]
+        # A card has one scale of colour, so that a faint mean cannot look like a strong one.
+        values = [row["activation"] for row in contexts[unit]] + [row["mean"] for row in words[unit] + means[unit]]
+        scale = max(abs(value) for value in values) or 1
         parts = [
             _heading(card, noun),
-            _contexts_html(contexts[unit], tokens[unit]),
-            _definitions({"top words": _word_chips(words[unit]), **_mean_chips(means[unit])}),
+            _contexts_html(contexts[unit], tokens[unit], scale),
+            _definitions({"top words": _word_chips(words[unit], scale), **_mean_chips(means[unit], scale)}),
         ]
         drawn.append(f'<div class="srl-card">{"".join(parts)}</div>')
 
@@ -117,14 +120,13 @@ def _heading(card: Row, noun: str) -> str:
         facts.append(f"estimated effect {_number(card['estimated_effect'], sign='+')}")
     if card.get("effect_size") is not None:
         facts.insert(0, f"{card['role']}, d = {card['effect_size']:.2f}")
-    return f"<div><strong>{escape(name)}</strong> <small>{escape(' · '.join(facts))}</small></div>"
+    return f"<div><strong>{escape(name)}</strong><br><small>{escape(' · '.join(facts))}</small></div>"
 
 
-def _contexts_html(contexts: Sequence[Row], tokens: Sequence[Row]) -> str:
-    """A line for each context. All are coloured on one scale, on which the highest peak has the full colour."""
+def _contexts_html(contexts: Sequence[Row], tokens: Sequence[Row], scale: float) -> str:
+    """A line for each context: the value at its peak, and its tokens."""
     if not contexts:
         return ""
-    scale = _largest(context["activation"] for context in contexts)
 
     lines = []
     for context in contexts:
@@ -134,28 +136,30 @@ def _contexts_html(contexts: Sequence[Row], tokens: Sequence[Row]) -> str:
 
 
 def _token_html(token: Row, scale: float) -> str:
-    text, value = _visible(token["token"]), token["activation"]
+    text, value = token["token"], token["activation"]
     if value is None:
-        return text
-    return f'<span title="{_number(value)}"{_background(value, scale)}>{text}</span>'
+        return _visible(text)
+    # The space before a word is left uncoloured, unless the token is nothing else.
+    word = text.lstrip(" ") or text
+    space = text.removesuffix(word)
+    return f'{space}<span title="{_number(value)}"{_background(value, scale)}>{_visible(word)}</span>'
 
 
-def _word_chips(words: Sequence[Row]) -> str:
-    scale = _largest(word["mean"] for word in words)
+def _word_chips(words: Sequence[Row], scale: float) -> str:
     return " ".join(_chip(word["word"].replace(" ", "␣"), word["mean"], scale) for word in words)
 
 
-def _mean_chips(means: Sequence[Row]) -> dict[str, str]:
+def _mean_chips(means: Sequence[Row], scale: float) -> dict[str, str]:
     """A line for the phrases in each function, one for the verbs, and one for all tokens."""
-    scale = _largest(row["mean"] for row in means)
-    lines: dict[str, list[str]] = {name: [] for name in ("as subject", "elsewhere", "phrases", "verbs", "all tokens")}
+    names = ("as subject", "elsewhere", "phrases", "verbs", "verbs, by subject", "all tokens")
+    lines: dict[str, list[str]] = {name: [] for name in names}
     for row in means:
         if row["part"] == "phrase":
             line = {"subject": "as subject", "elsewhere": "elsewhere"}.get(row["function"], "phrases")
             name = row["role"]
         elif row["part"] == "verb":
-            line = "verbs"
-            name = row["voice"] or f"with {row['role']} subject"
+            line = "verbs" if row["voice"] else "verbs, by subject"
+            name = row["voice"] or row["role"]
         else:
             line = "all tokens"
             name = ""
@@ -179,10 +183,6 @@ def _background(value: float, scale: float) -> str:
     if not opacity:
         return ""
     return f' style="background:rgba({_POSITIVE if value > 0 else _NEGATIVE},{opacity})"'
-
-
-def _largest(values: Iterable[float]) -> float:
-    return max(map(abs, values), default=0) or 1
 
 
 def _number(value: float, sign: str = "") -> str:

@@ -118,8 +118,10 @@ def measure_cards(
 def _split_read(scorer: Scorer) -> str:
     """The split "train", unless the protocol selects on the scored split, or the stimuli were not divided."""
     items = scorer.items
-    if isinstance(items, Choices) and items.splits.train is items.splits.scored:
-        return "scored"
+    if isinstance(items, Choices):
+        scored = {choice.sentence for choice in items.splits.scored}
+        if all(choice.sentence in scored for choice in items.selected_on):
+            return "scored"
     return scorer.protocol.select_on
 
 

@@ -123,7 +123,7 @@ def test_the_estimated_effect_is_near_that_of_really_ablating_the_neuron(loaded)
 def test_a_users_text_stays_text(result):
     page = result._repr_html_()
     cards = page[page.index('<div class="srl-cards">') : page.index("The examples that changed most")]
-    assert set(re.findall(r"<(\w+)", cards)) <= {"div", "strong", "small", "dl", "dt", "dd", "span", "bdi", "p"}
+    assert set(re.findall(r"<(\w+)", cards)) <= {"div", "strong", "br", "small", "dl", "dt", "dd", "span", "bdi", "p"}
     assert "&amp; $6 Жук." in re.sub(r"<[^>]*>", "", cards)
 
 
