@@ -12,8 +12,9 @@ from srl_interp.arguments import CacheOption, Preset
 from srl_interp.data.catalogue import SOURCES
 from srl_interp.data.corpus import Corpus, find_split
 from srl_interp.data.splits import ALL, among_marks, link_units, sentence_marks, texts_of, units_of
+from srl_interp.data.stimuli.events import Events
 from srl_interp.data.stimuli.loading import load_either
-from srl_interp.data.stimuli.prompts import Events, Prompts
+from srl_interp.data.stimuli.prompts import Prompts
 from srl_interp.data.stimuli.sentences import Stimuli
 from srl_interp.data.tables import column_key
 from srl_interp.engine.cache import Cache

@@ -8,7 +8,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import srl_interp as si
-from srl_interp.data.stimuli.prompts import NAMES
+from srl_interp.data.stimuli.events import NAMES
 
 VERBS = [f"v{number}ed" for number in range(24)]
 EVENTS = [{"verb": v, "participle": f"{v}n", "agent_cue": "Praise to", "theme_cue": "Pity for"} for v in VERBS[:8]]

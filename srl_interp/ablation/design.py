@@ -14,11 +14,12 @@ from jaxtyping import Int
 
 from srl_interp.data.crossing import ELSEWHERE, SUBJECT, Crossing, column_value, find_crossing, function_of
 from srl_interp.data.splits import ALL, items_where, sample, units_of, whole_units
+from srl_interp.data.stimuli.events import Events
 from srl_interp.data.stimuli.loading import load_stimuli
-from srl_interp.data.stimuli.prompts import Events, Prompts
+from srl_interp.data.stimuli.prompts import Prompts, same_role
 from srl_interp.engine.inputs import Question
 from srl_interp.errors import OptionError, suggest
-from srl_interp.scoring.answers import RIVALS, Choice, Choices, frame_pairs, frame_prompt
+from srl_interp.scoring.answers import Choice, Choices, frame_pairs, frame_prompt
 from srl_interp.scoring.counterfactuals import one_order_of_names
 from srl_interp.scoring.outcome import others_name
 from srl_interp.scoring.questions import Questions, in_content_order
@@ -65,8 +66,9 @@ def cell_of(item: Question | Choice, crossing: Crossing) -> Cell | None:
     if item.role != crossing.role:
         return None
     if item.prompt and item.prompt.event:  # an event's cue asks for either role
-        is_subject = (item.extra["function"] == SUBJECT) == (item.extra["cue"] == "Agent")
-        return item.extra["cue"], SUBJECT if is_subject else ELSEWHERE
+        asks_for_role = same_role(item.extra["cue"], crossing.role)
+        is_subject = (item.function_of(crossing.role) == SUBJECT) == asks_for_role
+        return crossing.role if asks_for_role else crossing.rival, SUBJECT if is_subject else ELSEWHERE
     function = item.function_of(crossing.role)
     return None if function is None else (crossing.role, function)
 
@@ -99,7 +101,9 @@ def _mention_choices(choices: Choices, name: str) -> list[Choice]:
     found = []
     for choice in one_order_of_names(choices, choices.scored(choices.role)):
         prompt = choice.prompt
-        assert prompt and prompt.absent
+        if prompt is None or prompt.absent is None:
+            choices.notes.append("With only two names, none is left to tell general damage by. Add a third to names=.")
+            return []
         either = replace(prompt, answer=f"{prompt.answer} or {prompt.foil}", foil=prompt.absent)
         framed = frame_prompt(choices.model, either, name, {prompt.answer: 0.5, prompt.foil: 0.5, prompt.absent: -1.0})
         if isinstance(framed, Choice):
@@ -168,7 +172,7 @@ def _cross_choices(design: Design, choices: Choices) -> Design:
         return replace(
             design, obstacle=f"{choices.name} has no column function with the Agent as subject and elsewhere"
         )
-    crossing = Crossing(design.role, RIVALS.get(design.role, "Theme"))
+    crossing = Crossing(design.role, choices.stimuli.rival_of(design.role))
     return replace(design, crossed=design.main, crossed_on=choices.name, crossing=crossing)
 
 

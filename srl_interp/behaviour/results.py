@@ -40,6 +40,9 @@ class Surprisal(Result):
     A 2 × 2 design adds "cells", the four means, and "factors", both main effects and the interaction. A SyntaxGym suite
     adds "predictions": each whole formula's accuracy, then each of its comparisons.
 
+    With `by=`, "groups" has the contrast at each level of those columns, and "cells" and "factors" have a column
+    `group`. It is empty in the rows that are about all levels together.
+
     `interval` is that of a sentence's mean surprisal, over all conditions.
     """
 
@@ -98,9 +101,10 @@ class Surprisal(Result):
         for row in self._rows("contrasts"):
             lines.append((f"{row.other} − {row.expected}", row.compares, _difference_text(row), _accuracy_text(row)))
         for row in self._rows("groups"):
-            lines.append((f"difference, {row.group}", row.compares, _difference_text(row), _accuracy_text(row)))
+            name = f"{row.other} − {row.expected}" if self.settings.get("by") else "difference"
+            lines.append((f"{name}, {row.group}", row.compares, _difference_text(row), _accuracy_text(row)))
         for row in self._compared_rows("factors"):
-            lines.append((row.contrast, row.compares, _difference_text(row), ""))
+            lines.append((row.contrast + _at_level(row), row.compares, _difference_text(row), ""))
         for row in self._rows("predictions"):
             lines.append((row.formula, "", _difference_text(row), _accuracy_text(row)))
         for row in self._rows("main", having="surprisal"):
@@ -120,7 +124,7 @@ class Surprisal(Result):
         if contrasts := self._compared_rows("contrasts"):
             figures |= figures_of(contrasts[0]._asdict(), "difference", "accuracy", interval="difference")
         for row in self._compared_rows("factors"):
-            figures[row.effect] = row.difference
+            figures[row.effect + _at_level(row)] = row.difference
         for row in self._whole_predictions():
             figures[f"prediction_{row.prediction}"] = row.accuracy
         return figures
@@ -144,10 +148,12 @@ class Surprisal(Result):
             yield self._contrast_line(row)
         if self.tables.get("contrasts") and not contrasts:
             yield f"The {self.settings['data']['compares']} cannot differ between the conditions, or has no value."
+        for row in self._rows("groups") if self.settings.get("by") else ():
+            yield f"Where {', '.join(self.settings['by'])} is {row.group}: {self._contrast_line(row)}"
 
         for row in self._compared_rows("factors"):
             name = "The interaction" if row.effect == "interaction" else "The main effect"
-            yield f"{name}, {row.contrast}, over the {row.compares}: {self._amount(row)}."
+            yield f"{name}, {row.contrast}{_at_level(row)}, over the {row.compares}: {self._amount(row)}."
         for row in self._whole_predictions():
             yield f"Prediction {row.prediction} of the suite holds in {_accuracy_text(row)} of {row.items} items."
 
@@ -179,14 +185,23 @@ class Surprisal(Result):
     def figures(self) -> dict[str, go.Figure]:
         axis = f"Surprisal ({self.unit})"
         figures = {}
-        if cells := self._compared_rows("cells", having="surprisal"):
-            names = [row.effect for row in self._compared_rows("factors")]
-            figures["factors"] = draw_factors(pd.DataFrame(cells), names, axis, self.title, self.source)
+        cells = self._compared_rows("cells", having="surprisal")
+        for number, level in enumerate(dict.fromkeys(map(_at_level, cells)), 1):
+            own_cells = pd.DataFrame([row for row in cells if _at_level(row) == level])
+            names = [row.effect for row in self._compared_rows("factors") if _at_level(row) == level]
+            name = "factors" if number == 1 else f"factors {number}"
+            figures[name] = draw_factors(own_cells, names, axis, self.title + level, self.source)
         if not self._has_plain_sentences():
             figures["regions"] = draw_parts(self.to_frame(), axis, self.title, self.source)
         if "words" in self.tables:
             figures["words"] = draw_words(self.to_frame("words"), axis, self.title, self.source)
         return figures
+
+
+def _at_level(row: Any) -> str:
+    """The words that say which level of `by=` a row of cells or factors is about, if it is about one."""
+    level = getattr(row, "group", None)
+    return "" if pd.isna(level) else f", at {level}"
 
 
 def _difference_text(row: Any) -> str:
@@ -271,13 +286,15 @@ class Answers(Result):
 
     "main" has the mean margin and the share of prompts that are answered rightly, over everything and then by
     construction and voice, or by condition. `examples()` has each prompt's, with the two whole texts that were
-    compared in `scored_text` and `scored_foil`.
+    compared in `scored_text` and `scored_foil`. With `by=`, "groups" has the same figures for each level of those
+    columns, and the role score and the position score of each level that has both functions.
 
     Where role is crossed with function, "roles" has half the sum (`role_score`) and half the difference
-    (`position_score`) of the margins with the Agent as subject and elsewhere. `order_score` is half the difference with
-    the Agent first and second, and `twin_role_score` an untrained model's. `tracks` is then "roles", "position", "both"
-    or "neither", where position is either of the two differences. It is "reversed" if the role score is clearly below
-    zero, and None if too few items were scored for a verdict.
+    (`position_score`) of the margins with the first of the two roles, such as the Agent, as subject and elsewhere.
+    `order_score` is half the difference with that role named first and second, and `twin_role_score` is an untrained
+    model's role score. `tracks` is then "roles", "position", "both" or "neither", where position is either of the two
+    differences. It is "reversed" if the role score is clearly below zero, and None if too few items were scored for a
+    verdict.
 
     Examples:
         >>> result = si.surprisal("pythia-70m", "who-did-what", limit=32)
@@ -292,17 +309,27 @@ class Answers(Result):
     tracks: str | None = None
 
     @property
+    def roles(self) -> tuple[str, ...]:
+        """The two roles that were set against each other. Only events name them."""
+        return tuple(self.settings["data"].get("roles", ("Agent", "Theme")))
+
+    @property
     def title(self) -> str:
+        if "roles" in self.settings["data"]:
+            return f"The model's own answers, {self.roles[0]} against {self.roles[1]}, in {self.unit}"
         return f"The model's own answers, in {self.unit}"
 
-    def _margins_table(self) -> pd.DataFrame:
-        rows = self.to_frame()
+    def _margins_table(self, name: str = "main") -> pd.DataFrame:
+        rows = self.to_frame(name)
         # Files of earlier versions have no interval for the accuracy.
         accuracies = rows.reindex(columns=["accuracy", "accuracy_low", "accuracy_high"]).to_numpy()
 
         table = rows[["group", "n"]].copy()
         table["margin"] = interval_column(rows, "margin", "", 2)
         table["right"] = [percent(share, low, high) for share, low, high in accuracies]
+        for score in ("role", "position"):
+            if f"{score}_score" in rows:
+                table[f"{score} score"] = interval_column(rows, f"{score}_score", f"{score}_", 2)
         return table
 
     def summary(self) -> pd.DataFrame:
@@ -311,9 +338,12 @@ class Answers(Result):
         return self._margins_table()
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {}
+        if "groups" in self.tables:
+            tables[f"By {', '.join(self.settings['by'])}"] = self._margins_table("groups")
         if "roles" in self.tables:
-            return {"Margins": self._margins_table()}
-        return {}
+            tables["Margins"] = self._margins_table()
+        return tables
 
     def measured(self) -> dict[str, Any]:
         figures = figures_of(self.to_frame().iloc[0], "margin", "accuracy", interval="margin")
@@ -343,7 +373,7 @@ class Answers(Result):
             f"{scores['position score']}."
         )
         if "order score" in scores:
-            line += f" Its score for the Agent coming first is {scores['order score']}."
+            line += f" Its score for the {self.roles[0]} coming first is {scores['order score']}."
         yield line
 
         if "untrained role score" in scores:
@@ -354,6 +384,8 @@ class Answers(Result):
         if "roles" in self.tables:
             figures["roles"] = draw_scores(self.to_frame("roles"), self.unit, self.title, self.source)
         figures["margins"] = draw_margins(self.to_frame(), self.unit, self.title, self.source)
+        if "groups" in self.tables:
+            figures["groups"] = draw_margins(self.to_frame("groups"), self.unit, self.title, self.source)
         return figures
 
 

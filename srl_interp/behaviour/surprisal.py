@@ -4,23 +4,26 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from srl_interp.arguments import DataSource, ModelSource
+from srl_interp.arguments import DataSource, FromText, ModelSource, parse_words
 from srl_interp.behaviour.results import Answers, Surprisal
 from srl_interp.behaviour.words import SIDES, Scored, SurprisalTables, score_sentences
 from srl_interp.data.crossing import ELSEWHERE, SUBJECT
 from srl_interp.data.splits import items_where, sameness
+from srl_interp.data.stimuli.columns import in_natural_order, levels_of_column
+from srl_interp.data.stimuli.designs import stimuli_by
+from srl_interp.data.stimuli.events import Events
 from srl_interp.data.stimuli.loading import BUNDLED, load_stimuli
-from srl_interp.data.stimuli.prompts import PROMPTS_PER_EVENT, Events, Prompts
+from srl_interp.data.stimuli.prompts import Prompts
 from srl_interp.data.stimuli.sentences import Stimuli, Stimulus
 from srl_interp.data.stimuli.text import oddity_notes
 from srl_interp.engine.cache import Cache
 from srl_interp.engine.runner import Runner
 from srl_interp.engine.texts import UNKNOWN_REGION, as_turn, cut_warnings, has_unknown_region, unknown_warnings
-from srl_interp.errors import DataError, OptionError, caveats, check_choice, skip_warnings
+from srl_interp.errors import DataError, OptionError, caveats, check_choice, skip_warnings, suggest
 from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.torch_state import plain_torch
@@ -31,7 +34,7 @@ from srl_interp.results.wording import MARGIN
 from srl_interp.scoring.answers import AnswerScorer, Choice, Choices, open_choices
 from srl_interp.scoring.outcome import SCORE_SIGNS, by_construction
 from srl_interp.scoring.scorer import ItemMask, ItemValues, bootstrap_of, column_texts
-from srl_interp.stats.bootstrap import share_interval
+from srl_interp.stats.bootstrap import Bootstrap, share_interval
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.study import describe_scorer, refuse_options
 
@@ -40,6 +43,9 @@ ROUNDING = 1e-4
 MOST_GROUPS = 30
 _NATS = {"bits": math.log(2), "nats": 1.0}
 _NAME_OR_PATH = re.compile(r"[-A-Za-z0-9_~./\\:]*[A-Za-z0-9/]|.*\.(?i:csv|tsv|txt|xlsx?|jsonl?|gz|zip)")
+
+Columns = Annotated[str | Sequence[str] | None, FromText(parse_words, "Split by commas.", repeats=True)]
+"""A column of the stimuli, or several."""
 
 
 @plain_torch()
@@ -54,6 +60,7 @@ def surprisal(
     twin: bool = True,
     split: Split | None = None,
     limit: int | None = None,
+    by: Columns = None,
     columns: Mapping[str, str | None] | None = None,
     contrast: Sequence[str] | None = None,
     sheet: str | None = None,
@@ -74,6 +81,8 @@ def surprisal(
         twin: For events, also score an untrained model of the same architecture.
         split: For prompts or events with a column split, the one to score. By default it is dev, or the only one.
         limit: For prompts or events, sample about this many prompts.
+        by: A column, or several. The table "groups" then has the result for each of its values. A design with more
+            than two factors gets its 2 × 2 tables at each level of the factors that are named here.
         columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
         contrast: The condition that should be the likelier, and the one to compare it with.
         sheet: For a workbook, the sheet to read.
@@ -87,11 +96,12 @@ def surprisal(
         ['The', 'cook', 'left', 'early.']
     """
     check_choice("unit", unit, _NATS)
+    by_columns = _check_by(by)
     texts = _plain_sentences(stimuli)
     if texts is None:
         loaded = load_stimuli(stimuli, columns=columns, contrast=contrast, sheet=sheet)
     else:
-        loaded = _as_stimuli(texts, {"columns": columns, "contrast": contrast, "sheet": sheet})
+        loaded = _as_stimuli(texts, {"columns": columns, "contrast": contrast, "sheet": sheet, "by": by})
 
     if isinstance(loaded, Prompts):
         refuse_options("prompts", correct_spaces=correct_spaces, bos=not bos)
@@ -99,14 +109,28 @@ def surprisal(
         refuse_options("sentences", twin=not twin, split=split, limit=limit)
         if chat:
             refuse_options("sentences in a chat template", bos=not bos)
+    groups = stimuli_by(loaded, by_columns) if by_columns and not isinstance(loaded, Prompts) else {}
     reader = load_model(model)
     runner = Runner(reader.in_chat() if chat else reader, Cache(None))
 
     if isinstance(loaded, Prompts):
         protocol = Protocol(others=0)
-        choices = open_choices(runner.model, protocol, loaded, split=split, limit=limit, seed=seed)
-        return _score_answers(AnswerScorer(runner, protocol, choices), unit, with_untrained=twin)
-    return _score_sentences(runner, loaded, texts, unit, bos=bos, correct_spaces=correct_spaces, seed=seed)
+        choices = open_choices(
+            runner.model, protocol, loaded, loaded.find_role(None), split=split, limit=limit, seed=seed
+        )
+        return _score_answers(AnswerScorer(runner, protocol, choices), unit, by=by_columns, with_untrained=twin)
+    return _score_sentences(
+        runner, loaded, texts, unit, by=by_columns, groups=groups, bos=bos, correct_spaces=correct_spaces, seed=seed
+    )
+
+
+def _check_by(by: Any) -> tuple[str, ...]:
+    if by is None:
+        return ()
+    columns = [by] if isinstance(by, str) else by
+    if not isinstance(columns, list | tuple) or not columns or not all(isinstance(name, str) for name in columns):
+        raise OptionError(f"by= names a column of the stimuli or several, as in by='voice'; not {by!r:.60}.")
+    return tuple(dict.fromkeys(columns))
 
 
 # Sentences.
@@ -123,7 +147,7 @@ def _plain_sentences(source: Any) -> list[str] | None:
 
 def _as_stimuli(texts: Sequence[str], reading: Mapping[str, Any]) -> Stimuli:
     if unused := [name for name, value in reading.items() if value is not None]:
-        raise OptionError(f"{unused[0]}= says how to read a table, and these are plain sentences.")
+        raise OptionError(f"{unused[0]}= is for a table, and these are plain sentences.")
     if blank := [number for number, text in enumerate(texts, 1) if not text.strip()]:
         raise DataError(f"Sentence {blank[0]} is empty.")
     notes = oddity_notes([(text, number) for number, text in enumerate(texts, 1)], "The sentences")
@@ -160,9 +184,23 @@ def _sentence_size_warnings(tables: Mapping[str, Mapping[str, Sequence[Any]]]) -
 
 
 def _score_sentences(
-    runner: Runner, stimuli: Stimuli, texts: list[str] | None, unit: Unit, *, bos: bool, correct_spaces: bool, seed: int
+    runner: Runner,
+    stimuli: Stimuli,
+    texts: list[str] | None,
+    unit: Unit,
+    *,
+    by: Sequence[str],
+    groups: Mapping[str, Stimuli],
+    bos: bool,
+    correct_spaces: bool,
+    seed: int,
 ) -> Surprisal:
-    """Each word's surprisal, and the conditions' contrasts. `texts` are the sentences if they came as strings."""
+    """Each word's surprisal, and the conditions' contrasts.
+
+    Args:
+        texts: The sentences, if they came as strings.
+        groups: The stimuli at each level of the columns `by`.
+    """
     model, scale = runner.model, _NATS[unit]
     if not bos and not model.causal:
         raise OptionError("bos= applies to decoders. A masked model's input always has its frame.")
@@ -175,8 +213,12 @@ def _score_sentences(
 
     measured = SurprisalTables(stimuli, scored, model.causal, scale, seed)
     tables = {"main": tabulate(measured.means()), "contrasts": tabulate(measured.contrasts())}
-    cells, factors = measured.factorial()
-    further = {"groups": measured.groups(), "cells": cells, "factors": factors, "predictions": measured.predictions()}
+    if by:
+        contrasts, cells, factors = measured.by_level(groups)
+    else:
+        contrasts = list(measured.groups())
+        cells, factors = measured.factorial()
+    further = {"groups": contrasts, "cells": cells, "factors": factors, "predictions": list(measured.predictions())}
     tables |= {name: table for name, rows in further.items() if (table := tabulate(rows))}
     tables["sentences"] = tabulate(_sentence_rows(model, scored, scale))
     tables["words"] = tabulate(_word_rows(scored, scale))
@@ -199,6 +241,7 @@ def _score_sentences(
         "unit": unit,
         "correct_spaces": correct_spaces,
         "bos": bos,
+        "by": by or None,
         "chat": model.chat,
         "seed": seed,
         "versions": versions(),
@@ -217,31 +260,50 @@ def _score_sentences(
 # Prompts and events.
 
 
-def _group_rows(items: Sequence[Choice], margins: ItemValues, seed: int) -> Iterator[dict[str, Any]]:
-    """The margin and the accuracy of all the prompts, and of each condition, construction and voice."""
-    labels = ([item.column(name) for name in ("condition", "construction", "voice")] for item in items)
-    names = np.array([", ".join(str(part) for part in parts if part is not None) for parts in labels])
-    groups = []
-    if 1 < len(set(names)) <= MOST_GROUPS:
-        groups = [(name, names == name) for name in dict.fromkeys(names.tolist()) if name]
+def _margin_row(
+    items: Sequence[Choice], margins: ItemValues, among: ItemMask, seed: int, comparisons: int
+) -> dict[str, Any]:
+    """The margin and the accuracy of some of the prompts."""
+    low, high = bootstrap_of(items, seed).interval(margins, among, comparisons=comparisons)
+    is_right = margins[among] > 1e-6
+    own_bootstrap = bootstrap_of(items_where(items, among), seed)
+    accuracy_low, accuracy_high = share_interval(is_right, own_bootstrap)
+    return {
+        "n": int(among.sum()),
+        "items": own_bootstrap.count,
+        "margin": margins[among].mean(),
+        "low": low,
+        "high": high,
+        "accuracy": is_right.mean(),
+        "accuracy_low": accuracy_low,
+        "accuracy_high": accuracy_high,
+    }
 
-    bootstrap = bootstrap_of(items, seed)
-    for number, (name, among) in enumerate([("all", np.ones(len(items), bool)), *groups]):
-        low, high = bootstrap.interval(margins, among, comparisons=len(groups) if number else 1)
-        is_right = margins[among] > 1e-6
-        own_bootstrap = bootstrap_of(items_where(items, among), seed)
-        accuracy_low, accuracy_high = share_interval(is_right, own_bootstrap)
-        yield {
-            "group": name,
-            "n": int(among.sum()),
-            "items": own_bootstrap.count,
-            "margin": margins[among].mean(),
-            "low": low,
-            "high": high,
-            "accuracy": is_right.mean(),
-            "accuracy_low": accuracy_low,
-            "accuracy_high": accuracy_high,
-        }
+
+def _main_rows(items: Sequence[Choice], margins: ItemValues, seed: int) -> Iterator[dict[str, Any]]:
+    """The margin and the accuracy of all the prompts, and of each condition, construction and voice or frame."""
+    columns = ["condition", "construction", "voice"]
+    if items[0].prompt and items[0].prompt.event:
+        columns.append("frame")
+    labels = ([item.column(name) for name in columns] for item in items)
+    names = np.array([", ".join(str(part) for part in parts if part is not None) for parts in labels])
+
+    yield {"group": "all", **_margin_row(items, margins, np.ones(len(items), bool), seed, comparisons=1)}
+    if 1 < len(set(names)) <= MOST_GROUPS:
+        groups = [name for name in dict.fromkeys(names.tolist()) if name]
+        for name in groups:
+            yield {"group": name, **_margin_row(items, margins, names == name, seed, comparisons=len(groups))}
+
+
+def _score_columns(
+    bootstrap: Bootstrap, halves: Mapping[str, tuple[ItemValues, ItemMask, ItemMask, int]], comparisons: int
+) -> dict[str, Any]:
+    """Each score with its interval. A score is half the sum or the difference of some values' means in two groups."""
+    columns: dict[str, Any] = {}
+    for score, (values, one, other, sign) in halves.items():
+        estimate, low, high = bootstrap.half_sum(values, one, other, sign, comparisons)
+        columns |= {f"{score}_score": estimate, f"{score}_low": low, f"{score}_high": high}
+    return columns
 
 
 def _score_rows(
@@ -252,18 +314,39 @@ def _score_rows(
     groups = list(by_construction(items, functions == SUBJECT, functions == ELSEWHERE))
     for number, (name, subject, elsewhere) in enumerate(groups):
         both = subject | elsewhere
-        halves: dict[str, tuple[ItemValues, ItemMask, ItemMask, int]] = {}
-        for score, sign in SCORE_SIGNS.items():
-            halves[score] = margins, subject, elsewhere, sign
+        halves = {score: (margins, subject, elsewhere, sign) for score, sign in SCORE_SIGNS.items()}
         if {"first", "second"} <= set(orders[both]):
             halves["order"] = margins, both & (orders == "first"), both & (orders == "second"), -1
         if untrained is not None:
             halves["twin_role"] = untrained, subject, elsewhere, 1
 
-        row: dict[str, Any] = {"construction": name, "n": int(both.sum())}
-        for score, (values, one, other, sign) in halves.items():
-            estimate, low, high = bootstrap.half_sum(values, one, other, sign, len(groups) - 1 if number else 1)
-            row |= {f"{score}_score": estimate, f"{score}_low": low, f"{score}_high": high}
+        scores = _score_columns(bootstrap, halves, comparisons=len(groups) - 1 if number else 1)
+        yield {"construction": name, "n": int(both.sum()), **scores}
+
+
+def _prompts_by(items: Sequence[Choice], by: Sequence[str]) -> dict[str, ItemMask]:
+    """The prompts at each level of some columns. Those without a value have the level "none"."""
+    levels = []
+    for column in by:
+        values = [item.column(column) for item in items]
+        if all(value is None for value in values):
+            known = [name for name in items[0].row({}) if items[0].column(name) is not None]
+            raise OptionError(f"No scored prompt has a value in the column {column!r}. {suggest(column, known)}")
+        levels.append(levels_of_column(values))
+    names = np.array([", ".join(parts) for parts in zip(*levels, strict=True)])
+    return {name: names == name for name in in_natural_order(names.tolist())}
+
+
+def _rows_by(
+    items: Sequence[Choice], groups: Mapping[str, ItemMask], functions: np.ndarray, margins: ItemValues, seed: int
+) -> Iterator[dict[str, Any]]:
+    """Each group's margin and accuracy, and its role and position scores if it has both functions."""
+    for name, among in groups.items():
+        row = {"group": name, **_margin_row(items, margins, among, seed, comparisons=len(groups))}
+        subject, elsewhere = among & (functions == SUBJECT), among & (functions == ELSEWHERE)
+        if subject.any() and elsewhere.any():
+            halves = {score: (margins, subject, elsewhere, sign) for score, sign in SCORE_SIGNS.items()}
+            row |= _score_columns(bootstrap_of(items, seed), halves, comparisons=len(groups))
         yield row
 
 
@@ -282,7 +365,7 @@ def _tracks(row: dict[str, Any]) -> str:
 def _prompt_size_warnings(choices: Choices, units: int) -> list[str]:
     """The warning that few items were scored, with the likely cause if the stimuli have more rows than that."""
     warnings, prompts = size_warnings(units, choices.unit_noun), len(choices.splits.scored)
-    rows = prompts // PROMPTS_PER_EVENT if isinstance(choices.stimuli, Events) else prompts
+    rows = prompts // choices.stimuli.prompts_per_event if isinstance(choices.stimuli, Events) else prompts
     if choices.limit is not None and prompts >= choices.limit:
         return [f"{warning} A higher limit= scores more of them." for warning in warnings]
     if units < rows:
@@ -290,7 +373,7 @@ def _prompt_size_warnings(choices: Choices, units: int) -> list[str]:
     return list(warnings)
 
 
-def _score_answers(scorer: AnswerScorer, unit: Unit, *, with_untrained: bool) -> Answers:
+def _score_answers(scorer: AnswerScorer, unit: Unit, *, by: Sequence[str], with_untrained: bool) -> Answers:
     """Each prompt's margin, and where role is crossed with function, whether the model follows role or position."""
     choices, seed = scorer.items, scorer.seed
     items = choices.scored(choices.role)
@@ -302,12 +385,16 @@ def _score_answers(scorer: AnswerScorer, unit: Unit, *, with_untrained: bool) ->
             "elsewhere. Leave it out."
         )
 
+    groups = _prompts_by(items, by) if by else {}
+
     def margins_of(one: AnswerScorer, label: str) -> ItemValues:
         return np.asarray(one.score(items, [None], label)[0][MARGIN.name][0] / _NATS[unit])
 
     margins, units = margins_of(scorer, "Scoring"), bootstrap_of(items, seed).count
     examples = [item.row({"margin": margin}) for item, margin in zip(items, margins, strict=True)]
-    tables = {"main": tabulate(_group_rows(items, margins, seed)), "examples": tabulate(examples)}
+    tables = {"main": tabulate(_main_rows(items, margins, seed)), "examples": tabulate(examples)}
+    if by:
+        tables["groups"] = tabulate(_rows_by(items, groups, functions, margins, seed))
     tracks = None
     if is_crossed:
         untrained = margins_of(scorer.untrained(), "Scoring an untrained model") if with_untrained else None
@@ -323,6 +410,7 @@ def _score_answers(scorer: AnswerScorer, unit: Unit, *, with_untrained: bool) ->
         "unit": unit,
         "chat": scorer.model.chat,
         "twin": with_untrained,
+        "by": by or None,
         "versions": versions(),
     }
     return Answers(

@@ -5,7 +5,7 @@
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from srl_interp.data.corpus import Span
 from srl_interp.data.splits import link_units, text_key
-from srl_interp.data.stimuli.designs import Factors, find_factors
+from srl_interp.data.stimuli.designs import Factors, find_factors, find_further_factors, usual_conditions
 from srl_interp.data.stimuli.sentences import Stimuli, Stimulus
 from srl_interp.data.stimuli.suites import Formula
 from srl_interp.data.words import is_unspaced
@@ -323,6 +323,14 @@ class SurprisalTables:
     def factorial(self) -> tuple[list[Row], list[Row]]:
         """For a 2 × 2 design, the four cells' means; and both main effects and the interaction."""
         factors = find_factors(self.stimuli)
+        is_larger = isinstance(factors, str) or len(usual_conditions(self.stimuli.rows)) > 4
+        if is_larger and (further := find_further_factors(self.stimuli)):
+            by = further[0] if len(further) == 1 else list(further)
+            self.warnings.append(
+                f"{self.stimuli.name} has more than two factors. With by={by!r}, the other two get their tables of "
+                "cells and factors at each level."
+            )
+            return [], []
         if isinstance(factors, str):
             self.warnings.append(factors)
             return [], []
@@ -338,6 +346,36 @@ class SurprisalTables:
             cells += self._cell_rows(factors, items, part)
             effects += self._effect_rows(factors, items, part)
         return cells, effects
+
+    def by_level(self, groups: Mapping[str, Stimuli]) -> tuple[list[Row], list[Row], list[Row]]:
+        """The contrast, the cells and the factors of the stimuli at each level of some columns, under `group`.
+
+        If the whole design is 2 × 2 too, its cells and factors come first, with no group.
+        """
+        contrasts: list[Row] = []
+        cells: list[Row] = []
+        effects: list[Row] = []
+        if isinstance(find_factors(self.stimuli), Factors):
+            cells, effects = ([{"group": None, **row} for row in rows] for rows in self.factorial())
+
+        for level, stimuli in groups.items():
+            own = SurprisalTables(stimuli, self.scored, self.causal, self.scale, self.seed)
+            own_cells, own_effects = own.factorial()
+            contrasts += [{"group": level, **row} for row in own.contrasts()[:1]]
+            cells += [{"group": level, **row} for row in own_cells]
+            effects += [{"group": level, **row} for row in own_effects]
+            self.warnings += own.warnings
+
+        compared = {row["group"] for row in (*contrasts, *effects)}
+        if compared <= {None}:
+            raise OptionError(
+                f"No level of by= has two conditions to compare, or a 2 × 2 design. Its levels are "
+                f"{', '.join(groups)}. Name columns that leave one or two factors to vary, or pass contrast=."
+            )
+        for level in groups:
+            if level not in compared:
+                self.warnings.append(f"At the level {level!r} of by=, no item has all the conditions to compare.")
+        return contrasts, cells, effects
 
     def _cell_rows(self, factors: Factors, items: Sequence[Item], part: Part) -> Iterator[Row]:
         for (first, second), values in zip(factors.cells, self._totals(items, part).T, strict=True):
@@ -456,7 +494,7 @@ class SurprisalTables:
 
 def _key(stimulus: Stimulus) -> tuple[Any, ...]:
     """What finds a row of the stimuli among the scored sentences."""
-    return stimulus.item, stimulus.within, stimulus.condition, stimulus.sentence, stimulus.region
+    return stimulus.item, stimulus.condition, stimulus.sentence, stimulus.region, stimulus.origin
 
 
 def _name(part: Part) -> str:

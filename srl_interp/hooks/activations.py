@@ -324,8 +324,9 @@ def steer(model: Any, target: Any, *, strength: float = 1.0, positions: Where = 
     Args:
         model: The result of `to_hooked` or `load_model`.
         target: A result that found a subspace on prompts or events, or its `target`.
-        strength: The multiple of the difference of means that is added. For events, a positive one makes the second
-            name the Agent, and a negative one the Theme. For other prompts, the target's `orientation` says.
+        strength: The multiple of the difference of means that is added. For events, a positive one gives the second
+            name the first of their two roles, such as the Agent, and a negative one the other. The target's
+            `orientation` says what it does for any prompts.
         positions: "after-first", "all", a token's number, a list of them, a slice, or a mask. Numbers count each row's
             own tokens from its first, which may be a BOS, and -1 is the last token of every step.
 

@@ -99,10 +99,12 @@ def _shifts(patcher: PatchScorer, items: Sequence[Paired], heads: Sequence[Head]
 
 
 def _voices(items: Sequence[Paired]) -> dict[str, ItemMask]:
-    """All the items, and those of each voice if both occur."""
-    groups, voices = {"all": np.ones(len(items), bool)}, np.char.lower(column_texts(items, "voice"))
-    if {"active", "passive"} <= set(voices):
-        groups |= {voice: voices == voice for voice in ("active", "passive")}
+    """All the items, and those of each voice if both occur. A user's two frames stand in for the voices."""
+    groups = {"all": np.ones(len(items), bool)}
+    for column, names in (("frame", ("first frame", "second frame")), ("voice", ("active", "passive"))):
+        values = np.char.lower(column_texts(items, column))
+        if set(names) <= set(values):
+            return groups | {name: values == name for name in names}
     return groups
 
 

@@ -18,6 +18,8 @@ _CORPORA = {
     "propbank-ewt": "PropBank (Palmer, Gildea and Kingsbury, 2005)",
     "everyday": "the model-labelled everyday corpus",
     "who-did-what": "the model-labelled who-did-what events",
+    "who-feels-what": "the model-labelled who-feels-what events",
+    "who-gave-what": "the model-labelled who-gave-what events",
     "spr2": "the proto-role ratings of White et al. (2016)",
     "spr1": "the proto-role ratings of Reisinger et al. (2015)",
 }

@@ -27,7 +27,8 @@ from srl_interp.data.splits import (
     units_of,
     whole_units,
 )
-from srl_interp.data.stimuli.prompts import CONSTRUCTIONS, Event, Events, Prompt, Prompts, cross
+from srl_interp.data.stimuli.events import Event, Events, cross
+from srl_interp.data.stimuli.prompts import Prompt, Prompts, same_role
 from srl_interp.data.stimuli.sentences import Stimuli, describe_skips
 from srl_interp.data.stimuli.text import fill
 from srl_interp.data.tables import column_key
@@ -60,7 +61,6 @@ from srl_interp.support.values import digest, generator
 
 PROFILE_SAMPLE = 2000
 """The most choices whose activations give means and select units."""
-RIVALS = {"Agent": "Theme", "Theme": "Agent"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -96,12 +96,12 @@ class Choice:
         return next((value for key, value in cells.items() if column_key(key) == column_key(name)), None)
 
     def function_of(self, role: str) -> str | None:
-        """Whether the role that is studied is the subject in this prompt. The column `function` has the Agent's."""
+        """Whether the studied role is the subject in this prompt. The column `function` has the first role's."""
         named = self.column("function")
         if self.role != role or self.prompt is None or named is None:
             return None
-        agent_is_subject = named_function(named) == SUBJECT
-        is_subject = not agent_is_subject if role == "Theme" else agent_is_subject
+        first_is_subject = named_function(named) == SUBJECT
+        is_subject = not first_is_subject if same_role(role, self.prompt.roles[1]) else first_is_subject
         return SUBJECT if is_subject else ELSEWHERE
 
 
@@ -280,9 +280,10 @@ class _PromptFramer:
     def _choices_or_reason(self, row: Prompt | Event) -> list[Choice] | str:
         prompts: Iterable[Prompt]
         if isinstance(row, Event):
-            shuffled = generator("names", row.content).permutation(self._names_alike(row.name_pool)).tolist()
+            pool = row.names or self._names_alike(row.name_pool)
+            shuffled = generator("names", row.content).permutation(pool).tolist()
             names = list(islice((name for name in shuffled if not row.mentions(name)), 3))
-            if len(names) < 3:
+            if len(names) < min(3, len(pool)):
                 return "its cues mention so many names that too few are left for its participants"
             prompts = cross(row, names, self._ending)
         else:
@@ -307,7 +308,10 @@ class _PromptFramer:
             sizes = {name: (len(own[0]), len(own[1])) for name, own in tokens.items() if copies[own] == 1}
             common_sizes = [size for size, count in Counter(sizes.values()).items() if count >= 3]
             if not common_sizes:
-                raise ModelError(f"The tokenizer of {self.model.name} does not treat three names alike. Write prompts.")
+                raise ModelError(
+                    f"The tokenizer of {self.model.name} does not cut three of our English names alike. Pass your own "
+                    "to load_stimuli as names=."
+                )
             self._names[pool] = [name for name, size in sizes.items() if size == min(common_sizes)]
         return self._names[pool]
 
@@ -347,8 +351,8 @@ class Choices(Items[Choice]):
     def _sample_of(self, split: str) -> list[Choice]:
         choices = self.splits.train if split == "train" else self.scored_sample
         if isinstance(self.stimuli, Events):  # the other constructions are held out
-            simple = [choice for choice in choices if choice.extra["construction"] == next(iter(CONSTRUCTIONS))]
-            return whole_units(sorted(simple, key=lambda choice: choice.sentence), self.limit, "train", self.seed)
+            familiar = [choice for choice in choices if choice.extra["construction"] == self.stimuli.constructions[0]]
+            return whole_units(sorted(familiar, key=lambda choice: choice.sentence), self.limit, "train", self.seed)
         if split == "train":
             ordered = sorted(choices, key=lambda choice: [text.sentence for text in choice.texts])
             choices = sample(ordered, self.limit, "train", self.seed, per_role=3 * MIN_ITEMS)
@@ -438,7 +442,9 @@ def open_choices(
         scored = framer.draw(rows.scored, None if in_folds else limit, "scored")
         training_size = None
         if limit is not None and not in_folds:
-            training_size = limit * len(CONSTRUCTIONS) if noun == "events" else max(limit, 3 * MIN_ITEMS)
+            training_size = (
+                limit * len(stimuli.constructions) if isinstance(stimuli, Events) else max(limit, 3 * MIN_ITEMS)
+            )
         splits: Splits[Choice] = replace(rows, train=framer.draw(rows.train, training_size, "train"), scored=scored)
         if was_seen:  # an event's own prompts may have been seen as plain prompts
             splits = splits.without_seen(was_seen)

@@ -16,7 +16,8 @@ from jaxtyping import Float
 
 from srl_interp.data.corpus import Skip, Span
 from srl_interp.data.splits import texts_of, whole_units
-from srl_interp.data.stimuli.prompts import Events, Prompts
+from srl_interp.data.stimuli.events import Events
+from srl_interp.data.stimuli.prompts import Prompts
 from srl_interp.data.stimuli.sentences import describe_skips
 from srl_interp.data.words import find_phrase
 from srl_interp.engine.batching import Batch
@@ -148,7 +149,12 @@ def pair_prompt(model: Model, choice: Choice) -> Paired | None:
         replace(row, counterfactual=other.ids, parts=name_parts(row, other, spans))
         for row, other in zip(choice.inputs, others, strict=True)
     ]
-    if spans and not prompt.parts:  # the names have to stand in the same places in both
+    # The names have to stand in the same places in both.
+    if prompt.parts:
+        is_name = np.isin(inputs[0].parts, ("first name", "second name"))
+        if (inputs[0].ids != others[0].ids)[is_name].any():
+            return None
+    elif spans:
         other_spans = parts_around_names(prompt.corrupted, prompt.answer, prompt.foil)
         if other_spans and name_parts(others[0], inputs[0], other_spans) != inputs[0].parts:
             return None
@@ -287,6 +293,14 @@ def _prompt_pairs(choices: Choices, role: str, *, training: bool) -> list[Paired
         elif choice.prompt:
             skips.append(Skip("it has no counterfactual in the column corrupted", *choice.prompt.origin))
 
+    if len(pairs) < 2 and isinstance(choices.stimuli, Events):
+        prompt = (choices.selected_on if training else choices.scored(role))[0].prompt
+        assert prompt
+        raise DataError(
+            f"Patching needs the two frames of a pair to have as many tokens, with the names in the same places. In "
+            f"{choices.model.name}, {prompt.prompt!r} and {prompt.corrupted!r} do not. Lengthen the shorter frame, as "
+            "'had just praised' matches 'was praised by'."
+        )
     if len(pairs) < 2:
         raise DataError(
             "Patching needs prompts with a column corrupted, and in each a counterfactual of as many tokens. "

@@ -14,7 +14,8 @@ from jaxtyping import Float, Int
 
 from srl_interp.data.crossing import FUNCTIONS, Crossing
 from srl_interp.data.splits import items_where, sample
-from srl_interp.data.stimuli.prompts import Events, Prompts
+from srl_interp.data.stimuli.events import Events
+from srl_interp.data.stimuli.prompts import Prompts
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.inputs import Input

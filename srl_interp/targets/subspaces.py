@@ -14,6 +14,7 @@ from concept_erasure import LeaceFitter
 from jaxtyping import Float
 
 from srl_interp.data.splits import sample
+from srl_interp.data.stimuli.prompts import Prompt
 from srl_interp.data.words import find_phrase
 from srl_interp.engine.batching import PART, Batch
 from srl_interp.engine.edits import Edit, Lay, TokenEdit
@@ -22,6 +23,7 @@ from srl_interp.errors import DataError, NoNeuronsError
 from srl_interp.hooks.activations import erase_subspace
 from srl_interp.models.model import Hook, Model
 from srl_interp.results.removal import Removal
+from srl_interp.scoring.answers import Choice
 from srl_interp.scoring.counterfactuals import Paired, counterfactuals_of
 from srl_interp.scoring.edits import COUNTERFACTUAL, edited_positions
 from srl_interp.scoring.probe import QUICK_SAMPLE, ProbeScorer
@@ -249,10 +251,16 @@ class SubspaceTarget(Target):
         )
 
 
+def _prompt_of(item: Paired) -> Prompt | None:
+    return item.source.prompt if isinstance(item.source, Choice) else None
+
+
 def pivot_of(items: Sequence[Paired]) -> str:
     """The positions, in these items, at which a direction is read and added."""
     shared_parts = set.intersection(*(set(item.inputs[0].parts) for item in items))
-    return next((PART + part for part in _PIVOTS if part in shared_parts), "predicting")
+    prompt = _prompt_of(items[0])
+    preferred = [prompt.pivot] if prompt and prompt.pivot else []
+    return next((PART + part for part in (*preferred, *_PIVOTS) if part in shared_parts), "predicting")
 
 
 def state_differences(
@@ -274,7 +282,7 @@ def state_differences(
 
 
 def _sides_by_order(items: Sequence[Paired]) -> np.ndarray | None:
-    """+1 where the column `order` says that the second name is the Agent, and -1 elsewhere; or None without it."""
+    """+1 where the column `order` says that the second name has the first role, and -1 elsewhere; else None."""
     orders = [str(item.column("order")).casefold() for item in items]
     if not set(orders) <= {"first", "second"}:
         return None
@@ -305,7 +313,8 @@ def orient(items: Sequence[Paired], differences: Float[np.ndarray, "item width"]
     Without a column `order`, the sides are those of the differences' main axis, which has no sign of its own.
     """
     if (sides := _sides_by_order(items)) is not None:
-        return sides, "makes the second name the Agent"
+        prompt = _prompt_of(items[0])
+        return sides, f"makes the second name the {prompt.roles[0] if prompt else 'Agent'}"
 
     axis = np.linalg.svd(differences, full_matrices=False)[2][0]
     along = differences @ axis

@@ -130,8 +130,7 @@ def test_the_untrained_model_can_be_left_out():
 
 def test_events_are_resampled_whole_whatever_their_order_or_the_limit(gpt2):
     events = [
-        {"verb": e.verb, "participle": e.participle, "agent_cue": e.agent_cue, "theme_cue": e.theme_cue}
-        for e in si.load_stimuli("who-did-what").rows[:7]
+        {**e.words, "agent_cue": e.cues[0], "theme_cue": e.cues[1]} for e in si.load_stimuli("who-did-what").rows[:7]
     ]
     result, turned = (si.surprisal(gpt2, rows, limit=140) for rows in (events, events[::-1]))
     by_event, first = (

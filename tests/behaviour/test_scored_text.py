@@ -11,7 +11,7 @@ import torch
 from transformers.utils import chat_template_utils
 
 import srl_interp as si
-from srl_interp.data.stimuli.prompts import NAMES
+from srl_interp.data.stimuli.events import NAMES
 from tests import planted_answers as planted
 from tests import tiny
 

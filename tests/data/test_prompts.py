@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import srl_interp as si
-from srl_interp.data.stimuli.prompts import NAMES, cross
+from srl_interp.data.stimuli.events import NAMES, cross
 
 PROMPT = {"prompt": "Anna beat Tom. The cup went to", "answer": "Anna", "foil": "Tom"}
 EVENT = {"verb": "beat", "participle": "beaten", "agent_cue": "The cup went to", "theme_cue": "We pitied"}

@@ -1,9 +1,13 @@
-"""The bundled stimuli: `role-reversals`, `who-did-what`, and `number-agreement`, which has nothing to do with roles."""
+"""The bundled stimuli: two sets of sentences, and events for three pairs of roles.
 
-from collections.abc import Iterator
+The events are model-labelled: a language model wrote each from its meaning. None was kept or dropped for any model's
+score. They are tables like a user's own, and are read in the same way.
+"""
+
+from collections.abc import Callable, Iterator
 
 from srl_interp.data.bundled.minimal_pairs import NOUNS, verb_forms
-from srl_interp.data.stimuli.prompts import Event
+from srl_interp.data.stimuli.events import FramePairs
 from srl_interp.data.stimuli.sentences import Stimulus
 from srl_interp.support.values import FrozenDict
 
@@ -177,21 +181,185 @@ _EVENTS = {
 }
 
 
-def who_did_what() -> Iterator[Event]:
-    """Events with their consequences, in three splits that share no verb and no cue.
+def _lines(text: str) -> list[list[str]]:
+    return [line.strip().split(" | ") for line in text.strip().splitlines()]
 
-    They are model-labelled: a language model wrote each from its meaning. None was kept or dropped for any model's
-    score.
-    """
+
+def _verb_columns(forms: str) -> dict[str, str]:
+    verb, _, participle = forms.partition("/")
+    return {"verb": verb, "participle": participle or verb}
+
+
+def who_did_what() -> Iterator[dict[str, str]]:
+    """Agent against Theme, in three splits that share no verb and no cue."""
     for split, lines in _EVENTS.items():
-        for line in lines.strip().splitlines():
-            forms, agent_cue, theme_cue = line.strip().split(" | ")
-            verb, _, participle = forms.partition("/")
-            yield Event(
-                verb=verb,
-                participle=participle or verb,
-                item=verb,
-                extra=FrozenDict(split=split),
-                agent_cue=agent_cue,
-                theme_cue=theme_cue,
-            )
+        for forms, agent_cue, theme_cue in _lines(lines):
+            yield {**_verb_columns(forms), "agent_cue": agent_cue, "theme_cue": theme_cue, "split": split}
+
+
+# The role that is the active verb's subject → lines with the verb, then something that is true of whoever has the
+# feeling, and something that is true of whoever it is about.
+_FEELINGS = {
+    "Experiencer": """
+        feared | The trembling hands belonged to | The menacing reputation belonged to
+        admired | The fan letter was written by | The remarkable talent belonged to
+        envied | Jealousy was eating away at | All the good luck had gone to
+        pitied | A wave of compassion came over | The misfortune had struck
+        hated | Bitter feelings were consuming | The unforgivable deed had been done by
+        loved | The racing heart belonged to | The valentine was addressed to
+        missed | The house felt empty to | The one who had moved away was
+        trusted | The secret was shared willingly by | A name for honesty had been earned by
+        despised | The sneer was on the face of | The shameful conduct was that of
+        adored | The devoted poems were composed by | The flowers were meant for
+        resented | The grudge was held by | The unfair advantage had gone to
+        respected | The deep bow was made by | The years of wisdom belonged to
+        dreaded | The knot was in the stomach of | The terrible temper belonged to
+        distrusted | The doubts were in the mind of | The shady past belonged to
+        loathed | A shudder of revulsion ran through | The vile habits were those of
+        mourned | The black clothes were worn by | The funeral was held for
+        idolized | The posters hung in the bedroom of | The fame belonged to
+        suspected | The hunch came from | The weak alibi belonged to
+        appreciated | The note of thanks was signed by | The helpful work had been done by
+        disliked | The frown appeared on the face of | The bad manners were those of
+        cherished | The tender feelings were those of | The locket held a picture of
+        doubted | The raised eyebrow belonged to | The unlikely story had been told by
+        desired | The longing was felt by | The good looks belonged to
+        revered | A sense of awe filled | The saintly life had been led by
+        detested | Sheer disgust welled up in | The cruel streak belonged to
+        believed | All doubt had left the mind of | The convincing account came from
+        tolerated | The patience was shown by | The irritating habits were those of
+        valued | The high opinion was held by | The useful skills belonged to
+    """,
+    "Stimulus": """
+        frightened | The pounding heart belonged to | The creepy costume was worn by
+        amused | The laughter came from | The funny story was told by
+        annoyed | The rolling eyes belonged to | The constant humming came from
+        bored | The yawn came from | The endless speech was given by
+        impressed | The applause came from | The brilliant performance was given by
+        disappointed | The sad sigh came from | The broken promise was made by
+        angered | The clenched fists belonged to | The rude remark was made by
+        delighted | A big smile spread across the face of | The lovely present came from
+        confused | The puzzled look was on the face of | The muddled explanation came from
+        embarrassed | The red cheeks belonged to | The tactless toast was given by
+        worried | A sleepless night awaited | The reckless behavior was that of
+        startled | The yelp came from | The sudden noise was made by
+        disgusted | A wave of nausea came over | The filthy mess was made by
+        charmed | A warm glow was felt by | The winning smile belonged to
+        offended | The hurt feelings were those of | The apology had to come from
+        inspired | Fresh motivation filled | The shining example was set by
+        shocked | The open mouth belonged to | The scandalous confession came from
+        calmed | The panic slowly left | The soothing voice belonged to
+        fascinated | The eager questions came from | The extraordinary life story was that of
+        terrified | The shriek came from | The knife was in the hand of
+        saddened | Tears filled the eyes of | The bad news was brought by
+        irritated | The headache belonged to | The loud chewing came from
+        amazed | The wide eyes belonged to | The magic trick was performed by
+        intimidated | The shaky knees belonged to | The cold stare came from
+        reassured | Relief washed over | The encouraging words came from
+        frustrated | The groan came from | The stubborn refusal came from
+        thrilled | The squeal of joy came from | The wonderful surprise was arranged by
+        upset | Someone handed a tissue to | The hurtful comment came from
+    """,
+}
+
+
+def who_feels_what() -> Iterator[dict[str, str]]:
+    """Experiencer against Stimulus. Half of the verbs are like "fear", and half like "frighten"."""
+    for subject, lines in _FEELINGS.items():
+        for forms, experiencer_cue, stimulus_cue in _lines(lines):
+            cues = {"experiencer_cue": experiencer_cue, "stimulus_cue": stimulus_cue}
+            yield {**_verb_columns(forms), **cues, "subject": subject}
+
+
+# A line has the participle and what changes hands, then a consequence that falls on the Agent and one that falls on
+# the Recipient.
+_TRANSFERS = """
+    given | a present | Everyone praised the generosity of | The wrapping paper was torn off by
+    handed | the keys | The car had until then been driven by | The door could now be opened by
+    sent | a letter | The stamp had been bought by | The envelope was opened by
+    lent | some money | The repayment would go to | The debt was now owed by
+    sold | a house | The profit went to | The new owner was
+    mailed | a package | The postage was paid by | The courier rang the doorbell of
+    offered | a job | The company was run by | The decision to accept lay with
+    passed | the ball | The assist was credited to | The goal was then scored by
+    thrown | a rope | The rescue was credited to | The drowning swimmer was
+    tossed | a coin | The spare change had belonged to | The catch was made by
+    shown | a photo | The album belonged to | The picture was new to
+    taught | a song | The lesson had been prepared by | The tune was soon learned by
+    told | a secret | The whisper came from | The news came as a surprise to
+    read | a story | The book was held by | The one who fell asleep listening was
+    served | a meal | The apron was worn by | The food was eaten by
+    fed | some soup | The spoon was held by | The hunger finally left
+    paid | a fee | The money came out of the account of | The earnings were pocketed by
+    awarded | a prize | The jury was chaired by | The acceptance speech was made by
+    promised | a reward | The pledge had to be kept by | Something to look forward to now awaited
+    granted | a wish | The magic powers belonged to | The dream came true for
+    leased | an office | The landlord was | The new tenant was
+    rented | a room | The extra income went to | The suitcases were unpacked by
+    loaned | a bicycle | It would have to be returned to | The ride home was now easy for
+    brought | some flowers | The trip to the florist was made by | The bouquet was put in a vase by
+    written | a poem | The author was | The verses were dedicated to
+    emailed | a report | The file had been attached by | The message appeared in the inbox of
+    faxed | a contract | The number had been dialed by | The pages arrived at the office of
+    shipped | a crate | The packing had been done by | The delivery was signed for by
+    slipped | a note | The handwriting was that of | The paper was secretly unfolded by
+    issued | a passport | The official behind the desk was | The trip abroad was now possible for
+    assigned | a task | The boss was | The work had to be done by
+    bequeathed | a fortune | The will had been signed by | The lucky heir was
+    left | a tip | The satisfied customer was | The grateful waiter was
+    forwarded | a message | The first to have seen it was | The next to see it was
+    sung | a lullaby | The gentle voice belonged to | Sleep soon came to
+    wired | the funds | The bank charged a transfer fee to | The deposit showed up in the account of
+    repaid | the loan | Freedom from debt had come at last for | The original lender was
+    refunded | the deposit | The shop was owned by | The money was back in the pocket of
+    allotted | a seat | The seating plan was drawn up by | The place was then taken by
+    dealt | a card | The deck was held by | The winning hand now belonged to
+    texted | an address | The directions were typed by | The phone buzzed in the pocket of
+    quoted | a price | The estimate was worked out by | It seemed too expensive to
+    prescribed | some pills | The doctor was | The medicine was swallowed by
+    advanced | a salary | The understanding employer was | The rent could now be paid by
+    allocated | a budget | The funding decision was made by | The spending was now up to
+    pitched | an idea | The presentation was made by | The interested investor was
+    guaranteed | a place | The assurance came from | The worry about getting in was over for
+    conceded | the match | The loser was | The winner was
+    smuggled | a phone | The risky prison visit was made by | Calls from the cell could now be made by
+    supplied | the timber | The sawmill belonged to | The building work could now be started by
+    slid | a drink | The bartender was | The glass was emptied by
+    extended | an invitation | The host would be | The guest would be
+"""
+_DATIVE_FRAMES = {
+    "simple": (
+        "That day, {Agent} had {participle} {thing} to {Recipient}.",
+        "That day, {Recipient} was {participle} {thing} by {Agent}.",
+    ),
+    "subject cleft": (
+        "It was {Agent} who had {participle} {thing} to {Recipient}.",
+        "It was {Recipient} who was {participle} {thing} by {Agent}.",
+    ),
+    "object cleft": (
+        "It was {Recipient} whom {Agent, subject} had {participle} {thing} to.",
+        "It was {Agent} whom {Recipient, subject} was {participle} {thing} by.",
+    ),
+    "relative": (
+        "The person who had {participle} {thing} to {Recipient} was {Agent, subject}.",
+        "The person who was {participle} {thing} by {Agent} was {Recipient, subject}.",
+    ),
+}
+
+
+def who_gave_what() -> Iterator[dict[str, str]]:
+    """Agent against Recipient, each with a verb of its own."""
+    for participle, thing, agent_cue, recipient_cue in _lines(_TRANSFERS):
+        yield {"participle": participle, "thing": thing, "agent_cue": agent_cue, "recipient_cue": recipient_cue}
+
+
+SENTENCE_SETS: dict[str, Callable[[], Iterator[Stimulus]]] = {
+    "role-reversals": role_reversals,
+    "number-agreement": number_agreement,
+}
+EVENT_SETS: dict[str, tuple[Callable[[], Iterator[dict[str, str]]], FramePairs | None]] = {
+    "who-did-what": (who_did_what, None),
+    "who-feels-what": (who_feels_what, None),
+    "who-gave-what": (who_gave_what, _DATIVE_FRAMES),
+}
+"""Name → the rows, and their frames if they have their own."""

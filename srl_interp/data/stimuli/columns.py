@@ -1,18 +1,19 @@
 """A table of stimuli under our names for its columns, with its items and conditions however they were typed.
 
-Merged cells are filled down. A table without a column of conditions may have them in its items' names, or as two
-columns whose levels cross within its items.
+Merged cells are filled down. A table without a column of conditions may have them in its items' names, or as
+several columns whose levels cross within its items.
 """
 
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 from srl_interp.data.stimuli.text import cell_text
-from srl_interp.data.tables import Layout, Record, column_key, fill_items, item_name, user_columns
+from srl_interp.data.tables import Layout, MissingColumnsError, Record, column_key, fill_items, item_name, user_columns
 from srl_interp.data.words import clean_text
 from srl_interp.errors import DataError
 from srl_interp.support.values import freeze
@@ -39,8 +40,9 @@ SPELLINGS = {
 }
 """Our name for a column → the headers that stand for it, in order of preference."""
 _FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#ERROR!")
-_MOST_LEVELS = 6
+MOST_LEVELS = 6
 """A column with more values than this is not taken for a factor."""
+MOST_FACTORS = 4
 
 
 def label(value: Any) -> str:
@@ -71,6 +73,21 @@ def as_levels(values: Sequence[Any]) -> list[str]:
     if any(isinstance(value, Mapping | tuple) for value in values):
         return []
     return in_usual_spelling([label(value) for value in values])
+
+
+def levels_of_column(values: Sequence[Any]) -> list[str]:
+    """A column's cells as the names of groups. An empty one is "none", and a list is its text."""
+    cells = [str(value) if isinstance(value, Mapping | tuple) else value for value in values]
+    return [level or "none" for level in as_levels(cells)]
+
+
+def in_natural_order(levels: Collection[str]) -> list[str]:
+    """The distinct levels in order, so that "9" comes before "10"."""
+
+    def key(level: str) -> tuple[float, str]:
+        return float(level) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", level) else math.inf, level
+
+    return sorted(set(levels), key=key)
 
 
 class StimulusTable:
@@ -129,6 +146,10 @@ class StimulusTable:
                     f"{cell.strip()}. Mend that cell. A text that begins with +, - or = has to be entered as text."
                 )
         return cells
+
+    def missing_columns_error(self, lacking: Sequence[str], needs: str) -> MissingColumnsError:
+        """The refusal of a table that lacks these fields."""
+        return self.layout.missing_columns_error(self.name, lacking=lacking, needs=needs, has=self.headers)
 
     def origin(self, row: int) -> tuple[str, int]:
         """A row's file and line."""
@@ -189,30 +210,42 @@ def _rows_differ(rows: Sequence[int], columns: Sequence[Sequence[str]]) -> bool:
     return any(column[row] not in ("", column[rows[0]]) for column in columns for row in rows)
 
 
-class _CrossedColumns(NamedTuple):
-    """Two headers whose levels cross, and each row's two levels as one name."""
-
-    first: str
-    second: str
-    conditions: list[str]
-
-
-def _levels_cross(items: Sequence[Sequence[int]], ones: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether most items have each pair of two columns' levels on one row."""
+def _levels_cross(items: Sequence[Sequence[int]], factors: Sequence[Sequence[str]]) -> bool:
+    """Whether most items have each combination of some columns' levels on one row."""
     crossed = 0
     for rows in items:
-        first_count = len({ones[row] for row in rows})
-        second_count = len({others[row] for row in rows})
-        pairs = {(ones[row], others[row]) for row in rows}
-        if first_count > 1 and second_count > 1 and len(pairs) == len(rows) == first_count * second_count:
+        counts = [len({levels[row] for row in rows}) for levels in factors]
+        cells = {tuple(levels[row] for levels in factors) for row in rows}
+        if min(counts) > 1 and len(cells) == len(rows) == math.prod(counts):
             crossed += 1
     return 2 * crossed > len(items)
 
 
-def _grouping(conditions: Sequence[str]) -> tuple[int, ...]:
-    """Which rows have the same condition, whatever it is called."""
-    numbers: dict[str, int] = {}
-    return tuple(numbers.setdefault(condition, len(numbers)) for condition in conditions)
+def _grouping(cells: Iterable[tuple[str, ...]]) -> tuple[int, ...]:
+    """Which rows are in the same cell, whatever it is called."""
+    numbers: dict[tuple[str, ...], int] = {}
+    return tuple(numbers.setdefault(cell, len(numbers)) for cell in cells)
+
+
+def find_crossed(
+    items: Sequence[Sequence[int]], columns: Mapping[str, Sequence[str]], known: Sequence[Sequence[str]] = ()
+) -> list[tuple[str, ...]]:
+    """The smallest sets of columns that, with the `known` factors, cross within the items.
+
+    Sets that group the rows alike are one design under other names, and only the first of them is given.
+    """
+    varying = [
+        name for name, levels in columns.items() if any(len({levels[row] for row in rows}) > 1 for rows in items)
+    ]
+    for size in range(1 if known else 2, MOST_FACTORS - len(known) + 1):
+        designs: dict[tuple[int, ...], tuple[str, ...]] = {}
+        for names in combinations(varying, size):
+            factors = [columns[name] for name in names]
+            if _levels_cross(items, [*known, *factors]):
+                designs.setdefault(_grouping(zip(*factors, strict=True)), names)
+        if designs:
+            return list(designs.values())
+    return []
 
 
 def _possible_factors(table: StimulusTable) -> dict[str, list[str]]:
@@ -223,36 +256,30 @@ def _possible_factors(table: StimulusTable) -> dict[str, list[str]]:
         if header in used:
             continue
         levels = filled_down(as_levels([row.get(header) for row in table.rows]))
-        if 2 <= len(set(levels)) <= _MOST_LEVELS:
+        if 2 <= len(set(levels)) <= MOST_LEVELS:
             factors[header] = levels
     return factors
 
 
 def crossed_conditions(table: StimulusTable) -> list[str] | None:
-    """Each row's two levels as one name, such as "plausible_active". It is None if no two columns cross.
+    """Each row's levels as one name, such as "plausible_active". It is None if no columns cross.
 
-    The two columns' cells are replaced by their levels, so that results show them in one spelling.
+    The columns' cells are replaced by their levels, so that results show them in one spelling.
     """
-    items = table.item_rows()
     factors = _possible_factors(table)
-
-    # Pairs of columns that group the rows alike are one design under other names.
-    designs: dict[tuple[int, ...], _CrossedColumns] = {}
-    for (first, ones), (second, others) in combinations(factors.items(), 2):
-        if _levels_cross(items, ones, others):
-            conditions = [f"{one}_{other}" if one and other else "" for one, other in zip(ones, others, strict=True)]
-            designs.setdefault(_grouping(conditions), _CrossedColumns(first, second, conditions))
+    designs = find_crossed(table.item_rows(), factors)
     if not designs:
         return None
 
-    design, *alternatives = designs.values()
+    design, *alternatives = designs
     if alternatives:
+        either, other = (" and ".join(map(repr, headers)) for headers in designs[:2])
         raise DataError(
-            f"{table.name} has no column condition, and its factors may be {design.first!r} and {design.second!r}, or "
-            f"{alternatives[0].first!r} and {alternatives[0].second!r}. Say which, as with "
-            f"columns={{'condition': {design.first!r}, 'within': {design.second!r}}}."
+            f"{table.name} has no column condition, and its factors may be {either}, or {other}. Say which, as with "
+            f"columns={{'condition': {design[0]!r}, 'within': {design[1]!r}}}."
         )
-    for header in (design.first, design.second):
+    for header in design:
         for cells, level in zip(table.rows, factors[header], strict=True):
             cells[header] = level
-    return design.conditions
+    cells_of_rows = zip(*(factors[header] for header in design), strict=True)
+    return ["_".join(levels) if all(levels) else "" for levels in cells_of_rows]

@@ -1,4 +1,4 @@
-"""The design of some stimuli: which conditions are compared, which items are whole, and whether two factors cross.
+"""The design of some stimuli: which conditions are compared, which items are whole, and which factors cross.
 
 A *set* is the sentences that are compared with each other: those of one item, at one level of `within`.
 """
@@ -7,15 +7,25 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import combinations, product
 from typing import NamedTuple
 
 from srl_interp.data.corpus import Skip
 from srl_interp.data.splits import text_key
-from srl_interp.data.stimuli.columns import as_levels, filled_down, in_usual_spelling, label
+from srl_interp.data.stimuli.columns import (
+    MOST_LEVELS,
+    as_levels,
+    filled_down,
+    find_crossed,
+    in_natural_order,
+    in_usual_spelling,
+    label,
+    levels_of_column,
+)
 from srl_interp.data.stimuli.sentences import OPPOSITES, Stimuli, Stimulus
 from srl_interp.data.tables import column_key
 from srl_interp.errors import DataError, OptionError, suggest
+from srl_interp.support.values import FrozenDict
 
 _DOUBLED = "its item has a condition twice"
 _LACKING = "its item lacks a condition"
@@ -50,7 +60,7 @@ def _most_sets_have_condition_twice(rows: Sequence[Stimulus]) -> bool:
 def tidy_conditions(rows: Sequence[Stimulus], name: str) -> tuple[list[Stimulus], list[str]]:
     """The rows with one spelling for each condition, and notes.
 
-    If most items have a condition more than once, repeated rows are dropped, or a column `voice` tells them apart.
+    If most items have a condition more than once, repeated rows are dropped, or other factors tell them apart.
     """
     conditions = in_usual_spelling([row.condition or "" for row in rows])
     rows = [replace(row, condition=condition) for row, condition in zip(rows, conditions, strict=True)]
@@ -62,7 +72,7 @@ def tidy_conditions(rows: Sequence[Stimulus], name: str) -> tuple[list[Stimulus]
             notes.append(f"{name}: {len(rows) - len(distinct)} rows repeat another, and add no evidence.")
         rows = distinct
     if _most_sets_have_condition_twice(rows):
-        rows = _with_second_factor(rows, _find_voice_column(rows, name))
+        rows = _with_further_factors(rows) or _with_second_factor(rows, _find_voice_column(rows, name))
     return rows, notes
 
 
@@ -79,6 +89,42 @@ def _without_repeats(rows: Sequence[Stimulus]) -> list[Stimulus]:
     return [rows[index] for index in sorted(kept)]
 
 
+def _factor_columns(rows: Sequence[Stimulus]) -> dict[str, list[str]]:
+    """Each row's level in each column that has few enough to be a factor. Merged cells are filled down."""
+    columns = {}
+    for column in dict.fromkeys(column for row in rows for column in row.extra):
+        levels = filled_down(as_levels([row.extra.get(column) for row in rows]))
+        if 2 <= len(set(levels)) <= MOST_LEVELS:
+            columns[column] = levels
+    return columns
+
+
+def _with_further_factors(rows: Sequence[Stimulus]) -> list[Stimulus] | None:
+    """For a design of three or more factors, the rows with all their levels but the condition as their `within`.
+
+    It is None unless the columns cross with the condition, within the items, in exactly one way.
+    """
+    items = defaultdict(list)
+    for index, row in enumerate(rows):
+        items[row.item].append(index)
+    conditions = [row.condition or "" for row in rows]
+    given = [[row.within or "" for row in rows]] if any(row.within for row in rows) else []
+
+    columns = _factor_columns(rows)
+    designs = find_crossed([indices for indices in items.values() if len(indices) > 1], columns, [conditions, *given])
+    if len(designs) != 1 or len(given) + len(designs[0]) < 2:
+        return None
+
+    factors = {column: columns[column] for column in designs[0]}
+    if given:
+        factors = {"within": given[0], **factors}
+    crossed = []
+    for index, row in enumerate(rows):
+        levels = {column: own[index] for column, own in factors.items()}
+        crossed.append(replace(row, within=", ".join(levels.values()), extra=FrozenDict({**row.extra, **levels})))
+    return crossed
+
+
 def _find_voice_column(rows: Sequence[Stimulus], name: str) -> str:
     """The column `voice`, if it tells apart an item's rows of one condition. The user has to name any other."""
     factors = [
@@ -91,8 +137,9 @@ def _find_voice_column(rows: Sequence[Stimulus], name: str) -> str:
 
     likeliest = factors[0] if factors else "ITS NAME"
     raise DataError(
-        f"Most items of {name} have a condition more than once. If a second factor tells those rows apart, "
-        f"pass columns={{'within': {likeliest!r}}}."
+        f"Most items of {name} have a condition more than once. Its other columns are "
+        f"{', '.join(rows[0].extra) or 'none'}. If a second factor tells those rows apart, pass "
+        f"columns={{'within': {likeliest!r}}}."
     )
 
 
@@ -180,6 +227,61 @@ def items_with_regions(rows: Sequence[Stimulus], compared: Sequence[str]) -> tup
     kept = [row for row in rows if _set_key(row) not in lacking]
     skips = [Skip(_NO_REGION, *row.origin) for row in rows if _set_key(row) in lacking]
     return kept, skips
+
+
+# The levels of by=
+
+
+def stimuli_by(stimuli: Stimuli, by: Sequence[str]) -> dict[str, Stimuli]:
+    """The stimuli at each level of some columns. Sentences without a value have the level "none"."""
+    levels = [levels_of_column(_column_values(stimuli, column)) for column in by]
+    rows_at = defaultdict(list)
+    for row, parts in zip(stimuli.rows, zip(*levels, strict=True), strict=True):
+        rows_at[", ".join(parts)].append(row)
+
+    groups = {}
+    for level in in_natural_order(rows_at):
+        rows = _without_constant_levels(rows_at[level])
+        usual = usual_conditions(rows)
+        unordered = (usual[0], usual[1]) if len(usual) == 2 and not stimuli.contrast else stimuli.unordered
+        groups[level] = replace(stimuli, name=f"{stimuli.name} at {level!r}", rows=tuple(rows), unordered=unordered)
+    return groups
+
+
+def _column_values(stimuli: Stimuli, column: str) -> list[object]:
+    """Each row's value in a column, which may go by the name that it had before `columns=` mapped it."""
+    mapped = stimuli.reading.get("columns") or {}
+    keys = [column_key(column), *(ours for ours, theirs in mapped.items() if column_key(theirs) == column_key(column))]
+    values = []
+    for row in stimuli.rows:
+        cells = {column_key(name): value for name, value in row.extra.items()}
+        values.append(next((cells[key] for key in keys if key in cells), None))
+
+    if all(value is None for value in values):
+        known = dict.fromkeys(mapped.get(name) or name for row in stimuli.rows for name in row.extra)
+        cure = suggest(column, known) if known else "It has no other column than its items, conditions and texts."
+        raise OptionError(f"by= needs a further column of {stimuli.name}, and {column!r} is none. {cure}")
+    return values
+
+
+def _without_constant_levels(rows: Sequence[Stimulus]) -> list[Stimulus]:
+    """The rows without those of the levels in their `within`, such as "active, long", that they all have."""
+    parts = [(row.within or "").split(", ") for row in rows]
+    if len(set(map(len, parts))) > 1:
+        return list(rows)
+    varying = [levels for levels in zip(*parts, strict=True) if len(set(levels)) > 1]
+    return [
+        replace(row, within=", ".join(levels[index] for levels in varying) or None) for index, row in enumerate(rows)
+    ]
+
+
+def find_further_factors(stimuli: Stimuli) -> tuple[str, ...]:
+    """The fewest columns at each of whose levels a design is 2 × 2, if there are any. Later columns are preferred."""
+    columns = list(_factor_columns(stimuli.rows))[::-1]
+    for by in (*combinations(columns, 1), *combinations(columns, 2)):
+        if all(isinstance(find_factors(group), Factors) for group in stimuli_by(stimuli, by).values()):
+            return by[::-1]
+    return ()
 
 
 # The two factors of a 2 × 2 design

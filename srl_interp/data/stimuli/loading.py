@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from srl_interp.data.bundled.stimuli import number_agreement, role_reversals, who_did_what
+from srl_interp.data.bundled.stimuli import EVENT_SETS, SENTENCE_SETS
 from srl_interp.data.corpus import Corpus, Note, Skip
 from srl_interp.data.formats.reading import file_records, memory_records, open_documents
 from srl_interp.data.formats.table import MAPPABLE
@@ -20,7 +20,17 @@ from srl_interp.data.stimuli.designs import (
     usual_conditions,
     whole_items,
 )
-from srl_interp.data.stimuli.prompts import PROMPT_COLUMNS, Event, Events, Prompt, Prompts, read_events, read_prompts
+from srl_interp.data.stimuli.events import (
+    Event,
+    Events,
+    FramePairs,
+    check_frames,
+    check_names,
+    cue_columns,
+    read_events,
+    role_of_cue,
+)
+from srl_interp.data.stimuli.prompts import PROMPT_COLUMNS, Prompt, Prompts, read_prompts
 from srl_interp.data.stimuli.sentences import Stimuli, Stimulus, describe_skips, header_likeness, read_sentences
 from srl_interp.data.stimuli.suites import Formula, flatten_suite, is_suite, read_regions, region_numbers
 from srl_interp.data.stimuli.text import is_blimp, oddity_notes
@@ -31,11 +41,23 @@ from srl_interp.support.values import freeze
 Row = Stimulus | Prompt | Event | Formula | Skip | Note
 """What a reader gives."""
 
-BUNDLED: dict[str, Callable[[], Iterable[Row]]] = {
-    "role-reversals": role_reversals,
-    "number-agreement": number_agreement,
-    "who-did-what": who_did_what,
-}
+BUNDLED = (*SENTENCE_SETS, *EVENT_SETS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Request:
+    """How the caller asked for a table to be read."""
+
+    layout: Layout
+    contrast: Sequence[str]
+    frames: FramePairs | None
+    names: Sequence[str]
+
+    def refuse_wording(self, reason: str) -> None:
+        """Raise an error if frames or names were given, where no table of events is read."""
+        if self.frames or self.names:
+            option = "frames" if self.frames else "names"
+            raise OptionError(f"{option}= says how a table of events is told, and {reason}.")
 
 
 def load_stimuli(
@@ -44,6 +66,8 @@ def load_stimuli(
     columns: Mapping[str, str | None] | None = None,
     contrast: Sequence[str] | None = None,
     sheet: str | None = None,
+    frames: Mapping[str, Sequence[str]] | Sequence[Sequence[str]] | None = None,
+    names: Sequence[str] | None = None,
 ) -> Stimuli:
     """Read sentences in items and conditions, prompts with two answers, or events to make such prompts from.
 
@@ -51,12 +75,13 @@ def load_stimuli(
     Two columns of factors that cross within the items can stand in for the condition.
     A critical region is a column `region` of its text, a `prefix` and a `target`, or a span marked as *so* or [so].
     SyntaxGym's suites are read as they are downloaded. Prompts have the columns prompt, answer and foil, and perhaps a
-    counterfactual in the column corrupted. Events have verb, participle, agent_cue and theme_cue. The text that is
-    scored is the text that was written.
+    counterfactual in the column corrupted. Events have a cue for each of two roles, such as agent_cue and theme_cue,
+    and a verb and its participle, or whichever columns their `frames` use. The text that is scored is the text that was
+    written.
 
     Args:
-        source: "who-did-what", "role-reversals" or "number-agreement", a file or a folder of them, a list of dicts, or
-            a DataFrame.
+        source: A file or a folder of them, a list of dicts, a DataFrame, or the name of a bundled set: the events
+            "who-did-what", "who-feels-what" and "who-gave-what", or "role-reversals" or "number-agreement".
         columns: For a table with headers of its own, our name for a column → the table's. Ours are item, condition,
             sentence, region, context, prefix, target, suffix, and within: a second factor that is held fixed in each
             contrast. So are those of prompts and events. None says that the table's column of that name means
@@ -64,6 +89,11 @@ def load_stimuli(
         contrast: For stimuli, the condition that should be the likelier and the one to compare it with. It is needed
             only where the file leaves that open.
         sheet: For a workbook, the sheet to read. It is needed only where several hold such a table.
+        frames: For events, pairs of sentences in which the roles swap, in place of our English ones: one pair, a list
+            of them, or name → pair. A frame has a slot for each role and for any columns, as in "{Agent} had
+            {participle} {thing} to {Recipient}." Its subject is the role that comes first, unless the other is marked,
+            as in "{Agent, subject}". Targets are selected on the first pair.
+        names: For events, the names of the participants, in place of our English ones.
 
     Returns:
         `Stimuli`. An item that lacks a condition or has one twice is skipped, and so is a region that is not in its
@@ -77,15 +107,23 @@ def load_stimuli(
     if contrast is not None and (isinstance(contrast, str) or len(contrast) != 2):
         raise OptionError(f"contrast= names two conditions, as in ('Plausible', 'Implausible'); not {contrast!r:.60}.")
     asked = [str(name) for name in contrast or ()]
-    layout = Layout.checked(columns, SPELLINGS, sheet=sheet)
+    cue_fields = [name for name in columns if role_of_cue(name)] if isinstance(columns, Mapping) else []
+    request = _Request(
+        layout=Layout.checked(columns, dict.fromkeys([*SPELLINGS, *cue_fields]), sheet=sheet),
+        contrast=asked,
+        frames=None if frames is None else check_frames(frames),
+        names=() if names is None else check_names(names),
+    )
     is_bundled = isinstance(source, str) and source in BUNDLED
     is_path = isinstance(source, str | os.PathLike) and not is_bundled
     if sheet and not is_path:
         raise OptionError("sheet= names a workbook's sheet, and these stimuli are not read from a file. Leave it out.")
     if columns and (is_bundled or isinstance(source, Stimuli)):
         raise OptionError("columns= says how to read a table of your own, not bundled or loaded stimuli. Leave it out.")
+    if isinstance(source, Stimuli):
+        request.refuse_wording(f"{source.name} is loaded already. Pass it with the table or the name of the events")
 
-    options = {"columns": columns, "contrast": asked, "sheet": sheet}
+    options = {"columns": columns, "contrast": asked, "sheet": sheet, "frames": request.frames, "names": request.names}
     reading = {name: value for name, value in options.items() if value}
 
     rows: list[Row]
@@ -97,13 +135,13 @@ def load_stimuli(
         reading = {**source.reading, **reading}
     elif is_bundled:
         name = source
-        rows = list(BUNDLED[name]())
+        rows = list(_read_bundled(name, request))
     elif is_path:
         name = os.fspath(source)
-        rows = list(_read_path(name, layout, asked))
+        rows = list(_read_path(name, request))
     else:
         name = "in-memory stimuli"
-        rows = list(_read_table(memory_records(source), name, layout, asked))
+        rows = list(_read_table(memory_records(source), name, request))
 
     stimuli = _assemble(name, rows, asked)
     for note in stimuli.notes:
@@ -120,8 +158,10 @@ def load_either(source: Any, **reading: Any) -> Corpus | Stimuli:
         return load_stimuli(source, **reading)
 
     is_bundled = isinstance(source, str) and source in BUNDLED
-    maps_column_of_stimuli = any(name in SPELLINGS and name not in MAPPABLE for name in reading.get("columns") or ())
-    if isinstance(source, Stimuli) or is_bundled or "contrast" in reading or maps_column_of_stimuli:
+    mapped = reading.get("columns") or ()
+    maps_column_of_stimuli = any((name in SPELLINGS and name not in MAPPABLE) or role_of_cue(name) for name in mapped)
+    has_option_of_stimuli = any(name in reading for name in ("contrast", "frames", "names"))
+    if isinstance(source, Stimuli) or is_bundled or has_option_of_stimuli or maps_column_of_stimuli:
         return as_stimuli()
 
     try:
@@ -143,17 +183,25 @@ def load_either(source: Any, **reading: Any) -> Corpus | Stimuli:
 # Reading rows
 
 
-def _read_path(name: str, layout: Layout, contrast: Sequence[str]) -> Iterator[Row]:
+def _read_bundled(name: str, request: _Request) -> Iterator[Row]:
+    if name in SENTENCE_SETS:
+        request.refuse_wording(f"{name} holds sentences. Leave it out")
+        return SENTENCE_SETS[name]()
+    rows, own_frames = EVENT_SETS[name]
+    return _read_table(memory_records(rows()), name, replace(request, frames=request.frames or own_frames))
+
+
+def _read_path(name: str, request: _Request) -> Iterator[Row]:
     path = Path(name).expanduser()
     if not name or not path.exists():
         raise DataError(f"There is no file or set of stimuli named {name!r:.200}. {suggest(name, BUNDLED)}")
 
     def likeness(keys: set[str]) -> int:
-        return header_likeness(layout.rename_keys(keys), contrast)
+        return header_likeness(request.layout.rename_keys(keys), request.contrast)
 
     documents = open_documents(path)
     for document in documents:
-        records = file_records(document, likeness, layout.sheet)
+        records = file_records(document, likeness, request.layout.sheet)
         formulas: list[Formula] = []
         _, first = records[0]
         if is_suite(first):
@@ -161,7 +209,7 @@ def _read_path(name: str, layout: Layout, contrast: Sequence[str]) -> Iterator[R
                 raise DataError(f"{document.name} is one of several suites. Each has its own predictions: pass one.")
             records, formulas = flatten_suite(document, records[0])
 
-        for row in _read_table(records, document.name, layout, contrast, formulas):
+        for row in _read_table(records, document.name, request, formulas):
             # Each file numbers its own items.
             if len(documents) > 1 and isinstance(row, Stimulus | Prompt) and row.item:
                 row = replace(row, item=f"{document.path.stem} {row.item}")
@@ -169,19 +217,33 @@ def _read_path(name: str, layout: Layout, contrast: Sequence[str]) -> Iterator[R
 
 
 def _read_table(
-    records: Sequence[Record], name: str, layout: Layout, contrast: Sequence[str], formulas: Sequence[Formula] = ()
+    records: Sequence[Record], name: str, request: _Request, formulas: Sequence[Formula] = ()
 ) -> Iterator[Row]:
     """The rows of a table, whichever kind it holds."""
-    table = StimulusTable(records, name, layout)
+    table = StimulusTable(records, name, request.layout)
+    if _holds_events(table, request):
+        yield from read_events(table, request.frames, request.names)
+        return
+
+    request.refuse_wording(f"{name} has no cues. Its columns are {', '.join(table.headers)}. Leave it out")
     if numbers := region_numbers(table):
         yield from formulas
         yield from read_regions(table, numbers, formulas)
-    elif "agent_cue" in table.found or "theme_cue" in table.found:
-        yield from read_events(table)
     elif _holds_prompts(table):
         yield from read_prompts(table)
     else:
-        yield from read_sentences(table, contrast)
+        yield from read_sentences(table, request.contrast)
+
+
+def _holds_events(table: StimulusTable, request: _Request) -> bool:
+    """Whether a table is meant as events, even if it lacks a cue. Sentences and prompts may have cues of their own."""
+    cues = cue_columns(table)
+    if "Agent" in cues or "Theme" in cues:
+        return True
+    has_texts = bool(table.headers_of("sentence", "target", "prompt")) or any("sentence" in key for key in table.by_key)
+    if request.frames or request.names:
+        return bool(cues) or not has_texts
+    return not has_texts and (len(cues) > 1 or (bool(cues) and "participle" in table.found))
 
 
 def _holds_prompts(table: StimulusTable) -> bool:
@@ -212,6 +274,8 @@ def _assemble(name: str, rows: Sequence[Row], asked: Sequence[str]) -> Stimuli:
 
     if prompts:
         return _assemble_prompts(Prompts, name, prompts, skips, notes)
+    if len({event.roles for event in events}) > 1:
+        raise DataError(f"The files of {name} have cues for different roles, or in another order. Pass one of them.")
     if events:
         return _assemble_prompts(Events, name, events, skips, notes)
     return _assemble_sentences(name, sentences, formulas, asked, skips, notes)

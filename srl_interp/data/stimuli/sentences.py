@@ -246,6 +246,9 @@ class _Form:
 def header_likeness(keys: set[str], contrast: Sequence[str]) -> int:
     """How much a row looks like the header of stimuli."""
     fields = sum(not keys.isdisjoint(spellings) for spellings in SPELLINGS.values())
+    other_cues = sum(key.endswith("cue") and key not in ("agentcue", "themecue") for key in keys)
+    if other_cues > 1 or fields:
+        fields += other_cues
     conditions = {name for pair in OPPOSITES for name in pair} | set(map(column_key, contrast))
     wide_columns = sum(key.removeprefix("sentence") in conditions for key in keys)
     return fields + wide_columns if wide_columns > 1 else fields
@@ -315,7 +318,7 @@ def _find_form(table: StimulusTable, contrast: Sequence[str]) -> _Form:
     present = {"item": "item" in table.found, "condition": bool(conditions), "sentence": has_sentences}
     lacking = [name for name in present if not present[name]]
     if lacking:
-        raise table.layout.missing_columns_error(table.name, lacking=lacking, needs=_NEEDS, has=table.headers)
+        raise table.missing_columns_error(lacking, _NEEDS)
     return _long_form(table, conditions)
 
 
