@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from srl_interp.errors import DataError, OptionError, check_choice, suggest
@@ -30,6 +30,10 @@ SPLIT_NAMES = {
 ROLES = ("Agent", "Theme", "Other", "Location", "Time", "Manner", "Cause", "Direction")
 UNKNOWN = "Unknown"
 _ROLE_NAMES = {role.casefold(): role for role in (*ROLES, UNKNOWN)} | {"patient": "Theme"}
+_FAMILIAR_ROLES = frozenset(
+    """agent theme patient experiencer stimulus recipient beneficiary benefactive instrument goal source causer actor
+    undergoer location time manner cause direction""".split()
+)
 _PROPBANK_LABEL = re.compile(
     r"(?:[RC]-)?A(?:RG)?(?:(?P<number>[0-6A])(?:-\w+)?|M-(?P<modifier>[A-Z]{3}))", re.IGNORECASE
 )
@@ -44,6 +48,7 @@ def find_split(name: str) -> str:
     return name
 
 
+@lru_cache(maxsize=1024)
 def canonical_role(name: str) -> str:
     """Our name for a known role or a PropBank label. Any other name is a user's own role, and is kept."""
     name = name.strip()
@@ -53,6 +58,28 @@ def canonical_role(name: str) -> str:
     if label["modifier"]:
         return _PROPBANK_MODIFIERS.get(label["modifier"].upper(), "Other")
     return _PROPBANK_NUMBERS.get(label["number"], "Other")
+
+
+def own_role(name: str) -> str:
+    """A role under the user's own name for it. Only a familiar one has its letter case set, as in "Experiencer"."""
+    name = name.strip()
+    return name.capitalize() if name.casefold() in _FAMILIAR_ROLES else name
+
+
+def is_familiar_role(name: str) -> bool:
+    """Whether linguists use this name for a role, or it is a PropBank label."""
+    return name.strip().casefold() in _FAMILIAR_ROLES or bool(_PROPBANK_LABEL.fullmatch(name.strip()))
+
+
+def match_role(name: str, roles: Iterable[str]) -> str | None:
+    """The role that has this name in any letter case, or else the one for which it is another name, such as ARG0."""
+    spellings = {role.casefold(): role for role in roles}
+    canonical = canonical_role(name)
+    for wanted in (name.strip(), canonical):
+        if wanted.casefold() in spellings:
+            return spellings[wanted.casefold()]
+    alike = [role for role in spellings.values() if canonical_role(role) == canonical]
+    return alike[0] if len(alike) == 1 and canonical != "Other" else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,9 +140,17 @@ def roles_by_frequency(examples: Iterable[Example]) -> tuple[str, ...]:
     return tuple(role for role, _ in counts.most_common())
 
 
-def respell_roles(examples: Iterable[Example], known: Iterable[str] = ()) -> tuple[Example, ...]:
-    """The examples with each role in one letter case: that of `known`, or else that in which it first comes."""
-    spellings = {role.casefold(): role for role in known}
+def respell_roles(examples: Iterable[Example], known: Sequence[str] = ()) -> tuple[Example, ...]:
+    """The examples with each role in one spelling: that of `known`, or else that in which it first comes."""
+    examples = tuple(examples)
+    names = {example.role.casefold() for example in examples}
+    matches = {name: match_role(name, known) for name in names}
+    # Two roles that the examples tell apart, such as Patient and Theme, stay apart.
+    uses = Counter(matches.values())
+    spellings = {
+        name: match for name, match in matches.items() if match and (uses[match] == 1 or match.casefold() == name)
+    }
+
     respelled = []
     for example in examples:
         role = spellings.setdefault(example.role.casefold(), example.role)
@@ -249,9 +284,8 @@ class Corpus:
         """This corpus's spelling of a role, given in any letter case or by its PropBank name."""
         if not isinstance(name, str):
             raise OptionError(f"A role is a name such as 'Agent', not {name!r}.")
-        for role in self.roles:
-            if role.casefold() == canonical_role(name).casefold():
-                return role
+        if role := match_role(name, self.roles):
+            return role
         raise OptionError(f"{self.name} has no questions with the role {name!r}. {suggest(name, self.roles)}")
 
     def __repr__(self) -> str:

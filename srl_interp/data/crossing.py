@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from srl_interp.data.corpus import Example, Span, roles_by_frequency
+from srl_interp.data.corpus import Example, Span, canonical_role, roles_by_frequency
 from srl_interp.data.tables import column_key
 from srl_interp.data.words import word_spans
 from srl_interp.errors import DataError
@@ -30,7 +30,7 @@ def column_value(example: Example, column: str) -> Any:
     for name, value in example.extra.items():
         if column_key(name) == key:
             return value
-    return None
+    return example.predicate if key == "verb" else None
 
 
 def filled_columns(examples: Iterable[Example]) -> list[str]:
@@ -55,7 +55,7 @@ def _verb_lemmas(word: str) -> frozenset[str]:
     return frozenset(lemminflect.getAllLemmas(word, upos="VERB").get("VERB", ()))
 
 
-def _possible_verbs(text: str) -> Iterator[tuple[Span, str]]:
+def possible_verbs(text: str) -> Iterator[tuple[Span, str]]:
     """The words of an English text that can be a main verb where they stand, in lower case."""
     previous = ""
     for start, end in word_spans(text):
@@ -65,15 +65,26 @@ def _possible_verbs(text: str) -> Iterator[tuple[Span, str]]:
         previous = word
 
 
+def is_inflected(word: str) -> bool:
+    """Whether an English verb is in another form than the dictionary's."""
+    return word not in _verb_lemmas(word)
+
+
+def find_inflections(sentence: str, verb: str) -> list[Span]:
+    """The words that are a form of an English verb, as "feared" is of "fear", and "appeals" of "appeal to"."""
+    lemma, _, _ = verb.lower().removeprefix("to ").partition(" ")
+    return [span for span, word in possible_verbs(sentence) if lemma in _verb_lemmas(word) - _AUXILIARIES]
+
+
 def with_implied_predicate(example: Example) -> Example:
     """The example with the place of its question's verb, if exactly one word of the sentence can be that."""
     if example.predicate_span:
         return example
-    asked = {lemma for _, word in _possible_verbs(example.question) for lemma in _verb_lemmas(word)}
+    asked = {lemma for _, word in possible_verbs(example.question) for lemma in _verb_lemmas(word)}
     answer_start, answer_end = example.answers[0]
 
     candidates = []
-    for (start, end), word in _possible_verbs(example.sentence):
+    for (start, end), word in possible_verbs(example.sentence):
         is_outside_answer = end <= answer_start or start >= answer_end
         if is_outside_answer and _verb_lemmas(word) & asked:
             candidates.append(((start, end), word))
@@ -81,9 +92,7 @@ def with_implied_predicate(example: Example) -> Example:
     are_different_verbs = len({_verb_lemmas(word) for _, word in candidates}) == len(candidates)
     if len(candidates) > 1 and are_different_verbs:
         # "Who praised the old nurse?" shares two words that can be verbs, but only one is inflected as a verb.
-        candidates = [
-            (span, word) for span, word in candidates if word not in _verb_lemmas(word) and not word.endswith("s")
-        ]
+        candidates = [(span, word) for span, word in candidates if is_inflected(word) and not word.endswith("s")]
 
     if len(candidates) != 1:
         return example
@@ -152,7 +161,8 @@ def function_of(example: Example) -> str | None:
     function = column_value(example, "function")
     if function is not None:
         return named_function(function)
-    if example.role not in _CONSTRUCTION_NAMES:
+    role = canonical_role(example.role)
+    if role not in _CONSTRUCTION_NAMES:
         return None
 
     # QA-SRL records the voice of the question, which need not be that of the sentence.
@@ -162,12 +172,12 @@ def function_of(example: Example) -> str | None:
         subject_role = _subject_role(column_value(example, "construction") or "")
     if subject_role is None:
         return None
-    if example.role != subject_role:
+    if role != subject_role:
         return ELSEWHERE
 
     # In "she was given a book" the Theme follows the verb, and is no subject.
     follows_verb = example.verb_span is not None and example.answers[0][0] > example.verb_span[0]
-    if example.role == "Theme" and follows_verb:
+    if role == "Theme" and follows_verb:
         return ELSEWHERE
     return SUBJECT
 
@@ -191,9 +201,10 @@ def check_functions(examples: Iterable[Example]) -> list[str]:
     unclear = set()
     for example in examples:
         function = column_value(example, "function")
+        goes_by_voice = canonical_role(example.role) in _CONSTRUCTION_NAMES and example.role_source == "given"
         if function is not None:
             functions.add(str(function))
-        elif example.role in _CONSTRUCTION_NAMES and example.role_source == "given" and not function_of(example):
+        elif goes_by_voice and not function_of(example):
             unclear.add(example.voice or column_value(example, "construction"))
     unclear.discard(None)
 

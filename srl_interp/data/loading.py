@@ -31,7 +31,7 @@ from srl_interp.data.corpus import (
     respell_roles,
 )
 from srl_interp.data.files import Document
-from srl_interp.data.formats import brackets
+from srl_interp.data.formats import sentences
 from srl_interp.data.formats.propbank import Framed, pose_questions
 from srl_interp.data.formats.reading import (
     AS_NAMED,
@@ -70,6 +70,7 @@ def load_data(
     *,
     labels: Any = None,
     columns: Mapping[str, str] | None = None,
+    roles: Sequence[str] | None = None,
     role: str | None = None,
     sheet: str | None = None,
 ) -> Corpus:
@@ -81,6 +82,8 @@ def load_data(
         labels: Where roles come from: "slots" (the question's form), "propbank" (the bundled tagger's labels for QA-
             SRL), or a label table or tagger's predictions. By default, the corpus's own.
         columns: For a table with headers of its own, our name for a column → the table's, such as item → ItemNum.
+        roles: For a table with a row for each sentence, the columns that hold each role's phrase. The roles take
+            their names. A column `subject` may say which of them is the subject, and a column `verb` has the verb.
         role: The role of the rows that name none, for a table that has no such column.
         sheet: For a workbook, the sheet to read. It is needed only where several hold such a table.
 
@@ -95,6 +98,9 @@ def load_data(
         >>> marked = si.load_data(["[Theme, subject: The committee] was [V: warned] by [Agent: the auditor]."])
         >>> [(example.role, example.answer) for example in marked.examples]
         [('Theme', 'The committee'), ('Agent', 'the auditor')]
+        >>> row = {"sentence": "Storms scare Ann.", "verb": "scare", "Experiencer": "Ann", "Stimulus": "Storms"}
+        >>> si.load_data([row], roles=["Experiencer", "Stimulus"]).examples[0].answer
+        'Ann'
     """
     if isinstance(source, str) and source == "auto":
         source = DEFAULT
@@ -104,12 +110,12 @@ def load_data(
         raise DataError("Stimuli have no questions. They are for surprisal, ablate, dose_curve, circuit and patch.")
     if isinstance(source, Corpus) and labels is not None and str(labels) != source.labels:
         raise DataError("A Corpus is never relabelled. Pass labels= with the name or path that it was loaded from.")
-    layout = Layout.checked(columns, MAPPABLE, role=role, sheet=sheet)
+    layout = _checked_layout(columns, roles, role, sheet)
     if sheet and not isinstance(source, str | os.PathLike):
         raise OptionError("sheet= names a workbook's sheet, and this data is in memory.")
     if layout != AS_NAMED and (is_named or isinstance(source, Corpus)):
         raise OptionError(
-            "columns=, role= and sheet= say how to read a table of your own, not a named or loaded corpus."
+            "columns=, roles=, role= and sheet= say how to read a table of your own, not a named or loaded corpus."
         )
 
     if isinstance(source, Corpus):
@@ -129,11 +135,35 @@ def load_data(
     options = {
         "labels": labels if isinstance(labels, str | os.PathLike) else None,
         "columns": columns,
+        "roles": layout.roles,
         "role": role,
         "sheet": sheet,
     }
     reading = freeze({name: value for name, value in options.items() if value})
     return replace(corpus, reading=reading, published=corpus.hash if is_named else None)
+
+
+def _checked_layout(columns: Any, roles: Any, role: str | None, sheet: str | None) -> Layout:
+    """How the options say that a table is to be read."""
+    if roles is None:
+        return Layout.checked(columns, MAPPABLE, role=role, sheet=sheet)
+    if role is not None:
+        raise OptionError(
+            "role= is for a table with a row for each answer, and roles= for a column for each role. Pass one."
+        )
+
+    names = [] if isinstance(roles, str | Mapping) or not isinstance(roles, Iterable) else list(roles)
+    if not names or not all(isinstance(name, str) and name.strip() for name in names):
+        raise OptionError(f"roles= is a list of columns, such as ['Experiencer', 'Stimulus'], not {roles!r:.80}.")
+    keys = [column_key(name) for name in names]
+    for name, key in zip(names, keys, strict=True):
+        if keys.count(key) > 1:
+            raise OptionError(f"roles= has {name!r} twice. Name each column once.")
+        if key in ("sentence", "verb", "predicate", "item", "split"):
+            raise OptionError(f"The column {name!r} has a meaning of its own, and is no role. Take it out of roles=.")
+
+    known = (*MAPPABLE, "verb", *names, *(f"{name}_start" for name in names))
+    return replace(Layout.checked(columns, known, sheet=sheet), roles=tuple(names))
 
 
 @functools.cache
@@ -151,7 +181,7 @@ def read_source(source: str | os.PathLike[str], layout: Layout = AS_NAMED) -> It
         if not SOURCES[source].questions:
             raise DataError(f"{source} holds proto-role ratings, not questions. It is for train_proto_roles.")
         return SOURCES[source].read()
-    if brackets.is_marked(source):
+    if sentences.is_marked(source):
         raise DataError("A string is taken for a name or a path. Pass marked sentences as a list of strings.")
     if not os.fspath(source) or not os.path.exists(os.path.expanduser(source)):
         names = [name for name, known in SOURCES.items() if known.questions]
@@ -166,18 +196,20 @@ def _read_memory(source: Any, layout: Layout) -> Iterable[Row]:
 
     if is_data_frame(source):
         rows = data_frame_rows(source)
-        if not brackets.holds_marks(enumerate(rows), layout):
+        if not rows and not layout.roles:
             check_columns(source.columns, "The DataFrame", layout)
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         rows = list(source)
     else:
         raise DataError(f"Data is a name, a path, a Corpus or a table of questions, not {type(source).__name__}.")
 
+    if layout.roles and not all(isinstance(row, Mapping) for row in rows):
+        raise OptionError("roles= names a table's columns, and this data has none. Pass a table, or leave roles= out.")
     if rows and all(isinstance(row, Example) for row in rows):
         return rows
     if rows and all(isinstance(row, str) for row in rows):
         records = [(number, {"sentence": line}) for number, line in enumerate(rows, 1) if line.strip()]
-        return brackets.read_marked(records, _IN_MEMORY, layout, unit="row")
+        return sentences.read_marked(records, _IN_MEMORY, layout, unit="row")
     return read_corpus_records(enumerate(rows, 1), _IN_MEMORY, layout, unit="row")
 
 
@@ -290,10 +322,10 @@ def _open_labels(source: Any) -> tuple[str, Labeller]:
         return name, labeller
 
     rows = list(read_documents(documents, path))
-    sentences = [row for row in rows if isinstance(row, Framed)]
-    if len(sentences) < len(rows):
+    framed = [row for row in rows if isinstance(row, Framed)]
+    if len(framed) < len(rows):
         raise DataError(f"{path} holds no labels. Pass the table that tag writes, AllenNLP's JSON or CoNLL columns.")
-    return name, label_by_frames(sentences)
+    return name, label_by_frames(framed)
 
 
 def write_table(path: PathLike, table: Mapping[str, Sequence[Any]], tagger: str) -> Path:
@@ -346,10 +378,10 @@ def _label_by_id(pairs: Iterable[tuple[Any, Any]], name: str) -> Labeller:
     return lambda example: labels.get(example.id)
 
 
-def label_by_frames(sentences: Iterable[Framed]) -> Labeller:
+def label_by_frames(tagged: Iterable[Framed]) -> Labeller:
     """Labels from a tagger's frames. Sentences match whatever their tokenisation, since spaces are not compared."""
     by_text = defaultdict(list)
-    for framed in sentences:
+    for framed in tagged:
         by_text[_without_spaces("".join(framed.words))].append(framed)
 
     def label(example: Example) -> str | None:

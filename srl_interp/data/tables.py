@@ -55,6 +55,11 @@ def _key_of_text(name: str) -> str:
     return re.sub(r"[\s_.\-]+", "", clean_text(name)).casefold()
 
 
+def list_columns(names: Sequence[str]) -> str:
+    """A table's columns, as a refusal shows them."""
+    return ", ".join(name[:30] for name in names[:20]) or "none"
+
+
 def is_blank(value: Any) -> bool:
     """Whether a cell is empty, or holds only white space and invisible characters."""
     return value is None or (isinstance(value, str) and not clean_text(value))
@@ -293,11 +298,13 @@ class Layout:
         columns: Our name for a column → the table's, or None if the table's column of that name is not ours.
         role: The role of the rows that name none.
         sheet: The sheet of a workbook.
+        roles: The roles that each have a column of phrases.
     """
 
     columns: Mapping[str, Any] = FrozenDict()
     role: str | None = None
     sheet: str | None = None
+    roles: tuple[str, ...] = ()
 
     @classmethod
     def checked(cls, columns: Any, known: Iterable[str], role: str | None = None, sheet: str | None = None) -> "Layout":
@@ -351,10 +358,9 @@ class Layout:
         self, place: str, *, lacking: Sequence[str], needs: str, has: Sequence[str], advice: str = ""
     ) -> MissingColumnsError:
         """The refusal of a table that lacks columns, with those that it has and the mapping to pass."""
-        found = ", ".join(name[:30] for name in has[:20]) or "none"
         mapping = {**self.columns, **dict.fromkeys(lacking, "ITS NAME")}
         error = MissingColumnsError(
-            f"{place} has no {' or '.join(map(repr, lacking))} column. It needs {needs}; it has {found}. "
+            f"{place} has no {' or '.join(map(repr, lacking))} column. It needs {needs}; it has {list_columns(has)}. "
             f"If one is there under another name, pass columns={mapping}.{advice}"
         )
         error.lacking = tuple(lacking)

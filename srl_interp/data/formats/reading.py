@@ -8,12 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from srl_interp.data.corpus import SPLIT_NAMES, Example, Note, Skip
+from srl_interp.data.corpus import SPLIT_NAMES, Example, Note, Skip, is_familiar_role
 from srl_interp.data.files import MAX_BYTES, Document, is_archive, read_archive, too_large
-from srl_interp.data.formats import brackets, propbank, qasrl, universal
+from srl_interp.data.formats import propbank, qasrl, sentences, universal
 from srl_interp.data.formats.propbank import Framed
-from srl_interp.data.formats.table import check_columns, header_likeness, is_squad, read_questions, squad_records
+from srl_interp.data.formats.table import (
+    MARKED_EXAMPLE,
+    check_columns,
+    header_likeness,
+    is_squad,
+    read_questions,
+    squad_records,
+)
 from srl_interp.data.tables import (
+    HEADER_WITHIN,
     Layout,
     Likeness,
     Record,
@@ -33,7 +41,8 @@ AS_NAMED = Layout()
 
 _KNOWN_FORMATS = (
     "CSV, TSV, .xlsx or JSON Lines with the columns sentence, question, answer and role; "
-    f"sentences with marks, as in {brackets.EXAMPLE!r}; "
+    "a table with a column sentence and one for each role; "
+    f"sentences with marks, as in {MARKED_EXAMPLE!r}; "
     "or QA-SRL (.qa, Bank, gold CSV), QANom, SQuAD, CoNLL-2012 or Universal Propositions"
 )
 _NOT_DATA = re.compile(r"^[.~]|^__MACOSX$|^(readme|licen[cs]e)|\.(md|pdf|py|sh|ini|db)$", re.IGNORECASE)
@@ -90,7 +99,7 @@ def read_documents(documents: Sequence[Document], root: Path, layout: Layout = A
     if len(documents) == 1:
         yield from _read_document(documents[0], (), layout)
         return
-    if any(map(_is_skeleton, documents)):
+    if not layout.roles and any(map(_is_skeleton, documents)):
         yield from propbank.join_skeletons(documents)
         return
 
@@ -138,11 +147,13 @@ def _read_document(document: Document, neighbours: Sequence[Document], layout: L
     _refuse_empty(document)
     if _is_json(document):
         return _read_json(document, layout)
+    if layout.roles:
+        return _read_role_table(document, layout)
 
     is_text = not is_spreadsheet(document)
     if is_text:
-        if brackets.is_marked(document.first_data_line()):
-            return brackets.read_lines(document, layout)
+        if sentences.is_marked(document.first_data_line()):
+            return sentences.read_lines(document, layout)
         if universal.is_conllu(document):
             return universal.read_propositions(document)
         if qasrl.is_qa(document):
@@ -159,8 +170,14 @@ def _read_document(document: Document, neighbours: Sequence[Document], layout: L
     if table := find_table(document, likeness, layout.sheet):
         return _read_table(table, neighbours, layout)
     if is_text and _has_marks_but_no_header(document):
-        return brackets.read_lines(document, layout)
-    if header := guess_header(document, layout.sheet):
+        return sentences.read_lines(document, layout)
+    header = guess_header(document, layout.sheet)
+    if is_text and (not header or sentences.find_other_markup(document.first_data_line())):
+        sentences.refuse_other_markup(list(enumerate(document.lines[:HEADER_WITHIN], 1)), document.name)
+    if header:
+        has_roles = any(map(is_familiar_role, header)) or (is_text and sentences.is_marked(document.text))
+        if has_roles and (table := find_table(document, lambda keys: column_key(header[0]) in keys, layout.sheet)):
+            return _read_table(table, neighbours, layout)  # its refusal says which column seems to have the sentences
         check_columns(header, document.name, layout)  # its refusal lists the columns that are lacking
     raise DataError(f"{document.name} is in no known format. Use {_KNOWN_FORMATS}.")
 
@@ -168,10 +185,28 @@ def _read_document(document: Document, neighbours: Sequence[Document], layout: L
 def _has_marks_but_no_header(document: Document) -> bool:
     """A first line with several cells is taken for a header, even if none of its names is ours."""
     first = next(line for line in document.lines if line.strip())
-    return brackets.is_marked(document.text) and not re.search("[,;|\t]", first)
+    return sentences.is_marked(document.text) and not re.search("[,;|\t]", first)
+
+
+def _read_role_table(document: Document, layout: Layout) -> Iterable[Row]:
+    """The rows of a file that `roles=` was given for, which can only be a table with a column for each role."""
+    wanted = {"sentence", *map(column_key, layout.roles)}
+    table = find_table(document, lambda keys: len(wanted & layout.rename_keys(keys)), layout.sheet)
+    if table is None and (header := guess_header(document, layout.sheet)):
+        table = find_table(document, lambda keys: column_key(header[0]) in keys, layout.sheet)
+    if table is None:
+        raise DataError(
+            f"roles= names a table's columns, and {document.name} is no table with a header. Leave roles= out."
+        )
+    records = list(table.records())
+    if not records:
+        raise DataError(f"{document.name} has no rows below its header.")
+    return read_corpus_records(records, document.name, layout)
 
 
 def _read_json(document: Document, layout: Layout) -> Iterable[Row]:
+    if layout.roles:
+        return read_corpus_records(document.json_objects(), document.name, layout)
     _, first = next(document.json_objects(), (0, {}))
     if is_squad(first):
         return read_questions(squad_records(document), document.name, layout, unit="question")
@@ -192,7 +227,7 @@ def _read_table(table: Table, neighbours: Sequence[Document], layout: Layout) ->
         return ()  # `read_gold` reads it, with the neighbour that has the questions
 
     records = list(table.records())
-    if not brackets.holds_marks(records, layout):
+    if not records:
         check_columns(filter(None, table.header), document.name, layout)
     return read_corpus_records(records, document.name, layout)
 
@@ -200,10 +235,14 @@ def _read_table(table: Table, neighbours: Sequence[Document], layout: Layout) ->
 def read_corpus_records(
     records: Iterable[tuple[int, Any]], name: str, layout: Layout, unit: str = "line"
 ) -> Iterable[Row]:
-    """The rows of a user's table, which has either a row for each answer or sentences with marks."""
+    """The rows of a user's table, which has a row for each answer, sentences with marks, or a column for each role."""
     records = list(records)
-    if brackets.holds_marks(records, layout):
-        return brackets.read_marked(records, name, layout, unit)
+    if layout.roles:
+        return sentences.read_role_columns(records, name, layout, unit)
+    if sentences.holds_marks(records, layout):
+        return sentences.read_marked(records, name, layout, unit)
+    if roles := sentences.find_evident_roles(records, name, layout, unit):
+        return sentences.read_role_columns(records, name, replace(layout, roles=roles), unit)
     return read_questions(records, name, layout, unit)
 
 

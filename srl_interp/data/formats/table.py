@@ -5,7 +5,7 @@ SQuAD's nested JSON is flattened into such records.
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -44,8 +44,9 @@ _SPELLINGS = {
     "sentence_id": ("sentenceid",),
     "voice": ("voice",),
 }
-MAPPABLE = (*_SPELLINGS, "function", "construction", "order", "condition")
+MAPPABLE = (*_SPELLINGS, "function", "construction", "order", "condition", "subject")
 """What `columns=` may name."""
+MARKED_EXAMPLE = "[Theme, subject: The committee] was [V: warned] by [Agent: the auditor]."
 _FREE_TEXT = ("sentence", "question", "answer")
 """The columns in which "NA" is a word, and not an empty cell."""
 _EDGE_PUNCTUATION = ".,;:!?\"'"
@@ -61,13 +62,18 @@ class _Row:
 
 
 def read_questions(
-    records: Iterable[tuple[int, Any]], name: str, layout: Layout, unit: str = "line"
+    records: Iterable[tuple[int, Any]],
+    name: str,
+    layout: Layout,
+    unit: str = "line",
+    name_role: Callable[[str], str] = canonical_role,
 ) -> Iterator[Example | Skip | Note]:
     """An example for each record, or the reason to skip it.
 
     Args:
         records: Mappings, each with its line in the file or its number in memory.
         unit: What messages call that number.
+        name_role: From a label as it is written, to the name of its role.
     """
     rows = _separate_columns(records, name, layout, unit)
 
@@ -81,7 +87,7 @@ def read_questions(
     for row, item in zip(rows, items, strict=True):
         row.ours["item"] = item
         try:
-            example = _make_example(row, name)
+            example = _make_example(row, name, name_role)
         except ValueError as error:
             raise DataError(f"{name}, {unit} {row.number}: {error}.") from None
         if isinstance(example, str):
@@ -118,6 +124,11 @@ def check_columns(names: Iterable[object], place: str, layout: Layout) -> None:
     lacking = [field for field in REQUIRED if keys.isdisjoint(_SPELLINGS[field])]
     if lacking:
         advice = " If all rows have one role, pass role=." if "role" in lacking else ""
+        if "answer" in lacking:
+            advice += (
+                " If each role has a column of its own, name those columns in roles=. Or mark the roles in the "
+                f"sentences, as in: {MARKED_EXAMPLE}"
+            )
         raise layout.missing_columns_error(
             place, lacking=lacking, needs=", ".join(REQUIRED), has=headers, advice=advice
         )
@@ -174,9 +185,11 @@ def _separate_columns(records: Iterable[tuple[int, Any]], name: str, layout: Lay
 # One record
 
 
-def _make_example(row: _Row, file: str) -> Example | str:
+def _make_example(row: _Row, file: str, name_role: Callable[[str], str]) -> Example | str:
     """The row's example, or the reason to skip it. A `ValueError` says what is wrong with a cell."""
-    text = {field: _text(row.ours.get(field), field) for field in _SPELLINGS if field not in ("answer", "answer_start")}
+    text = {
+        field: cell_text(row.ours.get(field), field) for field in _SPELLINGS if field not in ("answer", "answer_start")
+    }
     answers, offsets = _answers_and_offsets(row.ours.get("answer"), row.ours.get("answer_start"))
     sentence = text["sentence"]
     label = text["role"].strip(_EDGE_PUNCTUATION + " ") or text["role"]
@@ -201,16 +214,18 @@ def _make_example(row: _Row, file: str) -> Example | str:
         raise ValueError(f"split must be train, dev or test, not {text['split'][:30]!r}")
 
     predicate = _without_stray_punctuation(text["predicate"], sentence, has_offset)
-    predicate_offset = _offset(row.ours.get("predicate_start"), "predicate_start")
+    predicate_offset = cell_offset(row.ours.get("predicate_start"), "predicate_start")
     if predicate_offset is None:
         places = find_phrase(sentence, predicate)
         predicate_span = places[0] if len(places) == 1 else None
     else:
-        predicate_span = _span_at(predicate, predicate_offset, sentence, typed)
+        predicate_span = span_at(predicate, predicate_offset, sentence, typed)
         if predicate_span is None:
             return "predicate not at its offset"
 
-    role = canonical_role(label)
+    role = name_role(label)
+    if role == "all":
+        raise ValueError("no role can be called 'all', which a result's tables use for all roles together")
     return Example(
         sentence=sentence,
         question=text["question"],
@@ -228,7 +243,8 @@ def _make_example(row: _Row, file: str) -> Example | str:
     )
 
 
-def _text(value: Any, field: str) -> str:
+def cell_text(value: Any, field: str) -> str:
+    """A cell as clean text. `field` is what an error calls its column."""
     if value is None:
         return ""
     if isinstance(value, Mapping | tuple):
@@ -238,10 +254,11 @@ def _text(value: Any, field: str) -> str:
     return clean_text(str(value))
 
 
-def _offset(value: Any, field: str) -> int | None:
+def cell_offset(value: Any, field: str) -> int | None:
+    """A cell as a number of characters, or None if it is empty."""
     if is_blank(value):
         return None
-    number = re.fullmatch(r"\+?([0-9]{1,9})(?:[.,]0{1,2})?", _text(value, field))
+    number = re.fullmatch(r"\+?([0-9]{1,9})(?:[.,]0{1,2})?", cell_text(value, field))
     if number is None:
         raise ValueError(f"{field} must be a number of characters from 0, not {str(value)[:30]!r}")
     return int(number[1])
@@ -260,15 +277,15 @@ def _answers_and_offsets(answer_cell: Any, offset_cell: Any) -> tuple[list[str],
         offset_cell = answer_cell.get("answer_start")
         answer_cell = answer_cell["text"]
 
-    given_answers = answer_cell if isinstance(answer_cell, tuple) else _text(answer_cell, "answer").split(" ### ")
+    given_answers = answer_cell if isinstance(answer_cell, tuple) else cell_text(answer_cell, "answer").split(" ### ")
     given_offsets = offset_cell if isinstance(offset_cell, tuple) else [offset_cell]
 
     answers = []
     offsets = []
     for answer, offset in zip(given_answers, chain(given_offsets, repeat(None)), strict=False):
-        if text := _text(answer, "answer"):
+        if text := cell_text(answer, "answer"):
             answers.append(text)
-            offsets.append(_offset(offset, "answer_start"))
+            offsets.append(cell_offset(offset, "answer_start"))
     return answers, offsets
 
 
@@ -285,7 +302,7 @@ def _place_answers(
     """The answers' spans, or the reason to skip the question. Only the first answer has to be found."""
     if offsets[0] is None:
         return locate_answers(sentence, answers)
-    first = _span_at(answers[0], offsets[0], sentence, typed)
+    first = span_at(answers[0], offsets[0], sentence, typed)
     if first is None:
         return "answer not at its offset"
 
@@ -293,12 +310,12 @@ def _place_answers(
     for answer, offset in zip(answers[1:], offsets[1:], strict=True):
         if offset is None:
             spans += find_phrase(sentence, answer)
-        elif span := _span_at(answer, offset, sentence, typed):
+        elif span := span_at(answer, offset, sentence, typed):
             spans.append(span)
     return tuple(dict.fromkeys(spans))
 
 
-def _span_at(phrase: str, offset: int, sentence: str, typed: str) -> Span | None:
+def span_at(phrase: str, offset: int, sentence: str, typed: str) -> Span | None:
     """The phrase's span in the cleaned `sentence`. The offset may count in that, or in the sentence as `typed`."""
     cleaned_offsets = [clean_offset(typed, offset), clean_offset(unicodedata.normalize("NFC", typed), offset)]
     starts = {start for start, _ in find_phrase(sentence, phrase)}
