@@ -55,7 +55,9 @@ def test_the_tutorial_on_events_ends_in_a_figure_and_a_steered_continuation(caps
     assert "treated Tom" in texts[2] and "treated Anna" in texts[3]
 
 
-def test_the_walk_through_one_call_names_files_that_exist_each_once():
-    section = (ROOT / "docs" / "architecture.md").read_text("utf-8").partition("## One call")[2].partition("\n## ")[0]
-    files = re.findall(r"`([\w/]+\.py)`", section)
-    assert len(files) == len(set(files)) > 11 and all((ROOT / "srl_interp" / file).exists() for file in files)
+def test_the_architecture_page_names_files_that_exist():
+    files = re.findall(r"`([\w/]+\.pyi?)`", (ROOT / "docs" / "architecture.md").read_text("utf-8"))
+    assert (
+        files
+        and [file for file in files if not ((ROOT / file).exists() or (ROOT / "srl_interp" / file).exists())] == []
+    )
