@@ -7,6 +7,7 @@ item column that has merged cells.
 import csv
 import io
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -374,7 +375,8 @@ def item_name(value: Any) -> str | None:
     """An item's name as text, or None for an empty cell. A spreadsheet may have turned 7 into 7.0."""
     if value is None or str(value).strip() in MISSING:
         return None
-    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", clean_text(str(value))) or None
+    name = unicodedata.normalize("NFKC", clean_text(str(value)))  # full-width digits are the same number
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", name) or None
 
 
 def fill_items(values: Sequence[str | None], name: str) -> tuple[list[str | None], list[str]]:

@@ -63,6 +63,11 @@ def test_other_columns_stay_and_a_comprehension_question_is_not_put_to_the_model
     }
 
 
+def test_a_slip_in_typing_makes_no_new_voice_or_item():
+    table = TABLE[:3].assign(voice=["Active", "active.", "ａｃｔｉｖｅ"], item=["1", "1.0", "１"])
+    assert {(e.voice, e.item) for e in si.load_data(table, roles=ROLES).examples} == {("active", "1")}
+
+
 def test_roles_keep_their_own_names_and_answer_to_propbanks():
     row = {"sentence": "Ann hit Bo with mud.", "a": "Ann", "Patient": "Bo", "Theme": "mud", "voice": "active"}
     corpus = si.load_data([row], roles=["ARG0", "Patient", "Theme"], columns={"ARG0": "a"})

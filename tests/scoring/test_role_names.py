@@ -57,7 +57,7 @@ STUDIES = {
     "neurons": lambda model, role, **common: si.ablate(model, role, count=4, controls=3, by="voice", **common),
     "subspace": lambda model, role, **common: si.ablate(model, role, target="subspace", controls=2, layer=2, **common),
     "layers": lambda model, role, **common: si.probe_layers(model, twin=False, **common),
-    "neuron map": lambda model, role, **common: si.find_neurons(model, points=0, **common),
+    "neuron map": lambda model, role, **common: si.find_neurons(model, points=10, **common),
 }
 
 

@@ -235,7 +235,7 @@ def _make_example(row: _Row, file: str, name_role: Callable[[str], str]) -> Exam
         sentence_id=text["sentence_id"] or digest(sentence)[:10],
         predicate=predicate or None,
         predicate_span=predicate_span,
-        voice=text["voice"].casefold() or None,
+        voice=unicodedata.normalize("NFKC", text["voice"]).casefold().rstrip(".") or None,
         item=text["item"] or None,
         split=split,
         extra=user_columns(row.others),
