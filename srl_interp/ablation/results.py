@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,7 +14,7 @@ from srl_interp.results.base import Result
 from srl_interp.results.cards import cards_html
 from srl_interp.results.page import Section, sentences_html
 from srl_interp.results.removal import Effect, Removal
-from srl_interp.results.wording import beyond_heading, bracket, interval_column, scores_table, signed
+from srl_interp.results.wording import beyond_heading, bracket, interval_column, scores_table, signed, with_interval
 
 _CONTEXTS_SHOWN = 30
 _SHARE_AXIS = "Change in the margin (% of the intact margin)"
@@ -127,17 +126,33 @@ class Ablation(Result):
     def summary(self) -> pd.DataFrame:
         shown, judged = self.measures
         rows = self.to_frame()
+        beyond_title, beyond_cells = self._beyond_column()
         return pd.DataFrame(
             {
                 "questions": rows["group"],
                 "n": rows["n"],
                 judged.change_heading: interval_column(rows, "log_prob_delta", "log_prob_", 3),
                 "random": [signed(change, 3) for change in rows["log_prob_control_delta"]],
+                beyond_title: [beyond_cells.get(group, "") for group in rows["group"]],
                 shown.label: rows["baseline"].map("{:.1f}".format),
                 "ablated": rows["ablated"].map("{:.1f}".format),
                 f"Δ {shown.label}": interval_column(rows, "delta", "", 1),
             }
         )
+
+    def _beyond_column(self) -> tuple[str, dict[str, str]]:
+        """The heading for the effect that the verdict rests on, and the cell of each role that was judged by it."""
+        matter = self.verdict.matter
+        low, high = matter.interval or (None, None)
+        cells = {self.verdict.role: with_interval(matter.estimate, low, high, 3)}
+
+        if "judged_by" in self.tables.get("other_roles", {}):
+            for row in self.to_frame("other_roles").to_dict("records"):
+                if row["judged_by"] == matter.measure:
+                    cells[row["role"]] = with_interval(row["beyond"], row["beyond_low"], row["beyond_high"], 3)
+
+        measure = matter.measure or self.measures[1].name
+        return f"Δ {measure.replace('_', '-')} beyond random ({self.verdict.unit})", cells
 
     def more_tables(self) -> dict[str, pd.DataFrame]:
         tables = {}
@@ -220,22 +235,25 @@ class Ablation(Result):
             study += ", retrained"
         if self.settings.get("train_embeddings"):
             study += ", trained embeddings"
-        if scored_on := self.settings.get("score_on"):
-            study += f", on {Path(scored_on['name']).name}"
 
         matter = self.verdict.matter
         effect = ""
         if matter.estimate is not None:
             effect = f"{signed(matter.estimate, 3)} {bracket(matter.interval, 3)} {self.verdict.unit}"
+            if matter.intact:
+                effect += f", {signed(100 * matter.estimate / matter.intact, 0)}%"
 
+        matters, is_specific, reads = self.verdict.short_answers()
+        if self.verdict.weak_probe:
+            matters += " (weak probe)"
         return {
             **overview,
             "Study": study,
             "Target": self.amount,
             "Effect": effect,
-            "Matter?": matter.answer,
-            "Specific?": self.verdict.specific.answer,
-            "Reads": self.verdict.reads if "cells" in self.tables else "not tested",
+            "Matter?": matters,
+            "Specific?": is_specific,
+            "Role or position?": reads,
         }
 
     # Figures.

@@ -78,6 +78,12 @@ class Verdict:
             matter += " But this probe has not been shown to read the role."
         return matter, specific, reads
 
+    def short_answers(self) -> tuple[str, str, str]:
+        """The words with which each answer opens, such as "Yes" or "The role"."""
+        answers = self._matter_answer(), self._specific_answer(), self._reading_answer(figures=False)
+        matter, specific, reads = (answer.partition(".")[0].partition(":")[0] for answer in answers)
+        return matter, specific, reads
+
     def __str__(self) -> str:
         return "\n".join(self.lines())
 

@@ -25,7 +25,7 @@ _STYLE = """<style>
   padding-top: .35em; border-top: 1px solid #8883 }
 .srl-card dl :is(dt, dd) { margin: 0; padding: 0; width: auto; float: none; font-weight: normal }
 .srl-card :is(dt, small) { opacity: .75 }
-.srl-card dl.contexts { grid-template-columns: 3.2em minmax(0, 1fr) }
+.srl-card dl.contexts { grid-template-columns: 3.5em minmax(0, 1fr) }
 .srl-card .chip { display: inline-block; padding: 0 .3em; margin-bottom: 2px; border-radius: 3px }
 </style>"""
 

@@ -2,21 +2,39 @@
 const startPlotly = () =>
   document.head.append(Object.assign(document.createElement("script"), { text: document.getElementById("plotly").text }));
 
-// Draw each figure when it comes near the screen, and again if the screen turns from wide to narrow or back.
 const phone = matchMedia("(max-width: 800px)");
+const contentOf = (figure) => JSON.parse(figure.querySelector("script").textContent);
+
+const drawFigure = (figure) => {
+  const { data, layout, narrow } = contentOf(figure);
+  const chosen = phone.matches ? { ...narrow.layout, template: layout.template } : layout;
+  if (phone.matches) data.forEach((trace, index) => (trace.textfont = narrow.fonts[index]));
+  const options = { displaylogo: false, responsive: true, ...(phone.matches && { displayModeBar: false }) };
+  Plotly.newPlot(figure.querySelector(".plot"), data, chosen, options);
+};
+
+// A folded section's picture is its main figure without the title and the legend, scaled down.
+const drawThumbnail = (box) => {
+  const { data, layout } = contentOf(box.closest("section").querySelector("figure"));
+  const height = Math.max(400, layout.height - 120);
+  const width = (height * box.clientWidth) / box.clientHeight;
+  const margin = { t: 25, r: 25, b: 25, l: 25 };
+  const bare = { ...layout, width, height, margin, title: undefined, showlegend: false };
+  box.firstChild.style.transform = `scale(${box.clientWidth / width})`;
+  Plotly.newPlot(box.firstChild, data, bare, { staticPlot: true });
+};
+
+// Draw each figure when it comes near the screen, and again if the screen turns from wide to narrow or back.
 const watcher = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) {
     if (!isIntersecting) continue;
     watcher.unobserve(target);
-    const { data, layout, narrow } = JSON.parse(target.querySelector("script").textContent);
-    const chosen = phone.matches ? { ...narrow.layout, template: layout.template } : layout;
-    if (phone.matches) data.forEach((trace, index) => (trace.textfont = narrow.fonts[index]));
-    const options = { displaylogo: false, responsive: true, ...(phone.matches && { displayModeBar: false }) };
     if (!window.Plotly) startPlotly();
-    Plotly.newPlot(target.querySelector(".plot"), data, chosen, options);
+    if (target.matches("figure")) drawFigure(target);
+    else drawThumbnail(target);
   }
 }, { rootMargin: "200px" });
-const watch = () => document.querySelectorAll("figure").forEach((figure) => watcher.observe(figure));
+const watch = () => document.querySelectorAll("figure, .thumbnail").forEach((place) => watcher.observe(place));
 phone.addEventListener("change", watch);
 watch();
 

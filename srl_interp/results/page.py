@@ -17,19 +17,23 @@ from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 from srl_interp.results.plots import narrow
-from srl_interp.results.provenance import short_model_name
+from srl_interp.results.provenance import short_data_name, short_model_name
 from srl_interp.results.tables import as_text
-from srl_interp.results.wording import counted
+from srl_interp.results.wording import counted, withholds_verdict
 from srl_interp.support.files import PathLike, write_text
 from srl_interp.support.text import printable
 
 if TYPE_CHECKING:
     from srl_interp.results.base import Result
 
-OVERVIEW_COLUMNS = ("Study", "Model", "Role", "Target", "Effect", "Matter?", "Specific?", "Reads")
+OVERVIEW_COLUMNS = (
+    "Label", "Study", "Model", "Data", "Seed", "Differs in", "Role", "Target",
+    "Effect", "Matter?", "Specific?", "Role or position?",
+)  # fmt: skip
+"""The columns of the table at the top. One that is empty for every study is left out."""
 PHONE_WIDTH = 370
 OPEN_SECTIONS = 8
-"""A page with more sections shows only each one's heading and answer, until it is opened."""
+"""A page with more sections shows only each one's heading, its answer and a small picture, until it is opened."""
 
 QUESTIONS = {
     "ablation": "Does the model need this part to tell the {role}?",
@@ -101,12 +105,18 @@ class Section:
         Args:
             is_alone: Whether it is the page's only section. Its cards are then not folded.
         """
+        label = self.overview.get("Label")
+        title = f"{label}: {self.title}" if label else self.title
         heading = [
-            f"<h2>{escape(self.title)}</h2>",
+            '<span class="thumbnail" aria-hidden="true"><span></span></span>' if self.figures else "",
+            f"<h2>{escape(title)}</h2>",
             _paragraphs([self.source], "source"),
             _paragraphs([self.question], "question"),
             _paragraphs(self.findings[:1], "answer"),
         ]
+        # These stand in the heading only while the section is folded, since its body has them too.
+        doubts = [line for line in (*self.findings[1:], *self.warnings) if withholds_verdict(line)]
+        heading.append(_paragraphs(doubts, "doubt"))
         if self.warnings:
             heading.append(_paragraphs([counted(len(self.warnings), "warning")], "count"))
 
@@ -157,6 +167,8 @@ def _overview_cells(result: "Result") -> dict[str, str]:
     return {
         "Study": study,
         "Model": short_model_name(result.settings.get("model") or {}),
+        "Data": short_data_name(result.settings),
+        "Seed": str(result.settings.get("seed", "")),
         "Role": getattr(result, "role", ""),
         "Target": getattr(result, "noun", ""),
     }
@@ -186,18 +198,22 @@ def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> Path:
 
 
 def _overview_html(sections: Sequence[Section]) -> str:
+    columns = [name for name in OVERVIEW_COLUMNS if name == "Study" or any(one.overview.get(name) for one in sections)]
+
     rows = []
     for number, section in enumerate(sections):
-        study, *cells = (escape(section.overview.get(name, "")) for name in OVERVIEW_COLUMNS)
-        link = f'<a href="#study-{number}" title="{escape(section.source)}">{study or escape(section.title)}</a>'
-        rows.append(_row_html([link, *cells]))
+        cells = {name: escape(section.overview.get(name) or "") for name in columns}
+        study = cells["Study"] or escape(section.title)
+        cells["Study"] = f'<a href="#study-{number}" title="{escape(section.source)}">{study}</a>'
+        rows.append(_row_html(cells.values()))
 
-    head = "".join(f'<th scope="col"><button type="button">{name}</button></th>' for name in OVERVIEW_COLUMNS)
+    head = "".join(f'<th scope="col"><button type="button">{name}</button></th>' for name in columns)
     return (
         '<input id="filter" type="search" placeholder="Filter, as in: gpt2 agent" aria-label="Filter the studies">'
         f'<div class="scroll"><table id="overview"><thead><tr>{head}</tr></thead>'
         f'<tbody>{"".join(rows)}</tbody></table></div><p class="source">The effect is the change in the declared '
-        "measure beyond that of matched random sets, with its 95% interval. Click a heading to sort.</p>"
+        "measure beyond that of matched random sets, with its 95% interval, and as a share of the intact margin. "
+        "A weak probe has not been shown to read the role. Click a heading to sort.</p>"
     )
 
 

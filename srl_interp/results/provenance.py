@@ -5,6 +5,7 @@ import platform
 import re
 from collections.abc import Mapping
 from importlib.metadata import version
+from pathlib import PurePath
 from typing import Any
 
 import srl_interp
@@ -97,6 +98,43 @@ def resampled(settings: Settings) -> str:
     if settings["protocol"]["seeds"] > 1:
         return "sentences or items and over seeds"
     return "sentences or items"
+
+
+_NO_CHOICE = ("model", "models", "protocol", "protocol_changes", "readout", "skipped", "control_sets", "versions")
+"""The settings that record what came of a call, and those of which `study_choices` takes only a part."""
+
+
+def study_choices(settings: Settings) -> dict[str, Any]:
+    """All that was chosen for a study, by name, except for the model itself. What was left unset has no entry."""
+    choices = {name: value for name, value in settings.items() if name not in _NO_CHOICE}
+    choices |= settings.get("protocol_changes") or {}
+    choices["protocol"] = (settings.get("protocol") or {}).get("name")
+
+    # Files of older versions say less of their data, so only what all of them have is compared.
+    for name in ("data", "score_on", "companion"):
+        if data := choices.get(name):
+            choices[name] = data["name"]
+            choices[f"{name} hash"] = data.get("hash")
+
+    # Where a run was written has no bearing on it.
+    training = choices.pop("training", None) or {}
+    choices |= {f"training {name}": value for name, value in training.items() if name != "out"}
+
+    model = settings.get("model") or {}
+    choices["revision"] = named_revision(model)
+    choices["dtype"] = model.get("dtype")
+    choices["processing"] = model.get("processing")
+    choices["user_hooks"] = model.get("user_hooks")
+    return {name: value for name, value in choices.items() if value is not None and value is not False}
+
+
+def short_data_name(settings: Settings) -> str:
+    """The data without its folders, and the scored split, as in "everyday (dev)". It is empty if there was none."""
+    names = [PurePath(settings[key]["name"]).name for key in ("data", "score_on") if settings.get(key)]
+    text = ", scored on ".join(names)
+    if text and settings.get("split"):
+        text += f" ({settings['split']})"
+    return text
 
 
 def describe_source(settings: Settings) -> str:

@@ -94,6 +94,8 @@ def _on_one_line(text: object) -> str:
 
 # LaTeX, Markdown and CSV.
 
+_LATEX_CHARACTERS = 110
+"""About how many characters of a table fit across a page. A wider table is scaled down."""
 _LATEX_ESCAPES = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -142,10 +144,7 @@ def write_latex(path: PathLike, table: pd.DataFrame, caption: str) -> Path:
     """Write a `table` environment, which needs the package booktabs."""
     cells = as_text(table)
     alignments = "".join(_latex_alignment(column) for _, column in cells.items())
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        r"\small",
+    tabular = [
         rf"\begin{{tabular}}{{{alignments or 'l'}}}",
         r"\toprule",
         _latex_row(cells.columns),
@@ -153,9 +152,17 @@ def write_latex(path: PathLike, table: pd.DataFrame, caption: str) -> Path:
         *(_latex_row(row) for row in cells.to_numpy()),
         r"\bottomrule",
         r"\end{tabular}",
-        rf"\caption{{{_latex(caption)}}}",
-        r"\end{table}",
     ]
+
+    width = sum(max(len(str(cell)) for cell in (name, *column)) + 3 for name, column in cells.items())
+    if width > _LATEX_CHARACTERS:
+        tabular = [
+            r"\providecommand{\resizebox}[3]{#3} % With the package graphicx, the table is scaled to fit the line.",
+            r"\resizebox{\linewidth}{!}{%",
+            *tabular,
+            "}",
+        ]
+    lines = [r"\begin{table}", r"\centering", r"\small", *tabular, rf"\caption{{{_latex(caption)}}}", r"\end{table}"]
     return write_text(path, "\n".join(lines) + "\n")
 
 

@@ -1,6 +1,7 @@
 """How results put numbers into words: the names of the measures, and the forms of figures and of shared sentences."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -174,6 +175,16 @@ def inconclusive_lines(reason: str | None) -> list[str]:
     if not reason:
         return []
     return [f"Inconclusive: {reason}. The figures describe only those."]
+
+
+_NO_VERDICT = re.compile(
+    r"inconclusive|\b(no|a) verdict|nothing to trace|not been shown to read|no emergence score", re.IGNORECASE
+)
+
+
+def withholds_verdict(sentence: str) -> bool:
+    """Whether a finding or a warning says that there is no verdict. A report never folds such a sentence away."""
+    return _NO_VERDICT.search(sentence) is not None
 
 
 def nothing_to_trace(interval: Iterable[float | None], noun: str = "items") -> str | None:

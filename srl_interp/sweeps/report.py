@@ -5,8 +5,9 @@ This imports no torch, so that saved results open quickly.
 
 import html
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,11 @@ from srl_interp.probing.results import LayerProbes
 from srl_interp.results.base import KINDS, Result, load_result
 from srl_interp.results.page import Section, write_page
 from srl_interp.results.plots import DASHES, DELTA_F1, F1, GREY, ROLE_COLOURS, error_bars, finish, series_colour
-from srl_interp.results.provenance import is_published, named_revision
+from srl_interp.results.provenance import is_published, named_revision, short_data_name, study_choices
 from srl_interp.results.wording import counted
 from srl_interp.support.files import PathLike, is_finished, result_file
 from srl_interp.support.text import label
+from srl_interp.support.values import digest
 from srl_interp.training.results import Emergence, Training
 
 Saved = Result | PathLike
@@ -33,6 +35,7 @@ Saved = Result | PathLike
 DRAWN = ("role_score", "position_score", "margin", "difference", "share", "readout_score", "beyond", "best_f1", "score")
 """The measures that a sweep draws against size and training step."""
 
+_NAMING_COLUMNS = ("Label", "Study", "Model", "Data", "Seed", "Role", "Target")
 _ROLE_SCORE_COLUMNS = ["role_score", "role_score_low", "role_score_high"]
 _STATUS_COLOURS = {"done": "#332288", "failed": "#CC6677", "pending": "#BBBBBB"}
 _AXIS_TITLES = {"parameters": "Parameters (count)", "step": "Training step"}
@@ -56,13 +59,18 @@ _USUAL_LABELS = {"paper": "propbank", "standard": "slots", "crossed": "slots"}
 # The report
 
 
-def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, title: str | None = None) -> Path:
+def report(
+    results: Saved | Iterable[Saved] | Mapping[str, Saved | Iterable[Saved]],
+    path: PathLike = "report.html",
+    *,
+    title: str | None = None,
+) -> Path:
     """Write one interactive HTML page that works offline: a table of the studies, then a section for each.
 
-    Results of models of different sizes are also compared by size.
+    Results that differ in nothing but the size of their model are also compared by size.
 
     Args:
-        results: Results, their files, or folders of them.
+        results: Results, their files, or folders of them. To label them, pass a dict from your labels to those.
         path: The page to write.
         title: The page's title. By default it names the model.
 
@@ -73,14 +81,77 @@ def report(results: Saved | Iterable[Saved], path: PathLike = "report.html", *, 
         >>> si.report([si.decompose("pythia-70m", "The cook left")], "page.html").name
         'page.html'
     """
-    loaded = gather_results(results)
-    if not loaded:
+    by_label = results if isinstance(results, Mapping) else {"": results}
+    labelled = [(str(name), result) for name, entry in by_label.items() for result in gather_results(entry)]
+    if not labelled:
         raise OptionError("There are no results to report. Pass results, their files, or a folder of them.")
+    labelled.sort(key=lambda pair: _place_in_report(pair[1]))
+    loaded = [result for _, result in labelled]
 
-    sections = [result.section() for result in sorted(loaded, key=_place_in_report)]
-    for figure in draw_sizes(loaded):
-        sections.append(Section(html.unescape(figure.layout.title.text), figures=[figure]))
+    sections = []
+    for name, result in labelled:
+        section = result.section()
+        sections.append(replace(section, overview={**section.overview, "Label": name}))
+    sections = _tell_apart(sections, loaded) + _size_sections(loaded)
     return write_page(path, title or _default_title(loaded), sections)
+
+
+def _tell_apart(sections: Sequence[Section], results: Sequence[Result]) -> list[Section]:
+    """The sections, of which those that the first table would name alike also say in which settings they differ."""
+    alike = defaultdict(list)
+    for number, section in enumerate(sections):
+        alike[tuple(section.overview.get(column) for column in _NAMING_COLUMNS)].append(number)
+
+    told_apart = list(sections)
+    for numbers in alike.values():
+        choices = [study_choices(results[number].settings) for number in numbers]
+        for own, number in zip(choices, numbers, strict=True):
+            # Two checkpoints or runs can have one name.
+            own["fingerprint"] = (results[number].settings.get("model") or {}).get("fingerprint")
+        for number, differences in zip(numbers, _describe_differences(choices), strict=True):
+            overview = {**sections[number].overview, "Differs in": differences}
+            told_apart[number] = replace(sections[number], overview=overview)
+    return told_apart
+
+
+def _describe_differences(all_choices: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each study, those of its choices that the studies do not all share, as in "limit=200, method=zero"."""
+    names = {name for choices in all_choices for name in choices}
+    varied = {name for name in names if len({digest(choices.get(name)) for choices in all_choices}) > 1}
+    return [
+        ", ".join(f"{name}={value!s:.40}" for name, value in choices.items() if name in varied)
+        for choices in all_choices
+    ]
+
+
+def _size_sections(results: Sequence[Result]) -> list[Section]:
+    """The figures by size, each of results that differ only in their model's size. A role is a series within one."""
+    comparable = defaultdict(list)
+    for result in results:
+        if any(_points(result)):
+            comparable[digest(result.kind, _choices_beside_size(result))].append(result)
+
+    drawn = [(group[0], figure) for group in comparable.values() for figure in draw_sizes(group)]
+    sections = []
+    for result, figure in drawn:
+        settings, title = result.settings, html.unescape(figure.layout.title.text)
+        overview = {"Model": _family(result), "Data": short_data_name(settings), "Seed": str(settings.get("seed", ""))}
+        source = ", ".join(f"{name}={value}" for name, value in _choices_beside_size(result).items())
+        sections.append(Section(title, source, figures=[figure], overview={"Study": title, **overview}))
+    return _tell_apart(sections, [result for result, _ in drawn])
+
+
+def _choices_beside_size(result: Result) -> dict[str, Any]:
+    # The learning rate of full fine-tuning follows the model's width.
+    left_out = ("role", "full_learning_rate")
+    choices = {name: value for name, value in study_choices(result.settings).items() if name not in left_out}
+    return {"family": _family(result), **choices}
+
+
+def _family(result: Result) -> str:
+    model = result.settings["model"]
+    family: str = model.get("family") or "model"
+    return family if is_published(model) else f"local {family}"
 
 
 def gather_results(results: Saved | Iterable[Saved]) -> list[Result]:
@@ -200,7 +271,7 @@ def _traits(result: Result) -> dict[str, str]:
     traits = {}
 
     if model.get("family"):
-        traits["family"] = model["family"] if is_published(model) else f"local {model['family']}"
+        traits["family"] = _family(result)
     revision = named_revision(model)
     if revision:
         traits["revision"] = revision
