@@ -325,6 +325,7 @@ def _changes(rows: pd.DataFrame, prefix: str, *, as_share: bool) -> pd.DataFrame
 
     if as_share:
         intact = rows[f"{prefix}baseline"].astype(float)
-        # A share of a margin that was not above zero would mean nothing.
-        changes = changes.div(intact.where(intact > 0), axis=0) * 100
+        # A share of a margin that was not clearly above zero would mean nothing.
+        is_clear = rows.get(f"{prefix}baseline_low", intact).astype(float) > 0
+        changes = changes.div(intact.where(is_clear), axis=0) * 100
     return changes.rename_axis("name").reset_index()

@@ -157,7 +157,7 @@ class Verdict:
 
 def describe_amount(result: "Ablation", units: str) -> str:
     """How much was ablated, as in "20 Agent neurons". `units` is what they are called, in the plural."""
-    count = sum(len(numbers) for numbers in result.places.values())
+    count = sum(len(numbers) or 1 for numbers in result.places.values())
 
     if "folds" in result.tables:
         # Each fold or seed is scored with its own selection, so where those differ, their sizes are what was ablated.
@@ -183,6 +183,8 @@ def printed_text(result: "Ablation", by_group: pd.DataFrame | None) -> str:
         by_group: The table for the option `by`, if that was given.
     """
     evidence = _cost_table(result)
+    if any("n/a" in line for line in evidence):
+        evidence.append("n/a: it was not measured, or the intact margin is not clearly above zero there.")
     if "margins" in result.tables and result.verdict.about == "probe":
         evidence.append(_WHAT_THE_MARGIN_IS)
     evidence.append(_wrap(_intact_score_sentence(result)))
@@ -213,13 +215,19 @@ def _what_was_ablated(result: "Ablation") -> list[str]:
         layers = ", ".join(str(layer) for layer in sorted(result.places))
         return [_wrap(f"{opening}, at layer {layers}.")]
 
-    how = "zeroed before fine-tuning" if settings.get("retrain") else _REPLACED[settings["protocol"]["method"]]
-    key = f"block.{noun.removesuffix('s')}"
+    how = ""
+    if settings.get("retrain"):
+        how = ", zeroed before fine-tuning"
+    elif noun in ("neurons", "heads", "features"):  # any other kind of target has an edit of its own
+        how = f", {_REPLACED[settings['protocol']['method']]}"
+    key = f"block.{noun.removesuffix('s')}" if all(result.places.values()) else "block"
     if result.stability is not None:
         key = f"most {'folds' if settings.get('folds') else 'seeds'} chose, as {key}"
-    lines = [_wrap(f"{opening}, {how} ({key}):")]
+    lines = [_wrap(f"{opening}{how} ({key}):")]
 
-    names = [f"{block}.{unit}" for block, units in sorted(result.places.items()) for unit in units]
+    names = []
+    for block, units in sorted(result.places.items()):
+        names += [f"{block}.{unit}" for unit in units] or [str(block)]
     listed = " ".join(names[:MOST_UNITS_NAMED])
     if len(names) > MOST_UNITS_NAMED:
         listed += f" and {len(names) - MOST_UNITS_NAMED} more"
@@ -304,12 +312,13 @@ def _group_cells(row: Mapping[Any, Any], score_label: str, *, by_margin: bool) -
 def _change_cells(row: Mapping[Any, Any], prefix: str, *, as_share: bool) -> Cells:
     """A row's change with its interval, the random sets' change, and the plain mean's if that was measured."""
     intact = row.get(f"{prefix}baseline") or 0.0
+    is_clear = (row.get(f"{prefix}baseline_low", intact) or 0.0) > 0  # a share of next to nothing would mislead
 
     def change(column: str) -> str:
         value = row.get(prefix + column)
         if not as_share:
             return signed(value, 2)
-        if value is not None and pd.notna(value) and intact > 0:
+        if value is not None and pd.notna(value) and is_clear:
             return f"{signed(100 * value / intact, 0)}%"
         return "n/a"
 

@@ -286,6 +286,7 @@ def _contrast_rows(outcome: Outcome, role: str, contrasts: Contrasts) -> Iterato
             "contrast": name,
             "n": int(term.among.sum()),
             **effect,
+            "baseline_low": outcome.bootstrap.interval(outcome.intact[term.measure].mean(0), term.among)[0],
             "beyond": finding.estimate,
             "beyond_low": low,
             "beyond_high": high,
@@ -302,8 +303,9 @@ def _margin_columns(outcome: Outcome, among: ItemMask) -> dict[str, Any]:
     rows = [outcome.effect_row(MARGIN.name, group) for group in groups]
     names = [name for name in rows[0] if all(row[name] is not None for row in rows)]
     columns = {name: np.mean([row[name] for row in rows]) for name in names}
-    changes = outcome.changes(MARGIN.name)[0].mean(0)
+    intact, changes = outcome.intact[MARGIN.name].mean(0), outcome.changes(MARGIN.name)[0].mean(0)
     _, columns["low"], columns["high"] = outcome.bootstrap.half_sum(changes, groups[0], groups[-1])
+    _, columns["baseline_low"], _ = outcome.bootstrap.half_sum(intact, groups[0], groups[-1])
     return {f"margin_{name}": value for name, value in columns.items()}
 
 

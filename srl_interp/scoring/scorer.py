@@ -147,7 +147,8 @@ class Scorer(ABC):
     Attributes:
         name: What a result's settings call it.
         shown: The measure that is easiest to read, such as F1.
-        judged: The measure that verdicts rest on. `evidence` must give it, with its gradient.
+        judged: The measure that verdicts rest on, unless the items have a margin over a rival role. `evidence` must
+            give it, with its gradient.
         reads: The positions whose states `evidence` uses. The others may not be computed.
         layer: The layer that is read.
         method: What replaces an activation when a target is edited.

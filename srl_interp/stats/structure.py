@@ -93,7 +93,7 @@ Units = set[tuple[int, int]]
 
 def overlap(one: Units, other: Units) -> float:
     """Jaccard's index: the share of the units in either set that are in both."""
-    return len(one & other) / len(one | other)
+    return len(one & other) / len(one | other) if one or other else 1.0
 
 
 def chance_overlap(one: Units, other: Units, width: int) -> float:

@@ -40,7 +40,7 @@ class Target(ABC):
 
     @abstractmethod
     def places(self) -> Places:
-        """What is edited. It is empty before selection."""
+        """What is edited. It is empty before selection. A block without numbers is edited as a whole."""
 
     @abstractmethod
     def select(self, scorer: Scorer, role: str) -> Self:
@@ -48,7 +48,7 @@ class Target(ABC):
 
     @abstractmethod
     def controls(self, scorer: Scorer) -> list[Self]:
-        """The protocol's number of random targets that match this one, or none if there are none."""
+        """Up to the protocol's number of distinct random targets that match this one. A verdict needs two."""
 
     @abstractmethod
     def edit(self, scorer: Scorer, positions: str) -> Edit:

@@ -7,7 +7,7 @@ target's own change, written through other units' output weights.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, final
 
 import numpy as np
 from jaxtyping import Float
@@ -108,7 +108,9 @@ class UnitTarget(Target):
     def edit(self, scorer: Scorer, positions: str) -> Intervention:
         return replace(self.overwrite(scorer, positions), redirects=self.redirects)
 
+    @final
     def controls(self, scorer: Scorer) -> list[Self]:
+        """They are drawn for all of a study's rounds at once, so a subclass shapes them by `sizes` alone."""
         return shared_controls([scorer], [self])[0]
 
     def warnings(self, scorer: Scorer, controls: Sequence[Self]) -> list[str]:
@@ -308,7 +310,10 @@ def kind_of_controls(controls: Sequence[Target]) -> str | None:
 
 def pool_of(target: Target, controls: Sequence[Target]) -> Pool | None:
     """What the controls were drawn from, if they overlap. A block has so many neurons that sets of those hardly do."""
-    if not isinstance(target, UnitTarget) or target.noun == "neurons" or kind_of_controls(controls) == "redirected":
+    if not isinstance(target, UnitTarget):
+        distinct = len({repr(control) for control in controls})  # a control that is repeated is no further evidence
+        return Pool(distinct, 1) if distinct < len(controls) else None
+    if target.noun == "neurons" or kind_of_controls(controls) == "redirected":
         return None
     size = len(list_neurons(target.chosen))
     used = {unit for control in controls for unit in list_neurons(control.places())}

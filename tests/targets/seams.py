@@ -10,6 +10,7 @@ from srl_interp.engine.edits import Edit
 from srl_interp.probes.base import Probe, Traits
 from srl_interp.results.wording import Measure
 from srl_interp.targets.base import Target
+from srl_interp.targets.selection import measure_effects
 
 
 @dataclass
@@ -65,10 +66,10 @@ class Channels(Target):
     chosen: tuple = ()
 
     def select(self, scorer, role):
-        (items, *_) = scorer.items.training_sample(role, 400).groups
-        scores = scorer.score(items, [Zero((index,), "all") for index in range(scorer.model.d_model)])
-        left = [each[scorer.judged.name].mean() for each in scores]
-        return replace(self, chosen=tuple(sorted(np.argsort(left)[:2].tolist())))
+        if self.chosen:
+            return self
+        effects = measure_effects(scorer, role, [Zero((index,), "all") for index in range(scorer.model.d_model)], 400)
+        return replace(self, chosen=tuple(sorted(np.argsort(effects)[:2].tolist())))
 
     def places(self):
         return {0: self.chosen} if self.chosen else {}

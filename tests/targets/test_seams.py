@@ -1,9 +1,12 @@
 """Any probe, and the model's own answer, work with any target."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 import srl_interp as si
-from tests import tiny
+from tests import planted_answers, tiny
 from tests.targets.seams import Channels
 
 
@@ -37,3 +40,24 @@ def test_the_other_verbs_report_a_new_readouts_measure(planted, planted_data, ve
     )
     assert any("lead" in column for column in result.examples())
     assert "F1" not in str(result) + result.plot().to_json()
+
+
+def test_the_target_on_the_architecture_page_works_and_repeated_controls_count_once():
+    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {"__name__": __name__})
+    layer, model = names["AttentionLayer"], planted_answers.two_step_path()
+    options = {"data": planted_answers.path_prompts(), "protocol": {"others": 0}}
+    result = si.ablate(model, target=layer(), **options)
+    assert result.ablated < 60 < result.baseline and str(result).startswith("Ablated 1 attention layer of")
+
+    class Padded(Channels):
+        def controls(self, scorer):
+            return [Channels((20, 21))] * 10
+
+    assert "overlap too much" in si.ablate(model, target=Padded((10, 11)), **options).verdict.matter.reason
+
+
+def test_no_share_is_printed_of_a_margin_that_is_not_there(gpt2):
+    result = si.ablate(gpt2, data=planted_answers.EVENTS, neurons={0: [1]}, controls=0)
+    (as_subject,) = [line for line in str(result).splitlines() if "as subject" in line]
+    assert "%" not in as_subject and "not clearly above zero" in str(result)
