@@ -199,6 +199,11 @@ def training(step):
 BY_MODEL = {"pass": one_pass, "study": study, "heads": heads, "blimp": blimp, "mechanism": mechanism}
 BY_PROCESS = {
     "default": {"this release": ("default_call", 0)},
+    "lens": {
+        "first": ("first_lens", 0),
+        "default ablation": ("default_call", 0),
+        "later sentence": ("later_lens", 0),
+    },
     "edges": {"gpt2": ("trace_edges", 0)},
     "interchange": {"gpt2": ("exchange_heads", 0)},
     "explain": {"once": ("explain_often", 1), "twenty times": ("explain_often", 20)},

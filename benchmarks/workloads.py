@@ -20,6 +20,25 @@ def default_call(_):
     return time.time() - STARTED
 
 
+def first_lens(_):
+    """From the first import to the printed lens, as `default_call` is timed."""
+    str(si.lens("pythia-70m", "The committee was warned by the auditor."))
+    return time.time() - STARTED
+
+
+def later_lens(_):
+    """The slowest of some new sentences, each printed and drawn for a notebook, once the model has had its first."""
+    model, seconds = si.load_model("pythia-70m"), []
+    si.lens(model, "The committee was warned by the auditor.")
+    for sentence in ("The dog chased the cat.", "The pilot was thanked by the nurse.", "A thief stole the painting."):
+        start = time.perf_counter()
+        result = si.lens(model, sentence)
+        str(result)
+        result._repr_html_()
+        seconds.append(time.perf_counter() - start)
+    return max(seconds)
+
+
 def exchange_heads(_):
     str(si.patch("gpt2", data="who-did-what", target="heads"))
     return time.time() - STARTED

@@ -30,6 +30,8 @@ from .probing.activations import activations as activations
 from .probing.cka import cka as cka
 from .probing.cka import linear_cka as linear_cka
 from .probing.layers import probe_layers as probe_layers
+from .probing.lens import lens as lens
+from .probing.lens_result import Lens as Lens
 from .probing.neurons import find_neurons as find_neurons
 from .probing.results import LayerProbes as LayerProbes
 from .probing.results import NeuronMap as NeuronMap

@@ -76,6 +76,12 @@ def parse_phrase(text: str) -> str | tuple[int, int]:
     return text
 
 
+def parse_phrases(texts: list[str]) -> Any:
+    """One phrase, or a list of them if the flag was given several times."""
+    phrases = [parse_phrase(text) for text in texts]
+    return phrases[0] if len(phrases) == 1 else phrases
+
+
 def parse_token(text: str) -> str | int:
     """A token's id if the text is like "id:464", and otherwise the token itself."""
     if re.fullmatch(r"id:[0-9]+", text):
@@ -151,6 +157,12 @@ Ranks = Annotated[int | Sequence[int] | None, FromText(parse_numbers, "Split by 
 
 Phrase = Annotated[Any, FromText(parse_phrase, "Write a span as '(4, 10)'.")]
 """Words of a sentence, or their character span."""
+
+Phrases = Annotated[Any, FromText(parse_phrases, "Repeatable. Write a span as '(4, 10)'.", repeats=True)]
+"""One phrase for all sentences, or a list with one for each."""
+
+Sentences = Annotated[str | Sequence[str], FromText(list, "Put each in quotes.", repeats=True)]
+"""A sentence, or a list of them."""
 
 Token = Annotated[str | int | None, FromText(parse_token, "Write an id as id:464.")]
 """A token's text, or its id."""

@@ -1,10 +1,13 @@
 """The errors that a user can mend, the warnings that limit a result, and the checks that many verbs share."""
 
 import difflib
+import functools
+import inspect
 import numbers
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 _LIBRARY_MODULES = ("srl_interp.", "torch.", "functools", "contextlib")
 """What may stand on the stack between the user's line and a warning. The last three wrap our verbs."""
@@ -29,6 +32,10 @@ class ModelError(SrlInterpError):
 
 class OptionError(SrlInterpError):
     """An option has a value that the call cannot use."""
+
+
+class UnknownOptionError(OptionError, TypeError):
+    """A call names an option that its function does not have. Python's own error for that is a `TypeError`."""
 
 
 class StorageError(SrlInterpError):
@@ -84,6 +91,23 @@ def check_choice(name: str, value: object, known: Iterable[object]) -> None:
     known = list(known)
     if value not in known:
         raise OptionError(f"Unknown {name} {value!r}. {suggest(value, known)}")
+
+
+def refusing_unknown_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, but an unknown keyword gets an error that names the nearest known one."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return function  # it passes its keywords on, and checks them itself
+    known = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_POSITIONAL]
+
+    @functools.wraps(function)
+    def checked(*args: Any, **options: Any) -> Any:
+        for name in options:
+            if name not in known:
+                raise UnknownOptionError(f"{function.__name__} has no option {name!r}. {suggest(name, known)}")
+        return function(*args, **options)
+
+    return checked
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:

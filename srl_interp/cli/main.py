@@ -16,6 +16,7 @@ from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
+from typer.core import TyperGroup
 
 import srl_interp
 from srl_interp.arguments import FromText, parse_number_or_word, parse_numbers, parse_pairs, parse_words
@@ -29,6 +30,7 @@ from srl_interp.sweeps.calls import (
     Option,
     Verb,
     borrowed_options,
+    call_verb,
     declaration_of,
     list_verbs,
     prepare_arguments,
@@ -43,7 +45,26 @@ Command = Callable[..., None]
 Out = Annotated[Path | None, typer.Option(help="A folder for the result and its figure.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_POSITIONAL = ("model", "a", "b", "sentence", "question", "stimuli")
+_POSITIONAL = ("model", "a", "b", "sentence", "text", "question", "stimuli")
+"""The options that are typed without a flag. So is a parameter such as `*others`."""
+_COMMAND_GROUPS = {
+    "Test whether a part of the model matters for a role": ("ablate", "dose-curve", "ablation-matrix", "compare"),
+    "See where the roles are": ("lens", "probe-layers", "find-neurons", "cka"),
+    "Ask the model itself, and trace its answer": ("surprisal", "patch", "circuit"),
+    "Say which words made a prediction": ("explain", "decompose"),
+    "Run many studies, and share them": ("report", "sweep", "run", "rerun"),
+    "Look after data and the cache": ("data", "tag", "train-tagger", "cache"),
+    "Train models, and replicate the two papers": (
+        "pretrain",
+        "finetune",
+        "ask",
+        "emergence",
+        "train-proto-roles",
+        "contributions",
+        "faithfulness",
+    ),
+}
+"""The commands in the order of `--help`, under what a user wants of them."""
 _CHANGE = Option(
     name="change",
     annotation=Mapping[str, Any],
@@ -77,7 +98,7 @@ def _execute(verb: Verb, options: dict[str, Any], out: Path | None, as_json: boo
     elif out:
         check_out(out)
 
-    result = verb(**prepare_arguments(verb, options))
+    result = call_verb(verb, options)
 
     if out and out.is_file():  # the verb has written its one file there, as `tag` does
         out = None
@@ -98,7 +119,7 @@ def _parse_options(options: Mapping[str, Option], typed: Mapping[str, Any]) -> d
     values = {}
     for name, text in typed.items():
         if text is not None and text != []:
-            _, reader = _choose_reader(options[name].annotation)
+            _, reader = _reader_of(options[name])
             values[name] = reader.parse(text)
     return values
 
@@ -116,29 +137,38 @@ def _declare_options(command: Command, options: Mapping[str, Option]) -> None:
 
 def _make_parameter(option: Option) -> inspect.Parameter:
     """The parameter that typer makes an argument or a flag of. Its default is None, which means "not given"."""
-    typed_as, reader = _choose_reader(option.annotation)
+    typed_as, reader = _reader_of(option)
     sentences = (option.help.replace("`", ""), reader.hint, _describe_default(option.default))
     help_text = " ".join(sentence for sentence in sentences if sentence)
 
-    is_positional = option.name in _POSITIONAL
+    is_positional = option.name in _POSITIONAL or option.variadic
+    if option.name == "text" and option.default is not None:  # that of `pretrain` is a flag
+        is_positional = False
     if is_positional:
         style = typer.Argument(help=help_text, show_default=False)
     else:
         style = typer.Option(help=help_text, show_default=False)
 
     kind = inspect.Parameter.KEYWORD_ONLY
-    if is_positional and option.default != "None":
+    if is_positional and option.default not in ("None", "()"):
         return inspect.Parameter(option.name, kind, annotation=Annotated[typed_as, style])
     return inspect.Parameter(option.name, kind, default=None, annotation=Annotated[typed_as | None, style])
 
 
 def _describe_default(source: str | None) -> str:
     """A sentence on a default that is written out. None, or the name of a constant, would tell a user nothing."""
-    if source is None:
+    if source is None or source == "()":
         return ""
     if source.isidentifier() and source not in ("True", "False"):
         return ""
     return f"Default: {source}."
+
+
+def _reader_of(option: Option) -> tuple[Any, FromText]:
+    """The type that typer reads for an option, and what turns that into its value."""
+    if option.variadic:
+        return list[str], FromText(list)
+    return _choose_reader(option.annotation)
 
 
 def _choose_reader(annotation: Any) -> tuple[Any, FromText]:
@@ -433,12 +463,34 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")] = False,
 ) -> None:
-    """Find where a language model keeps who did what to whom, and test whether that place matters."""
+    """Find where a language model keeps who did what to whom, and test whether that place matters.
+
+    Begin with: srl-interp ablate pythia-70m --role Agent
+    """
+
+
+class _GroupedCommands(TyperGroup):
+    """Lists the commands in groups. Typer has groups only in rich's boxes, and this program's help is plain text."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        grouped = {name for names in _COMMAND_GROUPS.values() for name in names}
+        others = [name for name in self.commands if name not in grouped]
+        width = max(map(len, self.commands))
+        for heading, names in {**_COMMAND_GROUPS, "Other commands": others}.items():
+            if names:
+                with formatter.section(heading):
+                    formatter.write_dl([(name.ljust(width), self.commands[name].short_help) for name in names])
 
 
 def build_app() -> typer.Typer:
     """The program with all its commands."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        cls=_GroupedCommands,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback()(_root)
 
     commands = {name.replace("_", "-"): build_command(name) for name in list_verbs()}

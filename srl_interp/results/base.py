@@ -262,6 +262,7 @@ KINDS = {
     "edge-circuit": "EdgeCircuit",
     "steering-curve": "SteeringCurve",
     "layer-probes": "LayerProbes",
+    "lens": "Lens",
     "similarity": "Similarity",
     "neuron-map": "NeuronMap",
     "surprisal": "Surprisal",

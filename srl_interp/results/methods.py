@@ -134,6 +134,8 @@ def _data(settings: Settings) -> Iterator[str]:
     part = "all" if split == "all" else f"the {split} split"
     scored = _corpus(settings["score_on"]) if settings.get("score_on") else "them"
     text = f"We scored {part} of {scored}"
+    if settings.get("fold") is not None:  # a lens has the probes of only one of a study's folds
+        text = f"We fitted without fold {settings['fold']} of {scored}, and scored that fold"
     if settings.get("folds"):
         text += f", each item once in {settings['folds']} folds"
     if settings.get("limit"):
@@ -153,7 +155,9 @@ def _scoring(kind: str, settings: Settings) -> Iterator[str]:
     if not protocol or kind == "similarity" or protocol["readout"] not in _PROBES:
         return
 
-    layer = "each layer" if kind == "layer-probes" else _LAYERS.get(protocol["layer"], f"layer {protocol['layer']}")
+    layer = _LAYERS.get(protocol["layer"], f"layer {protocol['layer']}")
+    if kind in ("layer-probes", "lens") and protocol["readout"] != "own":
+        layer = "each layer"
     yield f"Under the {protocol['name']} protocol, answers were read from {layer} by {_PROBES[protocol['readout']]}."
     if not protocol.get("question", True):
         yield "The model read each sentence without its question."
@@ -348,6 +352,15 @@ def _surprisal(result: Any) -> Iterator[str]:
         yield "Leading spaces were corrected for (Oh and Schuler, 2024; Pimentel and Meister, 2024)."
 
 
+def _lens(result: Any) -> Iterator[str]:
+    yield (
+        "Each layer's probe was then applied to our own sentences. A phrase's probability is that of its first token "
+        "as the span's start, times that of its last token as the end."
+    )
+    if ablation := result.settings["ablation"]:
+        yield f"The same probes read the model again after the ablation of {ablation['amount']} of an earlier study."
+
+
 def _similarity(result: Any) -> Iterator[str]:
     yield "Layers were compared by linear centred kernel alignment (Kornblith et al., 2019)."
 
@@ -362,6 +375,7 @@ _STUDIES: dict[str, Callable[[Any], Iterator[str]]] = {
     "edge-circuit": _edge_patching,
     "interchange": _learned_subspaces,
     "steering-curve": _steering,
+    "lens": _lens,
     "surprisal": _surprisal,
     "similarity": _similarity,
 }

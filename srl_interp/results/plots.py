@@ -280,6 +280,7 @@ def _stack_panels(figure: go.Figure, width: int, size: int) -> float:
     height = _PANEL_HEIGHT
     if len(x_axes) == 1:
         height = max(_PANEL_HEIGHT, layout.height - _FINISHED_MARGINS)
+    height = (layout.meta or {}).get("panel_height", height)  # for a figure whose rows must not be squeezed
     gap = _PANEL_GAP + _HEADING_HEIGHT if headings else _PANEL_GAP
     total = len(x_axes) * (height + gap) - gap
 
@@ -326,7 +327,7 @@ TEXT_WIDTH = {"width": "text"}
 def write_image(figure: go.Figure, path: PathLike, width: Width | None = None) -> Path:
     """Write a PDF, SVG or PNG. By default one panel fills a column, and several fill the text's width."""
     if width is None:
-        is_wide = len(list(figure.select_xaxes())) > 1 or figure.layout.meta == TEXT_WIDTH
+        is_wide = len(list(figure.select_xaxes())) > 1 or (figure.layout.meta or {}).get("width") == "text"
         width = "text" if is_wide else "column"
     check_choice("width", width, _WIDTHS)
     inches, pixels = _WIDTHS[width]

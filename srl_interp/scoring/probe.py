@@ -129,10 +129,12 @@ class ProbeScorer(Scorer):
         layers: Sequence[int],
         edit: Edit | None = None,
         recorders: Sequence[Recorder] = (),
+        *,
+        as_alone: bool = False,
     ) -> Fitting:
         """What the probe needs in order to be fitted on these questions. The `recorders` share its passes."""
         compact = self.kind.traits.compact
-        dtype = storage_dtype(self.model, [*questions, *held_out], len(layers), compact)
+        dtype = storage_dtype(self.model, [*questions, *held_out], 1 if as_alone else len(layers), compact)
 
         def read(some: Sequence[Question], label: str) -> dict[int, SentenceStates]:
             return read_states(
@@ -142,9 +144,19 @@ class ProbeScorer(Scorer):
         return Fitting(self.model, questions, held_out, roles, layers, self.protocol, self.seed, read, dtype)
 
     def fit_layers(
-        self, layers: Sequence[int], *, edit: Edit | None = None, recorders: Sequence[Recorder] = ()
+        self,
+        layers: Sequence[int],
+        *,
+        edit: Edit | None = None,
+        recorders: Sequence[Recorder] = (),
+        as_alone: bool = False,
     ) -> dict[int, Probe]:
-        """The protocol's probe at each of these layers, of the model as it is or under an edit."""
+        """The protocol's probe at each of these layers, of the model as it is or under an edit.
+
+        Args:
+            as_alone: Give each layer the very probe that `fit` would. Otherwise the states of many layers may be kept
+                in lower precision than those of one, to save memory.
+        """
         questions, held_out = self.items.fitted, list[Question]()
         if self.protocol.fit == "adamw":
             questions, held_out = self.items.fitted_and_held_out()
@@ -152,7 +164,7 @@ class ProbeScorer(Scorer):
         roles = tuple(role for role in self.roles_with_weights(self.items.fitted) if role in present)
         if self.kind.traits.by_role and not roles:
             raise DataError(f"No role of {self.items.corpus.name} has {MIN_ITEMS} training questions. Add some.")
-        fitting = self.fitting(questions, held_out, roles, layers, edit, recorders)
+        fitting = self.fitting(questions, held_out, roles, layers, edit, recorders, as_alone=as_alone)
 
         edit_key = None if edit is None else edit.key()
         can_be_cached = not self.kind.traits.trained and (edit is None or edit_key is not None)

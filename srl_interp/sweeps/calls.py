@@ -18,7 +18,7 @@ import docstring_parser
 
 from srl_interp import arguments, protocol
 from srl_interp.arguments import ModelSource
-from srl_interp.errors import OptionError, check_choice, suggest
+from srl_interp.errors import OptionError, UnknownOptionError, check_choice, suggest
 from srl_interp.protocol import Protocol, TargetName
 from srl_interp.support.files import PathLike
 
@@ -55,12 +55,18 @@ _STANDARD_TYPES: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Option:
-    """One parameter of a verb. `default` is the source text of its default, or None if it has none."""
+    """One parameter of a verb.
+
+    Attributes:
+        default: The source text of its default, or None if it has none.
+        variadic: Whether it takes any number of positional arguments, as `*others` does.
+    """
 
     name: str
     annotation: Any
     default: str | None
     help: str
+    variadic: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,6 +131,8 @@ def declaration_of(name: str) -> Declaration:
             default=ast.unparse(default) if default else None,
             help=helps[parameter.arg],
         )
+    if rest := function.args.vararg:
+        options[rest.arg] = Option(rest.arg, Sequence[Any], default="()", help=helps[f"*{rest.arg}"], variadic=True)
     return Declaration(name=name, summary=docstring.short_description or "", options=options)
 
 
@@ -198,7 +206,7 @@ def check_options(verb: Verb, options: Mapping[str, Any], place: object) -> None
     known = _file_options(verb)
     for key, value in options.items():
         if key not in known:
-            raise OptionError(f"{place}: {verb.__name__} has no option {key!r}. {suggest(key, known)}")
+            raise UnknownOptionError(f"{place}: {verb.__name__} has no option {key!r}. {suggest(key, known)}")
         _check_type(known[key], value, place)
 
     try:
@@ -254,6 +262,19 @@ def prepare_arguments(verb: Verb, given: Mapping[str, Any]) -> dict[str, Any]:
     if loading:
         options["model"] = _public("load_model")(options["model"], **loading)
     return options
+
+
+def call_verb(verb: Verb, given: Mapping[str, Any]) -> Any:
+    """Call a verb with a file's or a command's options. The list for a parameter such as `*others` is spread."""
+    arguments = prepare_arguments(verb, given)
+    parameters = inspect.signature(verb).parameters.values()
+    for rest in parameters:
+        if rest.kind is rest.VAR_POSITIONAL and rest.name in arguments:
+            before = [
+                arguments.pop(one.name, one.default) for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD
+            ]
+            return verb(*before, *arguments.pop(rest.name), **arguments)
+    return verb(**arguments)
 
 
 def _pop_borrowed(options: dict[str, Any], names: Iterable[str], own: Collection[str]) -> dict[str, Any]:
@@ -331,4 +352,4 @@ def run_recipe(path: PathLike, **overrides: Any) -> "Result":
         'circuit'
     """
     verb, options = read_recipe(path, overrides)
-    return verb(**prepare_arguments(verb, options))
+    return call_verb(verb, options)

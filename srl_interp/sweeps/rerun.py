@@ -9,13 +9,12 @@ from typing import Any, cast
 from srl_interp.ablation.comparison import Comparison, compare
 from srl_interp.data.loading import load_data
 from srl_interp.data.stimuli.loading import load_stimuli
-from srl_interp.errors import OptionError, SrlInterpError, caveats, suggest
-from srl_interp.models.loading import choose_device, load_model
-from srl_interp.models.names import is_folder
+from srl_interp.errors import OptionError, SrlInterpError, UnknownOptionError, caveats, suggest
+from srl_interp.probing.lens import recall_corpus, recall_model, recall_model_source
 from srl_interp.protocol import Site, Subset
 from srl_interp.protoroles.ratings import load_ratings
 from srl_interp.results.base import Result, load_result
-from srl_interp.results.provenance import is_published, same_model
+from srl_interp.results.provenance import same_model
 from srl_interp.results.removal import Removal
 from srl_interp.support.files import PathLike
 from srl_interp.sweeps.calls import find_verb
@@ -35,6 +34,7 @@ _VERBS = {
     "interchange": "patch",
     "mechanism": "patch",
     "layer-probes": "probe_layers",
+    "lens": "lens",
     "neuron-map": "find_neurons",
     "similarity": "cka",
     "decomposition": "decompose",
@@ -118,7 +118,7 @@ def _repeat_call(name: str, settings: Settings, target: Removal | None, override
             given["target"] = recalled_target
     for key in given:
         if key not in parameters:
-            raise OptionError(f"{name} has no option {key!r}. {suggest(key, parameters)}")
+            raise UnknownOptionError(f"{name} has no option {key!r}. {suggest(key, parameters)}")
 
     superseded = _superseded_options(settings, given)
     settings = {key: value for key, value in settings.items() if key not in superseded}
@@ -188,6 +188,8 @@ def _recall_option(verb: str, option: str, settings: Settings) -> Any:
         message = f"The result's {option} cannot be found again. Pass it to rerun as {option}=. {error}"
         raise type(error)(message) from error
 
+    if option == "ablation" and settings["ablation"]:
+        raise OptionError("A lens does not hold the ablation that it shows. Pass that to rerun as ablation=.")
     if option == "head":
         name = settings["head"]["name"]
         return None if name.startswith("bundled ") else name
@@ -204,7 +206,7 @@ def _recall_model(verb: str, option: str, settings: Settings) -> Any:
     """The value for one of the options that name a model: the loaded model, or its source if the verb loads it."""
     series = settings.get("models", {})
     if option == "after":
-        return _model_source(series["after"]) if "after" in series else None
+        return recall_model_source(series["after"]) if "after" in series else None
 
     if series.get("before"):
         about = series["before"]
@@ -218,25 +220,13 @@ def _recall_model(verb: str, option: str, settings: Settings) -> Any:
 
     follows_a_run = settings.get("checkpoints") or (option == "b" and settings.get("along_run"))
     if follows_a_run:  # the recorded model is one of the run's checkpoints
-        return _model_source(about).rpartition("checkpoints")[0]
+        return recall_model_source(about).rpartition("checkpoints")[0]
 
     trains = settings.get("retrain") or settings.get("train_embeddings")
     if trains or verb in ("tag", "faithfulness"):  # these load the model in a way of their own
-        return _model_source(about)
+        return recall_model_source(about)
 
-    device_is_here = about["device"] in ("cpu", choose_device().type)
-    device = about["device"] if device_is_here else None
-    return load_model(_model_source(about), dtype=about["dtype"], device=device)
-
-
-def _model_source(about: Settings) -> str:
-    """A recorded model's folder, or its hub id with its revision."""
-    if is_published(about):
-        revision = about.get("branch") or about["revision"]  # a branch that has moved since is then reported
-        return f"{about['name']}@{revision}"
-    if not is_folder(about["name"]):
-        raise OptionError(f"{about['name']} was a model in memory, or its folder is gone.")
-    return str(about["name"])
+    return recall_model(about)
 
 
 def _recall_data(about: Settings) -> Any:
@@ -245,10 +235,7 @@ def _recall_data(about: Settings) -> Any:
         return load_stimuli(about["name"], **about["reading"])
 
     if "labels" in about:
-        corpus = load_data(about["name"], **about.get("reading", {}))
-        if corpus.labels == about["labels"]:
-            return corpus
-        return load_data(about["name"], labels=about["labels"])
+        return recall_corpus(about)
 
     name = about["name"].removesuffix(" (filtered)")
     subset: Subset = "all" if name == about["name"] else "filtered"

@@ -44,6 +44,7 @@ def build(root):
             si.compare(ablation, si.ablate(planted, neurons={0: [5]}, **data)),
             si.probe_layers(planted, **data),
             si.find_neurons(planted, points=12, top=1, **data),
+            si.lens(planted, f"w1 actor {HOSTILE}", ablation=ablation, verb="w1", data=data["data"]),
             si.cka(planted, planted, **data),
             si.patch("base", **small),
             si.finetune("base", epochs=1, out="tuned", **small),

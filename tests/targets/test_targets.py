@@ -133,7 +133,7 @@ def test_after_erasure_the_class_means_agree_and_nothing_linear_is_left(gpt2, pa
     result = si.ablate(gpt2, data=corpus, target="subspace", erase_at=1, layer=3, controls=0, protocol="standard")
 
     def fit():
-        arrays, rows = si.activations(gpt2, corpus, site="input", layers=1, split="train")
+        arrays, rows = si.activations(gpt2, corpus, site="input", layers=1, split="train", question=True)
         states, agent = arrays[1], (rows["role"] == "Agent").to_numpy()
         accuracy = sklearn.linear_model.LogisticRegression(max_iter=500).fit(states, agent).score(states, agent)
         return np.abs(states[agent].mean(0) - states[~agent].mean(0)).max(), accuracy - 1 + agent.mean()
@@ -226,7 +226,7 @@ def test_patch_reports_a_subspace_on_held_out_words_and_constructions(gpt2):
 
 
 def test_activations_are_the_plain_models_with_a_row_each(family, model, pairs):
-    arrays, rows = si.activations(model, pairs.dev[:6], layers=[0, 3], pooling="answer")
+    arrays, rows = si.activations(model, pairs.dev[:6], layers=[0, 3], pooling="answer", question=True)
     examples = {example.id: example for example in pairs.dev[:6]}
     for index, item in enumerate(encode(model, [examples[own] for own in rows["id"]])[0]):
         states = tiny.hidden_states(tiny.module(family), item.ids)[:, item.start :]
