@@ -13,7 +13,7 @@ from common import show, stored
 
 import srl_interp as si
 
-BUNDLED = Path(__file__).parents[1] / "srl_interp" / "readouts" / "bundled"
+BUNDLED = Path(__file__).parents[1] / "srl_interp" / "protoroles" / "bundled"
 ON_RECORD = ["set", "property", "n", "accuracy", "majority", "kappa", "human_kappa"]
 
 for name in sys.argv[1:] or ("gpt2", "roberta-base", "gpt2-medium", "roberta-large"):
