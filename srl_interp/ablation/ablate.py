@@ -60,6 +60,16 @@ def ablate(
 ) -> Ablation:
     """Find the neurons, heads or directions that carry a role, ablate them, and judge the loss against chance.
 
+    Most calls need only the first two groups of options.
+
+    - What to study: `model`, `role`, `data`.
+    - What to ablate: `target`, `count`, `select`, `neurons`, `heads`, `erase_at`.
+    - How to ablate and read: `method`, `positions`, `layer`, `protocol`.
+    - What to score: `split`, `score_on`, `by`, `folds`, `chat`.
+    - How sure to be: `controls`, `seeds`, `refit`, `lm_loss`.
+    - Ablations that train the model: `retrain`, `train_embeddings`, `training`.
+    - Running: `limit`, `seed`, `cache`, `tokenizer`.
+
     Args:
         model: A hub id, a short name such as pythia-70m, a folder, or a model in memory. A fine-tuned one keeps its own
             head.
@@ -68,32 +78,38 @@ def ablate(
         data: A corpus's name, a file, a folder, or a table in memory. It supplies the training and the scored split.
             By default it is the bundled `everyday`. Stimuli work too: half of their items then select, and the rest are
             scored.
-        protocol: How roles are read, ablated and judged: a preset's name, or a `Protocol`.
+
         target: What to ablate: "neurons", "heads", "subspace", a dictionary's `Features`, or a result's `target`.
-        method: What replaces an activation, in place of the protocol's choice.
+        count: The most that contrast or attribution selects: by default 20 neurons, 3 heads or 10 features.
         select: How units are found: by their effect (attribution), by their contrast with rival roles, or by
             components that separate the roles. By default attribution under `crossed`, else pca.
         neurons: Your own set in place of a selection: block → indices, or another result.
         heads: Your own attention heads in place of a selection: block → head numbers.
         erase_at: For a subspace, the layer at which it is erased. By default, the one at which that costs most.
-        count: The most that contrast or attribution selects: by default 20 neurons, 3 heads or 10 features.
-        layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
+
+        method: What replaces an activation, in place of the protocol's choice.
         positions: Where in the input to edit, in place of the protocol's choice.
-        controls: The number of matched random sets. From 39, the verdict also gives an exact rank p.
+        layer: The layer read, as the number of blocks before it, in place of the protocol's choice.
+        protocol: How roles are read, ablated and judged: a preset's name, or a `Protocol`.
+
         split: The scored split. Keep the test split for confirming a finding.
         score_on: Another corpus to score: its `split`, or all of it if it came without splits. With stimuli, the
             evidence is the model's own preference for the expected sentence, or for the right answer.
         by: A column of the data. The table "groups" then has the effect for each of its values.
         folds: Cross-validate: divide all the data into this many folds, fit and select within each, and score every
             item once. Small data without splits of their own get 5 folds by default.
+        chat: Give stimuli to the model as a user's turn, in its tokenizer's own template.
+
+        controls: The number of matched random sets. From 39, the verdict also gives an exact rank p.
         seeds: Repeat the fit and the selection under this many seeds. The intervals then cover that variation too, and
             the table "stability" says how often each unit was selected.
         refit: Also fit the probe again on the ablated model: is the information gone, or only moved?
         lm_loss: Also measure the change in language-model loss: is the damage general?
+
         retrain: Zero the neurons first, then fine-tune fully. Each seed and each random set is a training run.
         train_embeddings: Read with a head that is trained together with the token embeddings, as in `frozen`.
         training: For those two, options of `finetune`, such as epochs or out.
-        chat: Give stimuli to the model as a user's turn, in its tokenizer's own template.
+
         limit: Sample about this many examples for each job, such as fitting or scoring.
         seed: Fixes everything that is drawn at random.
         cache: Whether to use the cache of probes and scores. A folder holds it there.
