@@ -1,6 +1,7 @@
-"""The runs behind "The model's own answer" and "How it is done" in docs/results.md, each with every default.
+"""The runs behind "The model's own answer" and "How it is done" in docs/results.md.
 
-A run is called MODEL.events.ANALYSIS. Give names or patterns, such as 'gpt2.*', to make only those.
+A run is called MODEL.SET.ANALYSIS, where the set is events (who-did-what), feelings (who-feels-what) or transfers
+(who-gave-what). Give names or patterns, such as 'gpt2.*', to make only those.
 """
 
 from functools import partial
@@ -23,4 +24,10 @@ RUNS = {
     for name, run in ANALYSES.items()
 }
 RUNS["gpt2.events.ablation"] = partial(si.ablate, "gpt2", data=EVENTS)
+
+# Two other pairs of roles. The untrained model is left out, since it doubles the time and has no role score above.
+for model in ("gpt2", "smollm2-360m"):
+    score = partial(si.surprisal, model, unit="nats", twin=False)
+    RUNS[f"{model}.feelings.answers"] = partial(score, "who-feels-what", by="subject")
+    RUNS[f"{model}.transfers.answers"] = partial(score, "who-gave-what")
 make(RUNS)

@@ -7,8 +7,9 @@ positions that the inputs ask about.
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from itertools import permutations
 
@@ -18,9 +19,9 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from srl_interp.data.corpus import Span
-from srl_interp.data.stimuli.prompts import TOKEN_IDS_CURE, WHOLE_NUMBER, Prompts
+from srl_interp.data.stimuli.prompts import WHOLE_NUMBER, Prompt, Prompts, token_ids_cure
 from srl_interp.data.stimuli.text import MASK, around_answer, fill, needs_space, space_is_unclear
-from srl_interp.data.words import find_phrase
+from srl_interp.data.words import find_phrase, is_unspaced
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.inputs import TOO_LONG, Input, cover
 from srl_interp.errors import DataError, ModelError, first_line
@@ -36,6 +37,8 @@ TODAY = datetime(2024, 7, 26)
 _ASKS_FOR_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _MARKER = "\ue000"  # a private character, which no template writes or trims
 
+_FRAGMENTS_AT_MOST = 0.1
+"""The share of a table's distinct ids that may be no word. About a third of a vocabulary's tokens are none."""
 _YEARS = range(1000, 2100)
 _LOGITS_AT_ONCE = {"cpu": 1 << 23}
 
@@ -70,6 +73,46 @@ def answer_rows(model: Model, prompt: str, weights: Mapping[str, float], item: s
     return list(rows.values())
 
 
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Alternatives(Input):
+    """An input that asks for several tokens at one position. The probabilities of those with the same sign add."""
+
+    def labels(self) -> tuple[object, ...]:
+        return self.item, self.gold, self.signs, "alternatives"
+
+
+def prompt_rows(model: Model, text: str, prompt: Prompt) -> list[Input] | str:
+    """`answer_rows` for the margin of a prompt's answers over its foils, after its own text or its counterfactual.
+
+    Lists of single tokens give one input of `Alternatives`. For other lists, no sum over inputs is the margin. These
+    inputs then give the difference of the mean log-probabilities, and `rows_of_each` those for the margin itself.
+    """
+    if not prompt.has_lists:
+        return answer_rows(model, text, {prompt.answer: 1.0, prompt.foil: -1.0}, prompt.item)
+
+    answers, foils = (_distinct_answers(model, text, side) for side in (prompt.answers, prompt.foils))
+    weights = dict.fromkeys(answers, 1 / len(answers)) | dict.fromkeys(foils, -1 / len(foils))
+    rows = answer_rows(model, text, weights, prompt.item)
+    if isinstance(rows, str) or len(rows) > 1 or count_predicted(rows[0]) != len(weights):
+        return rows
+    return [Alternatives(**{field.name: getattr(rows[0], field.name) for field in fields(Input)})]
+
+
+def rows_of_each(model: Model, prompt: Prompt) -> tuple[list[list[Input]], list[list[Input]]]:
+    """For each of a prompt's answers, and for each of its foils, the inputs that add up to its log-probability."""
+    answers, foils = (_distinct_answers(model, prompt.prompt, side) for side in (prompt.answers, prompt.foils))
+    texts = [_with_answer(model, prompt.prompt, answer) for answer in (*answers, *foils)]
+    rows: list[list[Input]] = [[] for _ in texts]
+    for number, row in _continued(texts) if model.causal else _masked(model, texts):
+        rows[number].append(replace(row, item=prompt.item or prompt.prompt))
+    return rows[: len(answers)], rows[len(answers) :]
+
+
+def _distinct_answers(model: Model, prompt: str, answers: Sequence[str]) -> list[str]:
+    """One of each group of answers that are the same tokens, so that no probability is added twice."""
+    return list({_with_answer(model, prompt, answer).ids.tobytes(): answer for answer in answers}.values())
+
+
 def _why_unscorable(model: Model, texts: list[Input], answers: list[str]) -> str | None:
     """Why these answers cannot be compared, if they cannot. `texts` has the prompt with each of them."""
     if max(len(text) for text in texts) > model.context:
@@ -81,7 +124,7 @@ def _why_unscorable(model: Model, texts: list[Input], answers: list[str]) -> str
         return SAME_TOKENS
     if model.causal:
         for first, second in permutations(texts, 2):
-            if np.array_equal(second.ids[: len(first)], first.ids):
+            if len(first) < len(second) and np.array_equal(second.ids[: len(first)], first.ids):
                 return "one answer is the beginning of the other, and so always the likelier"
     return None
 
@@ -207,6 +250,101 @@ def _gold_tokens(text: Input) -> list[int]:
     return tokens
 
 
+# Answers that are token ids
+
+
+def with_words(model: Model, prompts: Prompts) -> tuple[list[Prompt], list[str]]:
+    """The prompts with words in place of any token ids, and a warning if nothing shows that they are this model's."""
+    rows: list[Prompt] = list(prompts.rows)
+    ids = sorted({token for row in rows for token in row.token_ids})
+    if not ids:
+        refuse_token_ids(model, prompts)
+        return rows, []
+
+    def foreign_ids_error(evidence: str) -> DataError:
+        return DataError(
+            f"The token ids of {prompts.name} do not seem to be those of {model.name}: {evidence}. Use the model that "
+            "the table was made for, or write the words in the columns answer and foil."
+        )
+
+    if ids[-1] >= len(model.tokenizer):
+        raise foreign_ids_error(f"one is {ids[-1]}, and its tokenizer has only {len(model.tokenizer)} tokens")
+    words = {token: _as_answer(model, token) for token in ids}
+
+    warnings = []
+    numbered = [row for row in rows if row.token_ids]
+    mentioned = sum(bool(find_phrase(row.prompt, words[row.token_ids[0]].strip())) for row in numbered)
+    if 2 * mentioned <= len(numbered):
+        if evidence := _stands_for_other_words(numbered, words) or _gives_fragments(numbered, words):
+            raise foreign_ids_error(evidence)
+        first = numbered[0]
+        warnings.append(
+            f"Nothing in {prompts.name} shows which tokenizer its ids are from. In that of {model.name}, "
+            f"{first.prompt[-40:]!r} has the answer {words[first.token_ids[0]]!r}. Check that this is what is meant."
+        )
+    return [_in_words(row, words) if row.token_ids else row for row in rows], warnings
+
+
+def _as_answer(model: Model, token: int) -> str:
+    """A token's text, with a space before it if it begins a word."""
+    text = model.tokenizer.decode(token)
+    spaced = f" {text.strip(' ')}"
+    begins_word = text.strip() and answer_tokens(replace(model, chat=False), "a [MASK]", spaced) == (token,)
+    return spaced if begins_word else text
+
+
+def _in_words(row: Prompt, words: Mapping[int, str]) -> Prompt:
+    texts = [words[token] for token in row.token_ids]
+    in_words = row.with_answers(texts[: len(row.answers)], texts[len(row.answers) :])
+    return in_words if all(text.startswith(" ") for text in texts) else in_words.with_exact_place()
+
+
+def _stands_for_other_words(rows: Sequence[Prompt], words: Mapping[int, str]) -> str | None:
+    """Evidence that the ids stand for words of the prompts: each is in just those rows that have one such word."""
+    rows_with_id = defaultdict(set)
+    rows_with_word = defaultdict(set)
+    for number, row in enumerate(rows):
+        for token in row.token_ids:
+            rows_with_id[token].add(number)
+        for word in re.findall(r"\w+", row.prompt):
+            rows_with_word[word].add(number)
+
+    word_in = {frozenset(numbers): word for word, numbers in rows_with_word.items()}
+    telling = {token: frozenset(numbers) for token, numbers in rows_with_id.items() if 1 < len(numbers) < len(rows)}
+    meant = {token: word_in[numbers] for token, numbers in telling.items() if numbers in word_in}
+    if len(meant) < 3 or 2 * len(meant) <= len(telling):
+        return None
+    token, word = min(meant.items())
+    return f"{token} comes with just the prompts that have {word!r}, and its tokenizer reads it as {words[token]!r}"
+
+
+def _gives_fragments(rows: Sequence[Prompt], words: Mapping[int, str]) -> str | None:
+    """Evidence that the ids were not chosen as answers: too many are half a character, or run into the last word."""
+    if max(words) < 10 and not any(word.strip().isalnum() for word in words.values()):
+        return "they are all below 10, as the numbers of choices would be"
+
+    fragments = {}
+    for row in rows:
+        before, _ = around_answer(row.prompt)
+        ends_in_word = before[-1:].isalpha() and not is_unspaced(before[-1])
+        for token in row.token_ids:
+            if not words[token] or "\ufffd" in words[token] or (ends_in_word and words[token][0].isalpha()):
+                fragments[token] = before[-20:] + words[token]
+    if len(fragments) <= _FRAGMENTS_AT_MOST * len(words):
+        return None
+    token, text = min(fragments.items())
+    return f"{len(fragments)} of {len(words)} are only pieces of words in it, as {token} is in {text!r}"
+
+
+def has_its_token_ids(model: Model, prompt: Prompt) -> bool:
+    """Whether a prompt's answers, written out after it, are again the tokens that the table gave."""
+    plain = replace(model, chat=False)
+    for text, token in zip((*prompt.answers, *prompt.foils), prompt.token_ids, strict=False):
+        if not text.strip() or answer_tokens(plain, prompt.prompt, text) != (token,):
+            return False
+    return True
+
+
 def refuse_token_ids(model: Model, prompts: Prompts) -> None:
     """Raise `DataError` if the answers and foils are all numbers that seem to be this model's ids of words.
 
@@ -214,7 +352,7 @@ def refuse_token_ids(model: Model, prompts: Prompts) -> None:
     nothing speaks for a number: a digit in a prompt, a space before the answers, or that they could all be years.
     """
     ids = {}
-    for text in {text for row in prompts.rows for text in (row.answer, row.foil)}:
+    for text in {text for row in prompts.rows for text in (*row.answers, *row.foils)}:
         number = WHOLE_NUMBER.fullmatch(text.strip())
         if number is None or int(number[1]) >= len(model.tokenizer):
             return
@@ -230,9 +368,10 @@ def refuse_token_ids(model: Model, prompts: Prompts) -> None:
     )
     if 2 * mentioned > len(prompts.rows) or not are_numbers:
         text = next(row.answer for row in prompts.rows if words[row.answer])
+        cure = token_ids_cure(prompts.reading.get("columns") or {})
         raise DataError(
             f"The answers and foils of {prompts.name} look like token ids: {ids[text]} is {words[text]!r} in "
-            f"{model.name}. {TOKEN_IDS_CURE} If the numbers themselves are meant, write a space before each, in quotes."
+            f"{model.name}. {cure} If the numbers themselves are meant, write a space before each, in quotes."
         )
 
 
@@ -401,7 +540,10 @@ def _log_probs(
 
 
 def summed_log_probs(model: Model, final: States, batch: Batch, hooked: bool = True) -> Float[Tensor, " batch"]:
-    """The sum of each input's log-probabilities, each times its sign. `hooked` says that a user's hooks must fire."""
+    """The sum of each input's log-probabilities, each times its sign. `hooked` says that a user's hooks must fire.
+
+    For `Alternatives`, it is the log of the total probability of those with a plus, less that of those with a minus.
+    """
     raw = not hooked and model.causal and model.has_language_head and all(map(_is_balanced, batch.items))
     values = predicted_log_probs(model, final, batch, raw=raw)
 
@@ -411,11 +553,22 @@ def summed_log_probs(model: Model, final: States, batch: Batch, hooked: bool = T
             row[: count_predicted(item)] = item.signs
         return padded
 
-    return (values * batch.placed("signs", signs)).sum(1)
+    placed_signs = batch.placed("signs", signs)
+    sums = (values * placed_signs).sum(1)
+    if not any(isinstance(item, Alternatives) for item in batch.items):
+        return sums
+
+    def log_total(among: Bool[Tensor, "batch wanted"]) -> Float[Tensor, " batch"]:
+        return values.masked_fill(~among, torch.finfo(values.dtype).min).logsumexp(1)
+
+    has_alternatives = batch.numbered("alternatives", lambda item: isinstance(item, Alternatives)).bool()
+    return torch.where(has_alternatives, log_total(placed_signs > 0) - log_total(placed_signs < 0), sums)
 
 
 def _is_balanced(item: Input) -> bool:
     """Whether it only compares tokens at one position, so that the softmax's denominator cancels."""
+    if isinstance(item, Alternatives):
+        return True
     return bool(item.predicts and len(set(item.predicts[0])) == 1 and np.sum(item.signs) == 0)
 
 

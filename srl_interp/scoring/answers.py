@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from jaxtyping import Float
 
 from srl_interp.data.corpus import SPLIT_NAMES, SPLITS, Skip, find_split, with_user_columns
 from srl_interp.data.crossing import ELSEWHERE, SUBJECT, named_function
@@ -34,20 +35,25 @@ from srl_interp.data.stimuli.text import fill
 from srl_interp.data.tables import column_key
 from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Arrays
+from srl_interp.engine.edits import Edit
 from srl_interp.engine.inputs import TOO_LONG, Input
 from srl_interp.engine.runner import Evidence, Runner
 from srl_interp.engine.texts import (
     UNKNOWN_REGION,
+    Alternatives,
     answer_rows,
     answer_tokens,
     cut_warnings,
     frame_sentence,
+    has_its_token_ids,
     has_unknown_region,
-    refuse_token_ids,
+    prompt_rows,
+    rows_of_each,
     scored_text,
     scoring_rows,
     summed_log_probs,
     unknown_warnings,
+    with_words,
 )
 from srl_interp.errors import DataError, ModelError, OptionError, check_count, skip_warnings
 from srl_interp.models.loading import untrained_model
@@ -73,6 +79,8 @@ class Choice:
         known_by: The texts by which it is known again, in its own table or in another.
         columns: What its row in a result begins with, and `extra` what the user's table added.
         prompt: The prompt that it came from, unless it is a pair of sentences.
+        alternatives: If it has lists of answers that are not single tokens, the inputs of each answer and of each foil.
+            It is scored from these, and its `inputs` only serve to rank units by their gradient.
     """
 
     item: str | None
@@ -84,6 +92,7 @@ class Choice:
     columns: Mapping[str, Any] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict)
     prompt: Prompt | None = None
+    alternatives: tuple[Sequence[Sequence[Input]], Sequence[Sequence[Input]]] | None = None
 
     def row(self, measures: Mapping[str, Any]) -> dict[str, Any]:
         """Its row in a result's table of examples."""
@@ -210,16 +219,22 @@ def frame_pairs(model: Model, stimuli: Stimuli, role: str) -> tuple[list[Choice]
 
 def frame_prompt(model: Model, prompt: Prompt, role: str, weights: Mapping[str, float] | None = None) -> Choice | str:
     """A prompt as a choice, or why it cannot be scored. `weights` has each answer's sign: by default +1 and −1."""
-    weights = weights or {prompt.answer: 1.0, prompt.foil: -1.0}
-    rows = answer_rows(model, prompt.prompt, weights, prompt.item)
+    if not has_its_token_ids(model, prompt):
+        return "its answer or its foil is a token that the tokenizer never gives after this prompt"
+    rows = (
+        answer_rows(model, prompt.prompt, weights, prompt.item)
+        if weights
+        else prompt_rows(model, prompt.prompt, prompt)
+    )
     if isinstance(rows, str):
         return rows
 
-    first_answer, *_, last_answer = weights
+    first_answer, *_, last_answer = weights or (prompt.answer, prompt.foil)
+    _, answers, foils, _ = prompt.content
     columns = {
         "prompt": prompt.prompt,
-        "answer": prompt.answer,
-        "foil": prompt.foil,
+        "answer": answers,
+        "foil": foils,
         "corrupted": prompt.corrupted,
         "scored_text": scored_text(model, prompt.prompt, first_answer),
         "scored_foil": scored_text(model, prompt.prompt, last_answer),
@@ -235,6 +250,9 @@ def frame_prompt(model: Model, prompt: Prompt, role: str, weights: Mapping[str, 
         columns=columns,
         extra=prompt.extra,
         prompt=prompt,
+        alternatives=rows_of_each(model, prompt)
+        if prompt.has_lists and not isinstance(rows[0], Alternatives)
+        else None,
     )
 
 
@@ -429,9 +447,10 @@ def open_choices(
 
     if isinstance(stimuli, Prompts):
         noun = "events" if isinstance(stimuli, Events) else "prompts"
-        if noun == "prompts":
-            refuse_token_ids(model, stimuli)
         given_rows: Sequence[Any] = stimuli.rows
+        if noun == "prompts":
+            given_rows, doubts = with_words(model, stimuli)
+            notes += doubts
         rows = split_stimuli(given_rows, stimuli.name, noun, split=split, use=use)
         if was_seen:
             rows = rows.without_seen(was_seen)
@@ -491,6 +510,14 @@ def _distinct_pairs(model: Model, stimuli: Stimuli, role: str) -> tuple[list[Cho
     return list(distinct.values()), +skipped, warnings
 
 
+def _margin_of_alternatives(choice: Choice, values: Float[np.ndarray, " alternative"]) -> float:
+    """A choice's margin, from the log-probability of each answer and then of each foil. Without lists it is given."""
+    if choice.alternatives is None:
+        return float(values[0])
+    answers, foils = np.split(values, [len(choice.alternatives[0])])
+    return float(np.logaddexp.reduce(answers) - np.logaddexp.reduce(foils))
+
+
 class AnswerScorer(Scorer):
     """Scores choices by the model's own probabilities, after all its blocks."""
 
@@ -519,6 +546,24 @@ class AnswerScorer(Scorer):
 
     def measure(self, evidence: Arrays, items: Sequence[Choice]) -> Scores:
         return {**evidence, self.shown.name: 100.0 * (evidence[self.judged.name] > 1e-6)}
+
+    def score(self, items: Sequence[Any], edits: Sequence[Edit | None], label: str = "Scoring") -> list[Scores]:
+        if not any(item.alternatives for item in items):
+            return super().score(items, edits, label)
+
+        # Each alternative is scored as if it were an item, and then the probabilities of an item's are added.
+        parts = []
+        for item in items:
+            answers, foils = item.alternatives or ([item.inputs], [])
+            parts.append([replace(item, inputs=rows) for rows in (*answers, *foils)])
+        ends = np.cumsum([len(own) for own in parts])
+
+        by_edit = []
+        for scores in super().score([part for own in parts for part in own], edits, label):
+            by_item = np.split(scores[self.judged.name][0], ends[:-1])
+            margins = [_margin_of_alternatives(item, values) for item, values in zip(items, by_item, strict=True)]
+            by_edit.append(self.measure({self.judged.name: np.array([margins])}, items))
+        return by_edit
 
     def untrained(self) -> Self:
         runner = Runner(untrained_model(self.model, self.seed), self.runner.cache)

@@ -24,7 +24,7 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.edits import Edit
 from srl_interp.engine.inputs import Input, Question
 from srl_interp.engine.runner import Evidence
-from srl_interp.engine.texts import answer_rows
+from srl_interp.engine.texts import prompt_rows
 from srl_interp.errors import DataError, OptionError
 from srl_interp.models.model import Model, States
 from srl_interp.probes.spans import SpanProbe
@@ -138,9 +138,9 @@ def name_parts(text: Input, other: Input, spans: Mapping[str, Span]) -> tuple[st
 def pair_prompt(model: Model, choice: Choice) -> Paired | None:
     """A prompt with its column `corrupted`, if it has one that lines up with it."""
     prompt = choice.prompt
-    if prompt is None or not prompt.corrupted:
+    if prompt is None or not prompt.corrupted or choice.alternatives:
         return None
-    others = answer_rows(model, prompt.corrupted, {prompt.answer: 1.0, prompt.foil: -1.0}, prompt.item)
+    others = prompt_rows(model, prompt.corrupted, prompt)
     if isinstance(others, str) or len(others) != len(choice.inputs) or not all(map(lines_up, choice.inputs, others)):
         return None
 
@@ -288,6 +288,8 @@ def _prompt_pairs(choices: Choices, role: str, *, training: bool) -> list[Paired
     for choice in one_order_of_names(choices, choices.selected_on if training else choices.scored(role)):
         if paired := pair_prompt(choices.model, choice):
             pairs.append(paired)
+        elif choice.prompt and choice.alternatives:
+            skips.append(Skip("it has a list of answers or foils that are not single tokens", *choice.prompt.origin))
         elif choice.prompt and choice.prompt.corrupted:
             skips.append(Skip("its counterfactual's tokens do not line up with its own", *choice.prompt.origin))
         elif choice.prompt:

@@ -8,8 +8,8 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import combinations, product
 from typing import Any
 
 from srl_interp.data.stimuli.text import cell_text
@@ -29,8 +29,10 @@ SPELLINGS = {
     "suffix": ("suffix", "continuation", "spillover"),
     "within": ("within",),
     "prompt": ("prompt", "clean", "cleanprompt"),
-    "answer": ("answer", "correctanswer"),
-    "foil": ("foil", "wronganswer", "incorrectanswer"),
+    "answer": ("answer", "correctanswer", "answers", "correctanswers"),
+    "foil": ("foil", "wronganswer", "incorrectanswer", "foils", "wronganswers", "incorrectanswers"),
+    "correct_idx": ("correctidx",),
+    "incorrect_idx": ("incorrectidx",),
     "corrupted": ("corrupted", "corruptedprompt", "corrupt"),
     "order": ("order",),
     "verb": ("verb",),
@@ -148,8 +150,13 @@ class StimulusTable:
         return cells
 
     def missing_columns_error(self, lacking: Sequence[str], needs: str) -> MissingColumnsError:
-        """The refusal of a table that lacks these fields."""
-        return self.layout.missing_columns_error(self.name, lacking=lacking, needs=needs, has=self.headers)
+        """The refusal of a table that lacks these fields. `load_stimuli` adds the cure."""
+        listed = ", ".join(header[:30] for header in self.headers[:20] if header) or "none"
+        error = MissingColumnsError(
+            f"{self.name} has no {' or '.join(map(repr, lacking))} column. It needs {needs}; it has {listed}."
+        )
+        error.lacking = tuple(lacking)
+        return error
 
     def origin(self, row: int) -> tuple[str, int]:
         """A row's file and line."""
@@ -283,3 +290,66 @@ def crossed_conditions(table: StimulusTable) -> list[str] | None:
             cells[header] = level
     cells_of_rows = zip(*(factors[header] for header in design), strict=True)
     return ["_".join(levels) if all(levels) else "" for levels in cells_of_rows]
+
+
+# Suggesting a mapping for a table that is refused. Nothing is ever read by such a guess.
+
+_FORMS = (
+    ("prompt", "correct_idx", "incorrect_idx"),
+    ("prompt", "answer", "foil"),
+    ("item", "condition", "sentence"),
+    ("verb", "participle", "agent_cue", "theme_cue"),
+)
+_WRONG = "incorrect|wrong|foil|distract|corrupt|false|bad|other"
+_HINTS = {
+    "prompt": "prompt|clean|text|input|sentence|context|question|base",
+    "answer": f"^(?!.*({_WRONG})).*(answer|correct|right|target|label|gold|true|good|^io)",
+    "foil": f"{_WRONG}|^s$|subject",
+    "correct_idx": f"^(?!.*({_WRONG})).*(idx|ids?|tokens?|answers)$",
+    "incorrect_idx": f"({_WRONG}).*(idx|ids?|tokens?|answers)$",
+    "item": "item|set|pair|id$|no$|num",
+    "condition": "cond|type|version|group",
+    "sentence": "sent|text|stim",
+    "verb": "verb|past$",
+    "participle": "partic|pp$",
+    "agent_cue": "agent",
+    "theme_cue": "theme|patient",
+}
+"""Field → what a header that holds it often has in it."""
+_CANDIDATES = 3
+
+
+def _could_hold(field: str, cells: Sequence[Any]) -> bool:
+    """Whether a column's cells are of the kind that a field has: several words, numbers, or a word or two."""
+    texts = [str(cell) for cell in cells if cell not in (None, "")]
+    if not texts:
+        return False
+    if field.endswith("_idx"):
+        return all(re.fullmatch(r"(tensor)?[0-9.,()\[\] ]+", text) for text in texts)
+    are_long = 2 * sum(len(text.split()) > 2 and not text.startswith(("[", "(")) for text in texts) > len(texts)
+    return are_long == (field in ("prompt", "sentence") or field.endswith("_cue"))
+
+
+def guess_columns(table: StimulusTable) -> Iterator[dict[str, str]]:
+    """Values for `columns=` under which a table might be read, with those that its headers speak for first."""
+    guesses = []
+    for form in _FORMS:
+        lacking = [field for field in form if field not in table.found]
+        taken = table.headers_of(*form, "corrupted")
+        free = [header for header in table.by_key.values() if header in table.headers and header not in taken]
+
+        candidates = []
+        for field in lacking:
+            fitting = [header for header in free if _could_hold(field, [row.get(header) for row in table.rows])]
+            hinted = [header for header in fitting if re.search(_HINTS[field], column_key(header))]
+            unhinted = [] if field.endswith("_idx") else [header for header in fitting if header not in hinted]
+            candidates.append([(header, header in hinted) for header in (*hinted, *unhinted)][:_CANDIDATES])
+
+        for chosen in product(*candidates):
+            mapping = {field: header for field, (header, _) in zip(lacking, chosen, strict=True)}
+            unsupported = sum(not is_hinted for _, is_hinted in chosen)
+            if lacking and len(set(mapping.values())) == len(lacking):
+                guesses.append((unsupported, len(lacking), mapping))
+
+    for *_, mapping in sorted(guesses, key=lambda guess: guess[:2]):
+        yield {**table.layout.columns, **mapping}

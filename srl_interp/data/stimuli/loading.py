@@ -9,10 +9,11 @@ from typing import Any
 
 from srl_interp.data.bundled.stimuli import EVENT_SETS, SENTENCE_SETS
 from srl_interp.data.corpus import Corpus, Note, Skip
+from srl_interp.data.files import Document
 from srl_interp.data.formats.reading import file_records, memory_records, open_documents
 from srl_interp.data.formats.table import MAPPABLE
 from srl_interp.data.loading import load_data
-from srl_interp.data.stimuli.columns import SPELLINGS, StimulusTable
+from srl_interp.data.stimuli.columns import SPELLINGS, StimulusTable, guess_columns
 from srl_interp.data.stimuli.designs import (
     choose_contrast,
     items_with_regions,
@@ -30,11 +31,18 @@ from srl_interp.data.stimuli.events import (
     read_events,
     role_of_cue,
 )
-from srl_interp.data.stimuli.prompts import PROMPT_COLUMNS, Prompt, Prompts, read_prompts
+from srl_interp.data.stimuli.prompts import (
+    PROMPT_COLUMNS,
+    Prompt,
+    Prompts,
+    is_prompt_set,
+    prompt_set_records,
+    read_prompts,
+)
 from srl_interp.data.stimuli.sentences import Stimuli, Stimulus, describe_skips, header_likeness, read_sentences
 from srl_interp.data.stimuli.suites import Formula, flatten_suite, is_suite, read_regions, region_numbers
 from srl_interp.data.stimuli.text import is_blimp, oddity_notes
-from srl_interp.data.tables import Layout, MissingColumnsError, Record, column_key
+from srl_interp.data.tables import Layout, Likeness, MissingColumnsError, Record, column_key
 from srl_interp.errors import DataError, OptionError, skip_warnings, suggest, warn
 from srl_interp.support.values import freeze
 
@@ -42,6 +50,9 @@ Row = Stimulus | Prompt | Event | Formula | Skip | Note
 """What a reader gives."""
 
 BUNDLED = (*SENTENCE_SETS, *EVENT_SETS)
+_IN_MEMORY = "in-memory stimuli"
+_TRIED_ON = 240
+"""The number of rows on which a mapping is tried before it is suggested."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,8 +85,11 @@ def load_stimuli(
     A table has a row for each sentence (item, condition, sentence), or for each item (sentence_good, sentence_bad).
     Two columns of factors that cross within the items can stand in for the condition.
     A critical region is a column `region` of its text, a `prefix` and a `target`, or a span marked as *so* or [so].
-    SyntaxGym's suites are read as they are downloaded. Prompts have the columns prompt, answer and foil, and perhaps a
-    counterfactual in the column corrupted. Events have a cue for each of two roles, such as agent_cue and theme_cue,
+    Prompts have the columns prompt, answer and foil, and perhaps a counterfactual in the column corrupted. An answer or
+    a foil may be a list, whose probabilities add. SyntaxGym's suites, EAP-IG's tables of token ids and auto-circuit's
+    JSON are read as they are downloaded.
+
+    Events have a cue for each of two roles, such as agent_cue and theme_cue,
     and a verb and its participle, or whichever columns their `frames` use. The text that is scored is the text that was
     written.
 
@@ -140,8 +154,9 @@ def load_stimuli(
         name = os.fspath(source)
         rows = list(_read_path(name, request))
     else:
-        name = "in-memory stimuli"
-        rows = list(_read_table(memory_records(source), name, request))
+        name = _IN_MEMORY
+        records = prompt_set_records(source, name) if is_prompt_set(source) else memory_records(source)
+        rows = list(_read_table(records, name, request))
 
     stimuli = _assemble(name, rows, asked)
     for note in stimuli.notes:
@@ -161,7 +176,9 @@ def load_either(source: Any, **reading: Any) -> Corpus | Stimuli:
     mapped = reading.get("columns") or ()
     maps_column_of_stimuli = any((name in SPELLINGS and name not in MAPPABLE) or role_of_cue(name) for name in mapped)
     has_option_of_stimuli = any(name in reading for name in ("contrast", "frames", "names"))
-    if isinstance(source, Stimuli) or is_bundled or has_option_of_stimuli or maps_column_of_stimuli:
+    if isinstance(source, Stimuli) or is_bundled or is_prompt_set(source):
+        return as_stimuli()
+    if has_option_of_stimuli or maps_column_of_stimuli:
         return as_stimuli()
 
     try:
@@ -201,13 +218,15 @@ def _read_path(name: str, request: _Request) -> Iterator[Row]:
 
     documents = open_documents(path)
     for document in documents:
-        records = file_records(document, likeness, request.layout.sheet)
+        records = _file_records(document, likeness, request.layout.sheet)
         formulas: list[Formula] = []
         _, first = records[0]
         if is_suite(first):
             if len(documents) > 1 or len(records) > 1:
                 raise DataError(f"{document.name} is one of several suites. Each has its own predictions: pass one.")
             records, formulas = flatten_suite(document, records[0])
+        elif is_prompt_set(first) and len(records) == 1:
+            records = prompt_set_records(first, document.name, document.text)
 
         for row in _read_table(records, document.name, request, formulas):
             # Each file numbers its own items.
@@ -216,16 +235,52 @@ def _read_path(name: str, request: _Request) -> Iterator[Row]:
             yield row
 
 
+def _file_records(document: Document, likeness: Likeness, sheet: str | None) -> list[Record]:
+    """A file's rows, even if none of its headers is ours, so that its refusal can say which to map."""
+    records = file_records(document, likeness, sheet)
+    _, first = records[0]
+    if len(records) > 1 or any(cell is not None for cell in first.values()):
+        return records
+    header = set(map(column_key, first))
+    return file_records(document, lambda keys: len(keys & header), sheet)
+
+
 def _read_table(
     records: Sequence[Record], name: str, request: _Request, formulas: Sequence[Formula] = ()
 ) -> Iterator[Row]:
+    """The rows of a table. One that lacks a column is refused with a call that would read it, if one is found."""
+    try:
+        yield from _read_any_kind(StimulusTable(records, name, request.layout), request, formulas)
+    except MissingColumnsError as error:
+        with_cure = MissingColumnsError(f"{error} {_cure(records[:_TRIED_ON], name, request, error.lacking)}")
+        with_cure.lacking = error.lacking
+        raise with_cure from None
+
+
+def _cure(records: Sequence[Record], name: str, request: _Request, lacking: Sequence[str]) -> str:
+    """What to do about lacking columns: the first of the guessed mappings under which most rows can be read."""
+    for columns in guess_columns(StimulusTable(records, name, request.layout)):
+        mapped = replace(request, layout=replace(request.layout, columns=columns))
+        try:
+            rows = list(_read_any_kind(StimulusTable(records, name, mapped.layout), mapped))
+            stimuli = _assemble(name, rows, mapped.contrast)
+        except (DataError, OptionError):
+            continue
+        if 2 * len(stimuli) > len(records) and (isinstance(stimuli, Prompts) or usual_conditions(stimuli.rows)):
+            source = "table" if name == _IN_MEMORY else repr(name)
+            return f"If these are what its columns hold, si.load_stimuli({source}, columns={columns}) reads it."
+
+    columns = {**request.layout.columns, **dict.fromkeys(lacking, "ITS NAME")}
+    return f"Add what is lacking, or if it is there under another name, pass columns={columns}."
+
+
+def _read_any_kind(table: StimulusTable, request: _Request, formulas: Sequence[Formula] = ()) -> Iterator[Row]:
     """The rows of a table, whichever kind it holds."""
-    table = StimulusTable(records, name, request.layout)
     if _holds_events(table, request):
         yield from read_events(table, request.frames, request.names)
         return
 
-    request.refuse_wording(f"{name} has no cues. Its columns are {', '.join(table.headers)}. Leave it out")
+    request.refuse_wording(f"{table.name} has no cues. Its columns are {', '.join(table.headers)}. Leave it out")
     if numbers := region_numbers(table):
         yield from formulas
         yield from read_regions(table, numbers, formulas)
@@ -249,7 +304,7 @@ def _holds_events(table: StimulusTable, request: _Request) -> bool:
 def _holds_prompts(table: StimulusTable) -> bool:
     """Whether a table is meant as prompts, even if it lacks one of their columns."""
     present = sum(field in table.found for field in PROMPT_COLUMNS)
-    if present == len(PROMPT_COLUMNS):
+    if present == len(PROMPT_COLUMNS) or ("prompt" in table.found and "correct_idx" in table.found):
         return True
     if "sentence" in table.found:
         return False  # beside sentences, a prompt or an answer is a comprehension question's, and is only kept
