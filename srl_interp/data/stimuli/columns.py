@@ -295,11 +295,12 @@ def crossed_conditions(table: StimulusTable) -> list[str] | None:
 # Suggesting a mapping for a table that is refused. Nothing is ever read by such a guess.
 
 _FORMS = (
-    ("prompt", "correct_idx", "incorrect_idx"),
-    ("prompt", "answer", "foil"),
     ("item", "condition", "sentence"),
     ("verb", "participle", "agent_cue", "theme_cue"),
+    ("prompt", "correct_idx", "incorrect_idx"),
+    ("prompt", "answer", "foil"),
 )
+"""The fields of each kind of table. Prompts come last, since almost any three columns can be read as those."""
 _WRONG = "incorrect|wrong|foil|distract|corrupt|false|bad|other"
 _HINTS = {
     "prompt": "prompt|clean|text|input|sentence|context|question|base",
@@ -307,7 +308,7 @@ _HINTS = {
     "foil": f"{_WRONG}|^s$|subject",
     "correct_idx": f"^(?!.*({_WRONG})).*(idx|ids?|tokens?|answers)$",
     "incorrect_idx": f"({_WRONG}).*(idx|ids?|tokens?|answers)$",
-    "item": "item|set|pair|id$|no$|num",
+    "item": "item|set|pair|id$|no$|nr$|num",
     "condition": "cond|type|version|group",
     "sentence": "sent|text|stim",
     "verb": "verb|past$",
