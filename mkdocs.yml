@@ -22,7 +22,7 @@ plugins:
             docstring_options: { warn_missing_types: false }
 nav:
   - index.md
-  - Tutorials: [tutorials/first-study.md, tutorials/own-events.md, tutorials/own-stimuli.md, tutorials/own-model.md]
+  - Tutorials: [tutorials/first-study.md, tutorials/own-roles.md, tutorials/own-events.md, tutorials/own-stimuli.md, tutorials/own-model.md]
   - Manual: [lens.md, ablation.md, stimuli.md, mechanisms.md, analyses.md, models.md, data.md, propbank.md, training.md, proto-roles.md, sweeps.md, files.md]
   - Findings: [results.md, replication.md, performance.md]
   - reference.md
