@@ -17,10 +17,9 @@ import srl_interp as si
 from srl_interp.hooks.decomposition import unstack
 from srl_interp.models.families import Shared
 from srl_interp.protoroles.classifier import Classifier, encode_items
-from srl_interp.protoroles.decompose import Health, run_decomposition
+from srl_interp.protoroles.decompose import Health, rank_agreement, run_decomposition
 from srl_interp.protoroles.head import collate, contrast, pool
 from srl_interp.protoroles.ratings import PROPERTIES
-from srl_interp.stats.structure import rank_agreement
 
 RESULTS = Path(__file__).with_name("rule_diagnosis.json")
 ITEMS, LENGTHS = 30, range(6, 12)

@@ -3,12 +3,12 @@ from .ablation.ablate import ablate as ablate
 from .ablation.circuit import circuit as circuit
 from .ablation.comparison import Comparison as Comparison
 from .ablation.comparison import compare as compare
-from .ablation.effect_results import AblationMatrix as AblationMatrix
-from .ablation.effect_results import Circuit as Circuit
-from .ablation.effect_results import DoseCurve as DoseCurve
 from .ablation.effects import ablation_matrix as ablation_matrix
 from .ablation.effects import dose_curve as dose_curve
 from .ablation.results import Ablation as Ablation
+from .ablation.results import AblationMatrix as AblationMatrix
+from .ablation.results import Circuit as Circuit
+from .ablation.results import DoseCurve as DoseCurve
 from .ablation.text import Verdict as Verdict
 from .behaviour.results import Surprisal as Surprisal
 from .behaviour.surprisal import surprisal as surprisal
@@ -50,10 +50,10 @@ from .protoroles.results import Explanations as Explanations
 from .protoroles.results import Faithfulness as Faithfulness
 from .protoroles.results import ProtoRoleTraining as ProtoRoleTraining
 from .protoroles.train import train_proto_roles as train_proto_roles
+from .results.base import Effect as Effect
+from .results.base import Removal as Removal
 from .results.base import Result as Result
 from .results.base import load_result as load_result
-from .results.removal import Effect as Effect
-from .results.removal import Removal as Removal
 from .stats.verdicts import Finding as Finding
 from .sweeps.calls import run_recipe as run_recipe
 from .sweeps.report import Sweep as Sweep
@@ -71,7 +71,7 @@ from .training.results import Emergence as Emergence
 from .training.results import Tagging as Tagging
 from .training.results import Training as Training
 from .training.tagger import tag as tag
-from .training.train_tagger import train_tagger as train_tagger
+from .training.tagger import train_tagger as train_tagger
 
 __version__: str
 from .behaviour.results import Answers as Answers

@@ -25,9 +25,8 @@ from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model, processing_warnings
 from srl_interp.probes.spans import has_own_head
 from srl_interp.protocol import PRESETS, Protocol, Selection, TargetName, with_defaults
-from srl_interp.results.base import Result
+from srl_interp.results.base import Removal, Result
 from srl_interp.results.provenance import describe_protocol, other_model_warning, same_model, versions
-from srl_interp.results.removal import Removal
 from srl_interp.scoring.answers import AnswerScorer, open_choices
 from srl_interp.scoring.edits import check_neurons, check_units
 from srl_interp.scoring.probe import ProbeScorer, with_own_head

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from srl_interp.ablation.design import other_items
-from srl_interp.ablation.effect_results import Circuit
+from srl_interp.ablation.results import Circuit
 from srl_interp.arguments import CacheOption, DataSource, ModelSource, Preset
 from srl_interp.engine.edits import Edit
 from srl_interp.errors import check_choice
@@ -24,7 +24,6 @@ from srl_interp.scoring.edits import intervention
 from srl_interp.scoring.outcome import Outcome
 from srl_interp.scoring.scorer import role_mask
 from srl_interp.stats.bootstrap import Interval, percentile_interval
-from srl_interp.stats.structure import count_for_share
 from srl_interp.stats.verdicts import MIN_ITEMS
 from srl_interp.study import Study, open_study, refuse_options
 
@@ -218,3 +217,10 @@ def _critical_layers(by_block: Sequence[Outcome]) -> list[dict[str, Any]]:
             stability = np.mean(first.bootstrap.means(changes, among).argmin(0) == block)
             rows.append({"role": role, "n": count, "layer": block, "delta": effects[block], "stability": stability})
     return rows
+
+
+def count_for_share(importance: Float[np.ndarray, "component ..."]) -> Float[np.ndarray, "..."]:
+    """The fewest components that hold 80% of the total importance; NaN if nothing has any."""
+    running = np.cumsum(-np.sort(-importance.clip(0), axis=0), axis=0)
+    counts = (running < 0.8 * running[-1] * (1 - 1e-12)).sum(0) + 1
+    return np.where(running[-1] > 0, counts, np.nan)

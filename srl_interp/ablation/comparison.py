@@ -18,14 +18,13 @@ from srl_interp.data.corpus import canonical_role
 from srl_interp.data.splits import text_key
 from srl_interp.errors import OptionError, caveats, check_count, skip_warnings
 from srl_interp.patching.results import Mechanism
-from srl_interp.results.base import Result, load_result
+from srl_interp.results.base import Removal, Result, load_result
 from srl_interp.results.plots import GREY, error_bars, finish, series_colour
 from srl_interp.results.provenance import same_model, target_was_given
-from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import bracket, interval_column, signed
+from srl_interp.rounds import Units, chance_overlap, overlap
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.structure import Units, chance_overlap, overlap
 from srl_interp.stats.verdicts import size_warnings
 from srl_interp.support.files import PathLike
 from srl_interp.support.text import label

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from srl_interp.ablation.design import other_items
-from srl_interp.ablation.effect_results import AblationMatrix, DoseCurve
+from srl_interp.ablation.results import AblationMatrix, DoseCurve
 from srl_interp.ablation.steps import score_target
 from srl_interp.arguments import CacheOption, DataSource, ModelSource, Preset, TargetOption
 from srl_interp.data.corpus import UNKNOWN

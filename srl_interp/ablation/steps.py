@@ -21,7 +21,7 @@ from srl_interp.models.plain import refuse_wrapped
 from srl_interp.probes.base import Scores
 from srl_interp.probes.baselines import score_baselines
 from srl_interp.protocol import Protocol, Regime, Split, is_preset_value, seed_series, with_defaults
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal
 from srl_interp.rounds import Round, Rows, describe_round, plan_rounds
 from srl_interp.scoring.edits import Intervention, list_neurons
 from srl_interp.scoring.outcome import Outcome, margin_groups

@@ -312,6 +312,7 @@ def data(
     labels: Annotated[str | None, typer.Option(help="slots, propbank, or a label table.")] = None,
     columns: Annotated[list[str] | None, typer.Option(help="Map a column, as in item=ItemNum. Repeatable.")] = None,
     role: Annotated[str | None, typer.Option(help="The role of the rows that name none.")] = None,
+    roles: Annotated[list[str] | None, typer.Option(help="The columns that hold roles. Split by commas.")] = None,
     sheet: Annotated[str | None, typer.Option(help="For a workbook, the sheet to read.")] = None,
     skipped: Annotated[bool, typer.Option("--skipped", help="List skipped rows with their lines.")] = False,
     rows: Annotated[bool, typer.Option("--rows", help="List the questions as they were read.")] = False,
@@ -325,7 +326,8 @@ def data(
             _fetch_corpus(name, as_json)
         case ["describe", source] | [source] if source not in ("fetch", "describe"):
             mapped = parse_pairs(columns or [])
-            corpus = srl_interp.load_data(source, labels=labels, columns=mapped, role=role, sheet=sheet)
+            named = parse_words(roles) if roles else None
+            corpus = srl_interp.load_data(source, labels=labels, columns=mapped, role=role, roles=named, sheet=sheet)
             facts = _gather_facts(corpus, with_skips=skipped, with_rows=rows)
             say(json.dumps(facts) if as_json else _describe_corpus(corpus, facts))
         case _:

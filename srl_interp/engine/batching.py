@@ -14,8 +14,7 @@ from torch import Tensor
 from srl_interp.engine.inputs import Input
 from srl_interp.errors import ModelError, OptionError
 from srl_interp.models.model import Mask, Model, Tokens
-from srl_interp.models.products import fast_products
-from srl_interp.models.torch_state import is_out_of_memory
+from srl_interp.models.torch_state import fast_products, is_out_of_memory
 from srl_interp.support.progress import progress
 
 TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 32768}

@@ -29,7 +29,7 @@ from srl_interp.hooks.sites import (
 )
 from srl_interp.models.model import Hook, Mask, Tokens
 from srl_interp.models.torch_state import is_out_of_memory
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal
 from srl_interp.support.values import generator
 
 

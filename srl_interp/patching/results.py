@@ -30,8 +30,7 @@ from srl_interp.patching.plots import (
     draw_steering,
     name_part,
 )
-from srl_interp.results.base import Result
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal, Result
 from srl_interp.results.tables import figures_of
 from srl_interp.results.wording import (
     bracket,

@@ -22,7 +22,7 @@ from srl_interp.engine.runner import read_layers
 from srl_interp.hooks.activations import erase_subspace
 from srl_interp.models.model import Model
 from srl_interp.patching.results import Interchange
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import MARGIN
 from srl_interp.rounds import Round, plan_rounds

@@ -28,8 +28,7 @@ from srl_interp.models.loading import load_model
 from srl_interp.models.model import Model
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.protocol import Protocol, Site, Split
-from srl_interp.results.base import Result, load_result
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal, Result, load_result
 from srl_interp.scoring.answers import open_choices
 from srl_interp.scoring.edits import check_units
 from srl_interp.study import refuse_options, resolve_data

@@ -44,9 +44,8 @@ from srl_interp.probing.activations import (
 )
 from srl_interp.probing.lens_result import Lens, TypedSentence
 from srl_interp.protocol import Protocol
-from srl_interp.results.base import Result, load_result
+from srl_interp.results.base import Removal, Result, load_result
 from srl_interp.results.provenance import DEFAULT_SEED, Settings, is_published, same_model, target_was_given
-from srl_interp.results.removal import Removal
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import counted
 from srl_interp.rounds import fold_scorers

@@ -1,11 +1,14 @@
 """`find_neurons`: the neurons that separate roles, and how they are arranged."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.optimize
+from jaxtyping import Bool, Float
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
@@ -25,8 +28,7 @@ from srl_interp.scoring.edits import group_neurons
 from srl_interp.scoring.probe import ProbeScorer
 from srl_interp.scoring.questions import open_questions, resolve_corpus
 from srl_interp.scoring.scorer import bootstrap_of
-from srl_interp.stats.bootstrap import Interval, percentile_interval
-from srl_interp.stats.structure import coactivation, coactivation_draws, effect_size_half_width, fit_power_law
+from srl_interp.stats.bootstrap import DRAWS, Bootstrap, Interval, half_width, percentile_interval
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.study import Study
 from srl_interp.support.values import generator
@@ -296,3 +298,68 @@ def _geometry(found: _Found, block: int, points: int) -> tuple[Table, Table, tup
     ]
     first, second = (100 * float(share) for share in pca.explained_variance_ratio_[:2])
     return tabulate(rows), tabulate(example_row(example, {}) for example in examples), (first, second)
+
+
+# The statistics
+
+
+def coactivation(pooled: Float[np.ndarray, "question neuron"], roles: Sequence[str]) -> tuple[float, float]:
+    """The mean Pearson correlation of pairs of neurons of one role, and of different roles."""
+    if len(roles) < 2:
+        return np.nan, np.nan
+    left, right = np.triu_indices(len(roles), 1)
+    correlations, same = np.corrcoef(pooled.T)[left, right], np.array(roles)[left] == np.array(roles)[right]
+    within, across = (float(correlations[pairs].mean()) if pairs.any() else np.nan for pairs in (same, ~same))
+    return within, across
+
+
+def coactivation_draws(
+    pooled: Float[np.ndarray, "question neuron"], roles: Sequence[str], bootstrap: Bootstrap
+) -> Float[np.ndarray, " draw"]:
+    """Within less across roles, in each draw, whose correlations follow from its means of x and of xy.
+
+    They are NaN unless there are pairs of both kinds.
+    """
+    if not np.isfinite(coactivation(pooled, roles)).all():
+        return np.full(DRAWS, np.nan)
+    scaled = (pooled - pooled.mean(0)) / pooled.std(0)
+    left, right = np.triu_indices(len(roles), 1)
+    moments = bootstrap.means(np.vstack([scaled.T, scaled.T**2, (scaled[:, left] * scaled[:, right]).T]))
+    means, squares, products = np.split(moments, [len(roles), 2 * len(roles)])
+    spread = np.sqrt((squares - means**2).clip(1e-18))
+    correlations = (products - means[left] * means[right]) / (spread[left] * spread[right])
+    same = np.array(roles)[left] == np.array(roles)[right]
+    return np.asarray(correlations[same].mean(0) - correlations[~same].mean(0))
+
+
+def fit_power_law(depth: Float[np.ndarray, " layer"], values: Float[np.ndarray, " layer"]) -> dict[str, float] | None:
+    """Least squares for values = α depth^β, with standard errors. It needs three layers."""
+    depth, values = depth[np.isfinite(values)], values[np.isfinite(values)]
+    if len(values) < 3 or not values.std():
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            (alpha, beta), covariance = scipy.optimize.curve_fit(
+                lambda x, a, b: a * x**b, depth, values, p0=(values.mean(), 1.0), maxfev=10_000
+            )
+    except RuntimeError:
+        return None
+    errors, residual = np.sqrt(np.diag(covariance)), values - alpha * depth**beta
+    fit = {"alpha": alpha, "beta": beta, "alpha_se": errors[0], "beta_se": errors[1]}
+    return {**fit, "r2": 1 - np.square(residual).mean() / values.var()} if np.isfinite(errors).all() else None
+
+
+def effect_size_half_width(
+    values: Float[np.ndarray, " question"],
+    group: Bool[np.ndarray, " question"],
+    rest: Bool[np.ndarray, " question"],
+    bootstrap: Bootstrap,
+    comparisons: int,
+) -> float:
+    """Half the width of a 95% interval for Cohen's d between two groups, corrected for so many `comparisons`."""
+    sides = [(among.sum(), *bootstrap.means(np.stack([values, values**2]), among)) for among in (group, rest)]
+    squares = sum(count * (square - mean**2) for count, mean, square in sides)
+    spread = np.sqrt((squares / (group.sum() + rest.sum() - 2)).clip(1e-24))
+    units = min(bootstrap.count_among(group), bootstrap.count_among(rest))
+    return half_width((sides[0][1] - sides[1][1]) / spread, units, comparisons)

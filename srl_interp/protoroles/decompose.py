@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.stats
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -387,3 +388,10 @@ def gradient_times_input(
 
     inputs = kept["embeddings"] if secant else wiring.embed(tokens)
     return (gradients * inputs.detach()).sum(-1)
+
+
+def rank_agreement(first: np.ndarray, second: np.ndarray) -> float | None:
+    """Spearman's ρ, or None if there are under three values or either side is constant."""
+    if len(first) < 3 or not np.ptp(first) or not np.ptp(second):
+        return None
+    return float(scipy.stats.spearmanr(first, second).statistic)

@@ -22,14 +22,13 @@ from srl_interp.errors import DataError, OptionError, caveats, check_choice
 from srl_interp.models.torch_state import plain_torch
 from srl_interp.protocol import WordRule
 from srl_interp.protoroles.classifier import GROUPS, ORDERS, Classifier, Donors, group_masks, group_values, word_values
-from srl_interp.protoroles.decompose import DEFAULT_RULE, Health
+from srl_interp.protoroles.decompose import DEFAULT_RULE, Health, rank_agreement
 from srl_interp.protoroles.head import HIGH, HeadInput, WordMasks, contrast
 from srl_interp.protoroles.passives import as_rated, voice_of
 from srl_interp.protoroles.ratings import PROPERTIES, find_property
 from srl_interp.protoroles.results import Explanation, Explanations
 from srl_interp.results.provenance import versions
 from srl_interp.results.tables import tabulate
-from srl_interp.stats.structure import rank_agreement
 from srl_interp.support.progress import progress
 from srl_interp.support.values import freeze, generator
 

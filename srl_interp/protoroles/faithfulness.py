@@ -29,7 +29,7 @@ from srl_interp.protoroles.classifier import (
     run_coalitions,
     word_values,
 )
-from srl_interp.protoroles.decompose import Health
+from srl_interp.protoroles.decompose import Health, rank_agreement
 from srl_interp.protoroles.head import HeadInput, WordMasks, contrast
 from srl_interp.protoroles.ratings import (
     PROPERTIES,
@@ -44,7 +44,6 @@ from srl_interp.protoroles.results import CEILING, Faithfulness
 from srl_interp.results.provenance import versions
 from srl_interp.results.tables import tabulate
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.structure import rank_agreement
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.support.files import PathLike
 from srl_interp.support.progress import progress

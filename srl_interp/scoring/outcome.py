@@ -25,7 +25,7 @@ from srl_interp.errors import DataError, ModelError
 from srl_interp.models.model import Model, States
 from srl_interp.probes.base import Scores
 from srl_interp.probes.spans import SpanProbe
-from srl_interp.results.removal import Effect
+from srl_interp.results.base import Effect
 from srl_interp.results.wording import LOG_PROB, MARGIN, bracket, signed
 from srl_interp.scoring.answers import AnswerScorer
 from srl_interp.scoring.probe import ProbeScorer

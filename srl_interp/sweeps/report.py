@@ -16,8 +16,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from srl_interp.ablation.effect_results import Circuit
-from srl_interp.ablation.results import Ablation
+from srl_interp.ablation.results import Ablation, Circuit
 from srl_interp.errors import OptionError
 from srl_interp.probing.results import LayerProbes
 from srl_interp.results.base import KINDS, Result, load_result

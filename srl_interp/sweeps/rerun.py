@@ -13,9 +13,8 @@ from srl_interp.errors import OptionError, SrlInterpError, UnknownOptionError, c
 from srl_interp.probing.lens import recall_corpus, recall_model, recall_model_source
 from srl_interp.protocol import Site, Subset
 from srl_interp.protoroles.ratings import load_ratings
-from srl_interp.results.base import Result, load_result
+from srl_interp.results.base import Removal, Result, load_result
 from srl_interp.results.provenance import same_model
-from srl_interp.results.removal import Removal
 from srl_interp.support.files import PathLike
 from srl_interp.sweeps.calls import find_verb
 from srl_interp.targets.features import Features

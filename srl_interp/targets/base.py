@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from srl_interp.engine.edits import Edit
 from srl_interp.errors import OptionError
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal
 from srl_interp.scoring.scorer import Scorer
 
 Places = Mapping[int, tuple[int, ...]]

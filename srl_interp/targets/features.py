@@ -18,7 +18,7 @@ from srl_interp.hooks.targets import Dictionary, replace_features
 from srl_interp.models.model import Hook, Model
 from srl_interp.models.names import SHORT_NAMES
 from srl_interp.protocol import Site
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal
 from srl_interp.scoring.edits import Intervention, Neurons, Redirect, edited_positions
 from srl_interp.scoring.profiles import Profile, Transform
 from srl_interp.scoring.scorer import Scorer

@@ -22,7 +22,7 @@ from srl_interp.engine.runner import Evidence, counterfactual_activations, gathe
 from srl_interp.errors import DataError, NoNeuronsError
 from srl_interp.hooks.activations import erase_subspace
 from srl_interp.models.model import Hook, Model
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal
 from srl_interp.scoring.answers import Choice
 from srl_interp.scoring.counterfactuals import Paired, counterfactuals_of
 from srl_interp.scoring.edits import COUNTERFACTUAL, edited_positions

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from srl_interp.errors import NoNeuronsError
-from srl_interp.results.removal import Removal
+from srl_interp.results.base import Removal
 from srl_interp.scoring.edits import Intervention, Neurons, Redirect, group_neurons, list_neurons
 from srl_interp.scoring.probe import ProbeScorer
 from srl_interp.scoring.scorer import Scorer

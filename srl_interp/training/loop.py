@@ -27,8 +27,7 @@ from torch.nn.parallel import DistributedDataParallel
 from srl_interp.engine.batching import group_by_length
 from srl_interp.errors import ModelError, OptionError, check_choice, check_count
 from srl_interp.models.plain import Plain
-from srl_interp.models.products import fast_products
-from srl_interp.models.torch_state import is_out_of_memory
+from srl_interp.models.torch_state import fast_products, is_out_of_memory
 from srl_interp.models.weights import count_user_hooks, describe_config, hash_weights
 from srl_interp.results.base import Result, load_result
 from srl_interp.results.provenance import versions

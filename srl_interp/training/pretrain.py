@@ -30,9 +30,8 @@ from srl_interp.errors import DataError, ModelError, OptionError, StorageError, 
 from srl_interp.models.fused import fuse_activations
 from srl_interp.models.names import TOKENIZER_KEY
 from srl_interp.models.plain import Plain, load_plain
-from srl_interp.models.products import linear
 from srl_interp.models.tokenizers import Tokenizer
-from srl_interp.models.torch_state import plain_torch, seeded
+from srl_interp.models.torch_state import linear, plain_torch, seeded
 from srl_interp.protocol import Checkpoints, Precision, Size
 from srl_interp.support.files import PathLike, atomic, cache_home
 from srl_interp.support.progress import progress

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import srl_interp as si
-from srl_interp.models import products
+from srl_interp.models import torch_state
 from tests import tiny
 
 CPU = torch.device("cpu")
@@ -15,11 +15,11 @@ def routed(monkeypatch):
     """Every product takes the route, however small. The list gains an entry for each."""
     if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):
         pytest.skip("this build of torch has no choice of route")
-    taken, multiply = [], products._multiply
-    monkeypatch.setattr(products, "_mkl_is_slow", lambda: True)
-    monkeypatch.setattr(products, "FEWEST_ROWS", 1)
-    monkeypatch.setattr(products, "FEWEST_MULTIPLICATIONS", 1)
-    monkeypatch.setattr(products, "_multiply", lambda *operands: taken.append(1) or multiply(*operands))
+    taken, multiply = [], torch_state._multiply
+    monkeypatch.setattr(torch_state, "_mkl_is_slow", lambda: True)
+    monkeypatch.setattr(torch_state, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(torch_state, "FEWEST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(torch_state, "_multiply", lambda *operands: taken.append(1) or multiply(*operands))
     return taken
 
 
@@ -42,7 +42,7 @@ def test_a_product_and_its_first_two_derivatives_are_those_of_float64(routed, la
         return [value.float() for value in (outputs, *first, *second)]
 
     expected = derivatives(torch.nn.functional.linear, torch.float64)
-    torch.testing.assert_close(derivatives(products.linear, torch.float32), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(derivatives(torch_state.linear, torch.float32), expected, atol=1e-4, rtol=1e-4)
     assert routed
 
 
@@ -55,7 +55,7 @@ def test_a_models_states_and_gradients_do_not_depend_on_the_route(routed, family
 
     expected = states_and_gradients()
     assert not routed
-    with products.fast_products(CPU):
+    with torch_state.fast_products(CPU):
         torch.testing.assert_close(states_and_gradients(), expected, atol=2e-4, rtol=1e-4)
     assert len(routed) >= 3 * 4 * tiny.LAYERS
 
@@ -72,9 +72,9 @@ def test_analyses_take_the_route_unless_onednn_is_switched_off(routed, gpt2, mon
 
 def test_other_precisions_and_wrong_shapes_are_left_to_torch(routed):
     inputs, weight = torch.ones(4, 8), torch.ones(3, 8)
-    assert products.linear(inputs.double(), weight.double()).dtype == torch.float64
+    assert torch_state.linear(inputs.double(), weight.double()).dtype == torch.float64
     with torch.autocast("cpu"):
-        assert products.linear(inputs, weight).dtype == torch.bfloat16
+        assert torch_state.linear(inputs, weight).dtype == torch.bfloat16
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
-        products.linear(inputs, weight.T)
+        torch_state.linear(inputs, weight.T)
     assert not routed

@@ -7,8 +7,8 @@ import pytest
 
 import srl_interp as si
 from srl_interp.probing.cka import cka_interval
+from srl_interp.probing.neurons import effect_size_half_width
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.structure import effect_size_half_width
 from srl_interp.targets.selection import cohens_d
 from tests import ratings, tiny
 

@@ -4,9 +4,10 @@ import scipy.stats
 import torch
 
 import srl_interp as si
+from srl_interp.ablation.circuit import count_for_share
+from srl_interp.probing.neurons import fit_power_law
 from srl_interp.protoroles.contributions import evidence, score
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.structure import count_for_share, fit_power_law
 from srl_interp.stats.verdicts import classify, judge
 from srl_interp.training.emergence import emergence_score, paired_p
 

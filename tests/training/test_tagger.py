@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import srl_interp as si
-from srl_interp.training.tagger import decode
-from srl_interp.training.train_tagger import count_matches, read_frames, span_f1
+from srl_interp.training.tagger import count_matches, decode, read_frames, span_f1
 from tests import tiny
 
 TAGS = ("O", "B-A", "I-A", "B-B", "I-B")
