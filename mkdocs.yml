@@ -23,7 +23,7 @@ plugins:
 nav:
   - index.md
   - Tutorials: [tutorials/first-study.md, tutorials/own-roles.md, tutorials/own-events.md, tutorials/own-stimuli.md, tutorials/own-model.md]
-  - Manual: [lens.md, ablation.md, stimuli.md, mechanisms.md, analyses.md, models.md, data.md, propbank.md, training.md, proto-roles.md, sweeps.md, files.md]
+  - Manual: [lens.md, analyses.md, ablation.md, neurons.md, stimuli.md, mechanisms.md, models.md, data.md, propbank.md, training.md, proto-roles.md, sweeps.md, files.md]
   - Findings: [results.md, replication.md, performance.md]
   - reference.md
   - Contributing: [contributing.md, architecture.md]

@@ -11,7 +11,6 @@ from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
-import scipy.stats
 from jaxtyping import Float, Int
 
 from srl_interp.data.splits import among_marks, deal_units, items_where, never_seen, sentence_marks
@@ -24,6 +23,7 @@ from srl_interp.scoring.outcome import Outcome, check_baselines, with_baselines
 from srl_interp.scoring.probe import ProbeScorer
 from srl_interp.scoring.questions import Questions
 from srl_interp.scoring.scorer import ItemMask, Scorer
+from srl_interp.stats.verdicts import chance_overlap, overlap
 from srl_interp.study import Study
 from srl_interp.targets.base import Places, Target
 from srl_interp.targets.units import UnitTarget, shared_controls
@@ -255,25 +255,3 @@ def plan_rounds(study: Study, items: Sequence[Any]) -> Rounds:
             if in_fold.any():
                 rounds.append(Round(own, seed, fold, np.flatnonzero(in_fold), items_where(items, in_fold)))
     return Rounds(study, rounds, items, np.flatnonzero(is_kept))
-
-
-# How far two selections overlap
-
-Units = set[tuple[int, int]]
-"""Some units, each as its block and its number."""
-
-
-def overlap(one: Units, other: Units) -> float:
-    """Jaccard's index: the share of the units in either set that are in both."""
-    return len(one & other) / len(one | other) if one or other else 1.0
-
-
-def chance_overlap(one: Units, other: Units, width: int) -> float:
-    """The mean `overlap` of random sets with as many units in each block as these have. A block has `width` units."""
-    own_counts, other_counts = Counter(block for block, _ in one), Counter(block for block, _ in other)
-    chances = np.ones(1)  # of sharing no unit, one unit, and so on
-    for block, count in own_counts.items():
-        in_block = scipy.stats.hypergeom.pmf(np.arange(count + 1), width, count, other_counts[block])
-        chances = np.convolve(chances, in_block)
-    shared = np.arange(len(chances))
-    return float(chances @ (shared / (len(one) + len(other) - shared)))

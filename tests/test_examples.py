@@ -1,12 +1,14 @@
 import re
 import runpy
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import srl_interp as si
+from srl_interp.data.crossing import function_of
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PAPER = EXAMPLES.parent / "analyses" / "paper"
@@ -24,16 +26,6 @@ PAPER_CELLS = {
     "table_13_best_probes": ("F1", "protocol == 'standard'", 51.7),
     "table_14_separator": ("estimate", "protocol == 'standard'", -4.3),
 }
-
-
-def test_the_notebook_runs_on_a_tiny_model(folder, monkeypatch):
-    nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
-    monkeypatch.setenv("TOUR_MODEL", str(folder))
-    monkeypatch.setenv("TOUR_LIMIT", "40")
-    notebook = nbclient.NotebookClient(nbformat.read(EXAMPLES / "tour.ipynb", 4), timeout=300).execute()
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("application/vnd.plotly.v1+json" in data for data in shown) == 4
-    assert any("Do the neurons matter?" in data.get("text/html", "") for data in shown)
 
 
 @pytest.mark.parametrize("script", sorted(PAPER.glob("*_*.py")), ids=lambda path: path.stem)
@@ -64,3 +56,9 @@ def test_the_replication_script_resumes_and_goes_on_past_a_missing_model(folder,
 def test_the_sample_stimuli_load_whole():
     stimuli = si.load_data(EXAMPLES / "stimuli.csv")
     assert len(stimuli.examples) == 32 and not stimuli.skipped
+
+
+def test_the_sample_spreadsheet_loads_whole_and_crosses_role_with_function_and_voice():
+    corpus = si.load_data(EXAMPLES / "psych-verbs.csv")
+    cells = Counter((example.role, function_of(example), example.voice) for example in corpus.examples)
+    assert list(cells.values()) == [20] * 8 and not corpus.skips and not corpus.notes

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import srl_interp as si
-from srl_interp.rounds import chance_overlap, overlap
+from srl_interp.stats.verdicts import chance_overlap, overlap
 from tests import planted_answers, tiny
 
 FEW_CONTROLS = {"name": "crossed", "controls": 2, "others": 0, "method": "mean"}

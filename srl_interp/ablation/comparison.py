@@ -23,9 +23,8 @@ from srl_interp.results.plots import GREY, error_bars, finish, series_colour
 from srl_interp.results.provenance import same_model, target_was_given
 from srl_interp.results.tables import tabulate
 from srl_interp.results.wording import bracket, interval_column, signed
-from srl_interp.rounds import Units, chance_overlap, overlap
 from srl_interp.stats.bootstrap import Bootstrap
-from srl_interp.stats.verdicts import size_warnings
+from srl_interp.stats.verdicts import Units, chance_overlap, overlap, size_warnings
 from srl_interp.support.files import PathLike
 from srl_interp.support.text import label
 

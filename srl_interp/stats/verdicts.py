@@ -3,6 +3,7 @@
 What is counted is what an interval resamples: sentences, events or items, however many questions or prompts each has.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -168,3 +169,25 @@ def judge_reading(subject: Finding, elsewhere: Finding, unrelated: Finding, lead
     if lead.interval[1] < 0:
         return "role"
     return "general" if lead.interval[0] > 0 and unrelated.answer == "harms" else "inconclusive"
+
+
+# Whether two selections overlap more than random ones do
+
+Units = set[tuple[int, int]]
+"""Some units, each as its block and its number."""
+
+
+def overlap(one: Units, other: Units) -> float:
+    """Jaccard's index: the share of the units in either set that are in both."""
+    return len(one & other) / len(one | other) if one or other else 1.0
+
+
+def chance_overlap(one: Units, other: Units, width: int) -> float:
+    """The mean `overlap` of random sets with as many units in each block as these have. A block has `width` units."""
+    own_counts, other_counts = Counter(block for block, _ in one), Counter(block for block, _ in other)
+    chances = np.ones(1)  # of sharing no unit, one unit, and so on
+    for block, count in own_counts.items():
+        in_block = scipy.stats.hypergeom.pmf(np.arange(count + 1), width, count, other_counts[block])
+        chances = np.convolve(chances, in_block)
+    shared = np.arange(len(chances))
+    return float(chances @ (shared / (len(one) + len(other) - shared)))

@@ -147,11 +147,11 @@ def _read_activations(
 
     def compute() -> Arrays:
         by_input = {}
-        for rows, on_device in map_batches(model, inputs, read, "Reading contexts"):
-            for row, values in zip(rows, on_device.cpu().numpy(), strict=True):
-                values[0] = np.nan
+        for rows, in_batch in map_batches(model, inputs, read, "Reading contexts"):
+            in_batch[:, 0] = torch.nan
+            for row, values in zip(rows, in_batch, strict=True):
                 by_input[row] = values[: len(inputs[row])]
-        return {"values": np.concatenate([by_input[row] for row in range(len(inputs))])}
+        return {"values": torch.cat([by_input[row] for row in range(len(inputs))]).cpu().numpy()}
 
     # Nothing describes a user's dictionary, so its features cannot be cached.
     cache = Cache(None) if transform else scorer.runner.cache

@@ -93,6 +93,8 @@ def test_an_error_is_a_line_and_exits_2(cli, folder):
 
 def test_data_lists_skipped_rows_and_cache_clears(cli, folder):
     assert f"{SAMPLE}, line 7: answer not in the sentence" in cli("data", "describe", SAMPLE, "--skipped")[1]
+    Path("own.csv").write_text("sentence,verb,Giver,Gift\nAnn gave it.,gave,Ann,it\n")
+    assert "  Gift" in cli("data", "describe", "own.csv", "--roles", "Giver,Gift")[1]
     assert "minimal-pairs  bundled" in cli("data")[1] and cli("data", "fetch", "qsarl")[0] == 2
     cli("ablate", folder, *QUICK, "--neurons", "0:1", "--controls", 0)
     assert (

@@ -1,5 +1,6 @@
 """Fused passes, in every family, against plain `transformers` with torch hooks."""
 
+import sys
 from collections import Counter
 from dataclasses import replace
 from functools import cache
@@ -103,7 +104,10 @@ def test_the_token_budget_changes_no_result_and_must_be_a_number(gpt2, pairs, mo
 
 
 class Transfers(TorchFunctionMode):
-    """Counts the calls that would bring a tensor to the host, or wait for it there."""
+    """Counts the calls that would bring a tensor to the host, or wait for it there.
+
+    Those of `transformers` are left out. It looks at the padding once in each pass that takes gradients.
+    """
 
     NAMES = ("cpu", "numpy", "item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__", "__array__")
 
@@ -117,7 +121,8 @@ class Transfers(TorchFunctionMode):
         masks = [
             i for i in (indices if isinstance(indices, tuple) else [indices]) if getattr(i, "dtype", 0) == torch.bool
         ]
-        if name in self.NAMES or masks:
+        caller = sys._getframe(1).f_globals["__name__"]
+        if (name in self.NAMES or masks) and not caller.startswith("transformers."):
             self.counts[name] += 1
         return function(*args, **(kwargs or {}))
 

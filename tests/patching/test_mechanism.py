@@ -131,12 +131,12 @@ def test_a_found_target_goes_back_into_patch_and_rerun():
     )
 
 
-def test_a_twin_that_does_not_line_up_is_skipped_with_its_line(gpt2):
+def test_a_counterfactual_that_does_not_line_up_is_skipped_with_its_line(gpt2):
     rows = [*TWINS, TWINS[1] | {"prompt": "The doctor left. It"}]
     assert "1 as its counterfactual's tokens do not line up with its own (line 5)" in str(
         si.patch(gpt2, data=rows, heads={0: [1]}, controls=0).warnings
     )
-    with pytest.raises(si.SrlInterpError, match="no corrupted twin"):
+    with pytest.raises(si.SrlInterpError, match="no counterfactual in the column corrupted"):
         si.patch(gpt2, data=[row | {"corrupted": ""} for row in TWINS], target="heads")
 
 
@@ -186,7 +186,7 @@ def test_an_interchange_is_the_same_edit_in_plain_torch_hooks(family):
                 )
             ):
                 expected = [plain_margin(module, tokenizer, text) for text in (row.corrupted, row.prompt)]
-            assert [row.counterfactual_margin, row.exchanged_margin] == pytest.approx(expected, abs=1e-4), site
+            assert [row.twin_margin, row.exchanged_margin] == pytest.approx(expected, abs=1e-4), site
         assert (rows["margin"] - rows["exchanged_margin"]).abs().max() > 2e-4, site
 
 
@@ -292,7 +292,7 @@ def test_steering_goes_toward_the_other_role_whichever_way_the_direction_points(
         assert si.dose_curve(path_model(), data=rows, target=target, strengths=[1]).to_frame()["flipped"][0] == 1
 
 
-def test_a_prompt_and_its_twin_are_one_item_and_a_twin_keeps_the_names_in_place():
+def test_a_prompt_and_its_counterfactual_are_one_item_and_keep_the_names_in_place():
     rows = [{key: value for key, value in row.items() if key != "item"} for row in planted.path_prompts()]
     scored = si.patch(path_model(), data=rows, heads=PATH, controls=0).examples()
     assert set(scored["prompt"]) == set(scored["corrupted"])

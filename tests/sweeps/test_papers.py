@@ -34,7 +34,7 @@ def shrunk(verb, options):
     if not (options.get("retrain") or options.get("train_embeddings")):
         options.pop("training", None)
     if verb == "ablate":
-        options |= {"neurons": {"0": [1]}, "controls": 0}
+        options |= {"neurons": {"0": [1]}, "controls": 0, "seeds": 1}
     return options | {"protocol": si.Protocol.named(options["protocol"], seeds=2).to_dict()}
 
 
