@@ -31,6 +31,7 @@ for model in ("pythia-70m", "gpt2", "roberta-base"):
         limit=600,
         twin=model == "pythia-70m",
     )
+RUNS["pythia-70m.crossed.layers"] = si.probe_layers
 RUNS["pythia-70m.crossed.on-qasrl"] = partial(on_qasrl, name="pythia-70m")
 for seed in (1, 2, 3, 4):
     RUNS[f"pythia-70m.crossed.seed-{seed}"] = partial(si.ablate, seed=seed)

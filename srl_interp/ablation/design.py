@@ -167,7 +167,7 @@ def _cross_questions(design: Design, scorer: Scorer, questions: Questions) -> De
 
 def _cross_choices(design: Design, choices: Choices) -> Design:
     if not isinstance(choices.stimuli, Prompts):
-        return replace(design, obstacle="pairs of sentences have no cells of role × function")
+        return replace(design, obstacle="pairs of sentences do not say which role is the subject")
     if not {SUBJECT, ELSEWHERE} <= {choice.function_of(design.role) for choice in design.items}:
         return replace(
             design, obstacle=f"{choices.name} has no column function with the Agent as subject and elsewhere"

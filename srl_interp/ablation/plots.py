@@ -172,7 +172,8 @@ def _add_score_bars(
         row=panel,
         col=1,
     )
-    figure.update_xaxes(title=label(f"{captions.role}: {captions.score_axis}"), row=panel)
+    room_for_numbers = [0, 1.15 * max(scores)] if min(scores) > 0 else None
+    figure.update_xaxes(title=label(f"{captions.role}: {captions.score_axis}"), range=room_for_numbers, row=panel)
     figure.update_yaxes(title="Scored by", autorange="reversed", row=panel)
 
 

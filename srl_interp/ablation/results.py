@@ -327,11 +327,12 @@ class Ablation(Result):
             shares = _changes(by_role, "margin_", as_share=True)
             if by_function is not None:
                 shares = pd.concat([shares[:1], by_function, shares[1:]])
-            return {_SHARE_AXIS: shares}
+            if pd.notna(shares["delta"].iloc[0]):  # there is no share unless the intact margin is clear
+                return {_SHARE_AXIS: shares}
 
         _, judged = self.measures
         panels = {judged.change_axis: _changes(by_role, "log_prob_", as_share=False)}
-        if by_function is not None:
+        if by_function is not None and by_function["delta"].notna().any():
             panels[_SHARE_AXIS] = by_function
         return panels
 

@@ -456,7 +456,12 @@ def has_unknown_region(model: Model, framed: Input, region: Span | None) -> bool
 
 def unknown_warnings(model: Model, sentences: Iterable[Input]) -> list[str]:
     """A warning if the tokenizer reads words of some sentences as an unknown token."""
-    found = [one.sentence for one in sentences if model.tokenizer.has_unknown(one.ids.tolist(), one.sentence)]
+    # What frames a sentence is left out, since the BOS of GPT-2 and of Pythia is also their unknown token.
+    found = [
+        one.sentence
+        for one in sentences
+        if model.tokenizer.has_unknown(one.ids[one.start : one.start + one.size].tolist(), one.sentence)
+    ]
     if not found:
         return []
     return [

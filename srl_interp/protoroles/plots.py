@@ -62,7 +62,7 @@ def draw_words(
         figure.add_scatter(y=removal, mode="markers", marker=marker, name="removing the word", yhoverformat=".3f")
     if parts is not None:
         _add_band(figure, parts, "argument", series_colour(0), corner="top left")
-        _add_band(figure, parts, "predicate", series_colour(1), corner="bottom left")
+        _add_band(figure, parts, "predicate", series_colour(1), corner="top")
         _add_band(figure, parts, "unseen", UNSEEN, corner="top right")
 
     figure.update_xaxes(title="Word", **_ticks(words))

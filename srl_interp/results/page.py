@@ -36,7 +36,7 @@ OPEN_SECTIONS = 8
 """A page with more sections shows only each one's heading, its answer and a small picture, until it is opened."""
 
 QUESTIONS = {
-    "ablation": "Does the model need this part to tell the {role}?",
+    "ablation": "What is lost of the {role} when this part is ablated?",
     "ablation-matrix": "Does ablating what carries one role harm that role, and not the others?",
     "dose-curve": "How much has to be ablated before {role} suffers?",
     "circuit": "Which components does {role} depend on?",

@@ -210,3 +210,9 @@ def test_another_results_neurons_bring_their_caveats(planted, planted_data):
     same = warnings(planted, protocol=si.Protocol(name="standard", select_on="scored"))
     assert "scored split" in same and "another model" not in same
     assert "another model" in warnings(tiny.planted_model("pythia"), split="train")
+
+
+def test_the_figure_shows_the_log_probability_where_the_probe_has_no_margin_to_lose(gpt2):
+    result = si.ablate(gpt2, neurons={0: [1]}, layer=1, controls=2, limit=40)
+    assert "does not tell the role from its rival" in str(result)
+    assert result.log_prob.delta == pytest.approx(result.plot().data[0].x[0])

@@ -189,6 +189,13 @@ def test_an_answer_or_a_region_that_is_an_unknown_token_is_skipped_and_counted()
     assert pairs.to_frame("contrasts")["pairs"][0] == 1 and "unknown token" in str(pairs.warnings)
 
 
+def test_only_a_word_of_the_sentence_counts_as_an_unknown_token():
+    tokenizer = copy.deepcopy(tiny.tokenizer("gpt2"))
+    tokenizer.unk_token = tokenizer.bos_token  # as in GPT-2 and Pythia
+    assert not si.surprisal(si.load_model(tiny.module("gpt2"), tokenizer=tokenizer), ["The doctor left."]).warnings
+    assert "unknown token" in str(si.surprisal(tiny.load("bert"), ["The doctor left ☃"]).warnings)
+
+
 def test_na_and_null_are_words_in_a_suites_region(tmp_path):
     conditions = [
         {"condition_name": name, "regions": [{"region_number": n, "content": text} for n, text in enumerate(texts, 1)]}
