@@ -1,3 +1,4 @@
+import gc
 import os
 import pkgutil
 from functools import cache
@@ -8,11 +9,13 @@ import torch
 from hypothesis import settings
 
 import srl_interp as si
+from srl_interp.data import loading
 from tests import tiny
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # tiny models gain nothing from more
+gc.set_threshold(50_000)  # by default, collecting takes a twelfth of the time
 
 DATA = Path(os.environ["SRL_INTERP_DATA"]).resolve() if os.environ.get("SRL_INTERP_DATA") else None
 _load = cache(tiny.load)
@@ -77,7 +80,15 @@ def gpt2():
 
 @pytest.fixture(scope="session")
 def pairs():
-    return tiny.pairs()
+    """A part of `minimal-pairs`, which is far quicker to tokenise. `tiny.pairs()` is the whole."""
+    return tiny.few_pairs()
+
+
+@pytest.fixture
+def few_pairs_by_name(pairs, monkeypatch):
+    """Makes the name "minimal-pairs" stand for that part, in this process."""
+    load = loading._load_bundled
+    monkeypatch.setattr(loading, "_load_bundled", lambda name: pairs if name == "minimal-pairs" else load(name))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,8 @@ from tests import ratings, tiny
 from tests.fake_device import fake_device
 from tests.targets.seams import Channels
 
+pytestmark = pytest.mark.usefixtures("few_pairs_by_name")
+
 SMALL = {"data": "minimal-pairs", "limit": 12, "cache": False}
 FEW = {**SMALL, "layer": 1, "controls": 2}
 SENTENCE = "The doctor praised the nurse."

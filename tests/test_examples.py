@@ -10,6 +10,8 @@ import pytest
 import srl_interp as si
 from srl_interp.data.crossing import function_of
 
+pytestmark = pytest.mark.usefixtures("few_pairs_by_name")
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PAPER = EXAMPLES.parent / "analyses" / "paper"
 # A cell of each table, from the stored results: its column, its row and its value.

@@ -4,6 +4,8 @@ import pytest
 
 import srl_interp as si
 
+pytestmark = pytest.mark.usefixtures("few_pairs_by_name")
+
 
 @pytest.mark.parametrize("protocol", [{"controls": 3}, si.Protocol(controls=3)])
 def test_a_protocol_without_a_name_changes_the_verbs_default(gpt2, protocol):

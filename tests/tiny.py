@@ -2,6 +2,7 @@
 
 import random
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -29,6 +30,18 @@ needs_bridge = pytest.mark.skipif(has_hooked_transformer(), reason="needs Transf
 @cache
 def pairs():
     return si.load_data("minimal-pairs")
+
+
+@cache
+def few_pairs():
+    """The first 40 items of the training split, and the first 20 of the others."""
+
+    def first(count, examples):
+        return tuple(example for example in examples if int(example.item.rpartition("-")[2]) < count)
+
+    whole = pairs()
+    part = replace(whole, train=first(40, whole.train), dev=first(20, whole.dev), test=first(20, whole.test))
+    return replace(part, published=part.hash)
 
 
 @cache

@@ -10,6 +10,8 @@ import srl_interp as si
 from tests import planted_answers as planted
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("few_pairs_by_name")
+
 NOUNS = ["doctor", "nurse", "teacher", "pilot", "lawyer", "farmer", "artist"]
 DATA = {
     "questions": {"data": "minimal-pairs", "protocol": {"name": "standard", "others": 10, "controls": 2}, "limit": 12},

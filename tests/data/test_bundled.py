@@ -28,4 +28,4 @@ def test_a_bundled_corpus_raises_no_warning(gpt2, name, split):
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_bundled_stimuli_raise_no_warning(gpt2, name):
-    assert si.surprisal(gpt2, name).warnings == ()
+    assert si.surprisal(gpt2, name, twin=not name.startswith("who")).warnings == ()

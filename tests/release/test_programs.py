@@ -17,6 +17,8 @@ from srl_interp.data.catalogue import SOURCES
 from srl_interp.models.names import SHORT_NAMES
 from tests import ratings, tiny
 
+pytestmark = pytest.mark.usefixtures("few_pairs_by_name")
+
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "programs"
 STAND_INS = {"pythia-70m": "pythia", "pythia-160m": "gpt2", "gpt2": "gpt2", "google-bert/bert-base-uncased": "bert"}

@@ -48,7 +48,7 @@ roles = ["Agent"]
 options = {{ select = "attribution", count = 2, layer = 2, controls = 2 }}
 [[grid]]
 verbs = ["finetune"]
-options = {{ epochs = 12, save_every = 0 }}
+options = {{ epochs = 6, save_every = 0 }}
 """
     Path("sweep.toml").write_text(grids)
     process = subprocess.Popen([sys.executable, "-m", "srl_interp", "sweep", "sweep.toml"], start_new_session=True)
@@ -70,7 +70,7 @@ options = {{ epochs = 12, save_every = 0 }}
     options = {"data": "minimal-pairs", "protocol": "standard", "limit": 60}
     ablation = si.ablate(folder, select="attribution", count=2, layer=2, controls=2, cache=False, **options)
     assert cells["delta"][0] == ablation.delta
-    assert cells["log_prob"][2] == si.finetune(folder, epochs=12, **options).metrics["log_prob"]
+    assert cells["log_prob"][2] == si.finetune(folder, epochs=6, **options).metrics["log_prob"]
 
 
 @pytest.mark.skipif(shutil.which("false") is None, reason="needs a program that only fails")

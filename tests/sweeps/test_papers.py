@@ -13,6 +13,8 @@ from srl_interp.models.names import SHORT_NAMES
 from srl_interp.sweeps.calls import takes_option
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("few_pairs_by_name")
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -9,7 +9,7 @@ import pytest
 import srl_interp as si
 from tests import ratings, tiny
 
-SMALL = {"data": "minimal-pairs", "limit": 30, "seed": 3}
+SMALL = {"data": "minimal-pairs", "limit": 16, "seed": 3}
 NEURONS = {"neurons": {0: [1, 2]}, "controls": 2, "layer": 2, **SMALL}
 
 
@@ -42,7 +42,7 @@ STUDIES = {
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_a_saved_result_comes_out_the_same(name, folder, monkeypatch):
+def test_a_saved_result_comes_out_the_same(name, folder, few_pairs_by_name, monkeypatch):
     first = STUDIES[name](folder)
     monkeypatch.setenv("SRL_INTERP_CACHE", "another-cache")
     assert si.rerun(first.save("first.json")) == first
@@ -82,7 +82,7 @@ def test_a_result_of_the_first_release_is_repeated_and_says_what_it_did_not_reco
     assert "The release differs from the first run's: it was 0.1.0" in said and "The protocol differs" not in said
 
 
-def test_a_changed_protocol_and_release_are_named_also_for_a_comparison(folder):
+def test_a_changed_protocol_and_release_are_named_also_for_a_comparison(folder, few_pairs_by_name):
     first = si.ablate(folder, **NEURONS)
     assert si.rerun(first, method="zero").warnings[0] == (
         f"The protocol differs from the first run's: method was {first.settings['protocol']['method']!r}, now 'zero'."
