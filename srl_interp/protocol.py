@@ -27,6 +27,9 @@ Component = Literal["layer", "attention", "mlp", "head", "edge"]
 Unit = Literal["bits", "nats"]
 TargetName = Literal["neurons", "heads", "subspace"]
 Site = Literal["neurons", "mlp", "heads", "attention", "residual", "input"]
+"""A place in a block. "neurons" is the MLP after its nonlinearity, and "mlp" is its output. "heads" is each head's
+output before they are projected, and "attention" is the layer's output. "input" and "residual" are the residual stream
+before and after the block."""
 
 Size = Literal["tiny", "small", "base", "medium"]
 Regime = Literal["full", "frozen", "random", "sep-only", "head"]

@@ -272,7 +272,7 @@ class Study:
         warnings = [*found, *self.selector.items.warnings(), *self.scorer.items.warnings()]
         if self.scorer.items.limit and any(warning.startswith("Too few") for warning in warnings):
             items = self.scorer.items
-            warnings.append(f"limit={items.limit} counts {items.noun}, and may be why so few were scored.")
+            warnings.append(f"limit={items.limit} counts {items.noun}, and may be why so few were scored. Raise it.")
         warnings += processing_warnings(self.scorer.model)
         if selected and self.selector.protocol.select_on == "scored":
             warnings.append(SELECTED_ON_SCORED)

@@ -30,7 +30,9 @@ _READS = {
     "position": "Position. The harm to the {about} follows the grammatical function, whichever role has it",
     "general": "Neither. The {about} loses about as much of a contrast that needs no roles",
 }
-_WHAT_THE_MARGIN_IS = "The margin is the probe's log-odds for the right phrase over its rival, or else the next best."
+_WHAT_THE_MARGIN_IS = (
+    "The margin is the log-odds of the right phrase over the rival's (with no rival, over the runner-up)."
+)
 _REPLACED = {
     "word-mean": "each set to its mean on that word",
     "mean": "each set to its mean",
@@ -95,7 +97,7 @@ class Verdict:
         size = self._size(finding, finding.estimate)
         measure = _MEASURES.get(finding.measure, "score")
         if finding.answer == "harms":
-            return f"Yes. Its {measure} falls by {size} more than with random sets"
+            return f"Yes. It loses {size} of its {measure} beyond what random sets cost"
 
         # Where the harm follows position, a loss in one function can hide behind a gain in the other.
         its = "On average, its" if self.reads == "position" else "Its"
@@ -110,12 +112,11 @@ class Verdict:
         if finding.reason or finding.estimate is None:
             return f"Inconclusive: {finding.reason}"
 
-        size = self._size(finding, finding.estimate)
-        of_what = f" of its {_MEASURES.get(finding.measure, 'score')}" if finding.intact else ""
+        gap = self._size(finding, finding.estimate).replace("%", " percentage points")
         if finding.answer == "harms":
-            return f"Yes. The {self.about} loses {size} more{of_what} there than for {self.others}{self._although()}"
+            return f"Yes. Its loss is {gap} larger than that of {self.others}{self._although()}"
         if finding.answer == "helps":
-            return f"No. The {self.about} loses {size} less{of_what} there than for {self.others}"
+            return f"No. Its loss is {gap} smaller than that of {self.others}"
         if finding.answer == "negligible":
             bound = self._size(finding, finding.margin)
             return f"No. The {self.about} loses as much there as for {self.others}, to within {bound}"
@@ -129,14 +130,15 @@ class Verdict:
 
     def _too_wide_answer(self, finding: Finding) -> str:
         size = self._size(finding, finding.detectable or 0)
-        return f"Inconclusive. An effect under {size} could go unseen; more items or controls would decide"
+        measure = _MEASURES.get(finding.measure, "score")
+        return f"Inconclusive. This run could miss {size} of the {measure}; more items or controls would decide"
 
     def _although(self) -> str:
         """The clause on the other roles that are harmed too, if any are."""
         if len(self.also_harmed) > 2:
             return f", although {len(self.also_harmed)} of those clearly suffer too"
         if self.also_harmed:
-            return f", although it also loses some for {' and '.join(self.also_harmed)}"
+            return f", although there is a clear loss for {' and '.join(self.also_harmed)} too"
         return ""
 
     def _size(self, finding: Finding, change: float) -> str:
@@ -384,7 +386,8 @@ def _answers(result: "Ablation", *, figures: bool) -> tuple[str, str, str]:
 def _further_measurements(result: "Ablation") -> Iterator[str]:
     """A sentence for each further measurement that the call asked for."""
     if result.settings.get("control_sets") == "redirected":
-        yield f"No other {result.verdict.noun} push as hard, so the random sets make their change in other directions."
+        noun = result.verdict.noun
+        yield f"No other {noun} are as strong, so each random set sends these ones' change through other {noun}."
     if fit := result.tables.get("dictionary"):
         yield f"The dictionary explains {fit['variance_explained'][0]:.0%} of its site's variance."
     if folds := result.settings.get("folds"):

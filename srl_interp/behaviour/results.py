@@ -20,9 +20,9 @@ _PARTS = {"before": "before the region", "region": "critical region", "after": "
 _TRACKS = {
     None: "Too few items were scored for a verdict on the model",
     "reversed": "The model has the roles clearly reversed, and answers with the wrong participant",
-    "both": "The model tracks both roles and position",
+    "both": "The model tracks both roles and {position}",
     "roles": "The model tracks roles, and not clearly position",
-    "position": "The model tracks position, and not clearly roles",
+    "position": "The model tracks {position}, and not clearly roles",
     "neither": "The model does not clearly track roles or position, so this run shows neither",
 }
 
@@ -368,8 +368,13 @@ class Answers(Result):
             return
         scores = self.summary().iloc[0]
 
+        # A model also counts as tracking position if only its order score is clear of zero.
+        overall = self.to_frame("roles")[["position_low", "position_high"]].astype(float).iloc[0]
+        follows_subject = overall["position_low"] > 0 or overall["position_high"] < 0
+        verdict = _TRACKS[self.tracks].format(position="position" if follows_subject else "the order of the names")
+
         line = (
-            f"{_TRACKS[self.tracks]}: its role score is {scores['role score']} {self.unit}, and its position score "
+            f"{verdict}: its role score is {scores['role score']} {self.unit}, and its position score "
             f"{scores['position score']}."
         )
         if "order score" in scores:

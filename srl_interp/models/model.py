@@ -100,7 +100,7 @@ class Model:
         object.__setattr__(self, "tokenizer", self.tokenizer.laid_out_for(self.family, self.bos_first))
 
     def __repr__(self) -> str:
-        return f"Model({self.name!r}, {self.n_layers} layers, width {self.d_model}, {self.dtype}, {self.device})"
+        return f"Model({self.name!r}, {self.n_layers} blocks, width {self.d_model}, {self.dtype}, {self.device})"
 
     @property
     def causal(self) -> bool:

@@ -364,6 +364,7 @@ class Removal:
     dictionary: Annotated[Any, Field(exclude=True)] = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        check_choice("kind of saved target", self.kind, ("neurons", "heads", "subspace", "features"))
         for name in ("places", "model", "values", "erasers", "directions"):
             object.__setattr__(self, name, FrozenDict(getattr(self, name)))
         for array in (*self.values.values(), *self.erasers.values(), *self.directions.values()):

@@ -19,7 +19,7 @@ class Target(ABC):
     """Something in a model that can be edited. A new one says what to look for, and `select` finds it.
 
     A subclass needs `noun` and the four abstract methods. `ranked` and `holding` add dose curves, and `saved` adds
-    `result.target` and `patch`.
+    `result.target` and `patch`. A new kind of saved target also needs a branch in `_from_saved` of `study.py`.
 
     Attributes:
         noun: What results call it, in the plural.
@@ -48,7 +48,7 @@ class Target(ABC):
 
     @abstractmethod
     def controls(self, scorer: Scorer) -> list[Self]:
-        """Up to the protocol's number of distinct random targets that match this one. A verdict needs two."""
+        """Up to the protocol's number of random targets that match this one and share no part. A verdict needs two."""
 
     @abstractmethod
     def edit(self, scorer: Scorer, positions: str) -> Edit:

@@ -57,6 +57,11 @@ def test_the_target_on_the_architecture_page_works_and_repeated_controls_count_o
     assert "overlap too much" in si.ablate(model, target=Padded((10, 11)), **options).verdict.matter.reason
 
 
+def test_a_saved_target_of_an_unknown_kind_is_refused_and_not_taken_for_a_subspace():
+    with pytest.raises(si.SrlInterpError, match="kind of saved target"):
+        si.Removal(kind="layers", site="mlp", places={1: ()}, method="mean", positions="all", seed=0, model={})
+
+
 def test_no_share_is_printed_of_a_margin_that_is_not_there(gpt2):
     result = si.ablate(gpt2, data=planted_answers.EVENTS, neurons={0: [1]}, controls=0)
     (as_subject,) = [line for line in str(result).splitlines() if "as subject" in line]
