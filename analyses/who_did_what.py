@@ -23,6 +23,8 @@ RUNS = {
     for model in ("gpt2", "smollm2-135m")
     for name, run in ANALYSES.items()
 }
+for name in ("direction", "steering", "edges"):
+    del RUNS[f"smollm2-135m.events.{name}"]
 RUNS["gpt2.events.ablation"] = partial(si.ablate, "gpt2", data=EVENTS)
 
 # Two other pairs of roles. The untrained model is left out, since it doubles the time and has no role score above.

@@ -57,7 +57,7 @@ def setting(name):
 
 
 def scoring(name, part, layer):
-    """A scorer with a random linear readout of a layer, and its Agent questions."""
+    """A scorer with a random linear probe of a layer, and its Agent questions."""
     model, protocol = (
         setting(name)[0],
         si.Protocol(name="standard", layer=layer, method="zero", positions="all", match="count"),
@@ -198,10 +198,9 @@ def training(step):
 
 BY_MODEL = {"pass": one_pass, "study": study, "heads": heads, "blimp": blimp, "mechanism": mechanism}
 BY_PROCESS = {
-    "default": {"this release": ("default_call", 0)},
+    "default": {"this release": ("default_call", 0), "on QA-SRL": ("call_on_qasrl", 0)},
     "lens": {
         "first": ("first_lens", 0),
-        "default ablation": ("default_call", 0),
         "later sentence": ("later_lens", 0),
     },
     "edges": {"gpt2": ("trace_edges", 0)},
@@ -230,7 +229,7 @@ if __name__ == "__main__":
     parser.add_argument("--tokenizer", help="a tokenizer's folder, for no network")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    BY_PROCESS["default"] |= {"other release": ("default_call", 0, args.release)} if args.release else {}
+    BY_PROCESS["default"] |= {"other release": ("call_on_qasrl", 0, args.release)} if args.release else {}
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     for part in args.parts or [*BY_MODEL, *BY_PROCESS]:
         for name in [None] if part in BY_PROCESS else ["gpt2"] if part in ("blimp", "mechanism") else args.models:

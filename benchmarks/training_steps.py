@@ -13,10 +13,15 @@ import torch
 import transformers
 
 import srl_interp as si
-from srl_interp.engine.inputs import encode
 from srl_interp.models.plain import load_plain
-from srl_interp.training.pretrain import NextTokenObjective
-from srl_interp.training.spans import SpanObjective
+
+try:
+    from srl_interp.engine.inputs import encode
+    from srl_interp.training.pretrain import NextTokenObjective
+    from srl_interp.training.spans import SpanObjective
+except ImportError:  # `--release` names a checkout of 0.3
+    from srl_interp.train.language import LanguageTask as NextTokenObjective
+    from srl_interp.train.spans import SpanTask as SpanObjective
 
 PYTHIA, QUESTIONS = "EleutherAI/pythia-70m", 32
 WINDOWS, LENGTH = 16, 512

@@ -20,6 +20,11 @@ def default_call(_):
     return time.time() - STARTED
 
 
+def call_on_qasrl(_):
+    str(si.ablate("pythia-70m", role="Agent", data="qasrl"))
+    return time.time() - STARTED
+
+
 def first_lens(_):
     """From the first import to the printed lens, as `default_call` is timed."""
     str(si.lens("pythia-70m", "The committee was warned by the auditor."))

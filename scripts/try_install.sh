@@ -10,6 +10,7 @@ python3 -m venv env
 env/bin/pip wheel --quiet --no-deps --wheel-dir dist "$root"
 for source in dist/*.whl "git+file://$root"; do
   env/bin/pip install --quiet -c "$root/constraints.txt" "$source"
-  env/bin/srl-interp ablate pythia-70m --role Agent --limit 200 --layer 3 --no-cache --out out
+  env/bin/srl-interp ablate pythia-70m --role Agent --data minimal-pairs --limit 100 --layer 3 --no-cache --out out
+  env/bin/python -c "from srl_interp.data.loading import BUNDLED; assert BUNDLED.is_file(); print(BUNDLED)"
   env/bin/pip uninstall --quiet --yes srl-interp
 done

@@ -108,6 +108,7 @@ def test_score_on_takes_all_of_a_small_set_and_keeps_it_out_of_training(planted,
     assert result.settings["skipped"] == {"training sentence is also scored": 30} and "(all)" in str(result)
 
 
+@pytest.mark.usefixtures("few_pairs_by_name")
 def test_settings_run_it_again(gpt2, pairs):
     first = si.ablate(gpt2, data=pairs, select="attribution", count=3, method="zero", limit=60, seed=3, controls=2)
     names = ("role", "protocol", "select", "count", "split", "limit", "seed")

@@ -56,6 +56,7 @@ def test_a_command_has_its_verbs_options():
         assert set(inspect.signature(getattr(si, name)).parameters) <= flags, name
 
 
+@pytest.mark.usefixtures("few_pairs_by_name")
 def test_ablate_prints_json_and_writes_its_folder(cli, folder, pairs):
     options = ["--neurons", "0:1,2;1:3", "--layer", 2, "--no-cache", "--device", "cpu", "--change", "controls=2"]
     code, out, _ = cli("ablate", folder, *QUICK, *options, "--json", "--out", "made")

@@ -233,6 +233,7 @@ def test_activations_are_the_plain_models_with_a_row_each(family, model, pairs):
         np.testing.assert_allclose(arrays[3][index], states[3, item.gold[0] : item.gold[1] + 1].mean(0), atol=1e-4)
 
 
+@pytest.mark.usefixtures("few_pairs_by_name")
 def test_a_given_target_keeps_its_edit_in_a_dose_curve_a_rerun_and_generation(gpt2, pairs):
     options = {"data": pairs, "limit": 30, "layer": 2, "controls": 0, "protocol": "standard"}
     erased = si.ablate(gpt2, target="subspace", positions="all", **options).target
