@@ -193,8 +193,8 @@ def _why_undecided(subject: Finding, elsewhere: Finding, role: str, unrelated_na
     if subject.answer == elsewhere.answer == "harms":
         return f"the margin falls in both functions, but more items must show whether {unrelated_name} suffers as much"
     if "harms" in (subject.answer, elsewhere.answer):
-        where = "is the subject" if subject.answer == "harms" else "is not the subject"
-        return f"the margin falls where the {role} {where}, and more items must show whether it does elsewhere"
+        shown, unclear = ("is", "is not") if subject.answer == "harms" else ("is not", "is")
+        return f"the margin falls where the {role} {shown} the subject, but not clearly where it {unclear}"
     return "the margin does not clearly fall in either function"
 
 
