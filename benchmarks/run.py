@@ -208,7 +208,7 @@ BY_PROCESS = {
     "explain": {"once": ("explain_often", 1), "twenty times": ("explain_often", 20)},
     "decompose": {"10 words": ("decompose_words", 10), "100 words": ("decompose_words", 100)},
     "finetune": {"srl-interp": ("training_steps.finetune_ours", 8), "Trainer": ("training_steps.finetune_trainer", 8)},
-    "pretrain": {"srl-interp": ("training_steps.pretrain_ours", 2), "Trainer": ("training_steps.pretrain_trainer", 2)},
+    "pretrain": {"srl-interp": ("training_steps.pretrain_ours", 3), "Trainer": ("training_steps.pretrain_trainer", 2)},
     "scale": {"6,200": ("ablate_copies", 1), "62,000": ("ablate_copies", 10)},
     "read": {"QA-SRL": ("read_copies", 1), "ten times": ("read_copies", 10)},
 }

@@ -31,7 +31,7 @@ from srl_interp.models.fused import fuse_activations
 from srl_interp.models.names import TOKENIZER_KEY
 from srl_interp.models.plain import Plain, load_plain
 from srl_interp.models.tokenizers import Tokenizer
-from srl_interp.models.torch_state import linear, plain_torch, seeded
+from srl_interp.models.torch_state import linear, plain_torch, seeded, uses_onednn
 from srl_interp.protocol import Checkpoints, Precision, Size
 from srl_interp.support.files import PathLike, atomic, cache_home
 from srl_interp.support.progress import progress
@@ -584,7 +584,10 @@ class _SmoothedLoss(torch.autograd.Function):
             each_token = torch.arange(len(target_logits), device=target_logits.device)
             logit_gradient[each_token, targets[rows]] -= 1 - smoothing
             hidden_gradient[rows] = linear(logit_gradient, weight.T)
-            weight_gradient += linear(hidden[rows].T, logit_gradient.T)
+            if uses_onednn() or torch.is_autocast_enabled(hidden.device.type):
+                weight_gradient += linear(hidden[rows].T, logit_gradient.T)
+            else:  # adding in place spares a copy as large as the unembedding
+                weight_gradient.addmm_(hidden[rows].T.to(weight.dtype), logit_gradient.to(weight.dtype))
 
         hidden_gradient -= smoothing * mean_row
         weight_gradient -= smoothing / len(weight) * hidden.sum(0)[:, None]
