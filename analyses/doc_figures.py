@@ -53,7 +53,8 @@ JOBS = {
     "layers": lambda: save(si.load_result(RESULTS / "pythia-70m.crossed.layers.json").plot(), "layers.png"),
     "mechanism": lambda: save(si.load_result(RESULTS / "gpt2.events.heads.json").plot("passive"), "mechanism.png"),
     "atlas": lambda: save(
-        stored("atlas", partial(si.sweep, "analyses/atlas.toml")).plot("surprisal: role score by parameters"), "atlas.png"
+        stored("atlas", partial(si.sweep, "analyses/atlas.toml")).plot("surprisal: role score by parameters"),
+        "atlas.png",
     ),
     "tour": store_tour,
 }

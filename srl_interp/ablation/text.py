@@ -224,7 +224,7 @@ def _what_was_ablated(result: "Ablation") -> list[str]:
         how = f", {_REPLACED[settings['protocol']['method']]}"
     key = f"block.{noun.removesuffix('s')}" if all(result.places.values()) else "block"
     if result.stability is not None:
-        key = f"most {'folds' if settings.get('folds') else 'seeds'} chose, as {key}"
+        key = f"listed are those that most {'folds' if settings.get('folds') else 'seeds'} chose, as {key}"
     lines = [_wrap(f"{opening}{how} ({key}):")]
 
     names = []

@@ -20,7 +20,7 @@ _PARTS = {"before": "before the region", "region": "critical region", "after": "
 _TRACKS = {
     None: "Too few items were scored for a verdict on the model",
     "reversed": "The model has the roles clearly reversed, and answers with the wrong participant",
-    "both": "The model tracks both roles and {position}",
+    "both": "The model tracks roles, and also {position}",
     "roles": "The model tracks roles, and not clearly position",
     "position": "The model tracks {position}, and not clearly roles",
     "neither": "The model does not clearly track roles or position, so this run shows neither",

@@ -221,7 +221,6 @@ def stability_lines(tables: Mapping[str, Mapping[str, Any]], settings: Mapping[s
         by_chance = f"{chance:.0%}" if chance >= 0.01 else f"{chance:.1%}"
         lines.append(
             f"Two selections overlap by {figures['overlap'][0]:.0%} (Jaccard's index), and random ones by {by_chance}. "
-            f"Of the {len(counts)} {noun} that were ever selected, {counts.count(selections)} were in all {selections} "
-            "selections."
+            f"All {selections} selections share {counts.count(selections)} of the {len(counts)} {noun} in any."
         )
     return lines
