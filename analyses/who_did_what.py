@@ -18,13 +18,9 @@ ANALYSES = {
     "steering": partial(si.dose_curve, data=EVENTS, target="subspace"),
     "edges": partial(si.circuit, data=EVENTS, unit="edge"),
 }
-RUNS = {
-    f"{model}.events.{name}": partial(run, model)
-    for model in ("gpt2", "smollm2-135m")
-    for name, run in ANALYSES.items()
-}
-for name in ("direction", "steering", "edges"):
-    del RUNS[f"smollm2-135m.events.{name}"]
+RUNS = {f"gpt2.events.{name}": partial(run, "gpt2") for name, run in ANALYSES.items()}
+for name in ("answers", "heads"):
+    RUNS[f"smollm2-135m.events.{name}"] = partial(ANALYSES[name], "smollm2-135m")
 RUNS["gpt2.events.ablation"] = partial(si.ablate, "gpt2", data=EVENTS)
 
 # Two other pairs of roles. The untrained model is left out, since it doubles the time and has no role score above.

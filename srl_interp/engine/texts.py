@@ -454,14 +454,18 @@ def has_unknown_region(model: Model, framed: Input, region: Span | None) -> bool
     return region is not None and model.tokenizer.has_unknown(_gold_tokens(framed), framed.sentence)
 
 
+def has_unknown_word(model: Model, framed: Input) -> bool:
+    """Whether the tokenizer reads part of a sentence as an unknown token.
+
+    What frames the sentence is left out, since the BOS of GPT-2 and of Pythia is also their unknown token.
+    """
+    own_tokens = framed.ids[framed.start : framed.start + framed.size]
+    return model.tokenizer.has_unknown(own_tokens.tolist(), framed.sentence)
+
+
 def unknown_warnings(model: Model, sentences: Iterable[Input]) -> list[str]:
     """A warning if the tokenizer reads words of some sentences as an unknown token."""
-    # What frames a sentence is left out, since the BOS of GPT-2 and of Pythia is also their unknown token.
-    found = [
-        one.sentence
-        for one in sentences
-        if model.tokenizer.has_unknown(one.ids[one.start : one.start + one.size].tolist(), one.sentence)
-    ]
+    found = [one.sentence for one in sentences if has_unknown_word(model, one)]
     if not found:
         return []
     return [

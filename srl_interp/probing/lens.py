@@ -24,6 +24,7 @@ from srl_interp.engine.batching import Batch
 from srl_interp.engine.cache import Arrays, Cache
 from srl_interp.engine.inputs import Question, encode, hash_items
 from srl_interp.engine.runner import Runner, map_batches, read_layers
+from srl_interp.engine.texts import has_unknown_word
 from srl_interp.errors import DataError, OptionError, SrlInterpError, caveats
 from srl_interp.hooks.targets import ablate_target
 from srl_interp.models.loading import choose_device, load_model
@@ -720,7 +721,7 @@ def _sentence_warnings(model: Model, fitted: _Fitted, items: Sequence[Question])
     for item in _one_for_each_sentence(items):
         if text_key(item.sentence) in fitted.trained_on:
             yield f"The probes were fitted on {item.sentence!r}, so they may know its answers by heart."
-        if model.tokenizer.has_unknown(item.ids[item.start : item.start + item.size].tolist(), item.sentence):
+        if has_unknown_word(model, item):
             yield f"The tokenizer reads part of {item.sentence!r} as an unknown token."
 
 

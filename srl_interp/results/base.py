@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -325,6 +325,8 @@ def load_result(path: PathLike) -> Result:
 
 # Two values that the results of causal studies hold: what was ablated, and what that did to a measure
 
+TargetKind = Literal["neurons", "heads", "subspace", "features"]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Removal:
@@ -348,7 +350,7 @@ class Removal:
         ('neurons', {0: (17,)})
     """
 
-    kind: Literal["neurons", "heads", "subspace", "features"]
+    kind: TargetKind
     site: str
     places: Mapping[int, tuple[int, ...]]
     method: str
@@ -364,7 +366,7 @@ class Removal:
     dictionary: Annotated[Any, Field(exclude=True)] = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        check_choice("kind of saved target", self.kind, ("neurons", "heads", "subspace", "features"))
+        check_choice("kind of saved target", self.kind, get_args(TargetKind))
         for name in ("places", "model", "values", "erasers", "directions"):
             object.__setattr__(self, name, FrozenDict(getattr(self, name)))
         for array in (*self.values.values(), *self.erasers.values(), *self.directions.values()):
