@@ -46,3 +46,6 @@ def test_the_tour_runs_and_gives_the_text_and_the_pictures_that_it_is_stored_wit
     for before, now in zip(stored.cells, run.cells, strict=True):
         assert_printed(printed(before), printed(now))
         assert count("image/png", before) == count("application/vnd.plotly.v1+json", now)
+
+    pages = [output.get("data", {}).get("text/html", "") for cell in run.cells for output in cell.get("outputs", [])]
+    assert any("Do the neurons matter to the probe?" in page for page in pages)
