@@ -535,6 +535,9 @@ def _group_lines(lines: Iterator[str]) -> Iterator[list[str]]:
 
 
 # Cross-entropy over a large vocabulary, a chunk of tokens at a time.
+#
+# A chunk's logits have a row for each word of the vocabulary and a column for each token, as the unembedding has a row
+# for each word. On a CPU, the loss takes half as long again with the usual layout, which is the transposed one.
 
 _LOGITS_ON_CPU = 2**22
 """How many logits a chunk has. On a CPU they are few enough to stay in the processor's cache."""
@@ -543,7 +546,7 @@ _LOGITS_ON_GPU = 2**27
 
 class _Chunk(NamedTuple):
     rows: slice
-    probabilities: Float[Tensor, "token vocabulary"]
+    probabilities: Float[Tensor, "vocabulary token"]
     log_normalisers: Float[Tensor, " token"]
     target_logits: Float[Tensor, " token"]
 
@@ -573,7 +576,7 @@ class _SmoothedLoss(torch.autograd.Function):
         hidden = hidden.to(weight.dtype)
         mean_row = weight.mean(0)
         hidden_gradient = torch.empty_like(hidden)
-        weight_gradient = weight.new_zeros(weight.T.shape)  # transposed, so that the probabilities need not be
+        weight_gradient = torch.zeros_like(weight)
 
         loss = -smoothing * (hidden * mean_row).sum()
         for rows, probabilities, log_normalisers, target_logits in _chunks(hidden, weight, targets):
@@ -582,16 +585,16 @@ class _SmoothedLoss(torch.autograd.Function):
             # The logits' gradient is the probabilities less the target. It is made in place.
             logit_gradient = probabilities
             each_token = torch.arange(len(target_logits), device=target_logits.device)
-            logit_gradient[each_token, targets[rows]] -= 1 - smoothing
-            hidden_gradient[rows] = linear(logit_gradient, weight.T)
+            logit_gradient[targets[rows], each_token] -= 1 - smoothing
+            hidden_gradient[rows] = linear(weight.T, logit_gradient.T).T
             if uses_onednn() or torch.is_autocast_enabled(hidden.device.type):
-                weight_gradient += linear(hidden[rows].T, logit_gradient.T)
+                weight_gradient += linear(logit_gradient, hidden[rows].T)
             else:  # adding in place spares a copy as large as the unembedding
-                weight_gradient.addmm_(hidden[rows].T.to(weight.dtype), logit_gradient.to(weight.dtype))
+                weight_gradient.addmm_(logit_gradient.to(weight.dtype), hidden[rows])
 
         hidden_gradient -= smoothing * mean_row
-        weight_gradient -= smoothing / len(weight) * hidden.sum(0)[:, None]
-        ctx.save_for_backward(hidden_gradient, weight_gradient.T)
+        weight_gradient -= smoothing / len(weight) * hidden.sum(0)
+        ctx.save_for_backward(hidden_gradient, weight_gradient)
         return loss
 
     @staticmethod
@@ -608,13 +611,13 @@ def _chunks(hidden: Hidden, weight: Unembedding, targets: Targets) -> Iterator[_
 
     for start in range(0, len(hidden), size):
         rows = slice(start, start + size)
-        logits = linear(hidden[rows], weight)
+        logits = linear(weight, hidden[rows])
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        target_logits = logits.gather(1, targets[rows, None])[:, 0]
-        top_logits = logits.amax(1)
+        target_logits = logits.gather(0, targets[None, rows])[0]
 
-        # The softmax overwrites the logits. Any logit less its log-probability is the log-normaliser, and the top
-        # one cannot have underflowed.
-        probabilities = torch.softmax(logits, 1, out=logits)
-        log_normalisers = top_logits - probabilities.amax(1).log()
-        yield _Chunk(rows, probabilities, log_normalisers, target_logits)
+        # The softmax, step by step, so that it overwrites the logits.
+        top_logits = logits.amax(0)
+        exponentials = logits.sub_(top_logits).exp_()
+        totals = exponentials.sum(0)
+        probabilities = exponentials.div_(totals)
+        yield _Chunk(rows, probabilities, top_logits + totals.log(), target_logits)
