@@ -34,6 +34,10 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # while a large model is alive, each load collects, and would search all imported modules again
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _session_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -53,6 +57,13 @@ def _own_folder(tmp_path, monkeypatch, request):
         monkeypatch.setattr(name, value)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SRL_INTERP_CACHE", str(tmp_path / "cache-home"))
+
+
+@pytest.fixture
+def shared_cache(_own_folder, tmp_path_factory, monkeypatch, request):
+    """Lets the tests of one file share their fits. A cache's keys do not tell a short fit from a full one."""
+    length = "full" if request.node.get_closest_marker("full_fit") else "short"
+    monkeypatch.setenv("SRL_INTERP_CACHE", str(tmp_path_factory.getbasetemp() / f"{request.module.__name__}.{length}"))
 
 
 @pytest.fixture(scope="session")
@@ -107,7 +118,7 @@ def planted_data():
     return si.load_data(tiny.planted_rows())
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def pythia():
-    """The real Pythia-70M."""
+    """The real Pythia-70M. It is not kept for the session, since it would make every later load collect garbage."""
     return si.load_model("pythia-70m")

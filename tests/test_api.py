@@ -33,12 +33,6 @@ def stand_ins(tmp_path_factory):
     return {name: str(tiny.save(family, tmp_path_factory.mktemp(family))) for name, family in models.items()}
 
 
-@pytest.fixture(scope="module")
-def shared_cache(tmp_path_factory):
-    """Most examples fit the same probe on the same model."""
-    return str(tmp_path_factory.mktemp("cache"))
-
-
 def test_verbs_that_train_have_the_standard_protocol():
     for verb in (si.finetune, si.emergence):
         assert inspect.signature(verb).parameters["protocol"].default == "standard"
@@ -54,7 +48,6 @@ def test_every_result_type_is_exported_and_every_function_is_documented():
 
 @pytest.mark.parametrize("name", list(with_examples()))
 def test_a_docstrings_example_prints_what_it_says(name, stand_ins, shared_cache, monkeypatch, request):
-    monkeypatch.setenv("SRL_INTERP_CACHE", shared_cache)
     text = inspect.getdoc(PUBLIC[name])
     if '"spr2"' in text.partition(">>>")[2] and name not in ("load_ratings", "Ratings"):
         monkeypatch.setitem(SOURCES, "spr2", SimpleNamespace(open=lambda: open_documents(ratings.write(Path("spr")))))

@@ -11,6 +11,8 @@ from srl_interp.stats.verdicts import chance_overlap, overlap
 from tests import planted_answers, tiny
 
 FEW_CONTROLS = {"name": "crossed", "controls": 2, "others": 0, "method": "mean"}
+pytestmark = pytest.mark.usefixtures("shared_cache")
+
 path_model = cache(planted_answers.two_step_path)
 
 
@@ -29,11 +31,6 @@ def small_pairs():
     kept = sorted({example.item for example in examples if example.role == "Agent"})[:12]
     columns = ("sentence", "question", "answer", "role", "item", "predicate", "voice")
     return [{name: getattr(one, name) for name in columns} for one in examples if one.item in kept]
-
-
-@pytest.fixture(autouse=True)
-def _shared_cache(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("SRL_INTERP_CACHE", str(tmp_path_factory.getbasetemp() / "rounds"))
 
 
 @pytest.mark.parametrize(

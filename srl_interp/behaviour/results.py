@@ -1,7 +1,7 @@
 """The results of `surprisal`, each followed by its figures: `Surprisal` for sentences, and `Answers` for prompts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,6 +15,8 @@ from srl_interp.results.wording import bracket, interval_column, percent, scores
 from srl_interp.stats.verdicts import too_few
 from srl_interp.support.text import label
 
+_ROUNDING = 1e-4
+"""A score within this of zero is not taken for more, however narrow its interval."""
 _SENTENCES_DRAWN = 4
 _PARTS = {"before": "before the region", "region": "critical region", "after": "after it", "sentence": "whole sentence"}
 _TRACKS = {
@@ -369,8 +371,7 @@ class Answers(Result):
         scores = self.summary().iloc[0]
 
         # A model also counts as tracking position if only its order score is clear of zero.
-        overall = self.to_frame("roles")[["position_low", "position_high"]].astype(float).iloc[0]
-        follows_subject = overall["position_low"] > 0 or overall["position_high"] < 0
+        follows_subject = clear_sign(self.to_frame("roles").iloc[0].to_dict(), "position")
         verdict = _TRACKS[self.tracks].format(position="position" if follows_subject else "the order of the names")
 
         line = (
@@ -392,6 +393,15 @@ class Answers(Result):
         if "groups" in self.tables:
             figures["groups"] = draw_margins(self.to_frame("groups"), self.unit, self.title, self.source)
         return figures
+
+
+def clear_sign(row: Mapping[Any, Any], score: str) -> int:
+    """1 or -1 if the interval of a score in the table "roles" lies above or below zero, and otherwise 0."""
+    if (row.get(f"{score}_low") or 0) > _ROUNDING:
+        return 1
+    if (row.get(f"{score}_high") or 0) < -_ROUNDING:
+        return -1
+    return 0
 
 
 def draw_scores(rows: pd.DataFrame, unit: str, title: str, source: str) -> go.Figure:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from srl_interp.arguments import DataSource, FromText, ModelSource, parse_words
-from srl_interp.behaviour.results import Answers, Surprisal
+from srl_interp.behaviour.results import Answers, Surprisal, clear_sign
 from srl_interp.behaviour.words import SIDES, Scored, SurprisalTables, score_sentences
 from srl_interp.data.crossing import ELSEWHERE, SUBJECT
 from srl_interp.data.splits import items_where, sameness
@@ -38,8 +38,6 @@ from srl_interp.stats.bootstrap import Bootstrap, share_interval
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.study import describe_scorer, refuse_options
 
-ROUNDING = 1e-4
-"""A score within this of zero is not taken for more, however narrow its interval."""
 MOST_GROUPS = 30
 _NATS = {"bits": math.log(2), "nats": 1.0}
 _NAME_OR_PATH = re.compile(r"[-A-Za-z0-9_~./\\:]*[A-Za-z0-9/]|.*\.(?i:csv|tsv|txt|xlsx?|jsonl?|gz|zip)")
@@ -352,12 +350,10 @@ def _rows_by(
 
 def _tracks(row: dict[str, Any]) -> str:
     """What the intervals of the scores over all constructions show."""
-    if row["role_high"] < -ROUNDING:
+    if clear_sign(row, "role") < 0:
         return "reversed"
-    tracks_position = any(
-        row.get(f"{name}_low", 0) > ROUNDING or row.get(f"{name}_high", 0) < -ROUNDING for name in ("position", "order")
-    )
-    if row["role_low"] > ROUNDING:
+    tracks_position = clear_sign(row, "position") or clear_sign(row, "order")
+    if clear_sign(row, "role") > 0:
         return "both" if tracks_position else "roles"
     return "position" if tracks_position else "neither"
 

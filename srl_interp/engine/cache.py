@@ -92,7 +92,7 @@ class Cache:
 
         arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
         try:
-            with atomic(path) as scratch:
+            with atomic(path, durable=False) as scratch:  # the checksum finds any damage
                 save_file(arrays, scratch, metadata={"checksum": _checksum(path.name, arrays)})
         except StorageError:
             warn(f"The cache at {self.folder} cannot be written, so this run goes on without it.")

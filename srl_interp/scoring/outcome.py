@@ -308,8 +308,10 @@ class Outcome:
 
         finding = self.judge([Term(1 / len(groups), MARGIN.name, group) for group in groups])
         _, lowest_margin, _ = self.bootstrap.half_sum(self.intact[MARGIN.name].mean(0), groups[0], groups[-1])
-        if finding.reason or lowest_margin > 0:
+        if lowest_margin > 0:
             return finding
+        if finding.reason:
+            return replace(finding, intact=None)  # a share of a margin that may be zero would mislead
         return replace(self.inconclusive("the intact probe does not tell the role from its rival"), measure=MARGIN.name)
 
     def answer_finding(self, among: ItemMask) -> Finding:

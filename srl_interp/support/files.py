@@ -70,8 +70,11 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path for a file or a new folder, which becomes `path` if the block finishes."""
+def atomic(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path for a file or a new folder, which becomes `path` if the block finishes.
+
+    Unless `durable` is false, this waits for the disk, so that not even a power cut can leave a damaged file.
+    """
     target = Path(path).expanduser()
     scratch = target.parent / f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}"
     try:
@@ -82,7 +85,8 @@ def atomic(path: PathLike) -> Iterator[Path]:
         for file in written:
             if file.is_file():
                 _give_usual_permissions(file)
-                _flush_to_disk(file)
+                if durable:
+                    _flush_to_disk(file)
         os.replace(scratch, target)
     except (OSError, SafetensorError) as error:
         raise _write_error(target, error) from error

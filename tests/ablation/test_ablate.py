@@ -217,3 +217,8 @@ def test_the_figure_shows_the_log_probability_where_the_probe_has_no_margin_to_l
     result = si.ablate(gpt2, neurons={0: [1]}, layer=1, controls=2, limit=40)
     assert "does not tell the role from its rival" in str(result)
     assert result.log_prob.delta == pytest.approx(result.plot().data[0].x[0])
+
+
+def test_a_finding_without_a_verdict_is_no_share_of_a_margin_that_may_be_zero(gpt2):
+    matter = si.ablate(gpt2, neurons={0: [1]}, layer=1, controls=0, limit=40).verdict.matter
+    assert (matter.measure, matter.intact) == ("margin", None) and "2 random sets" in matter.reason

@@ -11,6 +11,8 @@ from srl_interp.engine.inputs import encode
 from srl_interp.scoring.counterfactuals import pair_questions
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("shared_cache")
+
 _planted = cache(tiny.planted_model)
 
 

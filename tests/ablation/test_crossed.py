@@ -8,7 +8,7 @@ import srl_interp as si
 from srl_interp.scoring.questions import split_corpus
 from tests import tiny
 
-pytestmark = pytest.mark.full_fit
+pytestmark = [pytest.mark.full_fit, pytest.mark.usefixtures("shared_cache")]
 MARKED = {0: tiny.PLANTED["Agent"]}
 
 

@@ -10,7 +10,7 @@ import srl_interp as si
 from tests import planted_answers as planted
 from tests import tiny
 
-pytestmark = pytest.mark.usefixtures("few_pairs_by_name")
+pytestmark = pytest.mark.usefixtures("few_pairs_by_name", "shared_cache")
 
 NOUNS = ["doctor", "nurse", "teacher", "pilot", "lawyer", "farmer", "artist"]
 DATA = {
@@ -98,8 +98,7 @@ def took_effect(option, found, without_it):
 
 
 @pytest.fixture(autouse=True)
-def _shared_cache(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("SRL_INTERP_CACHE", str(tmp_path_factory.getbasetemp() / "options"))
+def _no_refits(monkeypatch):
     monkeypatch.setattr("srl_interp.targets.subspaces._recovery_rows", lambda *_: [])
 
 

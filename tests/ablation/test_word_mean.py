@@ -11,7 +11,7 @@ import srl_interp as si
 from tests import planted_context as planted
 from tests import tiny
 
-pytestmark = pytest.mark.full_fit
+pytestmark = [pytest.mark.full_fit, pytest.mark.usefixtures("shared_cache")]
 MARKING = {1: (*planted.FIRST[1], *planted.SECOND[1])}
 
 

@@ -17,7 +17,7 @@ from srl_interp.data.catalogue import SOURCES
 from srl_interp.models.names import SHORT_NAMES
 from tests import ratings, tiny
 
-pytestmark = pytest.mark.usefixtures("few_pairs_by_name")
+pytestmark = pytest.mark.usefixtures("few_pairs_by_name", "shared_cache")
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "programs"

@@ -17,6 +17,8 @@ from srl_interp.scoring.counterfactuals import Paired, PatchScorer
 from srl_interp.targets.subspaces import SubspaceTarget, eraser_along
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("shared_cache")
+
 SMALL = {"limit": 30, "layer": 3, "controls": 0, "protocol": "standard"}
 
 
