@@ -46,7 +46,7 @@ def lint() -> None:
 
 def pytest(programs: Path, *arguments: str) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # each worker has a core, and NumPy's idle threads would spin on the others
-    run(programs / "python", "-m", "pytest", "-q", "-n", min(4, os.cpu_count() or 1), "--dist=loadfile", *arguments)
+    run(programs / "python", "-m", "pytest", "-q", "-n", min(4, os.cpu_count() or 1), "--dist=worksteal", *arguments)
 
 
 def lowest() -> Path:

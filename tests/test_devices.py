@@ -56,6 +56,10 @@ def _few_steps(monkeypatch):
     monkeypatch.setattr("srl_interp.probes.predicate.STEPS", (2, 2))
     monkeypatch.setattr("srl_interp.probes.predicate.EVALUATIONS", 1)
     monkeypatch.setattr("srl_interp.probes.spans.MOST_STEPS", 2)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _libraries_imported():
     tiny.load("gpt2", layers=2)  # transformers and TransformerLens probe for CUDA as they are imported
 
 

@@ -45,6 +45,12 @@ def few_pairs():
 
 
 @cache
+def fewest_pairs():
+    """Just enough to fit a probe and to score it."""
+    return replace(pairs(), train=pairs().train[:160], dev=pairs().dev[:40])
+
+
+@cache
 def tokenizer(family):
     texts = sorted({text for example in pairs().examples for text in (example.sentence, example.question)})
     if family in ("custom", "bert"):

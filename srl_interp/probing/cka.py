@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.stats
 from jaxtyping import Float, Int
 
 from srl_interp.arguments import DataSource, Preset
@@ -23,7 +22,7 @@ from srl_interp.results.provenance import describe_protocol, versions
 from srl_interp.results.tables import tabulate
 from srl_interp.scoring.profiles import pool_layers
 from srl_interp.scoring.questions import resolve_corpus
-from srl_interp.stats.bootstrap import Interval
+from srl_interp.stats.bootstrap import Interval, critical_t
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.training.runs import list_checkpoints
 
@@ -90,7 +89,7 @@ def cka_interval(x: Matrix, y: Matrix, units: Int[np.ndarray, " example"], *, de
     groups = units % JACKKNIFE_GROUPS
     left_out = [linear_cka(x[groups != group], y[groups != group], debiased=debiased) for group in np.unique(groups)]
     count = len(left_out)
-    half = scipy.stats.t.isf(0.025, count - 1) * np.sqrt((count - 1) * np.var(left_out))
+    half = critical_t(0.025, count - 1) * np.sqrt((count - 1) * np.var(left_out))
     estimate = linear_cka(x, y, debiased=debiased)
     return float(estimate - half), float(min(1, estimate + half))
 

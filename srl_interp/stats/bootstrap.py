@@ -100,11 +100,17 @@ class Bootstrap:
         return mean - half, mean + half
 
 
+@lru_cache(maxsize=256)
+def critical_t(tail: float, freedom: float) -> float:
+    """The value that Student's t exceeds with the probability `tail`. SciPy is slow, and a study asks very often."""
+    return float(scipy.stats.t.isf(tail, freedom))
+
+
 def half_width(draws: Float[np.ndarray, " draw"], units: int, comparisons: int = 1) -> float:
     if units < 2:
         return float("nan")
     error = np.nanstd(draws, ddof=1) * np.sqrt(units / (units - 1))
-    return float(scipy.stats.t.isf(0.025 / comparisons, units - 1) * error)
+    return float(critical_t(0.025 / comparisons, units - 1) * error)
 
 
 def t_interval(estimate: float, draws: Float[np.ndarray, " draw"], units: int, comparisons: int = 1) -> Interval:
@@ -138,7 +144,7 @@ def _error(values: Float[np.ndarray, " seed"]) -> float:
 def seed_interval(values: Float[np.ndarray, " seed"], comparisons: int = 1) -> Interval:
     """A 95% t interval for the mean over seeds."""
     mean = float(np.mean(values))
-    half = scipy.stats.t.isf(0.025 / comparisons, len(values) - 1) * _error(values)
+    half = critical_t(0.025 / comparisons, len(values) - 1) * _error(values)
     return mean - float(half), mean + float(half)
 
 
@@ -153,7 +159,7 @@ def fieller_interval(
     It holds every ratio r for which part − r × whole cannot be told from zero, so it keeps its coverage when the whole
     is weak. It has no ends if the whole itself cannot be told from zero.
     """
-    critical = scipy.stats.t.isf(0.025 / comparisons, units - 1)
+    critical = critical_t(0.025 / comparisons, units - 1)
     ratio = part / whole
     part_draws, whole_draws = draws[:, np.isfinite(draws).all(0)]
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.stats
 from jaxtyping import Float
 
-from srl_interp.stats.bootstrap import Interval
+from srl_interp.stats.bootstrap import Interval, critical_t
 
 MIN_ITEMS = 10
 """With fewer items than this there is no verdict, since a bootstrap interval over so few cannot be trusted."""
@@ -130,13 +130,13 @@ def judge(
     freedom = min(count - 1, (sets - 1) * pool.size**0.5) if pool else count - 1
     overlap = sets / (sets - 1) * (count - 1) / count
     spread = np.sqrt(controls.var(ddof=1) * overlap * (1 + 1 / sets))
-    critical = scipy.stats.t.isf(SKEWED_TAIL / comparisons, freedom)
+    critical = critical_t(SKEWED_TAIL / comparisons, freedom)
 
     # Noise that all sets share is no part of their spread, so it is taken of their distances from their mean.
     distances = draws - np.ma.masked_invalid(draws[1:]).mean(0).filled(np.nan)
     control_noise = np.nanvar(distances[1:], axis=1, ddof=1).sum() / (count - 1) * (1 + 1 / count)
     excess = np.sqrt(max(0.0, np.nanvar(distances[0], ddof=1) - control_noise) * units / (units - 1))
-    half = float(np.hypot(critical * spread, scipy.stats.t.isf(0.025 / comparisons, units - 1) * excess))
+    half = float(np.hypot(critical * spread, critical_t(0.025 / comparisons, units - 1) * excess))
     half = float(np.hypot(half, seed_half))
     interval = (estimate - half, estimate + half)
 
@@ -144,7 +144,7 @@ def judge(
     if sets >= RANK_CONTROLS:
         extreme = min((controls <= target).sum(), (controls >= target).sum())
         rank_p = min(1.0, float(2 * (1 + extreme) / (count + 1)))
-    detectable = half + float(scipy.stats.t.ppf(0.8, freedom) * np.hypot(spread, excess))
+    detectable = half + float(critical_t(0.2, freedom) * np.hypot(spread, excess))
 
     answer = classify(interval, negligible)
     if answer == "negligible" and target < -whole / 2 and margin < 0.5:

@@ -23,7 +23,7 @@ from srl_interp.results.provenance import describe_protocol, versions
 from srl_interp.results.tables import Table, tabulate
 from srl_interp.results.wording import F1
 from srl_interp.scoring.questions import resolve_corpus
-from srl_interp.stats.bootstrap import Bootstrap, Interval, seed_interval
+from srl_interp.stats.bootstrap import Bootstrap, Interval, critical_t, seed_interval
 from srl_interp.stats.verdicts import size_warnings, too_few
 from srl_interp.support.files import PathLike
 from srl_interp.training.finetune import BASELINE_PREFIX, finetune
@@ -416,7 +416,7 @@ def seeds_to_show(difference: BySeed, bootstrap: Bootstrap) -> int | None:
     over_sentences = (high - low) / 2
 
     for count in range(len(by_seed) + 1, MOST_ADVISED_SEEDS + 1):
-        over_seeds = scipy.stats.t.isf(0.025, count - 1) * by_seed.std(ddof=1) / np.sqrt(count)
+        over_seeds = critical_t(0.025, count - 1) * by_seed.std(ddof=1) / np.sqrt(count)
         half_width = np.hypot(over_sentences, over_seeds)
         if DETECTABLE_HALF_WIDTHS * half_width < by_seed.mean():
             return count

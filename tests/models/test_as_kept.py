@@ -4,7 +4,6 @@ import copy
 import gc
 import weakref
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 import peft
@@ -14,9 +13,7 @@ import torch
 import srl_interp as si
 from tests import tiny
 
-PAIRS = tiny.pairs()
-FEW_PAIRS = replace(PAIRS, train=PAIRS.train[:160], dev=PAIRS.dev[:40])
-OPTIONS = {"data": FEW_PAIRS, "layer": 2, "controls": 0, "cache": False, "protocol": "standard"}
+OPTIONS = {"data": tiny.fewest_pairs(), "layer": 2, "controls": 0, "cache": False, "protocol": "standard"}
 TEXT = "The doctor praised the nurse."
 
 

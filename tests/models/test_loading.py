@@ -1,5 +1,4 @@
 import copy
-from dataclasses import replace
 
 import pytest
 import torch
@@ -12,9 +11,7 @@ from tests import tiny
 
 pytestmark = pytest.mark.core
 TOKENS = torch.tensor([[7, 30, 41, 12, 99, 5]])
-PAIRS = tiny.pairs()
-FEW_PAIRS = replace(PAIRS, train=PAIRS.train[:160], dev=PAIRS.dev[:40])
-QUICK = {"data": FEW_PAIRS, "protocol": "standard", "neurons": {0: [1, 2]}, "layer": 2, "controls": 2}
+QUICK = {"data": tiny.fewest_pairs(), "protocol": "standard", "neurons": {0: [1, 2]}, "layer": 2, "controls": 2}
 
 
 def test_converted_logits_equal_the_plain_models(family):

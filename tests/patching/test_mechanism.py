@@ -154,8 +154,8 @@ def plain_margin(module, tokenizer, text, **inputs):
 
 @pytest.mark.parametrize("family", [pytest.param("gpt2", marks=pytest.mark.core), "pythia", "roberta", *tiny.NEWER])
 @torch.no_grad()
-def test_an_interchange_is_the_same_edit_in_plain_torch_hooks(family):
-    model, module, tokenizer = tiny.load(family), tiny.module(family), tiny.tokenizer(family)
+def test_an_interchange_is_the_same_edit_in_plain_torch_hooks(family, model):
+    module, tokenizer = tiny.module(family), tiny.tokenizer(family)
     width, blocks = model.hooked.cfg.d_head, module.base_model.get_submodule(model.family.paths.blocks)
     direction = torch.nn.functional.normalize(torch.randn(1, tiny.WIDTH), dim=1)
     about = {"method": "mean", "positions": "after-first", "seed": 0, "model": model.describe()}

@@ -91,8 +91,8 @@ def test_a_planted_head_is_found_and_an_idle_one_is_not_blamed(planted_data):
 
 @pytest.mark.parametrize("family", [*tiny.FAMILIES[:3], *tiny.NEWER])
 @pytest.mark.parametrize("kind", ["heads", "subspace", "features"])
-def test_each_edit_equals_torch_hooks_and_its_own_plain_hooks(family, model, pairs, kind):
-    dictionary = Dictionary().requires_grad_(False)
+def test_each_edit_equals_torch_hooks_and_its_own_plain_hooks(family, model, kind):
+    dictionary, pairs = Dictionary().requires_grad_(False), tiny.fewest_pairs()
     options = {
         "heads": {"heads": {1: [1, 3]}},
         "subspace": {"target": "subspace", "erase_at": 1},
@@ -165,8 +165,8 @@ def test_subspace_controls_change_the_states_by_as_much(gpt2, pairs):
 
 
 @pytest.mark.parametrize("kind", ["neurons", "heads", "subspace", "features"])
-def test_a_saved_target_goes_back_in(gpt2, pairs, kind):
-    dictionary, options = Dictionary(), {"data": pairs, "limit": 30, "layer": 2, "controls": 0}
+def test_a_saved_target_goes_back_in(gpt2, kind):
+    dictionary, options = Dictionary(), {"data": tiny.fewest_pairs(), "limit": 30, "layer": 2, "controls": 0}
     options |= {} if kind == "subspace" else {"method": "resample"}
     first = si.ablate(gpt2, target=si.Features(dictionary, block=0) if kind == "features" else kind, **options)
     loaded = si.load_result(first.save("result.json"))
