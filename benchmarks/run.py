@@ -16,7 +16,7 @@ import torch
 import transformers
 from contenders import Lens, Traced, matrix_products
 from timing import isolated, race
-from training_steps import MULTIPLIED_WEIGHTS, bare_seconds, product_rates
+from training_steps import CUSTOM_SIZES, MULTIPLIED_WEIGHTS, bare_seconds, product_rates
 
 import srl_interp as si
 from srl_interp.data.splits import sample, whole_units
@@ -209,6 +209,7 @@ BY_PROCESS = {
     "decompose": {"10 words": ("decompose_words", 10), "100 words": ("decompose_words", 100)},
     "finetune": {"srl-interp": ("training_steps.finetune_ours", 8), "Trainer": ("training_steps.finetune_trainer", 8)},
     "pretrain": {"srl-interp": ("training_steps.pretrain_ours", 3), "Trainer": ("training_steps.pretrain_trainer", 2)},
+    "custom": {size: ("training_steps.pretrain_custom", width) for width, size in CUSTOM_SIZES.items()},
     "scale": {"6,200": ("ablate_copies", 1), "62,000": ("ablate_copies", 10)},
     "read": {"QA-SRL": ("read_copies", 1), "ten times": ("read_copies", 10)},
 }

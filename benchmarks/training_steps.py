@@ -25,6 +25,7 @@ except ImportError:  # `--release` names a checkout of 0.3
 
 PYTHIA, QUESTIONS = "EleutherAI/pythia-70m", 32
 WINDOWS, LENGTH = 16, 512
+CUSTOM_SIZES = {512: "base", 768: "medium"}
 MULTIPLIED_WEIGHTS = {"finetune": 6 * 12 * 512**2, "pretrain": 2 * 12 * 128**2 + 128 * 30522}
 
 
@@ -112,10 +113,16 @@ def finetune_trainer(steps):
     return time_trainer(model, rows, steps, collate, per_device_train_batch_size=QUESTIONS, learning_rate=1e-5)
 
 
-def pretrain_ours(steps):
+def pretrain_ours(steps, size="tiny", length=LENGTH):
     Path("text.txt").write_text("\n".join(example.sentence for example in si.load_data("minimal-pairs").examples))
     options = {"text": "text.txt", "batch_size": WINDOWS, "samples_per_epoch": WINDOWS * (steps + 2), "checkpoints": 0}
-    return time_task(NextTokenObjective, NextTokenObjective.terms, lambda: si.pretrain("tiny", **options), steps)
+    options["sequence_length"] = length
+    return time_task(NextTokenObjective, NextTokenObjective.terms, lambda: si.pretrain(size, **options), steps)
+
+
+def pretrain_custom(width):
+    """The custom GPT of this width, on the short windows of the recipes for a CPU."""
+    return pretrain_ours(3, CUSTOM_SIZES[width], length=128)
 
 
 def pretrain_trainer(steps):
