@@ -32,7 +32,6 @@ RUNS |= {
     "pythia-70m.paper.circuit": partial(si.circuit, protocol=PAPER),
     "gpt2.paper.circuit": partial(si.circuit, protocol=PAPER),
     "gpt2-medium.paper.circuit": partial(si.circuit, protocol=PAPER, limit=100),
-    "pythia-70m.paper.neurons": partial(si.find_neurons, protocol=PAPER, points=300),
     "pythia-70m.standard.neurons": partial(si.find_neurons, protocol=STANDARD, limit=2000, points=300),
     "pythia-70m.on-pairs.agent": partial(si.ablate, protocol=STANDARD, score_on="minimal-pairs"),
 }

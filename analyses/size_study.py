@@ -3,7 +3,7 @@
     python analyses/size_study.py [MODEL ...]
 
 Each finished unit is a small file in `analyses/results/sizes/MODEL`, and is not run again, so the study can be
-continued on another machine. The weights stay in `runs/sizes`, from where a unit that was stopped resumes.
+continued on another machine. The weights stay in `runs`, from where a unit that was stopped resumes.
 
 The plan, which was fixed before any result was seen:
 
@@ -60,7 +60,7 @@ class Subject:
 
     @property
     def model(self) -> str:
-        return str(RUNS / self.name / "pretrain") if self.is_custom else self.name
+        return f"runs/{self.name}-cpu/pretrain" if self.is_custom else self.name
 
     @property
     def conditions(self) -> tuple[str, ...]:
@@ -126,6 +126,10 @@ def find_neurons(model: object) -> si.NeuronMap:
     return si.find_neurons(model, data="qasrl", protocol="paper", top=0, points=300, cache=False)
 
 
+def probe_checkpoints(run: str) -> si.LayerProbes:
+    return si.probe_layers(run, data="qasrl", protocol="standard", checkpoints=True, limit=1000)
+
+
 def draw_like(neurons: dict[int, tuple[int, ...]], width: int, seed: int) -> dict[int, list[int]]:
     """As many other neurons in each block."""
     random, drawn = np.random.default_rng(seed), {}
@@ -164,7 +168,7 @@ def pretrain(subject: Subject) -> None:
     """Pre-train a custom model. Another machine rounds differently, so its units cannot join those of the last."""
     if not Path(subject.model, "result.json").exists():
         shutil.rmtree(STORE / subject.name, ignore_errors=True)
-    stored(subject, "pretrain", lambda: si.run_recipe(f"training/pretrain-{subject.name}-one-pass.toml"))
+    stored(subject, "pretrain", lambda: si.run_recipe(f"training/pretrain-{subject.name}-cpu.toml"))
 
 
 def missing_runs(subject: Subject) -> list[tuple[str, int]]:
@@ -184,6 +188,8 @@ def run(subject: Subject) -> None:
         return
     if subject.is_custom:
         pretrain(subject)
+    if subject.name == "small":  # its recipe keeps checkpoints
+        stored(subject, "checkpoints", lambda: probe_checkpoints(subject.model))
     found = stored(subject, "neurons", lambda: find_neurons(subject.model))
     stored(subject, "layers", lambda: si.probe_layers(subject.model, data="qasrl", protocol="paper", limit=500))
     rate = choose_rate(subject)

@@ -1,41 +1,41 @@
-"""The custom-GPT experiment at a size for two CPU cores. Give names, such as tiny.cka, to make only those."""
+"""The first paper's other experiments on the Tiny of `size_study.py`. Run `python analyses/size_study.py tiny` first.
+
+Give names, such as tiny.layers, to make only those. The regimes and the retrain ablation repeat that study's runs, in
+the form from which `analyses/paper` makes its tables, and add the regimes `sep-only` and `head`.
+"""
 
 from common import make
+from size_study import PROTOCOL, SUBJECTS, choose_rate
 
 import srl_interp as si
 
-MODEL, REGIMES = "runs/tiny-cpu/pretrain", "runs/tiny-cpu/regimes"
+TINY = next(subject for subject in SUBJECTS if subject.name == "tiny")
+MODEL = TINY.model
+REGIMES = "runs/tiny-cpu/regimes"
 STANDARD = si.Protocol(name="standard", controls=5)
-TUNING = {"epochs": 3, "learning_rate": 4e-4}
-RETRAIN = {
-    "protocol": si.Protocol(name="standard", seeds=3),
-    "retrain": True,
-    "controls": 0,
-    "training": {**TUNING, "out": REGIMES},
-}
 
 
-def temporal_cka() -> si.Result:
-    return si.cka(
-        MODEL,
-        si.finetune(MODEL, data="qasrl", out="runs/tiny-cpu/cka", checkpoints=1, **TUNING),
-        data="qasrl",
-        protocol="standard",
-    )
+def emergence() -> si.Result:
+    regimes = ["full", "frozen", "random", "sep-only", "head"]
+    budget = {"seeds": 3, "epochs": TINY.epochs, "full_learning_rate": choose_rate(TINY)}
+    return si.emergence(MODEL, data="qasrl", protocol=PROTOCOL, regimes=regimes, out=REGIMES, **budget)
+
+
+def retrain() -> si.Result:
+    neurons = dict(si.load_result(TINY.path("neurons")).neurons["Agent"])
+    protocol = si.Protocol.named("paper", select_on="train", seeds=3)
+    training = {"epochs": TINY.epochs, "learning_rate": choose_rate(TINY), "out": REGIMES}
+    options = {"neurons": neurons, "retrain": True, "controls": 0, "training": training}
+    return si.ablate(MODEL, "Agent", data="qasrl", protocol=protocol, **options)
 
 
 STEPS = {
-    "pretrain": lambda: si.run_recipe("training/pretrain-tiny-cpu.toml"),
-    "emergence": lambda: si.run_recipe("training/emergence-tiny-cpu.toml"),
-    "retrain.agent": lambda: si.ablate(MODEL, "Agent", data="qasrl", **RETRAIN),
-    "cka": temporal_cka,
+    "emergence": emergence,
+    "retrain.agent": retrain,
     "random-paper": lambda: si.run_recipe("training/random-tiny.toml"),
     "paper.circuit": lambda: si.circuit(MODEL, data="qasrl", protocol="paper"),
     "layers": lambda: si.probe_layers(MODEL, data="qasrl", protocol=STANDARD, after=f"{REGIMES}/frozen/seed-42"),
-    "paper.layers": lambda: si.probe_layers(MODEL, data="qasrl", protocol="paper", limit=500),
     "neurons": lambda: si.find_neurons(MODEL, data="qasrl", protocol=STANDARD, points=300),
-    "paper.neurons": lambda: si.find_neurons(MODEL, data="qasrl", protocol="paper", points=300),
-    "checkpoints": lambda: si.probe_layers(MODEL, data="qasrl", protocol=STANDARD, checkpoints=True, limit=1000),
 }
 
 make({f"tiny.{step}": compute for step, compute in STEPS.items()})

@@ -17,16 +17,16 @@ PAPER = EXAMPLES.parent / "analyses" / "paper"
 # A cell of each table, from the stored results: its column, its row and its value.
 PAPER_CELLS = {
     "table_01_sizes": ("all", "size == 'tiny'", 4_369_152),
-    "table_02_emergence": ("emergence", "protocol == 'standard'", 0.3),
-    "table_03_retrain": ("Δ", "role == 'Agent'", 0.8),
-    "table_04_other_roles": ("Δ other roles", "role == 'Agent'", -0.3),
-    "table_08_critical_layers": ("layer", "role == 'Time' and protocol == 'paper'", 1),
-    "table_09_neurons": ("effect_size", "role == 'Time'", 2.8),
+    "table_02_emergence": ("emergence", "protocol == 'paper'", 0.4),
+    "table_03_retrain": ("Δ", "role == 'Agent'", 0.1),
+    "table_04_other_roles": ("Δ other roles", "role == 'Agent'", 1.0),
+    "table_08_critical_layers": ("layer", "role == 'Time' and protocol == 'paper'", 0),
+    "table_09_neurons": ("effect_size", "role == 'Time'", 2.5),
     "table_10_gpt2": ("Δ", "role == 'Time' and protocol == 'paper'", -1.4),
     "table_11_pythia": ("Δ", "role == 'Agent' and protocol == 'paper'", 1.3),
     "table_12_components": ("for 80%", "protocol == 'paper'", 4.8),
     "table_13_best_probes": ("F1", "protocol == 'standard'", 51.7),
-    "table_14_separator": ("estimate", "protocol == 'standard'", -4.3),
+    "table_14_separator": ("estimate", "protocol == 'paper'", -2.8),
 }
 
 

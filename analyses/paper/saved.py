@@ -16,12 +16,21 @@ from srl_interp.results.page import Section, write_page
 from srl_interp.results.provenance import is_published
 from srl_interp.sweeps.report import gather_results
 
-_gather = cache(gather_results)
+STORED = Path(__file__).parents[1] / "results"
+FROM_THE_SIZE_STUDY = ("cka", "checkpoints", "layers", "neurons")
+
+
+@cache
+def _gather(folder: str | None) -> list[si.Result]:
+    if folder:
+        return gather_results(folder)
+    units = [path for path in sorted(STORED.glob("sizes/*/*.json")) if path.stem in FROM_THE_SIZE_STUDY]
+    return gather_results([STORED, *units])
 
 
 def results(kind: str, family: str | None = None, **settings: object) -> list[si.Result]:
     """Those of a kind, smallest model first. `family` is "gpt2", "pythia" or "custom"; `settings` must be equal."""
-    found = _gather(sys.argv[1] if sys.argv[1:] else Path(__file__).parents[1] / "results")
+    found = _gather(sys.argv[1] if sys.argv[1:] else None)
     chosen = [
         result
         for result in found
