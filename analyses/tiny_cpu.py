@@ -4,8 +4,10 @@ Give names, such as tiny.layers, to make only those. The regimes and the retrain
 the form from which `analyses/paper` makes its tables, and add the regimes `sep-only` and `head`.
 """
 
+from dataclasses import replace
+
 from common import make
-from size_study import PROTOCOL, SUBJECTS, choose_rate
+from size_study import PROTOCOL, SEEDS, SUBJECTS, choose_rate
 
 import srl_interp as si
 
@@ -17,13 +19,13 @@ STANDARD = si.Protocol(name="standard", controls=5)
 
 def emergence() -> si.Result:
     regimes = ["full", "frozen", "random", "sep-only", "head"]
-    budget = {"seeds": 3, "epochs": TINY.epochs, "full_learning_rate": choose_rate(TINY)}
+    budget = {"seeds": len(SEEDS), "epochs": TINY.epochs, "full_learning_rate": choose_rate(TINY)}
     return si.emergence(MODEL, data="qasrl", protocol=PROTOCOL, regimes=regimes, out=REGIMES, **budget)
 
 
 def retrain() -> si.Result:
     neurons = dict(si.load_result(TINY.path("neurons")).neurons["Agent"])
-    protocol = si.Protocol.named("paper", select_on="train", seeds=3)
+    protocol = replace(PROTOCOL, seeds=len(SEEDS))
     training = {"epochs": TINY.epochs, "learning_rate": choose_rate(TINY), "out": REGIMES}
     options = {"neurons": neurons, "retrain": True, "controls": 0, "training": training}
     return si.ablate(MODEL, "Agent", data="qasrl", protocol=protocol, **options)
