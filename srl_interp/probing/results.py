@@ -112,10 +112,22 @@ class LayerProbes(Result):
         return [
             *inconclusive_lines(self.inconclusive),
             f"{headline}.",
+            *self._first_model_lines(),
             baselines_line(dict(zip(baselines["floor"], baselines["score"], strict=True)), measure),
             *self._transfer_lines(),
             "Intervals are 95%, over sentences, for each point alone. The peak is read off the scored split.",
         ]
+
+    def _first_model_lines(self) -> Iterator[str]:
+        """If several models were probed, say that the headline is the last one's, and give the first one's peak."""
+        rows = self._scores("main").query("role == 'all'")
+        names = [name for name in rows["model"].unique() if name != TWIN]
+        if len(names) > 1:
+            best = rows[rows["model"] == names[0]].sort_values("score", ascending=False, kind="stable").iloc[0]
+            yield (
+                f'That peak is of the last model, "{names[-1]}". The first, "{names[0]}", peaks at {_score_text(best)} '
+                f"at layer {best['layer']}."
+            )
 
     def _transfer_lines(self) -> Iterator[str]:
         if "transfer" not in self.tables:

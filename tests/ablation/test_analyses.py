@@ -37,6 +37,9 @@ def test_probes_follow_a_runs_checkpoints_and_its_result(folder, pairs):
     np.testing.assert_allclose(steps.get_group(0), both.get_group("before"))
     assert not np.allclose(both.get_group("before"), both.get_group("after"))
 
+    at_start = along.to_frame().query("checkpoint == 0 and role == 'all'")["f1"].max()
+    assert f'last model, "step {run.steps}". The first, "step 0", peaks at {at_start:.1f} ' in along.findings()[1]
+
 
 def test_revisions_are_asked_of_the_loader(gpt2, pairs, monkeypatch):
     asked = []
