@@ -188,8 +188,8 @@ def run(subject: Subject) -> None:
         return
     if subject.is_custom:
         pretrain(subject)
-    if subject.is_custom and Path(subject.model, "checkpoints").exists():
-        stored(subject, "checkpoints", lambda: probe_checkpoints(subject.model))
+        if Path(subject.model, "checkpoints").exists():
+            stored(subject, "checkpoints", lambda: probe_checkpoints(subject.model))
     found = stored(subject, "neurons", lambda: find_neurons(subject.model))
     stored(subject, "layers", lambda: si.probe_layers(subject.model, data="qasrl", protocol="paper", limit=500))
     rate = choose_rate(subject)

@@ -65,7 +65,7 @@ class LayerProbes(Result):
         """The row of the best layer over all roles: the last model's, or the untrained one's."""
         rows = self._scores("main").query("role == 'all'")
         rows = rows[rows["model"] == TWIN] if untrained else _of_last_model(rows)
-        return rows.sort_values("score", ascending=False, kind="stable").iloc[0]
+        return _highest(rows)
 
     def _best_transfer(self) -> tuple[int, pd.DataFrame]:
         """The layer at which the last model transfers best on average, and each held-out value's scores there."""
@@ -123,7 +123,7 @@ class LayerProbes(Result):
         rows = self._scores("main").query("role == 'all'")
         names = [name for name in rows["model"].unique() if name != TWIN]
         if len(names) > 1:
-            best = rows[rows["model"] == names[0]].sort_values("score", ascending=False, kind="stable").iloc[0]
+            best = _highest(rows[rows["model"] == names[0]])
             yield (
                 f'That peak is of the last model, "{names[-1]}". The first, "{names[0]}", peaks at {_score_text(best)} '
                 f"at layer {best['layer']}."
@@ -172,6 +172,11 @@ def _of_last_model(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows of the last trained model, such as a run's last checkpoint."""
     trained = rows[rows["model"] != TWIN]
     return trained[trained["model"] == trained["model"].iloc[-1]]
+
+
+def _highest(rows: pd.DataFrame) -> pd.Series:
+    """The row with the highest score, or the first of several."""
+    return rows.sort_values("score", ascending=False, kind="stable").iloc[0]
 
 
 def _score_text(row: pd.Series) -> str:
