@@ -95,7 +95,8 @@ def describe(subject: Subject) -> dict[str, object]:
     if layers := load(subject, "layers"):
         row["probes"] = layers.findings()[0]
     if cka := load(subject, "cka"):
-        last = cka.to_frame().query("checkpoint == checkpoint.max()")
+        # A run of one epoch has no checkpoints, so each of its layers met every layer of the pre-trained model.
+        last = cka.to_frame().query("layer == other_layer" if subject.epochs == 1 else "checkpoint == checkpoint.max()")
         row["CKA by layer, after full"] = " ".join(f"{value:.2f}" for value in last["cka"])
     for unit, when in (("neurons", "before"), ("neurons-after", "after")):
         if found := load(subject, unit):

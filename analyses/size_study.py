@@ -105,11 +105,16 @@ def with_scores_alone(run: si.Training) -> si.Training:
     return replace(run, tables={"main": run.tables["main"], "roles": run.tables["roles"], "scores": scores})
 
 
+def run_pilot(subject: Subject, factor: int) -> si.Training:
+    """One epoch of `full` with the first seed, at so many times the paper's rate."""
+    return finetune(subject, f"pilot-{factor}", "full", epochs=1, learning_rate=factor * subject.paper_rate)
+
+
 def choose_rate(subject: Subject) -> float:
     """The rate of full fine-tuning, from training sentences alone."""
 
     def pilot(factor: int) -> si.Training:
-        run = finetune(subject, f"pilot-{factor}", "full", epochs=1, learning_rate=factor * subject.paper_rate)
+        run = run_pilot(subject, factor)
         return replace(run, metrics={"held_out_f1": run.tables["main"]["f1"][0]}, tables={"main": run.tables["main"]})
 
     def held_out_f1(place: int) -> float:
@@ -154,6 +159,8 @@ def run_condition(subject: Subject, condition: str, seed: int, rate: float, foun
     is_followed = condition == "full" and seed == SEEDS[0]
 
     def train() -> si.Training:
+        if is_followed and subject.epochs == 1:  # the pilot at the chosen rate was this very run
+            return run_pilot(subject, round(rate / subject.paper_rate))
         options = {"seed": seed, "learning_rate": rate, "silence": silenced, "checkpoints": int(is_followed)}
         return finetune(subject, unit, "full", **options)
 
