@@ -36,9 +36,9 @@ def load(subject: Subject, unit: str) -> si.Result | None:
     return si.load_result(subject.path(unit)) if subject.path(unit).exists() else None
 
 
-def f1_by_seed(subject: Subject, condition: str) -> np.ndarray | None:
+def f1_by_seed(subject: Subject, condition: str, seeds: tuple[int, ...] = SEEDS) -> np.ndarray | None:
     """[seed, question], or None while a seed is missing."""
-    runs = [load(subject, f"{condition}.{seed}") for seed in SEEDS]
+    runs = [load(subject, f"{condition}.{seed}") for seed in seeds]
     return None if None in runs else np.array([run.tables["scores"]["f1"] for run in runs])
 
 
@@ -47,6 +47,12 @@ def estimate(values: np.ndarray, role: str | None = None) -> dict[str, float]:
     among = np.full(len(QUESTIONS), True) if role is None else (QUESTIONS["role"] == role).to_numpy()
     low, high = BOOTSTRAP.interval_with_seeds(values, among)
     return {"value": values[:, among].mean(), "low": low, "high": high}
+
+
+def agent_effect_with_added_seeds(subject: Subject) -> dict[str, float] | None:
+    seeds = SEEDS + subject.added_seeds
+    full, without = f1_by_seed(subject, "full", seeds), f1_by_seed(subject, "without-agent", seeds)
+    return None if full is None or without is None else estimate(without - full, "Agent")
 
 
 def measures(subject: Subject) -> dict[str, dict[str, float]]:
@@ -65,6 +71,8 @@ def measures(subject: Subject) -> dict[str, dict[str, float]]:
             found[f"{SERIES[condition]}: all questions"] = estimate(f1[condition] - f1["full"])
     if "without-agent" in f1 and "without-random" in f1:
         found["Agent, against random neurons"] = estimate(f1["without-agent"] - f1["without-random"], "Agent")
+    if subject.added_seeds and (effect := agent_effect_with_added_seeds(subject)):
+        found["Agent, with the planned seeds alone"], found["Agent"] = found["Agent"], effect
     return found
 
 

@@ -21,6 +21,10 @@ The plan, which was fixed before any result was seen:
   latter. Otherwise it is undecided.
 - Emergence falls with size, as in the paper, if the interval of the score at width 768 is below that at width 128.
 
+One thing was added afterwards. At width 768, the three seeds disagreed so much that the Agent's interval ruled out
+nothing of interest. So `full` and `without-agent` have five more seeds there. That number was fixed before any of them
+was run, and the effect is reported both for the three seeds and for all eight.
+
 `python analyses/size_claims.py` makes the tables and figures from what is stored.
 """
 
@@ -39,6 +43,7 @@ STORE = Path(__file__).parent / "results" / "sizes"
 RUNS = Path("runs/sizes")
 PROTOCOL = si.Protocol.named("paper", select_on="train")
 SEEDS = (42, 1042, 2042)
+ADDED_SEEDS = (3042, 4042, 5042, 6042, 7042)
 RATE_FACTORS = (1, 3, 10, 30, 100)
 CONDITIONS = ("full", "without-agent", "frozen", "random", "without-time", "without-random")
 MATCHED_ROLES = {"without-agent": "Agent", "without-time": "Time", "without-random": "Agent"}
@@ -47,12 +52,16 @@ MATCHED_ROLES = {"without-agent": "Agent", "without-time": "Time", "without-rand
 
 @dataclass(frozen=True)
 class Subject:
-    """A model of the study. `paper_rate` is the paper's rate of full fine-tuning at its width."""
+    """A model of the study.
+
+    `paper_rate` is the paper's rate of full fine-tuning at its width. `added_seeds` are for the Agent's effect alone.
+    """
 
     name: str
     width: int
     paper_rate: float
     epochs: int = 3
+    added_seeds: tuple[int, ...] = ()
 
     @property
     def is_custom(self) -> bool:
@@ -74,7 +83,7 @@ SUBJECTS = (
     Subject("pythia-14m", 128, 4e-5),
     Subject("pythia-31m", 256, 2e-5),
     Subject("pythia-70m", 512, 1e-5),
-    Subject("pythia-160m", 768, 1e-5, epochs=1),
+    Subject("pythia-160m", 768, 1e-5, epochs=1, added_seeds=ADDED_SEEDS),
     Subject("tiny", 128, 4e-5),
     Subject("small", 256, 2e-5),
 )
@@ -187,6 +196,7 @@ def missing_runs(subject: Subject) -> list[tuple[str, int]]:
         conditions = tuple(condition for condition in conditions if condition not in empty)
     stages = (CONDITIONS[:2], CONDITIONS[2:4], CONDITIONS[4:])
     runs = [(condition, seed) for stage in stages for seed in SEEDS for condition in stage if condition in conditions]
+    runs += [(condition, seed) for seed in subject.added_seeds for condition in stages[0]]
     return [(condition, seed) for condition, seed in runs if not subject.path(f"{condition}.{seed}").exists()]
 
 
