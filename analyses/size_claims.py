@@ -42,17 +42,17 @@ def f1_by_seed(subject: Subject, condition: str, seeds: tuple[int, ...] = SEEDS)
     return None if None in runs else np.array([run.tables["scores"]["f1"] for run in runs])
 
 
+def change_from_full(subject: Subject, condition: str, seeds: tuple[int, ...]) -> np.ndarray | None:
+    """[seed, question]: a condition's F1 less that of `full` with the same seed, or None while a seed is missing."""
+    changed, full = f1_by_seed(subject, condition, seeds), f1_by_seed(subject, "full", seeds)
+    return None if changed is None or full is None else changed - full
+
+
 def estimate(values: np.ndarray, role: str | None = None) -> dict[str, float]:
     """The mean over a role's questions, or over all, with its 95% interval over seeds and sentences."""
     among = np.full(len(QUESTIONS), True) if role is None else (QUESTIONS["role"] == role).to_numpy()
     low, high = BOOTSTRAP.interval_with_seeds(values, among)
     return {"value": values[:, among].mean(), "low": low, "high": high}
-
-
-def agent_effect_with_added_seeds(subject: Subject) -> dict[str, float] | None:
-    seeds = SEEDS + subject.added_seeds
-    full, without = f1_by_seed(subject, "full", seeds), f1_by_seed(subject, "without-agent", seeds)
-    return None if full is None or without is None else estimate(without - full, "Agent")
 
 
 def measures(subject: Subject) -> dict[str, dict[str, float]]:
@@ -66,13 +66,13 @@ def measures(subject: Subject) -> dict[str, dict[str, float]]:
         if score is not None:
             found["emergence"] = {"value": score, "low": interval[0], "high": interval[1]}
     for condition, role in MATCHED_ROLES.items():
-        if condition in f1:
-            found[SERIES[condition]] = estimate(f1[condition] - f1["full"], role)
-            found[f"{SERIES[condition]}: all questions"] = estimate(f1[condition] - f1["full"])
+        if (change := change_from_full(subject, condition, subject.seeds(condition))) is not None:
+            found[SERIES[condition]] = estimate(change, role)
+            found[f"{SERIES[condition]}: all questions"] = estimate(change)
+    if subject.added_seeds and (change := change_from_full(subject, "without-agent", SEEDS)) is not None:
+        found["Agent, with the planned seeds alone"] = estimate(change, "Agent")
     if "without-agent" in f1 and "without-random" in f1:
         found["Agent, against random neurons"] = estimate(f1["without-agent"] - f1["without-random"], "Agent")
-    if subject.added_seeds and (effect := agent_effect_with_added_seeds(subject)):
-        found["Agent, with the planned seeds alone"], found["Agent"] = found["Agent"], effect
     return found
 
 

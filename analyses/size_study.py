@@ -45,7 +45,9 @@ PROTOCOL = si.Protocol.named("paper", select_on="train")
 SEEDS = (42, 1042, 2042)
 ADDED_SEEDS = (3042, 4042, 5042, 6042, 7042)
 RATE_FACTORS = (1, 3, 10, 30, 100)
-CONDITIONS = ("full", "without-agent", "frozen", "random", "without-time", "without-random")
+HEADLINE = ("full", "without-agent")
+"""The two conditions that give the Agent's effect."""
+CONDITIONS = (*HEADLINE, "frozen", "random", "without-time", "without-random")
 MATCHED_ROLES = {"without-agent": "Agent", "without-time": "Time", "without-random": "Agent"}
 """The role whose neurons a condition silences or matches, and on whose questions its effect is measured."""
 
@@ -74,6 +76,9 @@ class Subject:
     @property
     def conditions(self) -> tuple[str, ...]:
         return tuple(name for name in CONDITIONS if not (self.is_custom and name == "without-time"))
+
+    def seeds(self, condition: str) -> tuple[int, ...]:
+        return SEEDS + self.added_seeds if condition in HEADLINE else SEEDS
 
     def path(self, unit: str) -> Path:
         return STORE / self.name / f"{unit}.json"
@@ -188,15 +193,13 @@ def pretrain(subject: Subject) -> None:
 
 
 def missing_runs(subject: Subject) -> list[tuple[str, int]]:
-    """The conditions and seeds that are not stored yet. The headline's come first, in case time runs out."""
+    """The conditions and seeds that are not stored yet. A role that has no neurons has no runs."""
     conditions = subject.conditions
     if subject.path("neurons").exists():
         neurons = si.load_result(subject.path("neurons")).neurons
         empty = {condition for condition, role in MATCHED_ROLES.items() if not neurons[role]}
         conditions = tuple(condition for condition in conditions if condition not in empty)
-    stages = (CONDITIONS[:2], CONDITIONS[2:4], CONDITIONS[4:])
-    runs = [(condition, seed) for stage in stages for seed in SEEDS for condition in stage if condition in conditions]
-    runs += [(condition, seed) for seed in subject.added_seeds for condition in stages[0]]
+    runs = [(condition, seed) for condition in conditions for seed in subject.seeds(condition)]
     return [(condition, seed) for condition, seed in runs if not subject.path(f"{condition}.{seed}").exists()]
 
 
