@@ -1,6 +1,6 @@
-"""The tables and the two figures of `size_study.py`, from the units that are stored so far.
+"""The tables and the two figures of `size_study.py`, from its stored units.
 
-A condition is shown once all its seeds are there. The figures are written to `docs`.
+A condition is shown only if all its seeds are there. The figures are written to `docs`.
 """
 
 from pathlib import Path
@@ -76,6 +76,27 @@ def measures(subject: Subject) -> dict[str, dict[str, float]]:
     return found
 
 
+def emergence_by_epoch(subject: Subject) -> np.ndarray:
+    """The score after each epoch, on the held-out training sentences. It shows how much the length of a run matters."""
+    random, frozen, full = (
+        np.mean([load(subject, f"{regime}.{seed}").tables["main"]["f1"] for seed in SEEDS], axis=0)
+        for regime in REGIMES
+    )
+    return (frozen - random) / (full - random)
+
+
+def difference(one: dict[str, float], other: dict[str, float]) -> dict[str, float]:
+    """One estimate less another, with Zou and Donner's (2008) interval, which takes the two as independent."""
+    value = one["value"] - other["value"]
+    below = np.hypot(one["value"] - one["low"], other["high"] - other["value"])
+    above = np.hypot(one["high"] - one["value"], other["value"] - other["low"])
+    return {"value": value, "low": value - below, "high": value + above}
+
+
+def with_interval(found: dict[str, float]) -> str:
+    return f"{found['value']:.2f} [{found['low']:.2f}, {found['high']:.2f}]"
+
+
 def our_rows(subject: Subject) -> list[dict[str, object]]:
     if (neurons := load(subject, "neurons")) is None:
         return []
@@ -100,6 +121,8 @@ def describe(subject: Subject) -> dict[str, object]:
     if full := load(subject, f"full.{SEEDS[0]}"):
         row["rate of full"] = f"{full.settings['learning_rate']:.1e}"
         row["best no-model baseline"] = f"{full.to_frame('roles').filter(like='floor').iloc[0].max():.1f}"
+    if "emergence" in measures(subject):
+        row["held-out emergence by epoch"] = " ".join(f"{score:.2f}" for score in emergence_by_epoch(subject))
     if layers := load(subject, "layers"):
         row["probes"] = layers.findings()[0]
     if cka := load(subject, "cka"):
@@ -135,8 +158,12 @@ if __name__ == "__main__":
         print(f"\n{subject.name}")
         for row in ours:
             if row["model"] == subject.name:
-                print(f"  {row['series']}: {row['value']:.2f} [{row['low']:.2f}, {row['high']:.2f}]")
+                print(f"  {row['series']}: {with_interval(row)}")
         for name, value in describe(subject).items():
             print(f"  {name}: {value}")
+    emergence = {row["model"]: row for row in ours if row["series"] == "emergence"}
+    if {"pythia-14m", "pythia-160m"} <= emergence.keys():
+        change = difference(emergence["pythia-160m"], emergence["pythia-14m"])
+        print(f"\nThe change in emergence from width 128 to 768: {with_interval(change)}")
     for name, figure in figures(pd.DataFrame([*ours, *paper_rows()])).items():
         figure.write_image(DOCS / name, width=1000, height=figure.layout.height)
