@@ -69,8 +69,10 @@ def measures(subject: Subject) -> dict[str, dict[str, float]]:
         if (change := change_from_full(subject, condition, subject.seeds(condition))) is not None:
             found[SERIES[condition]] = estimate(change, role)
             found[f"{SERIES[condition]}: all questions"] = estimate(change)
-    if subject.added_seeds and (change := change_from_full(subject, "without-agent", SEEDS)) is not None:
-        found["Agent, with the planned seeds alone"] = estimate(change, "Agent")
+    if subject.added_seeds:
+        for name, seeds in (("planned", SEEDS), ("added", subject.added_seeds)):
+            if (change := change_from_full(subject, "without-agent", seeds)) is not None:
+                found[f"Agent, with the {name} seeds alone"] = estimate(change, "Agent")
     if "without-agent" in f1 and "without-random" in f1:
         found["Agent, against random neurons"] = estimate(f1["without-agent"] - f1["without-random"], "Agent")
     return found
