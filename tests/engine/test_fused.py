@@ -121,8 +121,10 @@ class Transfers(TorchFunctionMode):
         masks = [
             i for i in (indices if isinstance(indices, tuple) else [indices]) if getattr(i, "dtype", 0) == torch.bool
         ]
-        caller = sys._getframe(1).f_globals["__name__"]
-        if (name in self.NAMES or masks) and not caller.startswith("transformers."):
+        caller = sys._getframe(1)
+        while caller.f_code.co_name == "__torch_function__":  # where oneDNN is used, its mode passes every call on
+            caller = caller.f_back
+        if (name in self.NAMES or masks) and not caller.f_globals["__name__"].startswith("transformers."):
             self.counts[name] += 1
         return function(*args, **(kwargs or {}))
 
