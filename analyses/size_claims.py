@@ -12,6 +12,7 @@ from size_study import MATCHED_ROLES, SEEDS, STORE, SUBJECTS, Subject, missing_r
 
 import srl_interp as si
 from srl_interp.results.plots import DELTA_F1, F1
+from srl_interp.results.wording import with_range
 from srl_interp.stats.bootstrap import Bootstrap
 from srl_interp.sweeps.report import draw_by_size
 from srl_interp.training.emergence import emergence_score
@@ -95,10 +96,6 @@ def difference(one: dict[str, float], other: dict[str, float]) -> dict[str, floa
     return {"value": value, "low": value - below, "high": value + above}
 
 
-def with_interval(found: dict[str, float]) -> str:
-    return f"{found['value']:.2f} [{found['low']:.2f}, {found['high']:.2f}]"
-
-
 def our_rows(subject: Subject) -> list[dict[str, object]]:
     if (neurons := load(subject, "neurons")) is None:
         return []
@@ -119,11 +116,12 @@ def paper_rows() -> list[dict[str, object]]:
 
 def describe(subject: Subject) -> dict[str, object]:
     """The selection, the rate, the probes, the CKA and the co-activation of one model."""
-    row: dict[str, object] = {"runs to do": len(missing_runs(subject))}
+    missing = missing_runs(subject)
+    row: dict[str, object] = {"runs to do": len(missing)}
     if full := load(subject, f"full.{SEEDS[0]}"):
         row["rate of full"] = f"{full.settings['learning_rate']:.1e}"
         row["best no-model baseline"] = f"{full.to_frame('roles').filter(like='floor').iloc[0].max():.1f}"
-    if "emergence" in measures(subject):
+    if not any(condition in REGIMES for condition, _ in missing):
         row["held-out emergence by epoch"] = " ".join(f"{score:.2f}" for score in emergence_by_epoch(subject))
     if layers := load(subject, "layers"):
         row["probes"] = layers.findings()[0]
@@ -160,12 +158,12 @@ if __name__ == "__main__":
         print(f"\n{subject.name}")
         for row in ours:
             if row["model"] == subject.name:
-                print(f"  {row['series']}: {with_interval(row)}")
+                print(f"  {row['series']}: {with_range(row['value'], row['low'], row['high'], digits=2)}")
         for name, value in describe(subject).items():
             print(f"  {name}: {value}")
     emergence = {row["model"]: row for row in ours if row["series"] == "emergence"}
     if {"pythia-14m", "pythia-160m"} <= emergence.keys():
         change = difference(emergence["pythia-160m"], emergence["pythia-14m"])
-        print(f"\nThe change in emergence from width 128 to 768: {with_interval(change)}")
+        print(f"\nThe change in emergence from width 128 to 768: {with_range(**change, digits=2)}")
     for name, figure in figures(pd.DataFrame([*ours, *paper_rows()])).items():
         figure.write_image(DOCS / name, width=1000, height=figure.layout.height)
